@@ -1,0 +1,43 @@
+"""Publish data whose sensitive variables cannot be tied to the rest."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from popmask.errors import InputError, PopmaskError, PopmaskWarning, RefusedError
+
+if TYPE_CHECKING:
+    from popmask.api import check, estimate, mask, read_table
+
+__all__ = [
+    "InputError",
+    "PopmaskError",
+    "PopmaskWarning",
+    "RefusedError",
+    "check",
+    "estimate",
+    "mask",
+    "read_table",
+]
+
+# Prefect and Great Expectations read these on import, and child processes inherit them.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    GX_ANALYTICS_ENABLED="false",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",
+    PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS="false",
+)
+
+
+def __getattr__(name: str) -> Any:
+    # The numerical libraries take seconds to load, which `popmask --help` should not pay.
+    if name in __all__:
+        from popmask import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'popmask' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

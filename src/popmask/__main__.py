@@ -1,0 +1,3 @@
+from popmask.cli import main
+
+main()

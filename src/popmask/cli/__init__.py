@@ -1,0 +1,122 @@
+"""The command line. Each command imports what it needs, so that --help answers at once."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from popmask.cli.output import reporting
+
+app = typer.Typer(
+    help="Publish data whose sensitive variables cannot be tied to the rest.",
+    epilog="Exit status: 0 done, 2 bad input or config, 3 refused by a check, 1 anything else.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV or Parquet file.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder that gets public/ and private/.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")]
+Marked = Annotated[list[str] | None, typer.Option(metavar="A,B", help="The columns to separate from the rest.")]
+Missing = Annotated[list[str] | None, typer.Option(metavar="CODE", help="Codes that mean no value, such as '?'.")]
+AllowProxies = Annotated[bool, typer.Option("--allow-proxies", help="Accept free columns that determine a marked one.")]
+
+
+@app.command()
+def demo(out: Out = Path("out"), as_json: Json = False) -> None:
+    """Mask a real table with every method, with no set-up."""
+    with reporting(as_json) as output:
+        from popmask.cli.releasing import demo_config, release_from
+
+        release_from(demo_config(), out, output)
+
+
+@app.command()
+def init(
+    data: Data,
+    config: Annotated[Path | None, typer.Option("--output", metavar="FILE", help="By default NAME.yaml.")] = None,
+    marked: Marked = None,
+    missing: Missing = None,
+    as_json: Json = False,
+) -> None:
+    """Write a commented config for a table."""
+    with reporting(as_json) as output:
+        from popmask.cli.starter import write_starter
+
+        write_starter(data, config, _names(marked), _names(missing), output)
+
+
+@app.command()
+def run(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")],
+    out: Out = Path("out"),
+    as_json: Json = False,
+) -> None:
+    """Run the release flow from a config."""
+    with reporting(as_json) as output:
+        from popmask.cli.releasing import release
+
+        release(config, out, output)
+
+
+@app.command()
+def mask(
+    data: Data,
+    marked: Marked = None,
+    out: Out = Path("out"),
+    identifiers: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Columns never to release.")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Release these identifier-like columns.")
+    ] = None,
+    missing: Missing = None,
+    allow_proxies: AllowProxies = False,
+    as_json: Json = False,
+) -> None:
+    """Mask columns with swap, without a config."""
+    with reporting(as_json) as output:
+        from popmask.cli.releasing import mask_config, release_from
+
+        lists = {"identifiers": _names(identifiers), "keep": _names(keep), "missing": _names(missing)}
+        release_from(mask_config(data, _names(marked), lists, allow_proxies), out, output)
+
+
+@app.command()
+def check(
+    original: Annotated[str, typer.Argument(metavar="ORIGINAL", help="The confidential table.")],
+    released: Annotated[str, typer.Argument(metavar="RELEASED", help="The table to judge.")],
+    marked: Marked = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Take the marking and limits from here.")] = None,
+    missing: Missing = None,
+    allow_proxies: AllowProxies = False,
+    as_json: Json = False,
+) -> None:
+    """Run the gate on anyone's release."""
+    with reporting(as_json) as output:
+        from popmask.cli.checking import check_files
+
+        check_files(original, released, _names(marked), config, _names(missing), allow_proxies, output)
+
+
+@app.command()
+def verify(
+    release: Annotated[Path, typer.Argument(metavar="RELEASE", help="A release's folder.")],
+    as_json: Json = False,
+) -> None:
+    """Check a downloaded release against its manifest."""
+    with reporting(as_json) as output:
+        from popmask.cli.checking import verify_folder
+
+        verify_folder(release, output)
+
+
+def main() -> None:
+    app(prog_name="popmask")
+
+
+def _names(options: list[str] | None) -> list[str]:
+    """Comma-separated lists, in which a name that holds a comma is quoted as in CSV."""
+    import csv
+
+    return [name.strip() for row in csv.reader(options or [], skipinitialspace=True) for name in row if name.strip()]

@@ -1,0 +1,58 @@
+"""The commands that judge existing files: check and verify."""
+
+from pathlib import Path
+
+from popmask.cli.output import Output
+from popmask.config import DataConfig, GateConfig, MarkingConfig, load_config
+from popmask.errors import InputError, RefusedError
+from popmask.inputs import load_companion, load_source, marking_for
+from popmask.randomness import Streams
+from popmask.release.manifest import MANIFEST, differences, read_manifest
+from popmask.tables.frames import content_hash, require_finite
+from popmask.tables.read import file_name
+
+
+def check_files(
+    original: str,
+    released: str,
+    marked: list[str],
+    config: Path | None,
+    missing: list[str],
+    allow_proxies: bool,
+    output: Output,
+) -> None:
+    if bool(marked) == bool(config):
+        raise InputError("Say what is marked with either --marked or --config.")
+    data, limits = DataConfig(source=original), GateConfig()
+    described: MarkingConfig | None = MarkingConfig(marked=marked)
+    if config:
+        loaded = load_config(config)
+        data, described, limits = loaded.data, loaded.marking, loaded.gate
+    if described is None:
+        raise InputError(f"{config} has no marking to check against. Add marking: {{marked: [COLUMN]}}.")
+    data = data.model_copy(update={"source": original, "missing": [*data.missing, *missing]})
+    limits = limits.model_copy(update={"allow_proxies": limits.allow_proxies or allow_proxies})
+
+    output.progress("Reading")
+    source = load_source(data)
+    require_finite(source, file_name(original))
+    marking, rows = marking_for(source, described), load_companion(released, data, source)
+    output.progress("Checking")
+    from popmask.gate.audit import audit
+    from popmask.gate.comparison import Reference
+
+    verdict = audit(Reference(source, Streams.derive(0, content_hash(source)), marking, limits=limits), rows)
+    output.facts |= verdict.model_dump(mode="json")
+    output.say(str(verdict))
+    if not verdict.passed:
+        raise RefusedError(f"{file_name(released)} {verdict.objection}.")
+
+
+def verify_folder(release: Path, output: Output) -> None:
+    folder = release.parent if release.name == MANIFEST else release
+    manifest = read_manifest(folder)
+    found = differences(folder, manifest)
+    output.facts |= {"name": manifest.name, "version": manifest.version, "verified": not found, "differences": found}
+    if found:
+        raise RefusedError(f"{manifest.name} {manifest.version} is not as it was published. {' '.join(found)}")
+    output.say(f"{manifest.name} {manifest.version} matches its manifest: {manifest.popmask.rows:,} rows.")

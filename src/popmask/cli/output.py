@@ -1,0 +1,87 @@
+"""What a command prints: progress and errors on stderr, the result on stdout."""
+
+import json
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+
+from popmask.errors import PopmaskError, PopmaskWarning, safe_message
+
+
+class Output:
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self.facts: dict[str, Any] = {}
+        """What --json prints, even if the command goes on to fail."""
+
+    def say(self, *lines: str) -> None:
+        self.progress("")
+        for line in () if self._as_json else lines:
+            print(line, flush=True)
+
+    def progress(self, step: str) -> None:
+        """Name the step under way; an empty one clears the line."""
+        logging.getLogger("popmask.progress").info(step)
+
+
+@contextmanager
+def reporting(as_json: bool) -> Iterator[Output]:
+    """End every command with a plain message and its exit status, never a traceback, which could show data."""
+    # Prefect would print each failed task's traceback. Its API still gets the logs.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    output, status = Output(as_json), 0
+    with warnings.catch_warnings(record=True, action="ignore") as caught, _progress(shown=not as_json):
+        warnings.simplefilter("always", PopmaskWarning)
+        try:
+            yield output
+        except Exception as error:
+            status = error.exit_status if isinstance(error, PopmaskError) else 1
+            output.facts["error"] = safe_message(error)
+    if notes := list(dict.fromkeys(str(warning.message) for warning in caught if warning.category is PopmaskWarning)):
+        output.facts["warnings"] = notes
+    for note in notes:
+        print(f"Warning: {note}", file=sys.stderr)
+    if status:
+        print(output.facts["error"] if status == 3 else f"Error: {output.facts['error']}", file=sys.stderr)
+    if as_json:
+        print(json.dumps({**output.facts, "exit_status": status}, indent=2, default=str))
+    raise typer.Exit(status)
+
+
+class _StatusLine(logging.Handler):
+    """Shows the current step on a terminal, and leaves nothing behind."""
+
+    def __init__(self) -> None:
+        from rich.console import Console
+
+        super().__init__()
+        self.status = Console(stderr=True).status("")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from rich.markup import escape
+
+        if step := record.getMessage():
+            self.status.update(escape(step))
+            self.status.start()
+        else:
+            self.status.stop()
+
+
+@contextmanager
+def _progress(shown: bool) -> Iterator[None]:
+    logger = logging.getLogger("popmask.progress")
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    handler = _StatusLine() if shown and sys.stderr.isatty() else logging.NullHandler()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.info("")
+        logger.removeHandler(handler)

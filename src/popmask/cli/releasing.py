@@ -1,0 +1,84 @@
+"""The commands that run the release flow: run, mask and demo."""
+
+import json
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from popmask.cli.output import Output
+from popmask.config import Config, load_config, release_name, validated
+from popmask.errors import InputError, PopmaskError, RefusedError
+from popmask.release.store import Run
+from popmask.tables.read import absolute
+
+
+def demo_config() -> dict[str, Any]:
+    """The RAND Health Insurance Experiment: five measures of health, cut from insurance plan and visits."""
+    package = find_spec("statsmodels")
+    if package is None or package.origin is None:
+        raise PopmaskError("The demo's table comes with statsmodels, which is not installed.")
+    table = Path(package.origin).parent / "datasets" / "randhie" / "randhie.csv"
+    return {
+        "name": "rand-health",
+        "data": {"source": str(table), "target": {"rehearse": 200}},
+        "marking": {"marked": ["physlm", "disea", "hlthg", "hlthf", "hlthp"]},
+        "methods": ["swap", "resample", "transport"],
+        "publish": {"disclose_marking": True},
+    }
+
+
+def mask_config(data: str, marked: list[str], lists: dict[str, list[str]], allow_proxies: bool) -> dict[str, Any]:
+    if not marked:
+        raise InputError("Nothing is marked. Name at least one column, as in --marked income,health.")
+    return {
+        "name": release_name(data),
+        "data": {"source": absolute(data, Path.cwd()), **lists},
+        "marking": {"marked": marked},
+        "gate": {"allow_proxies": allow_proxies},
+    }
+
+
+def release_from(content: dict[str, Any], out: Path, output: Output) -> None:
+    """The flow takes a path, since Prefect stores its parameters and the marking is confidential."""
+    validated(Config, content)
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder) / "config.yaml"
+        config.write_text(json.dumps(content, ensure_ascii=False), encoding="utf-8")
+        release(config, out, output)
+
+
+def release(config: Path, out: Path, output: Output) -> None:
+    load_config(config).require_files()  # before the seconds that Prefect takes to start
+    output.progress("Starting Prefect")
+    from popmask.flows.launch import run_release
+
+    try:
+        _summarise(run_release(config, out), output)
+    except RefusedError as error:
+        if error.run:
+            _summarise(Run(error.run), output)
+        raise
+
+
+def _summarise(run: Run, output: Output) -> None:
+    record = run.record()
+    folder = run.releases / record.version if record.version else None
+    output.facts |= {**record.model_dump(mode="json"), "release": folder, "report": run.report}
+    width = max([len("candidate"), *(len(candidate.label) for candidate in record.candidates)])
+    if record.candidates:
+        output.say(f"{'candidate':<{width}}  {'error':>8}  {'leak':>5}  verdict")
+    for candidate in record.candidates:
+        error = "-" if candidate.error is None else f"{candidate.error:.5f}"
+        leak = "-" if candidate.leak is None else f"{candidate.leak:.2f}"
+        verdict = "passed" if candidate.status == "passed" else candidate.failure or candidate.objection
+        output.say(f"{candidate.label:<{width}}  {error:>8}  {leak:>5}  {verdict}")
+    output.say(*(f"Note: {note}" for note in record.notes))
+    if folder and record.published:
+        chosen = record.candidate(record.published)
+        caveat = "" if chosen.status == "passed" else ", which is independent by construction"
+        output.say("", f"Published {chosen.rows:,} rows from {chosen.label}{caveat}.", f"Release:        {folder}")
+        output.say(f"Public report:  {folder / 'report.html'}")
+    else:
+        output.say(*record.reasons)
+    output.say(f"Private report: {run.report}")

@@ -1,0 +1,229 @@
+"""The config file: its keys, their defaults, and plain messages for mistakes in it."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+import yaml
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PlainSerializer,
+    Tag,
+    ValidationError,
+    model_validator,
+)
+
+from popmask.errors import InputError, suggestion
+from popmask.methods.contract import Method, Need
+from popmask.methods.registry import make_method
+from popmask.tables.kinds import Kind
+from popmask.tables.read import absolute, file_name, require_file
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _as_method(entry: object) -> object:
+    if isinstance(entry, str):
+        return make_method(entry, {})
+    if isinstance(entry, dict) and isinstance(entry.get("method"), str):
+        return make_method(entry["method"], {key: value for key, value in entry.items() if key != "method"})
+    raise InputError("write a method's name, or {method: NAME, OPTION: VALUE}.")
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+MethodEntry = Annotated[
+    Method,
+    BeforeValidator(_as_method),
+    PlainSerializer(lambda method: {"method": method.name, **method.model_dump()}),
+]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class Rehearsal(_Section):
+    rehearse: int = Field(ge=20, description="How many source rows to hold out and mask as the target.")
+
+
+Target = Annotated[
+    Annotated[str, Tag("")] | Annotated[Rehearsal, Tag(" ")],
+    Discriminator(lambda value: "" if isinstance(value, str) else " "),
+]
+
+
+class DataConfig(_Section):
+    source: str = Field(description="The confidential table: a path relative to the config, or an fsspec URL.")
+    target: Target | None = Field(None, description="A sample of the masked population, for estimators.")
+    columns: Names | None = Field(None, min_length=1, description="Use only these columns.")
+    where: str | None = Field(None, description="Use only the rows that meet this condition.")
+    identifiers: Names = Field([], description="Columns that are never released.")
+    keep: Names = Field([], description="Columns to release although they look like identifiers.")
+    types: dict[str, Kind] = Field({}, description="Column types that override inference.")
+    missing: Names = Field([], description="Codes that mean no value, in any column.")
+
+
+class MarkingConfig(_Section):
+    marked: Names = Field(description="The columns or variables to separate from the rest.")
+    variables: dict[str, str] = Field({}, description="Formulas that replace the columns they use.")
+    inverse: dict[str, str] = Field({}, description="Each replaced column in terms of the variables.")
+
+
+class GateConfig(_Section):
+    max_leak: Share | None = Field(None, description="By default 0.1, or 0.3 with no marking.")
+    max_surviving: Share = 0.005
+    max_marginal: Share = 0.05
+    max_detection: float = Field(0.6, ge=0.5, lt=1)
+    max_out_of_range: Share | None = Field(None, description="By default only a note.")
+    rules: Names = Field([], description="Conditions that every record should meet.")
+    max_broken_rules: Share | None = Field(None, description="By default only a note.")
+    allow_proxies: bool = False
+
+
+class PublishConfig(_Section):
+    formats: Annotated[list[Literal["parquet", "csv"]], BeforeValidator(_as_list)] = Field(
+        ["parquet", "csv"], min_length=1
+    )
+    method: str | None = Field(None, description="Publish this candidate, not the one with the least error.")
+    disclose_marking: bool = False
+
+
+class Config(_Section):
+    name: str
+    data: DataConfig
+    marking: MarkingConfig | None = None
+    methods: Annotated[list[MethodEntry], BeforeValidator(_as_list)] = Field(
+        default_factory=lambda: [make_method("swap", {})], min_length=1
+    )
+    rows: int | None = Field(None, ge=1)
+    seed: int | None = Field(None, repr=False)
+    gate: GateConfig = GateConfig()
+    publish: PublishConfig = PublishConfig()
+
+    @property
+    def candidates(self) -> dict[str, Method]:
+        """The methods by label. A second use of a method is labelled NAME-2."""
+        seen: Counter[str] = Counter()
+        labelled = {}
+        for method in self.methods:
+            seen[method.name] += 1
+            labelled[method.name + (f"-{seen[method.name]}" if seen[method.name] > 1 else "")] = method
+        return labelled
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", self.name):
+            raise InputError("name becomes a folder, so use only letters, digits, '.', '_' and '-'.")
+        if isinstance(self.data.target, Rehearsal) and self.marking is None:
+            raise InputError("data.target.rehearse masks source rows, so it needs a marking.")
+        for method in self.methods:
+            if Need.MARKING in method.needs and self.marking is None:
+                raise InputError(f"{method.name} needs a marking. Add marking: {{marked: [COLUMN]}}.")
+            if Need.TARGET in method.needs and self.data.target is None:
+                raise InputError(f"{method.name} needs data.target: a masked sample, or {{rehearse: 200}}.")
+        if (chosen := self.publish.method) is not None and chosen not in self.candidates:
+            raise InputError(f"publish.method: '{chosen}' is not among methods. {suggestion(chosen, self.candidates)}")
+        if both := set(self.data.identifiers) & {
+            *self.data.keep,
+            *(self.marking.marked if self.marking else ()),
+        }:
+            raise InputError(f"data.identifiers drops '{min(both)}', so it cannot be kept or marked as well.")
+        return self
+
+    def require_files(self) -> None:
+        for location in self.data.source, self.data.target:
+            if isinstance(location, str):
+                require_file(location)
+
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def validated(model: type[_Model], content: Mapping[str, Any], origin: str = "") -> _Model:
+    """Validate, turning pydantic's report into one line that quotes no value."""
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        # A misspelt key also shows up as a missing one, and the misspelling is the better clue.
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    path = [part for part in problem["loc"] if isinstance(part, str) and part.strip()]
+    key = ".".join(path)
+    if problem["type"] == "extra_forbidden":
+        message = f"unknown key '{key}'. {suggestion(path[-1], _keys_under(model, path[:-1]))}"
+    elif problem["type"] == "missing":
+        message = f"the key '{key}' is required."
+    elif problem["type"] == "model_type":
+        message = f"{key} must hold keys, such as '{next(iter(_keys_under(model, path)))}'."
+    else:
+        reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        message = f"{key}: " * bool(key) + reason + "." * (not reason.endswith("?"))
+    raise InputError(f"{origin}: {message}" if origin else message)
+
+
+def load_config(path: Path) -> Config:
+    """Read a config, making its paths absolute."""
+    require_file(path)
+    content = _read_yaml(path)
+    if isinstance(data := content.get("data"), dict):
+        for key in "source", "target":
+            if isinstance(data.get(key), str):
+                data[key] = absolute(data[key], path.parent)
+    return validated(Config, {"name": release_name(path), **content}, path.name)
+
+
+def release_name(location: str | Path) -> str:
+    """A usable name from a file's."""
+    return re.sub(r"[^A-Za-z0-9_]+", "-", file_name(location).split(".")[0]).strip("-_")[:100] or "release"
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses a repeated key, where YAML would silently keep the last, and reads no and on as text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise InputError(f"line {key.start_mark.line + 1}: the key '{key.value}' is given twice.")
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def construct_yaml_bool(self, node: yaml.ScalarNode) -> Any:
+        return {"true": True, "false": False}.get(node.value.lower(), node.value)
+
+
+_StrictLoader.add_constructor("tag:yaml.org,2002:bool", _StrictLoader.construct_yaml_bool)
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(path.read_bytes(), _StrictLoader)
+    except InputError as error:
+        raise InputError(f"{path.name}, {error}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise InputError(
+            f"{path.name}{f', line {mark.line + 1}' if mark else ''}: not valid YAML in UTF-8. "
+            "Indent with spaces, and put quotes around a value that starts with a backtick or holds ': '."
+        ) from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path.name} is not a config: it has no keys. 'popmask init DATA' writes one.")
+    return {str(key): value for key, value in content.items() if value is not None}
+
+
+def _keys_under(model: type[BaseModel], path: list[str]) -> list[str]:
+    for key in path:
+        pending = [model.model_fields[key].annotation]
+        while not (isinstance(option := pending.pop(), type) and issubclass(option, BaseModel)):
+            pending += get_args(option)
+        model = option
+    return list(model.model_fields)

@@ -1,0 +1,56 @@
+"""The checks by name, and which ones a method's promises call for."""
+
+from collections.abc import Callable, Collection
+
+from popmask.errors import safe_message
+from popmask.gate import preservation, validity
+from popmask.gate.comparison import Comparison, Reference
+from popmask.gate.disclosure import check_proxies
+from popmask.gate.independence import check_independence
+from popmask.gate.leak import check_leak
+from popmask.gate.strata import check_strata
+from popmask.gate.surviving import check_surviving_pairs
+from popmask.gate.verdict import Check, Status
+from popmask.methods.contract import Promise
+
+
+def _independence(comparison: Comparison) -> Check:
+    return check_independence(comparison) if comparison.reference.marking else check_leak(comparison)
+
+
+CHECKS: dict[str, Callable[[Comparison], Check]] = {
+    "schema": validity.check_schema,
+    "proxies": lambda comparison: check_proxies(comparison.reference),
+    "independence": _independence,
+    "surviving_pairs": check_surviving_pairs,
+    "strata": check_strata,
+    "precision": validity.check_precision,
+    "marginals": preservation.check_marginals,
+    "joint_distributions": preservation.check_joint_distributions,
+    "missing_rates": preservation.check_missing_rates,
+    "range": validity.check_range,
+    "rules": validity.check_rules,
+}
+_BY_PROMISE = {
+    Promise.INDEPENDENCE: ["independence", "surviving_pairs", "strata", "precision"],
+    Promise.MARGINALS: ["marginals", "joint_distributions", "missing_rates"],
+}
+_NEED_A_MARKING = {"surviving_pairs", "strata", "precision"}
+
+
+def checks_for(promises: Collection[Promise], reference: Reference) -> list[str]:
+    promised = [name for promise in Promise if promise in promises for name in _BY_PROMISE[promise]]
+    possible = [name for name in promised if reference.marking or name not in _NEED_A_MARKING]
+    return ["schema", *possible, "range", *(["rules"] if reference.limits.rules else [])]
+
+
+def run_check(name: str, comparison: Comparison) -> Check:
+    """A check that raises has failed."""
+    try:
+        return CHECKS[name](comparison)
+    except Exception as error:
+        return could_not_run(name, safe_message(error))
+
+
+def could_not_run(name: str, reason: str) -> Check:
+    return Check(name=name, status=Status.FAILED, summary=f"The check could not run. {reason}")

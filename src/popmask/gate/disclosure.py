@@ -1,0 +1,90 @@
+"""Checks on what no masking can hide: identifiers, proxies, and the free records themselves."""
+
+from collections.abc import Collection
+
+import pandas as pd
+import pyarrow as pa
+
+from popmask.errors import quoted
+from popmask.gate import policy
+from popmask.gate.comparison import Comparison, Reference
+from popmask.gate.verdict import Check
+from popmask.metrics.features import row_keys
+from popmask.metrics.identifiers import identifier_columns
+from popmask.metrics.proxies import DETERMINED, Proxy, by_arithmetic, find_proxy
+from popmask.randomness import sample_rows
+from popmask.tables.encode import Encoder
+
+_PROXY_ROWS = 10_000
+
+
+def check_identifiers(source: pa.Table, kept: Collection[str]) -> Check:
+    found = {name: reason for name, reason in identifier_columns(source).items() if name not in kept}
+    summary = "No column looks like an identifier."
+    if found:
+        listed = "; ".join(f"'{name}' looks like an identifier: {reason}" for name, reason in found.items())
+        summary = f"{listed}. Drop with data.identifiers (--identifiers), or release with data.keep (--keep)."
+    return Check(name="identifiers", status=policy.status_of(failed=bool(found)), summary=summary)
+
+
+def check_proxies(reference: Reference) -> Check:
+    marking = reference.require_marking()
+    rows = sample_rows(reference.source.num_rows, _PROXY_ROWS, reference.streams.generator("gate", "proxies"))
+    variables = marking.forward(reference.source.take(rows))
+    table = Encoder(variables).encode(variables)
+    proxies = [proxy for name in marking.marked if (proxy := find_proxy(name, table, list(marking.free)))]
+    complete = [proxy for proxy in proxies if proxy.defeats_masking]
+    failed = bool(complete) and not reference.limits.allow_proxies
+    notes = [_describe(proxy) for proxy in proxies if not (failed and proxy in complete)]
+    for name, values, nominal in table.select(marking.free).variables() if len(marking.marked) > 1 else ():
+        if not nominal and (key := by_arithmetic(name, values, table.select(marking.marked))):
+            notes.append(
+                f"The free '{name}' can be recomputed from the marked {quoted(key.given)}, "
+                "so a reader can use it to match the groups up again. Mark it too, or drop it."
+            )
+    if failed:
+        remedy = "Mark or drop those too, or accept it with gate.allow_proxies (--allow-proxies)."
+        summary = " ".join([*map(_describe, complete), remedy])
+    else:
+        summary = "Proxies are allowed by the config." if complete else "The free variables determine no marked one."
+    return Check(
+        name="proxies",
+        status=policy.status_of(failed=failed),
+        summary=summary,
+        effect=max((proxy.score for proxy in complete), default=None),
+        tolerance=DETERMINED,
+        notes=tuple(notes),
+    )
+
+
+def real_record_notes(comparison: Comparison) -> tuple[str, ...]:
+    """What it means that the candidate's free records are the source's own, if they are."""
+    marking = comparison.reference.require_marking()
+    names = [name for name in marking.free if name not in comparison.reference.rounding] or marking.free
+    before, after = (pd.Series(row_keys(table.select(names).values)) for table in comparison.in_given_order)
+    unique = before[~before.duplicated(keep=False)]
+    if not len(unique) or unique.isin(after).mean() < 0.25:
+        return ()
+    notes = [
+        f"Masking is not anonymisation: the free records are real, and {len(unique) / len(before):.1%} of them are "
+        "unique in the source. To hide who is in the data, publish draws from a model of the population instead."
+    ]
+    if before.equals(after):
+        notes.append("The rows are in the source's order, which can give marked values away. Shuffle them.")
+    return tuple(notes)
+
+
+def _describe(proxy: Proxy) -> str:
+    if not proxy.is_formula:
+        return f"{quoted(proxy.given)} gives '{proxy.variable}' away for {proxy.share:.0%} of rows, even after masking."
+    extent = f" for {proxy.share:.0%} of rows" * (proxy.share < 0.995)
+    return f"'{proxy.variable}' can be recomputed from {quoted(proxy.given)}{extent} (score {proxy.score:.3f})."
+
+
+def published_summary_note(reference: Reference) -> list[str]:
+    inputs = [name for system in reference.marking.straddling for name in system.grids] if reference.marking else []
+    note = (
+        f"Publish no source summary of {quoted(inputs)}, here or elsewhere: "
+        "with the release, a mean and a spread are enough to recover the hidden relation."
+    )
+    return [note] if inputs else []

@@ -1,0 +1,27 @@
+"""A candidate's error, which decides among those that pass."""
+
+import pyarrow as pa
+
+from popmask.gate.comparison import Comparison
+from popmask.metrics.distances import energy_distance
+from popmask.randomness import sample_rows
+from popmask.tables.encode import encode_together
+
+_ROWS = 100_000
+_POPULATION_ROWS = 40_000
+
+
+def error_of(comparison: Comparison) -> float:
+    """The energy distance to the masked population, with the same draws for every candidate."""
+    rng, marking = comparison.generator("error"), comparison.reference.marking
+
+    def sample(table: pa.Table) -> pa.Table:
+        return table.take(sample_rows(table.num_rows, _ROWS, rng))
+
+    source, population = sample(comparison.reference.source), sample(comparison.baseline)
+    if marking is not None:
+        # Whole maskings keep each group's distribution exact, so they add the least noise.
+        copies = min(max(_POPULATION_ROWS // source.num_rows, 1), 20)
+        population = pa.concat_tables([marking.swap(population, rng) for _ in range(copies)])
+    scale, truth, candidate = encode_together(source, population, sample(comparison.candidate))
+    return energy_distance(candidate, truth, scale, comparison.generator("directions"))

@@ -1,0 +1,25 @@
+"""The gate's statistical policy, in one place."""
+
+from popmask.gate.verdict import Status
+
+# Each check's share of the family-wise false-alarm rate. They add up to 0.1%.
+INDEPENDENCE_ALPHA = 0.0005
+SURVIVING_ALPHA = 0.0002
+MARGINAL_ALPHA = 0.0001
+JOINT_ALPHA = 0.0001
+MISSING_ALPHA = 0.0001
+
+MAX_LEAK = 0.1
+MAX_LEAK_WITHOUT_MARKING = 0.3
+
+# A sample can support a pass if an effect of this size would have shown in it,
+COARSEST_RESOLUTION = 0.3
+# or, where the source has too little dependence to measure against, if a correlation of 0.2 would have.
+ENOUGH_ROWS = 400
+FEWEST_ROWS_TO_HIDE_IN = 5
+
+
+def status_of(*, failed: bool, conclusive: bool = True) -> Status:
+    if failed:
+        return Status.FAILED
+    return Status.PASSED if conclusive else Status.INCONCLUSIVE

@@ -1,0 +1,83 @@
+"""What the gate concludes."""
+
+import math
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict, computed_field, field_validator
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    INCONCLUSIVE = "inconclusive"
+
+
+class Check(BaseModel):
+    """One check's result. Only its name and status are fit for the public."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    status: Status
+    summary: str
+    effect: float | None = None
+    tolerance: float | None = None
+    uncertainty: float | None = None
+    """How far chance alone could move the effect."""
+    details: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What the holder should know even though it stops nothing."""
+
+    @field_validator("effect", "uncertainty")
+    @classmethod
+    def _finite_or_none(cls, value: float | None) -> float | None:
+        return value if value is not None and math.isfinite(value) else None
+
+    @property
+    def passed(self) -> bool:
+        return self.status is Status.PASSED
+
+
+class Verdict(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    checks: tuple[Check, ...]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def status(self) -> Status:
+        statuses = {check.status for check in self.checks}
+        if Status.FAILED in statuses:
+            return Status.FAILED
+        return Status.PASSED if statuses == {Status.PASSED} else Status.INCONCLUSIVE
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        """True only if every check passed. Inconclusive is not passed."""
+        return self.status is Status.PASSED
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for check in self.checks for note in check.notes]
+
+    @property
+    def objections(self) -> list[Check]:
+        """The checks that decided a verdict other than passed."""
+        return [check for check in self.checks if check.status is self.status and not check.passed]
+
+    @property
+    def objection(self) -> str:
+        """The same by name alone, as a phrase."""
+        verb = "failed" if self.status is Status.FAILED else "was inconclusive on"
+        return f"{verb} {', '.join(check.name for check in self.objections)}"
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __getitem__(self, name: str) -> Check:
+        return {check.name: check for check in self.checks}[name]
+
+    def __str__(self) -> str:
+        lines = [f"{check.status:<13}{check.name}: {check.summary}" for check in self.checks]
+        return "\n".join([f"Verdict: {self.status}", *lines, *(f"Note: {note}" for note in self.notes)])

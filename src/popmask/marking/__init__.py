@@ -1,0 +1,1 @@
+"""The marking: an invertible map from columns to variables, and which variables are marked."""

@@ -1,0 +1,169 @@
+"""The formula language: parsed against an allow-list and interpreted, never executed.
+
+Messages do not quote a formula, because a row filter can hold a cell's value.
+"""
+
+import ast
+import keyword
+import re
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from popmask.errors import InputError, suggestion
+
+_FUNCTIONS: dict[str, np.ufunc] = {
+    "abs": np.abs,
+    "acos": np.arccos,
+    "asin": np.arcsin,
+    "atan": np.arctan,
+    "atan2": np.arctan2,
+    "cbrt": np.cbrt,
+    "cos": np.cos,
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "hypot": np.hypot,
+    "log": np.log,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "log2": np.log2,
+    "sin": np.sin,
+    "sqrt": np.sqrt,
+    "tan": np.tan,
+    "tanh": np.tanh,
+}
+_OPERATORS: dict[type[ast.AST], np.ufunc] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+    ast.Mod: np.mod,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+}
+_LONGEST = 2000
+_DEEPEST = 100
+_STRING = r"""'[^'\n]*'|"[^"\n]*\""""
+
+Values = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Arithmetic over named columns."""
+
+    names: tuple[str, ...]
+    is_bare_name: bool
+    _compute: Callable[[Values], np.ndarray]
+
+    def __call__(self, values: Values) -> np.ndarray:
+        """Undefined results come back as NaN or infinity, for the caller to judge."""
+        with np.errstate(all="ignore"):
+            return self._compute(values)
+
+
+def parse_formula(text: str, known: Collection[str], key: str) -> Formula:
+    """`key` says where in the config the text stands."""
+    return arithmetic(parse_tree(text, known, key), known, key)
+
+
+def parse_tree(text: str, known: Collection[str], key: str) -> ast.expr:
+    """A syntax tree whose names are column names, however awkward."""
+    if len(text) > _LONGEST:
+        raise InputError(f"{key}: a formula may have at most {_LONGEST:,} characters.")
+    tree = _parse(text, awkward=[])
+    if tree is None or not _names_in(tree) <= {*known, *_FUNCTIONS, "pi", "missing"}:
+        tree = _parse(text, awkward=[name for name in known if _needs_quoting(name)])
+    if tree is None:
+        raise InputError(
+            f"{key} is not a valid formula. Compare with ==, and put `backticks` around a column name with spaces."
+        )
+    if _depth(tree) > _DEEPEST:
+        raise InputError(f"{key}: a formula may nest at most {_DEEPEST} operations.")
+    return tree
+
+
+def arithmetic(tree: ast.expr, known: Collection[str], key: str) -> Formula:
+    names: list[str] = []
+
+    def build(node: ast.expr) -> Callable[[Values], np.ndarray]:
+        match node:
+            case ast.Constant(value=int() | float() as number) if abs(number) < 1e308:
+                return lambda _: np.asarray(float(number))
+            case ast.Name(id=name) if name in known:
+                names.append(name)
+                return lambda values: values[name]
+            case ast.Name(id="pi"):
+                return lambda _: np.asarray(np.pi)
+            case ast.Name(id=name):
+                raise InputError(f"{key}: there is no column '{name}'. {suggestion(name, known)}")
+            case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
+                return apply(_OPERATORS[type(operator)], [left, right])
+            case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
+                return apply(_OPERATORS[type(sign)], [operand])
+            case ast.Call(ast.Name(id=name), arguments, []) if name in _FUNCTIONS:
+                if len(arguments) != _FUNCTIONS[name].nin:
+                    raise InputError(f"{key}: {name} takes {_FUNCTIONS[name].nin} argument(s).")
+                return apply(_FUNCTIONS[name], arguments)
+        raise InputError(f"{key}: {_objection(node)}")
+
+    def apply(function: np.ufunc, operands: list[ast.expr]) -> Callable[[Values], np.ndarray]:
+        parts = [build(operand) for operand in operands]
+        return lambda values: function(*(part(values) for part in parts))
+
+    compute = build(tree)
+    return Formula(tuple(dict.fromkeys(names)), isinstance(tree, ast.Name), compute)
+
+
+def _objection(node: ast.expr) -> str:
+    match node:
+        case ast.BinOp(op=ast.BitXor()):
+            return "write a power with **, not ^."
+        case ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
+            return "join conditions with 'and' and 'or', not & and |."
+        case ast.Constant(value=str()):
+            return "text is not allowed in arithmetic. Put `backticks`, not quotes, around a column name."
+    return f"this is not allowed in a formula. Use columns, numbers, + - * / ** % and {', '.join(_FUNCTIONS)}."
+
+
+def _needs_quoting(name: str) -> bool:
+    is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    return not is_plain and name[:1].isalpha() and name not in ("and", "or", "not", "in")
+
+
+def _parse(text: str, awkward: list[str]) -> ast.expr | None:
+    """Parse with backticked names, and the given bare ones, swapped for placeholders and back."""
+    hidden: dict[str, str] = {}
+
+    def hide(match: re.Match[str]) -> str:
+        if match["string"]:
+            return match["string"]
+        placeholder = f"_popmask_name_{len(hidden)}"
+        hidden[placeholder] = match["quoted"] or match["bare"]
+        return f" {placeholder} "
+
+    bare = "|".join(map(re.escape, sorted(awkward, key=len, reverse=True))) or "(?!)"
+    pattern = rf"(?P<string>{_STRING})|`(?P<quoted>[^`]+)`|(?<!\w)(?P<bare>{bare})(?!\w)"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(re.sub(pattern, hide, text).replace("\n", " ").strip(), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = hidden.get(node.id, node.id)
+    return tree
+
+
+def _names_in(tree: ast.expr) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def _depth(tree: ast.AST) -> int:
+    depth, level = 0, [tree]
+    while level:
+        depth, level = depth + 1, [child for node in level for child in ast.iter_child_nodes(node)]
+    return depth

@@ -1,0 +1,1 @@
+"""Ways to protect a table: one family in each subpackage, one method in each file."""

@@ -1,0 +1,71 @@
+"""What every method provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict
+
+from popmask.errors import InputError
+from popmask.marking.marking import Marking
+
+Sampler = Callable[[int, np.random.Generator], pa.Table]
+"""Draws a number of rows, in random order, with the source's schema."""
+
+
+class Need(StrEnum):
+    MARKING = "marking"
+    TARGET = "target"
+
+
+class Promise(StrEnum):
+    """What a method claims of its rows. Each promise brings its checks into the gate."""
+
+    INDEPENDENCE = "independence"
+    MARGINALS = "marginals"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    source: pa.Table
+    marking: Marking | None = None
+    target: pa.Table | None = None
+
+    def require_marking(self) -> Marking:
+        if self.marking is None:
+            raise InputError("This method needs a marking. Say which variables are marked.")
+        return self.marking
+
+    def require_target(self) -> pa.Table:
+        if self.target is None:
+            raise InputError("This method needs a target: a sample of the masked population.")
+        return self.target
+
+
+class Method(BaseModel, ABC):
+    """A method's fields are its options, as written in a config or passed as keywords."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: ClassVar[str]
+    summary: ClassVar[str]
+    """One sentence for recipients."""
+    needs: ClassVar[frozenset[Need]]
+    promises: ClassVar[frozenset[Promise]]
+    independent_by_construction: ClassVar[bool] = False
+    publishes_real_records: ClassVar[bool] = False
+    generates: ClassVar[bool] = True
+    """Whether it can make any number of rows, rather than one for each source row."""
+
+    @abstractmethod
+    def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler: ...
+
+    def fit_on_needs(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
+        """Fit on nothing but what the method declares, so that an estimator never sees the marking."""
+        marking = inputs.marking if Need.MARKING in self.needs else None
+        target = inputs.target if Need.TARGET in self.needs else None
+        return self.fit(Inputs(inputs.source, marking, target), rng)

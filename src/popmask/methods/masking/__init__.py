@@ -1,0 +1,1 @@
+"""Methods that know the marking, and so are independent by construction."""

@@ -1,0 +1,1 @@
+"""Distances, dependence and risk, as plain functions."""

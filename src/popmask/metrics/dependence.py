@@ -1,0 +1,155 @@
+"""Statistics of the dependence between two groups of variables, in a source and in a candidate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from popmask.metrics.chance import Measure, critical_value, paired_product
+from popmask.metrics.features import bins, geometry, ranks, squared_distances, standardised
+from popmask.metrics.trees import BoostedTrees, tree_inputs
+from popmask.tables.encode import Encoded
+
+_ADVERSARY_OUTCOMES = 3
+_FEWEST_ADVERSARY_ROWS = 60
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The same rows, in random order, seen through each group."""
+
+    marked: Encoded
+    free: Encoded
+
+    def __len__(self) -> int:
+        return len(self.marked)
+
+    def rows(self, which: np.ndarray) -> "Groups":
+        return Groups(self.marked.rows(which), self.free.rows(which))
+
+    def head(self, count: int) -> "Groups":
+        return self.rows(np.arange(min(count, len(self))))
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One statistic in both tables, on a scale that grows in step with the share of rows left unmasked."""
+
+    statistic: str
+    source: Measure
+    candidate: Measure
+    about: tuple[str, ...] = ()
+
+    @property
+    def leak(self) -> float:
+        """The share that remains. Where the source shows none, anything beyond chance counts in full."""
+        if not self.source.is_shown:
+            return 1.0 if self.candidate.is_shown else 0.0
+        return max(self.candidate.value, 0.0) / self.source.value
+
+    @property
+    def resolution(self) -> float:
+        """The smallest leak that this statistic could have shown."""
+        return self.candidate.chance / self.source.value if self.source.is_shown else np.inf
+
+
+def distance_correlation(left: np.ndarray, right: np.ndarray) -> float:
+    """The bias-corrected squared distance correlation (Székely and Rizzo, 2014)."""
+    return _cosine(_u_centred(left), _u_centred(right))
+
+
+def distance_dependence(groups: Groups, alpha: float) -> Measure:
+    """The root of `distance_correlation`, against the chi-squared bound of Shen, Panda and Vogelstein (2022)."""
+    rows = len(groups)
+    if rows < 8:
+        return Measure(0.0, np.inf)
+    left, right = _u_centred(geometry(groups.marked)), _u_centred(geometry(groups.free))
+    squared = _cosine(left, right)
+    if squared == 0:
+        return Measure(0.0, np.inf)
+    step = np.sqrt(_peak(left) * _peak(right) / rows)
+    bound = max(critical_value(alpha / 2, step), -ndtri(alpha / 2))
+    return Measure(float(np.sqrt(max(squared, 0))), float(np.sqrt((bound**2 - 1) / rows)))
+
+
+def adversary_dependence(groups: Groups, alpha: float, seed: int) -> Measure:
+    """How well boosted trees, cross-fitted on two halves, predict one group from the other: a correlation."""
+    if len(groups) < _FEWEST_ADVERSARY_ROWS:
+        return Measure(0.0, np.inf)
+    rng = np.random.default_rng(seed)
+    directions = [(groups.free, groups.marked)]
+    if len(groups.marked.names) > 1:
+        directions.append((groups.marked, groups.free))
+    games = [(tree_inputs(seen), _outcomes(hidden, rng)) for seen, hidden in directions]
+    first_half = np.arange(len(groups)) < len(groups) // 2
+    measures = [Measure(0.0, np.inf)]
+    for inputs, outcomes in games:
+        for outcome in outcomes.T:
+            for train in first_half, ~first_half:
+                guess = BoostedTrees().fit(inputs[train], outcome[train]).predict(inputs[~train])
+                pair = standardised(np.column_stack([outcome[~train], guess]))
+                # The halves are tested apart: each was trained on the other, so their errors are related.
+                measures.append(paired_product(pair[:, :1], pair[:, 1:], alpha / (2 * len(games) * outcomes.shape[1])))
+    return max(measures, key=lambda measure: measure.value / measure.chance)
+
+
+def cramers_v(left: np.ndarray, right: np.ndarray) -> float:
+    """Bias-corrected Cramér's V of two coded variables (Bergsma, 2013)."""
+    rows, counts = len(left), cross_table(left, right)
+    counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
+    height, width = counts.shape
+    if min(height, width) < 2 or rows <= max(height, width):
+        return 0.0
+    phi_squared = (counts**2 / np.outer(counts.sum(axis=1), counts.sum(axis=0))).sum() - 1
+    excess = max(phi_squared - (height - 1) * (width - 1) / (rows - 1), 0)
+    return float(np.sqrt(excess / (min(side - (side - 1) ** 2 / (rows - 1) for side in (height, width)) - 1)))
+
+
+def cross_table(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    height, width = left.max() + 1, right.max() + 1
+    return np.bincount(left * width + right, minlength=height * width).reshape(height, width)
+
+
+def _outcomes(hidden: Encoded, rng: np.random.Generator) -> np.ndarray:
+    """Level, spread and gaps of every variable, folded into a few random sums so that the cost stays fixed."""
+    levels, others = [], []
+    for _, values, nominal in hidden.variables():
+        if nominal:
+            coded = bins(values, nominal, 255)
+            levels.append(rng.normal(size=256)[coded])
+            others += [rng.normal(size=256)[coded]] * (len(np.unique(coded)) > 2)
+        else:
+            rank = ranks(values)
+            levels.append(rank)
+            others += [np.abs(rank - 0.5)] * (len(np.unique(rank)) > 2) + [np.isnan(values)] * int(
+                np.isnan(values).any()
+            )
+    features = standardised(np.column_stack(levels + others).astype(float))
+    features *= rng.choice([-1, 1], features.shape[1])
+    count = min(_ADVERSARY_OUTCOMES, features.shape[1])
+    return np.column_stack([features[:, start::count].sum(axis=1) for start in range(count)])
+
+
+def _u_centred(points: np.ndarray) -> np.ndarray:
+    rows = len(points)
+    distances = np.sqrt(squared_distances(points, points))
+    np.fill_diagonal(distances, 0)
+    sums = distances.sum(axis=1, dtype=np.float64)
+    shares = (sums / (rows - 2) - sums.sum() / (2 * (rows - 1) * (rows - 2))).astype(distances.dtype)
+    distances -= shares[:, None]
+    distances -= shares
+    np.fill_diagonal(distances, 0)
+    return distances
+
+
+def _inner(left: np.ndarray, right: np.ndarray) -> float:
+    return float(np.einsum("ij,ij->i", left, right).sum(dtype=np.float64)) / left.size
+
+
+def _cosine(left: np.ndarray, right: np.ndarray) -> float:
+    squares = _inner(left, left), _inner(right, right)
+    return float(_inner(left, right) / np.sqrt(squares[0] * squares[1])) if min(squares) > 1e-10 else 0.0
+
+
+def _peak(centred: np.ndarray) -> float:
+    return float(max(centred.max(), -centred.min()) / np.sqrt(_inner(centred, centred)))

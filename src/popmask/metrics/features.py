@@ -1,0 +1,83 @@
+"""Numeric views of encoded variables, shared by the statistics."""
+
+import numpy as np
+import pandas as pd
+
+from popmask.tables.encode import Encoded
+
+_LEVELS_IN_GEOMETRY = 32
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Mid-ranks in (0, 1). Missing values stay missing."""
+    present = ~np.isnan(values)
+    _, level, counts = np.unique(values[present], return_inverse=True, return_counts=True)
+    result = np.full(len(values), np.nan)
+    result[present] = ((np.cumsum(counts) - counts / 2) / max(present.sum(), 1))[level]
+    return result
+
+
+def bins(values: np.ndarray, nominal: bool, count: int) -> np.ndarray:
+    """Codes from 0 to `count`: equal shares of a quantity or the commonest levels, and last the missing."""
+    coded = np.minimum(values, count - 1) if nominal else np.floor(ranks(values) * count)
+    return np.nan_to_num(coded, nan=count).astype(np.int64)
+
+
+def standardised(matrix: np.ndarray) -> np.ndarray:
+    """Columns with mean 0 and variance 1. Constant columns and missing values become 0."""
+    present = ~np.isnan(matrix)
+    counts = np.maximum(present.sum(axis=0), 1)
+    centred = np.where(present, matrix - np.nansum(matrix, axis=0) / counts, 0)
+    deviations = np.sqrt((centred**2).sum(axis=0) / counts)
+    varies = deviations > 1e-12 * np.abs(np.nan_to_num(matrix)).max(axis=0, initial=0)
+    return np.asarray(np.divide(centred, deviations, out=np.zeros_like(centred), where=varies))
+
+
+def geometry(table: Encoded) -> np.ndarray:
+    """Points whose distances treat variables alike: standardised ranks, and indicators of levels and gaps."""
+    columns = [np.zeros((len(table), 1))]
+    for _, values, nominal in table.variables():
+        if nominal:
+            coded = bins(values, nominal, _LEVELS_IN_GEOMETRY)
+            columns.append(coded[:, None] == np.unique(coded))
+        else:
+            columns.append(standardised(ranks(values)[:, None]))
+            if np.isnan(values).any():
+                columns.append(np.isnan(values)[:, None])
+    return np.hstack(columns).astype(np.float32)
+
+
+def main_effects(table: Encoded, at_most: int) -> tuple[np.ndarray, list[str]]:
+    """Standardised ranks and indicators, with each one's variable. Every variable is served before any twice."""
+    offers = []
+    for name, values, nominal in table.variables():
+        gaps = np.isnan(values)
+        if nominal:
+            levels, counts = np.unique(values[~gaps], return_counts=True)
+            commonest = levels[np.argsort(-counts, kind="stable")][: min(len(levels) - 1, 8) if len(levels) < 3 else 8]
+            own = [values == level for level in commonest]
+        else:
+            rank = ranks(values)
+            own = [rank, rank > 0.95, rank < 0.05] if len(np.unique(rank[~gaps])) > 2 else [rank]
+        own.insert(1, gaps)
+        useful = [feature for feature in own if np.ptp(np.nan_to_num(feature.astype(float), nan=0.5)) > 0]
+        offers += [(turn, name, feature) for turn, feature in enumerate(useful)]
+    taken = sorted(offers, key=lambda offer: offer[0])[:at_most]
+    matrix = np.array([feature for *_, feature in taken], dtype=float).reshape(len(taken), len(table)).T
+    return standardised(matrix), [name for _, name, _ in taken]
+
+
+def row_keys(values: np.ndarray) -> np.ndarray:
+    """A hash of each row, blind to differences past the tenth digit, which arithmetic and files introduce."""
+    keys = np.zeros(len(values), dtype=np.uint64)
+    for column in values.T:
+        bits = np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
+        keys = pd.util.hash_array(keys * np.uint64(31) + ((bits + np.uint64(1 << 17)) >> np.uint64(18)))
+    return keys
+
+
+def squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    squares = left @ (-2 * right.T)
+    squares += (left**2).sum(axis=1)[:, None]
+    squares += (right**2).sum(axis=1)
+    return np.asarray(np.maximum(squares, 0, out=squares))

@@ -1,0 +1,112 @@
+"""The direct search for marked and free values that belonged together in the source, and still do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from popmask.metrics.chance import Measure, critical_value
+from popmask.metrics.dependence import Groups
+from popmask.metrics.features import bins, geometry, row_keys, squared_distances
+
+_TELLING_VARIABLES = 4
+_NEAR_BINS = 32
+_NEAR_SOURCE_ROWS = 100_000
+_NEAR_CANDIDATE_ROWS = 4000
+
+
+@dataclass(frozen=True)
+class Search:
+    """Which marked variables are compared, and by which free ones a record is recognised."""
+
+    marked: tuple[str, ...]
+    free: tuple[str, ...]
+
+    def keys(self, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
+        return row_keys(groups.marked.select(self.marked).values), row_keys(groups.free.select(self.free).values)
+
+
+def searches(source: Groups) -> Iterator[Search]:
+    """Whole groups, then single variables, since a release may have changed the others."""
+    marked, free = source.marked.names, source.free.names
+    yield Search(marked, free)
+    if len(marked) > 1:
+        yield from (Search((name,), free) for name in marked)
+    if len(free) > 1:
+        distinct = {name: len(pd.unique(source.free.column(name))) for name in free}
+        for name in sorted(free, key=lambda name: -distinct[name])[:_TELLING_VARIABLES]:
+            if distinct[name] > len(source) / 20:
+                yield Search(marked, (name,))
+
+
+def surviving_share(
+    source: tuple[np.ndarray, np.ndarray], candidate: tuple[np.ndarray, np.ndarray], alpha: float
+) -> Measure:
+    """The share of candidate rows whose pair of keys is a source pair, beyond what re-pairing them gives.
+
+    The mean and variance of that count under random re-pairing are exact (Hoeffding, 1951).
+    """
+    count, rows = len(source[0]), len(candidate[0])
+    left, right = (pd.factorize(np.concatenate(keys))[0] for keys in zip(source, candidate, strict=True))
+    width = int(right.max()) + 1
+    codes = left * width + right
+    pairs = pd.unique(codes[:count])
+    pair_left, pair_right = np.divmod(pairs, width)
+    left_counts = np.bincount(left[count:], minlength=left.max() + 1).astype(float)
+    right_counts = np.bincount(right[count:], minlength=width).astype(float)
+    left_partners = np.bincount(pair_left, right_counts[pair_right], len(left_counts))
+    right_partners = np.bincount(pair_right, left_counts[pair_left], width)
+    total = left_counts @ left_partners
+    squares = total - (left_counts @ left_partners**2 + right_counts @ right_partners**2) / rows + (total / rows) ** 2
+    found = _count_among(codes[count:], pairs)
+    return _beyond_chance(found, total / rows, max(squares, 0) / max(rows - 1, 1), rows, alpha)
+
+
+def surviving_share_against(
+    source: tuple[np.ndarray, np.ndarray],
+    candidate: tuple[np.ndarray, np.ndarray],
+    controls: list[tuple[np.ndarray, np.ndarray]],
+    alpha: float,
+) -> Measure:
+    """The same, with chance measured on correct maskings, for when rounding makes matches of its own."""
+
+    def joined(keys: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        return np.asarray(keys[0] * np.uint64(0x9E3779B97F4A7C15) + keys[1])
+
+    pairs, rows = joined(source), len(candidate[0])
+    control = np.concatenate([joined(keys) for keys in controls])
+    rate = (_count_among(control, pairs) + 1) / (len(control) + 2)
+    variance = rows * rate * (1 - rate) * (1 + rows / len(control))
+    return _beyond_chance(_count_among(joined(candidate), pairs), rows * rate, variance, rows, alpha)
+
+
+def nearly_surviving_shares(source: Groups, candidate: Groups, alpha: float) -> dict[str, Measure]:
+    """For each marked variable, the share that is close to the value of the nearest source record.
+
+    This finds pairs that a little noise hides from the exact search.
+    """
+    source, candidate = source.head(_NEAR_SOURCE_ROWS), candidate.head(_NEAR_CANDIDATE_ROWS)
+    count = len(source)
+    points = geometry(source.free.stacked_on(candidate.free))
+    blocks = np.array_split(points[count:], max(1, len(candidate) * count // 4_000_000))
+    nearest = np.concatenate([squared_distances(block, points[:count]).argmin(axis=1) for block in blocks])
+    shares = {}
+    for name, values, nominal in source.marked.stacked_on(candidate.marked).variables():
+        coded = bins(values, nominal, _NEAR_BINS)
+        level = alpha / len(source.marked.names)
+        shares[name] = surviving_share((coded[:count], np.arange(count)), (coded[count:], nearest), level)
+    return shares
+
+
+def _count_among(keys: np.ndarray, known: np.ndarray) -> int:
+    return int(pd.Series(keys).isin(known).sum())
+
+
+def _beyond_chance(found: int, expected: float, variance: float, rows: int, alpha: float) -> Measure:
+    room = rows - expected
+    if room < 1e-6 or variance < 1e-9:
+        return Measure(0.0, np.inf)
+    deviation = np.sqrt(variance)
+    # Putting one row right can put a second right with it, so the count moves in steps of two.
+    return Measure(float((found - expected) / room), float(critical_value(alpha, 2 / deviation) * deviation / room))

@@ -1,0 +1,62 @@
+"""Boosted trees, set up once for every adversary."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from threadpoolctl import ThreadpoolController
+
+from popmask.metrics.features import ranks
+from popmask.tables.encode import Encoded
+
+_BINS = 250
+_LEVELS_WITH_OWN_COLUMN = 16
+
+
+def tree_inputs(table: Encoded) -> np.ndarray:
+    """Binned ranks and level indicators. Binning once here saves each fit from doing it again."""
+    columns = []
+    for _, values, nominal in table.variables():
+        levels = np.unique(values[~np.isnan(values)])
+        is_coarse = len(levels) <= _BINS
+        coded = np.searchsorted(levels, values) if is_coarse else np.floor(ranks(values) * _BINS)
+        columns.append(np.where(np.isnan(values), -1, coded))
+        if nominal and len(levels) > 2:
+            columns += [values == level for level in levels[1:_LEVELS_WITH_OWN_COLUMN]]
+    return np.array(columns, dtype=np.float64).T
+
+
+class BoostedTrees:
+    """Regression by default. On a 0/1 outcome that gives a score as good as a classifier's, sooner."""
+
+    def __init__(self, rounds: int = 25, leaves: int = 16, *, classify: bool = False) -> None:
+        model = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
+        self._model: Any = model(
+            max_iter=rounds,
+            max_leaf_nodes=leaves,
+            learning_rate=0.25,
+            min_samples_leaf=15,
+            l2_regularization=1.0,
+            early_stopping=False,
+            random_state=0,
+        )
+
+    def fit(self, inputs: np.ndarray, outcome: np.ndarray) -> "BoostedTrees":
+        with _one_thread():
+            self._model.fit(inputs, outcome)
+        return self
+
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        with _one_thread():
+            return np.asarray(self._model.predict(inputs))
+
+
+def _one_thread() -> Any:
+    # These fits are small, and OpenMP threads that wait on a busy machine slow them many times over.
+    return _thread_pools().limit(limits=1, user_api="openmp")
+
+
+@cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()

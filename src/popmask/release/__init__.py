@@ -1,0 +1,1 @@
+"""The store, the manifest and the reports."""

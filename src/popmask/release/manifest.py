@@ -1,0 +1,116 @@
+"""datapackage.json: a Frictionless Data Package that describes a release and lets a recipient verify it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel, Field, ValidationError
+
+from popmask.errors import InputError, quoted
+from popmask.release.store import sha256_of
+from popmask.tables.kinds import Kind, stored_kind
+from popmask.tables.write import NEUTRALISATION, neutralised
+
+MANIFEST = "datapackage.json"
+FORMAT_VERSION = 1
+_MEDIA_TYPES = {"parquet": "application/vnd.apache.parquet", "csv": "text/csv", "html": "text/html"}
+_DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+def write_manifest(folder: Path, table: pa.Table, header: Mapping[str, str], facts: Mapping[str, Any]) -> None:
+    """Describe every file in the folder. `facts` go under the key `popmask`."""
+    resources = [_resource(path, table) for path in sorted(folder.iterdir())]
+    own = {"format_version": FORMAT_VERSION, "rows": table.num_rows, **facts}
+    if (folder / "data.csv").exists():
+        own["csv_neutralisation"] = NEUTRALISATION
+    package = {**header, "resources": resources, "popmask": own}
+    (folder / MANIFEST).write_text(json.dumps(package, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def _resource(path: Path, table: pa.Table) -> dict[str, Any]:
+    form = path.suffix.removeprefix(".")
+    resource = {
+        "name": path.name.replace(".", "-"),
+        "path": path.name,
+        "format": form,
+        "mediatype": _MEDIA_TYPES[form],
+        "bytes": path.stat().st_size,
+        "hash": f"sha256:{sha256_of(path)}",
+    }
+    if form == "html":
+        return resource
+    names = neutralised(pa.array(table.column_names)).to_pylist() if form == "csv" else table.column_names
+    fields = [{"name": name, **_field_type(field.type)} for name, field in zip(names, table.schema, strict=True)]
+    encoding = {"encoding": "utf-8"} if form == "csv" else {}
+    return {**resource, **encoding, "rows": table.num_rows, "schema": {"fields": fields, "missingValues": [""]}}
+
+
+def _field_type(arrow_type: pa.DataType) -> dict[str, str]:
+    kind = stored_kind(arrow_type)
+    if kind is Kind.DATETIME:
+        return {"type": "datetime", "format": "any"}
+    return {"type": "string" if kind is Kind.CATEGORY else str(kind)}
+
+
+class _Resource(BaseModel):
+    path: str = Field(pattern=r"^[^/\\.][^/\\:]*$")
+    hash: str
+
+
+class _Facts(BaseModel):
+    format_version: int
+    rows: int
+
+
+class Manifest(BaseModel):
+    """The part that verification needs."""
+
+    name: str
+    version: str
+    resources: list[_Resource] = Field(min_length=1)
+    popmask: _Facts
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise InputError(f"{folder} has no {MANIFEST}. Give the folder of one version, OUT/public/NAME/VERSION.")
+    try:
+        content = json.loads(path.read_bytes())
+        if content["popmask"]["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} has a newer format than this popmask reads. Upgrade popmask.")
+        return Manifest.model_validate(content)
+    except InputError:
+        raise
+    except (ValidationError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged, or is not a popmask manifest. Download it again.") from None
+
+
+def differences(folder: Path, manifest: Manifest) -> list[str]:
+    """Every way in which the folder is not what its manifest describes."""
+    found = []
+    for resource in manifest.resources:
+        path = folder / resource.path
+        if not path.is_file():
+            found.append(f"{resource.path} is missing.")
+        elif resource.hash != f"sha256:{sha256_of(path)}":
+            found.append(f"{resource.path} does not match its SHA-256.")
+        elif _rows_in(path) not in (None, manifest.popmask.rows):
+            found.append(f"{resource.path} does not have the manifest's {manifest.popmask.rows:,} rows.")
+    listed = {MANIFEST, *_DESKTOP_LITTER, *(resource.path for resource in manifest.resources)}
+    if strangers := sorted(path.name for path in folder.iterdir() if path.name not in listed):
+        found.append(f"The manifest does not list {quoted(strangers)}.")
+    return found
+
+
+def _rows_in(path: Path) -> int | None:
+    if path.suffix == ".parquet":
+        return int(pq.read_metadata(path).num_rows)
+    if path.suffix == ".csv":
+        # Line breaks inside quotes belong to a cell.
+        outside_quotes = path.read_bytes().split(b'"')[::2]
+        return sum(part.count(b"\n") for part in outside_quotes) - 1
+    return None

@@ -1,0 +1,87 @@
+"""Choosing a candidate, and turning it into a release."""
+
+import shutil
+import tempfile
+from datetime import UTC, datetime
+from importlib.metadata import version as installed_version
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from popmask.config import Config
+from popmask.errors import PopmaskError
+from popmask.gate.verdict import Status, Verdict
+from popmask.methods.contract import Method
+from popmask.release.manifest import write_manifest
+from popmask.release.record import CandidateRecord, RunRecord
+from popmask.release.reports import public_report
+from popmask.release.store import Run, free_versions, move_into_place, sha256_of
+from popmask.tables.write import write_csv
+
+
+def may_publish(method: Method, verdict: Verdict) -> bool:
+    return verdict.passed or (verdict.status is Status.INCONCLUSIVE and method.independent_by_construction)
+
+
+def select(record: RunRecord, named: str | None) -> CandidateRecord | None:
+    """The publishable candidate with the least error, or the named one if it is publishable."""
+    eligible = [c for c in record.candidates if c.publishable and named in (None, c.label)]
+    return min(eligible, key=lambda c: float("inf") if c.error is None else c.error, default=None)
+
+
+def publish(run: Run, label: str) -> str:
+    """Publish exactly the rows that the gate judged, and return the new version."""
+    config, record = run.config(), run.record()
+    candidate, file = record.candidate(label), run.candidate_file(label)
+    if not candidate.publishable or sha256_of(file) != candidate.sha256:
+        raise PopmaskError(f"{file} is not a candidate that the gate let through, so it was not published.")
+    table, facts, now = pq.read_table(file), _public_facts(config, record, candidate), datetime.now(UTC)
+    versions = free_versions(run.releases, now)
+    while True:
+        version = next(versions)
+        header = {"name": config.name.lower(), "title": config.name, "version": version}
+        staged = Path(tempfile.mkdtemp(dir=run.work))
+        _stage(staged, file, table, config, {**header, "created": now.isoformat(timespec="seconds")}, facts)
+        if move_into_place(staged, run.releases / version):
+            return version
+
+
+def _stage(
+    folder: Path, file: Path, table: pa.Table, config: Config, header: dict[str, str], facts: dict[str, Any]
+) -> None:
+    if "parquet" in config.publish.formats:
+        shutil.copyfile(file, folder / "data.parquet")
+    if "csv" in config.publish.formats:
+        write_csv(table, folder / "data.csv")
+    files = {path.name: sha256_of(path) for path in sorted(folder.iterdir())}
+    (folder / "report.html").write_text(public_report(table, header, facts, files), encoding="utf-8")
+    write_manifest(folder, table, header, facts)
+
+
+def _public_facts(config: Config, record: RunRecord, candidate: CandidateRecord) -> dict[str, Any]:
+    """All that recipients learn beyond the rows. Effects and summaries describe the source, so they stay out."""
+    method = config.candidates[candidate.label]
+    verdicts = [verdict for verdict in (record.screening, candidate.verdict) if verdict is not None]
+    combined = Verdict(checks=tuple(check for verdict in verdicts for check in verdict.checks))
+    notes = []
+    if method.publishes_real_records:
+        notes.append("The values are real ones, paired anew. Masking is not anonymisation: handle the rows with care.")
+    if not combined.passed:
+        notes.append("The rows were too few for some checks to conclude. The method is independent by construction.")
+    if config.gate.allow_proxies:
+        notes.append("The publisher allowed free variables that may determine marked ones.")
+    facts = {
+        "software_version": installed_version("popmask"),
+        "method": method.name,
+        "options": candidate.options,
+        "description": method.summary,
+        "verdict": combined.status,
+        "verdicts": {check.name: check.status for check in combined.checks},
+        "notes": notes,
+    }
+    if config.publish.disclose_marking and config.marking:
+        facts["marking"] = config.marking.model_dump(include={"marked", "variables"})
+        notes += [note for check in combined.checks if check.name == "strata" for note in check.notes]
+    return facts

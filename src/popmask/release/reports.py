@@ -1,0 +1,90 @@
+"""The two HTML reports. They load nothing from the network, and escape every value."""
+
+from collections.abc import Mapping
+from functools import cache
+from itertools import combinations, product
+from typing import Any
+
+import jinja2
+import pyarrow as pa
+
+from popmask.config import Config
+from popmask.errors import safe_message
+from popmask.gate.comparison import Comparison
+from popmask.release import pictures
+from popmask.release.record import RunRecord
+from popmask.tables.encode import Encoded, Encoder
+from popmask.tables.kinds import kind_of
+
+_LINKS = 12
+_PAIRED_VARIABLES = 40
+
+
+def public_report(
+    table: pa.Table, header: Mapping[str, str], facts: Mapping[str, Any], files: Mapping[str, str]
+) -> str:
+    """Built from the released rows and the manifest's facts, and given nothing else."""
+    encoder = Encoder(table)
+    return _render(
+        "public.html",
+        header=header,
+        facts=facts,
+        files=files,
+        rows=table.num_rows,
+        kinds={field.name: kind_of(field) for field in table.schema},
+        histograms=pictures.histograms(encoder, [encoder.encode(table)]),
+    )
+
+
+def private_report(record: RunRecord, config: Config, comparisons: Mapping[str, Comparison]) -> str:
+    """`comparisons` holds the candidates that can be drawn, by label."""
+    featured = record.featured
+    drawn, trouble = {}, None
+    if featured and featured.label in comparisons:
+        try:
+            drawn = _pictures(featured.label, comparisons)
+        except Exception as error:  # the verdict matters more than its pictures
+            trouble = safe_message(error)
+    return _render("private.html", record=record, config=config, pictures=drawn, trouble=trouble)
+
+
+def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str, Any]:
+    comparison = comparisons[featured]
+    marking = comparison.reference.marking
+    labels = [featured, *(label for label in comparisons if label != featured)]
+    if marking:
+        # Gaps in a formula's inputs stay linked by design, and would drown the links that masking cuts.
+        def complete(compared: Comparison, side: int) -> Encoded:
+            rows = (compared.baseline, compared.candidate)[side]
+            strata = marking.strata(rows)
+            return compared.in_given_order[side].rows(strata == strata.min())
+
+        tables = [complete(comparison, 0), *(complete(comparisons[label], 1) for label in labels)]
+        pairs = list(product(marking.marked, marking.free))
+    else:
+        source = comparison.reference.source
+        tables = [comparison.encoder.encode(source), *(comparisons[label].exact[1] for label in labels)]
+        pairs = list(combinations(source.column_names[:_PAIRED_VARIABLES], 2))
+    links = pictures.links(tables[:2], pairs, _LINKS)
+    grids = [pictures.lift_grid(table, links[0]) for table in tables]
+    return {
+        "links": links,
+        "grids": list(zip(["source", *labels], grids, strict=True)),
+        "baseline": "source" if marking else "held-out target",
+        "histograms": pictures.histograms(comparison.encoder, comparison.in_given_order),
+    }
+
+
+def _render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("popmask.release"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )

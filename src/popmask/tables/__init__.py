@@ -1,0 +1,1 @@
+"""Tables are Arrow tables: reading, column types, writing and numeric encoding."""

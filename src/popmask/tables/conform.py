@@ -1,0 +1,73 @@
+"""Bringing a second table, such as a target or someone's release, to the source's types."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popmask.errors import InputError, quoted
+from popmask.tables import text
+from popmask.tables.kinds import Kind, is_text, kind_of, plain, stored_kind
+from popmask.tables.write import neutralised
+
+
+def column_difference(source: pa.Table, other: pa.Table) -> str:
+    """How the other table's column names differ, as a phrase; empty if they do not."""
+    lacking = [name for name in source.column_names if name not in other.column_names]
+    extra = [name for name in other.column_names if name not in source.column_names]
+    phrases = [f"{verb} {quoted(names)}" for verb, names in (("lacks", lacking), ("adds", extra)) if names]
+    return " and ".join(phrases)
+
+
+def conform(other: pa.Table, source: pa.Table, role: str) -> pa.Table:
+    """The other table in the source's column order, with comparable values in every column."""
+    if difference := column_difference(source, other):
+        raise InputError(f"{role} {difference}. It must have the same columns as the source.")
+    fields, columns = [], []
+    for field in source.schema:
+        place = f"{role}, column '{field.name}'"
+        column = _conform_column(other[field.name], source[field.name], kind_of(field), place)
+        fields.append(field.with_type(column.type))
+        columns.append(column)
+    return pa.table(columns, pa.schema(fields))
+
+
+def _conform_column(column: pa.ChunkedArray, model: pa.ChunkedArray, kind: Kind, place: str) -> pa.ChunkedArray:
+    column, model = plain(column), plain(model)
+    wanted = stored_kind(model.type)
+    if column.null_count == len(column):
+        return pa.chunked_array([pa.nulls(len(column), model.type)])
+    if is_text(model.type):
+        return _with_text_restored(column.cast(pa.string()), model.cast(pa.string())).cast(model.type)
+    if column.type == model.type:
+        return column
+    if is_text(column.type) and wanted is not Kind.CATEGORY:
+        column = _parsed(column, wanted, place)
+    given = stored_kind(column.type)
+    is_comparable = {given, wanted} in ({wanted}, {Kind.NUMBER, Kind.INTEGER}, {Kind.DATE, Kind.DATETIME})
+    # Casting would round away the very digits that a check must see.
+    if is_comparable and kind.is_quantity and not (given is wanted and pa.types.is_float32(model.type)):
+        return column
+    try:
+        if is_comparable:
+            return column.cast(model.type)
+    except pa.ArrowException:
+        pass
+    raise InputError(f"{place} has the type {given}, but the source's has the type {wanted}.")
+
+
+def _parsed(cells: pa.ChunkedArray, kind: Kind, place: str) -> pa.ChunkedArray:
+    try:
+        return text.parse(cells, kind, place)
+    except InputError:
+        if kind not in (Kind.INTEGER, Kind.DATE):
+            raise
+    return text.parse(cells, Kind.NUMBER if kind is Kind.INTEGER else Kind.DATETIME, place)
+
+
+def _with_text_restored(column: pa.ChunkedArray, model: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Undo the apostrophes that a CSV release puts before runnable text."""
+    originals = pc.unique(model)
+    original = originals.take(pc.index_in(column, neutralised(originals)))
+    is_written_form = pc.all(pc.or_(original.is_valid(), column.is_null())).as_py()
+    return (
+        original if is_written_form else pc.if_else(pc.is_in(column, originals), column, pc.coalesce(original, column))
+    )

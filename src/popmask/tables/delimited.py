@@ -1,0 +1,129 @@
+"""Splitting a CSV file into columns of text."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from itertools import islice, pairwise
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from popmask.errors import InputError, quoted
+from popmask.tables.text import NUMBER, matches
+
+_SEPARATORS = ",;\t|"
+_SNIFFED_BYTES = 1 << 20
+_SNIFFED_ROWS = 50
+
+
+def split_csv(content: bytes, file: str) -> pa.Table:
+    content = _as_utf8(content, file).lstrip(b"\r\n")
+    if not content.strip():
+        raise InputError(f"{file} is empty.")
+    separator, rows = _sniff(content[:_SNIFFED_BYTES].decode(errors="ignore"), file)
+    names = _column_names(rows, file)
+    table = _split(content, separator, names, file)
+    if content.count(b'"') % 2 and any(matches(text, r"(?s).*\n.*").any() for text in table.columns):
+        raise InputError(f"{file} has a quote that is never closed, which would swallow rows. Close or remove it.")
+    if separator != ",":
+        table = pa.table([_with_decimal_points(text) for text in table.columns], names=names)
+    return table
+
+
+def _as_utf8(content: bytes, file: str) -> bytes:
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{file}, line {line}: not UTF-8 text. Save it as CSV in UTF-8, or as Parquet.") from None
+    if "\0" in text:
+        raise InputError(f"{file} is not UTF-8 text. Save it as CSV in UTF-8, or as Parquet.")
+    return text.encode()
+
+
+def _sniff(start: str, file: str) -> tuple[str, list[list[str]]]:
+    """The separator that splits the first rows most evenly, and those rows."""
+
+    def rows_by(separator: str) -> list[list[str]]:
+        reader = csv.reader(io.StringIO(start, newline=""), delimiter=separator)
+        return list(islice(filter(None, reader), _SNIFFED_ROWS))
+
+    def evenness(separator: str) -> tuple[int, int]:
+        widths = [len(row) for row in rows_by(separator)]
+        usual, count = Counter(widths).most_common(1)[0]
+        return (count + (widths[0] == usual), usual) if usual > 1 else (0, widths[0])
+
+    try:
+        separator = max(_SEPARATORS, key=evenness)
+    except csv.Error:
+        raise InputError(f"{file} has a huge cell or a quote that is never closed in its first rows.") from None
+    return separator, rows_by(separator)
+
+
+def _column_names(rows: list[list[str]], file: str) -> list[str]:
+    header = [cell.strip() for cell in rows[0]]
+    # A record mistaken for the header would be published, unmasked, as the column names.
+    if _looks_like_record(header, rows[1:]):
+        raise InputError(f"{file} starts with a record, not with column names. Add a header line.")
+    if len(header) > 2 and sum(map(bool, header)) == 1:
+        raise InputError(f"{file} starts with a title, not with column names. Remove the lines above the header.")
+    names = [name or f"unnamed_{position}" for position, name in enumerate(header, 1)]
+    if repeated := [position for position, name in enumerate(names, 1) if names.count(name) > 1]:
+        places = quoted(map(str, repeated)).replace("'", "")
+        raise InputError(f"{file}: columns {places} repeat a name. Give each column its own.")
+    return names
+
+
+def _looks_like_record(header: list[str], rows: list[list[str]]) -> bool:
+    def is_number(cell: str) -> bool:
+        return re.fullmatch(NUMBER, cell.strip()) is not None
+
+    above_numbers = [
+        name
+        for name, *cells in zip(header, *rows, strict=False)
+        if name and any(map(is_number, cells)) and all(is_number(cell) for cell in cells if cell.strip())
+    ]
+    if not above_numbers or not all(map(is_number, above_numbers)):
+        return False
+    is_counting = all(float(after) - float(before) == 1 for before, after in pairwise(above_numbers))
+    return not (is_counting and len(above_numbers) > 1)  # 0, 1, 2 and 2019, 2020 are real headers
+
+
+def _split(content: bytes, separator: str, names: list[str], file: str) -> pa.Table:
+    ragged: list[tuple[int, int]] = []
+
+    def stop_at(row: pyarrow.csv.InvalidRow) -> str:
+        ragged.append((row.number, row.actual_columns))
+        return "error"
+
+    try:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(content + b"\n"),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 26),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=stop_at),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+            ),
+        ).slice(1)
+    except pa.ArrowInvalid:
+        if not ragged:
+            raise InputError(f"{file} cannot be read as CSV. Look for a quote that is never closed.") from None
+        line, cells = ragged[0]
+        raise InputError(
+            f"{file}, row {line - 1}: {cells} cells under a header of {len(names)}. "
+            "Remove title and footer lines, and quote cells that hold the separator."
+        ) from None
+
+
+def _with_decimal_points(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Rewrite decimal commas, unless every one of them could be a thousands mark."""
+    distinct = pc.utf8_trim_whitespace(pc.unique(text).drop_null())
+    has_comma = matches(distinct, r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+    could_be_thousands = matches(distinct, r"[+-]?[1-9]\d{0,2},\d{3}")
+    if (has_comma & ~could_be_thousands).any() and (has_comma | matches(distinct, r"[+-]?\d+|NA")).all():
+        return pc.replace_substring(text, ",", ".")
+    return text

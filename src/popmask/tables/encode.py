@@ -1,0 +1,119 @@
+"""Tables as matrices of numbers, for statistics and models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popmask.tables.kinds import blank, from_numbers, is_text, kind_of, plain, to_numbers
+from popmask.tables.precision import Grid, grid_of, round_like
+from popmask.tables.text import NUMBER, matches
+
+_MANY_LEVELS = 50
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Rows by variables, with NaN for missing. A nominal variable holds codes, the commonest first."""
+
+    values: np.ndarray
+    names: tuple[str, ...]
+    nominal: tuple[bool, ...]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def rows(self, which: np.ndarray) -> "Encoded":
+        return replace(self, values=self.values[which])
+
+    def select(self, names: Sequence[str]) -> "Encoded":
+        positions = [self.names.index(name) for name in names]
+        return Encoded(self.values[:, positions], tuple(names), tuple(self.nominal[i] for i in positions))
+
+    def column(self, name: str) -> np.ndarray:
+        return self.values[:, self.names.index(name)]
+
+    def stacked_on(self, other: "Encoded") -> "Encoded":
+        return replace(self, values=np.vstack([self.values, other.values]))
+
+    def variables(self) -> list[tuple[str, np.ndarray, bool]]:
+        return list(zip(self.names, self.values.T, self.nominal, strict=True))
+
+    def varying(self) -> "Encoded":
+        """Without the variables that hold one value throughout."""
+        filled = np.nan_to_num(self.values, nan=np.inf)
+        varies = (filled != filled[:1]).any(axis=0)
+        return self.select([name for name, keep in zip(self.names, varies, strict=True) if keep])
+
+
+@dataclass(frozen=True)
+class _Codec:
+    model: pa.ChunkedArray
+    field: pa.Field
+    levels: pa.Array | None
+    nominal: bool
+
+    def encode(self, column: pa.ChunkedArray) -> np.ndarray:
+        if self.levels is None:
+            return to_numbers(column)
+        return to_numbers(pc.index_in(plain(column).cast(self.levels.type), self.levels))
+
+    def decode(self, values: np.ndarray, grid: Grid | None) -> pa.Array:
+        if self.levels is None:
+            return from_numbers(round_like(values, grid), self.field)
+        # Taken from the model column, so that a dictionary keeps its order and unused levels.
+        first_rows = pc.index_in(self.levels, plain(self.model).combine_chunks())
+        return self.model.take(first_rows.take(pa.array(values, from_pandas=True).cast(pa.int64())))
+
+
+class Encoder:
+    """Gives a source, and any tables to compare with it, one shared encoding."""
+
+    def __init__(self, source: pa.Table, *others: pa.Table) -> None:
+        self.schema = source.schema
+        self._codecs = {
+            field.name: _codec(field, source[field.name], [other[field.name] for other in others])
+            for field in source.schema
+        }
+
+    def encode(self, table: pa.Table) -> Encoded:
+        columns = [codec.encode(table[name]) for name, codec in self._codecs.items()]
+        nominal = tuple(codec.nominal for codec in self._codecs.values())
+        return Encoded(np.array(columns).T, tuple(self._codecs), nominal)
+
+    def decode(self, values: np.ndarray) -> pa.Table:
+        """A table with the source's types and precision. Codes must be of levels that the source has."""
+        columns = [
+            codec.decode(column, grid_of(codec.model) if codec.levels is None else None)
+            for codec, column in zip(self._codecs.values(), values.T, strict=True)
+        ]
+        return pa.table(columns, self.schema)
+
+    def levels(self, name: str) -> pa.Array | None:
+        """The value that each code stands for; None for a quantity."""
+        return self._codecs[name].levels
+
+
+def encode_together(source: pa.Table, *others: pa.Table) -> list[Encoded]:
+    encoder = Encoder(source, *others)
+    return [encoder.encode(table) for table in (source, *others)]
+
+
+def _codec(field: pa.Field, column: pa.ChunkedArray, others: list[pa.ChunkedArray]) -> _Codec:
+    if kind_of(field).is_quantity:
+        return _Codec(column, field, None, nominal=False)
+    values = plain(column)
+    counts = pa.Table.from_struct_array(pc.value_counts(values.drop_null()))
+    levels = counts.sort_by([("counts", "descending"), ("values", "ascending")])["values"].combine_chunks()
+    for other in others:
+        seen = pc.unique(plain(other).cast(values.type).drop_null())
+        levels = pa.concat_arrays([levels, seen.filter(pc.invert(pc.is_in(seen, levels)))])
+    if len(levels) > _MANY_LEVELS and is_text(levels.type):
+        # Amounts mixed with a code, or postcodes: their numeric order tells more than their frequency.
+        is_number = matches(levels, NUMBER)
+        if is_number.mean() > 0.9:
+            order = np.argsort(to_numbers(blank(levels, ~is_number)), kind="stable")
+            return _Codec(column, field, levels.take(order), nominal=False)
+    return _Codec(column, field, levels, nominal=True)

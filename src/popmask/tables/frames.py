@@ -1,0 +1,75 @@
+"""Crossing between pandas and Arrow."""
+
+import hashlib
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popmask.errors import InputError
+from popmask.tables.kinds import missing_mask, plain
+from popmask.tables.read import with_types
+
+
+def from_frame(frame: pd.DataFrame, role: str) -> pa.Table:
+    """The frame's columns, without its index. `role` names it in messages."""
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"{role} must be a pandas DataFrame. To read a file, use popmask.read_table.")
+    if frame.empty:
+        raise InputError(f"{role} is empty.")
+    names = [str(name) for name in frame.columns]
+    if len(set(names)) < len(names):
+        raise InputError(f"{role} has columns with the same name. Give each its own.")
+    columns = []
+    for position, name in enumerate(names):
+        try:
+            columns.append(pa.array(frame.iloc[:, position], from_pandas=True))
+        except (pa.ArrowException, OverflowError):
+            raise InputError(f"{role}, column '{name}' mixes types. Convert it, as with .astype('str').") from None
+    return with_types(pa.table(columns, names=names), role, infer=False, types={})
+
+
+def require_finite(table: pa.Table, role: str) -> None:
+    for field in table.schema:
+        if pa.types.is_floating(field.type) and pc.any(pc.is_inf(table[field.name])).as_py():
+            raise InputError(f"{role} has infinite values in '{field.name}'. Replace them with NaN.")
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    """A frame in which gaps do not turn integers into floats, or booleans into objects."""
+    return pd.DataFrame({name: _to_series(table[name]) for name in table.column_names})
+
+
+def to_frame_like(table: pa.Table, template: pd.DataFrame) -> pd.DataFrame:
+    """A frame with the template's labels and dtypes."""
+    columns = {}
+    for position, dtype in enumerate(template.dtypes):
+        column = table.column(position)
+        if pd.api.types.is_object_dtype(dtype):
+            columns[position] = pd.Series(column.to_pylist(), dtype=object)
+            continue
+        series = _to_series(plain(column))
+        cannot_hold_gaps = column.null_count and not isinstance(dtype, pd.api.extensions.ExtensionDtype)
+        columns[position] = series if cannot_hold_gaps and dtype.kind in "iub" else series.astype(dtype)
+    return pd.DataFrame(columns).set_axis(template.columns, axis="columns")
+
+
+def content_hash(table: pa.Table) -> bytes:
+    """A digest of the names and values, whatever their layout in memory."""
+    digest = hashlib.sha256()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        values = plain(column).drop_null().to_numpy()
+        digest.update(name.encode() + b"\0")
+        digest.update(missing_mask(column).tobytes())
+        digest.update("\0".join(map(str, values)).encode() if values.dtype == object else values.tobytes())
+    return digest.digest()
+
+
+def _to_series(column: pa.ChunkedArray) -> "pd.Series":
+    dtype: pd.api.extensions.ExtensionDtype | None = None
+    if column.null_count and pa.types.is_boolean(column.type):
+        dtype = pd.BooleanDtype()
+    elif column.null_count and pa.types.is_integer(column.type):
+        dtype = pd.Int64Dtype() if pa.types.is_signed_integer(column.type) else pd.UInt64Dtype()
+    series: pd.Series = column.to_pandas(types_mapper=lambda _: dtype, date_as_object=False)
+    return series

@@ -1,0 +1,81 @@
+"""A continuous, roughly normal stand-in for mixed data, for models that move points about."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from popmask.tables.encode import Encoded
+
+_FEW_VALUES = 20
+_LARGEST_TIE = 0.1
+
+
+@dataclass(frozen=True)
+class _Standardised:
+    mean: float
+    deviation: float
+
+    def lift(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return (values - self.mean) / self.deviation
+
+    def lower(self, latent: np.ndarray) -> np.ndarray:
+        return latent * self.deviation + self.mean
+
+
+@dataclass(frozen=True)
+class _Stepped:
+    """Each value owns a slice of the normal distribution as wide as its share."""
+
+    levels: np.ndarray
+    edges: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "_Stepped":
+        levels, counts = np.unique(values, return_counts=True)
+        return cls(levels, np.concatenate([[0], np.cumsum(counts) / len(values)]))
+
+    def lift(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        level = np.minimum(np.searchsorted(self.levels, values), len(self.levels) - 1)
+        return np.asarray(ndtri(np.clip(rng.uniform(self.edges[level], self.edges[level + 1]), 1e-9, 1 - 1e-9)))
+
+    def lower(self, latent: np.ndarray) -> np.ndarray:
+        return np.asarray(self.levels[np.searchsorted(self.edges[1:-1], ndtr(latent))])
+
+
+class LatentSpace:
+    """One coordinate for each variable, and one more for each that has gaps."""
+
+    def __init__(self, source: Encoded, quantities: list[bool]) -> None:
+        self._width = len(source.names)
+        self._values: dict[int, _Standardised | _Stepped] = {}
+        self._gaps: dict[int, _Stepped] = {}
+        for position, column in enumerate(source.values.T):
+            gaps = np.isnan(column)
+            if gaps.all():
+                continue
+            if gaps.any():
+                self._gaps[position] = _Stepped.of(gaps)
+            present = column[~gaps]
+            steps = _Stepped.of(present)
+            is_smooth = len(steps.levels) > _FEW_VALUES and np.diff(steps.edges).max() < _LARGEST_TIE
+            is_continuous = quantities[position] and is_smooth
+            self._values[position] = _Standardised(present.mean(), present.std()) if is_continuous else steps
+
+    def lift(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        gaps = np.isnan(values)
+        columns = [
+            np.where(gaps[:, position], rng.normal(size=len(values)), scale.lift(values[:, position], rng))
+            for position, scale in self._values.items()
+        ]
+        columns += [scale.lift(gaps[:, position], rng) for position, scale in self._gaps.items()]
+        return np.column_stack(columns)
+
+    def lower(self, latent: np.ndarray) -> np.ndarray:
+        values = np.full((len(latent), self._width), np.nan)
+        columns = iter(latent.T)
+        for position, scale in self._values.items():
+            values[:, position] = scale.lower(next(columns))
+        for position, gaps in self._gaps.items():
+            values[gaps.lower(next(columns)), position] = np.nan
+        return values

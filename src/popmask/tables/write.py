@@ -1,0 +1,76 @@
+"""Writing tables for recipients."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from popmask.tables.kinds import Kind, is_text, plain, replace_column, stored_kind
+from popmask.tables.text import NUMBER, matches
+
+# Leading apostrophes count too, so that removing one always gives the original back.
+RUNNABLE = r"(?s)'*(\s*[=+\-@]|[\t\r]).*"
+NEUTRALISATION = (
+    "In data.csv, text that starts with =, +, -, @, a tab or a carriage return (after any apostrophes and "
+    "spaces) has one apostrophe put before it, so that spreadsheets do not run it. Plain numbers are left alone."
+)
+_ROWS_PER_WRITE = 100_000
+
+
+def write_parquet(table: pa.Table, path: Path) -> None:
+    """Write the values and their types, and no other metadata."""
+    metadata = None
+    if described := table.schema.pandas_metadata:
+        columns = [entry for entry in described["columns"] if entry["field_name"] in table.column_names]
+        metadata = {b"pandas": json.dumps({"index_columns": [], "column_indexes": [], "columns": columns})}
+    schema = pa.schema([field.remove_metadata() for field in table.schema], metadata)
+    pq.write_table(pa.table(table.columns, schema), path)
+
+
+def write_csv(table: pa.Table, path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.write(",".join(_csv_cells(pa.array(table.column_names)).to_pylist()) + "\n")
+        for batch in table.to_batches(_ROWS_PER_WRITE):
+            lines = pc.binary_join_element_wise(*map(_csv_cells, batch.columns), ",")
+            file.writelines(f"{line}\n" for line in lines.to_pylist())
+
+
+def neutralised(text: pa.Array) -> pa.Array:
+    runnable = matches(text, RUNNABLE) & ~matches(text, NUMBER)
+    return pc.if_else(runnable, pc.binary_join_element_wise("'", text, ""), text)
+
+
+def with_tidy_categories(table: pa.Table, *, drop_unused: bool) -> pa.Table:
+    """Sort unordered categories, since the order of first appearance spells out the source's first rows."""
+    for field in table.schema:
+        if pa.types.is_dictionary(field.type):
+            column = table[field.name].combine_chunks()
+            levels = column.dictionary
+            if drop_unused:
+                levels = levels.take(np.unique(column.indices.drop_null()))
+            if not field.type.ordered:
+                levels = levels.sort()
+            codes = pc.index_in(plain(column), levels).cast(field.type.index_type)
+            tidy = pa.DictionaryArray.from_arrays(codes, levels, ordered=field.type.ordered)
+            table = replace_column(table, field.name, tidy)
+    return table
+
+
+def _csv_cells(column: pa.Array) -> pa.Array:
+    column = plain(column)
+    text = column.cast(pa.string())
+    if is_text(column.type):
+        text = neutralised(text)
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+        # Other separators are quoted as well: a spreadsheet that splits on them could expose a formula.
+        text = pc.if_else(matches(text, r'(?s).*[,;"\t\r\n].*|'), quoted, text)
+    elif pa.types.is_floating(column.type):
+        text = pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")  # or it would be read back as an integer
+    elif stored_kind(column.type) is Kind.DATETIME:
+        text = pc.replace_substring(text, " ", "T")
+        text = pc.replace_substring_regex(text, r"\.0+(Z|[+-]\d+)?$", r"\1")
+        text = pc.replace_substring_regex(text, r"([+-]\d\d)(\d\d)$", r"\1:\2")
+    return text.fill_null("")
