@@ -1,5 +1,6 @@
 """Running the release flow in this process."""
 
+import gc
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 def run_release(config: Path, out: Path) -> "Run":
     # The flow's imports and the server's start each take seconds, so they run side by side.
-    with prefect_api(meanwhile=lambda: import_module("popmask.flows.release")) as flow_runs:
+    with prefect_api(meanwhile=_import_flow) as flow_runs:
         from popmask.flows.release import release
 
         state = release(str(config.resolve()), str(out.resolve()), return_state=True)
@@ -20,3 +21,13 @@ def run_release(config: Path, out: Path) -> "Run":
             flow_runs.append(state.state_details.flow_run_id)
     run: Run = state.result()
     return run
+
+
+def _import_flow() -> None:
+    # The libraries make millions of lasting objects, and collecting among them costs a fifth of the import.
+    gc.disable()
+    try:
+        import_module("popmask.flows.release")
+    finally:
+        gc.freeze()
+        gc.enable()

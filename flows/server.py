@@ -23,11 +23,12 @@ _SETTLE_SECONDS = 10
 def prefect_api(meanwhile: Callable[[], object] = lambda: None) -> Iterator[list[UUID]]:
     """Use the configured API, or a server on loopback for the length of the block.
 
-    `meanwhile` runs while that server starts. Add flow runs to the yielded list to have their records completed.
+    `meanwhile` runs first, while any server starts. Add flow runs to the yielded list to have their records completed.
     """
     flow_runs: list[UUID] = []
     if get_current_settings().api.url:
         _require_api()
+        meanwhile()
         yield flow_runs
         return
     from prefect.server.api.server import SubprocessASGIServer

@@ -12,6 +12,7 @@ from popmask.tables.encode import Encoded
 
 DETERMINED = 0.98
 _FEWEST_ROWS = 20
+_FOLDS = 3
 _GREEDY_TERMS = 3
 _MOST_CLASSES = 6
 _TELLING_ROWS = 30
@@ -136,25 +137,30 @@ def _by_trees(name: str, values: np.ndarray, is_class: bool, known: Encoded) -> 
     outcome = pd.factorize(values)[0] if is_class else ranks(values)
     blocks = {other: tree_inputs(known.select([other])) for other in known.names}
 
-    def score(names: list[str], rounds: int = 80) -> float:
-        return _tree_score(np.hstack([blocks[other] for other in names]), outcome, is_class, rounds)
+    def score(names: list[str], rounds: int = 80, folds: int = 1) -> float:
+        return _tree_score(np.hstack([blocks[other] for other in names]), outcome, is_class, rounds, folds)
 
-    # A short fit settles the usual case, where the others come nowhere near.
-    if score(list(blocks), rounds=15) < 0.7 or (best := score(list(blocks))) <= DETERMINED:
+    # Short fits on one fold settle the usual case, where the others come nowhere near.
+    names = list(blocks)
+    if score(names, rounds=15) < 0.7 or score(names) < 0.93 or (best := score(names, folds=_FOLDS)) <= DETERMINED:
         return None
-    return Proxy(name, _needed(list(blocks), lambda names: score(names) > DETERMINED), best, 1.0)
+    goal = min(DETERMINED, score(names) - 0.005)
+    return Proxy(name, _needed(names, lambda fewer: score(fewer) > goal), best, 1.0)
 
 
-def _tree_score(inputs: np.ndarray, outcome: np.ndarray, is_class: bool, rounds: int) -> float:
-    folds = np.arange(len(outcome)) % 3
+def _tree_score(inputs: np.ndarray, outcome: np.ndarray, is_class: bool, rounds: int, folds: int) -> float:
+    """The score on the first so many of the folds."""
+    fold_of = np.arange(len(outcome)) % _FOLDS
     guesses = np.empty_like(outcome)
-    for fold in range(3):
-        train = folds != fold
+    for fold in range(folds):
+        train = fold_of != fold
         guesses[~train] = _guess(inputs[train], outcome[train], inputs[~train], is_class, rounds)
-    if not is_class:
-        return float(1 - np.mean((outcome - guesses) ** 2) / outcome.var())
-    majority = np.bincount(outcome).max() / len(outcome)
-    return float(((guesses == outcome).mean() - majority) / (1 - majority))
+    truth, guesses = outcome[fold_of < folds], guesses[fold_of < folds]
+    if is_class:
+        baseline, error = 1 - np.bincount(truth).max() / len(truth), (guesses != truth).mean()
+    else:
+        baseline, error = truth.var(), np.mean((truth - guesses) ** 2)
+    return float(1 - error / baseline) if baseline else 0.0
 
 
 def _guess(inputs: np.ndarray, outcome: np.ndarray, unseen: np.ndarray, is_class: bool, rounds: int) -> np.ndarray:

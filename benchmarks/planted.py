@@ -1,0 +1,140 @@
+"""Generated tables, correct maskings of them, and maskings with a known fault. The tests use these too."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+import popmask
+
+BMI = {"bmi": "weight / (height / 100) ** 2", "size": "height * weight"}
+BMI_BY_HEIGHT = {"bmi": BMI["bmi"], "height": "height"}
+
+
+@dataclass(frozen=True)
+class Case:
+    source: pd.DataFrame
+    released: pd.DataFrame
+    marked: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
+
+    def check(self, seed: int = 0):
+        return popmask.check(self.source, self.released, self.marked, variables=self.variables, seed=seed)
+
+
+def people(rng: np.random.Generator, rows: int, decimals: int = 1) -> pd.DataFrame:
+    """Body measures with realistic dependence, precision and gaps."""
+    female = rng.random(rows) < 0.5
+    age = rng.integers(20, 81, rows)
+    height = rng.normal(176 - 13 * female - 0.08 * (age - 50), 6.5)
+    bmi = np.exp(rng.normal(3.22 + 0.004 * (age - 50) + 0.02 * female, 0.15))
+    frame = pd.DataFrame(
+        {
+            "sex": np.where(female, "female", "male"),
+            "age": age,
+            "region": rng.choice(["north", "east", "south", "west"], rows, p=[0.4, 0.3, 0.2, 0.1]),
+            "height": height.round(decimals),
+            "weight": (bmi * (height / 100) ** 2).round(decimals),
+            "smoker": rng.random(rows) < 0.35 - 0.003 * age,
+        }
+    )
+    frame.loc[rng.random(rows) < 0.02, "height"] = np.nan
+    return frame
+
+
+def background(rng: np.random.Generator, rows: int) -> pd.DataFrame:
+    """Ten free columns of mixed types, in which a fault has to be found."""
+    frame = pd.DataFrame(rng.normal(size=(rows, 5)).round(3), columns=list("abcde"))
+    frame["e"] = (0.7 * frame.d + 0.7 * frame.e).round(3)
+    frame["visits"] = rng.poisson(2, rows)
+    frame["spend"] = np.where(rng.random(rows) < 0.3, 0, rng.lognormal(6, 1.5, rows)).round(2)
+    frame["job"] = rng.choice([f"job {n}" for n in range(30)], rows, p=np.arange(30, 0, -1) / 465)
+    frame["rural"] = rng.random(rows) < 0.03
+    frame["score"] = np.where(rng.random(rows) < 0.2, np.nan, rng.integers(0, 100, rows))
+    return frame
+
+
+def _noise(rng, frame):
+    return rng.normal(size=len(frame))
+
+
+DEPENDENCES: dict[str, Callable[[np.random.Generator, pd.DataFrame], pd.Series]] = {
+    "linear": lambda rng, f: 0.15 * f.a + _noise(rng, f),
+    "XOR": lambda rng, f: 1.0 * ((f.a > 0) ^ (f.b > 0) ^ (rng.random(len(f)) < 0.35)),
+    "periodic": lambda rng, f: 0.5 * np.sin(8 * f.a) + _noise(rng, f),
+    "variance-only": lambda rng, f: np.exp(0.2 * f.a) * _noise(rng, f),
+    "missingness": lambda rng, f: np.where(rng.random(len(f)) < 0.1 + 0.1 * (f.a > 0), np.nan, _noise(rng, f)),
+}
+
+
+def dependent(rng: np.random.Generator, rows: int, form: str) -> pd.DataFrame:
+    frame = background(rng, rows)
+    return frame.assign(secret=np.round(DEPENDENCES[form](rng, frame), 3))
+
+
+def secretive(rng: np.random.Generator, rows: int) -> pd.DataFrame:
+    frame = background(rng, rows)
+    return frame.assign(secret=(0.6 * frame.a + 0.8 * _noise(rng, frame)).round(2))
+
+
+def shuffled(rng: np.random.Generator, frame: pd.DataFrame, columns: list[str], spared=None) -> pd.DataFrame:
+    """A masking written without popmask. The `spared` rows keep their values."""
+    moving = np.arange(len(frame)) if spared is None else np.flatnonzero(~np.asarray(spared))
+    donors = np.arange(len(frame))
+    donors[moving] = rng.permutation(moving)
+    masked = frame.assign(**{name: frame[name].to_numpy()[donors] for name in columns})
+    return masked.sample(frac=1, random_state=rng).reset_index(drop=True)
+
+
+def _kept_dependence(form: str):
+    # Fresh rows, so that no source pair survives and the statistics alone must find it.
+    return lambda rng, rows: Case(dependent(rng, rows, form), dependent(rng, rows, form), ["secret"])
+
+
+def _spared(choose):
+    def case(rng, rows):
+        source = secretive(rng, rows)
+        return Case(source, shuffled(rng, source, ["secret"], choose(rng, source)), ["secret"])
+
+    return case
+
+
+def _shifted(rng, rows):
+    source = secretive(rng, rows)
+    released = shuffled(rng, source, ["secret"])
+    return Case(source, released.assign(secret=(released.secret + 0.2).round(2)), ["secret"])
+
+
+def _broken_joint(rng, rows):
+    source = secretive(rng, rows)
+    return Case(source, shuffled(rng, shuffled(rng, source, ["secret"]), ["e"]), ["secret"])
+
+
+FAULTS: dict[str, tuple[Callable[[np.random.Generator, int], Case], str]] = {
+    **{f"{form} dependence": (_kept_dependence(form), "independence") for form in DEPENDENCES},
+    "3% subgroup unmasked": (_spared(lambda rng, frame: frame.rural), "surviving_pairs"),
+    "3% of rows unmasked": (_spared(lambda rng, frame: rng.random(len(frame)) < 0.03), "surviving_pairs"),
+    "shifted marginal": (_shifted, "marginals"),
+    "broken joint distribution": (_broken_joint, "joint_distributions"),
+}
+"""Each fault, with the check that has to catch it."""
+
+
+def _masked(make, marked, variables=None, method="swap"):
+    def case(rng, rows):
+        source = make(rng, rows)
+        released = popmask.mask(source, marked, variables=variables, method=method, seed=int(rng.integers(2**32)))
+        return Case(source, released, marked, variables or {})
+
+    return case
+
+
+CORRECT: dict[str, Callable[[np.random.Generator, int], Case]] = {
+    "one number": _masked(secretive, ["secret"]),
+    "three mixed columns": _masked(secretive, ["secret", "job", "score"]),
+    "a rare flag": _masked(secretive, ["rural"]),
+    "resampled": _masked(secretive, ["secret", "spend"], method="resample"),
+    "BMI against size": _masked(people, ["bmi"], BMI),
+    "BMI from whole numbers": _masked(lambda rng, rows: people(rng, rows, 0), ["bmi"], BMI_BY_HEIGHT),
+}
