@@ -14,7 +14,7 @@ def validate_input(table: pa.Table, role: str) -> None:
     demands: list[tuple[Expectation, str]] = [
         (gxe.ExpectTableRowCountToBeBetween(min_value=2), "needs at least two rows"),
         (
-            gxe.ExpectTableColumnCountToBeBetween(min_value=2),
+            gxe.ExpectTableColumnCountToBeBetween(min_value=2, max_value=None),
             "needs at least two columns. Check its separator",
         ),
     ]

@@ -49,7 +49,7 @@ def check_precision(comparison: Comparison) -> Check:
         name="precision",
         status=policy.status_of(failed=bool(too_fine)),
         summary=(
-            f"{quoted(too_fine)}: more digits than in the source, which gives true values away. Round as the source does."
+            f"{quoted(too_fine)}: more digits than in the source, which gives true values away. Round them."
             if too_fine
             else "No computed value has more digits than the source's."
         ),

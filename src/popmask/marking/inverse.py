@@ -78,11 +78,11 @@ def _numerical_inverse(forward: Map, inputs: np.ndarray) -> Map:
     ]
     centre, spread = starts[0], _spread(forward(inputs))
     # Logarithms keep positive inputs positive, and so on the branch that the data are on.
-    positive = (inputs > 0).all(axis=0)
+    positive = np.asarray((inputs > 0).all(axis=0))
 
     def solve(values: np.ndarray, start: np.ndarray, logged: np.ndarray) -> np.ndarray:
         def unpack(point: np.ndarray) -> np.ndarray:
-            return np.where(logged, centre * np.exp(point), centre + scale * point)
+            return np.asarray(np.where(logged, centre * np.exp(point), centre + scale * point))
 
         first = np.where(logged, np.log(start / centre), (start - centre) / scale)
         return unpack(_newton(lambda point: forward(unpack(point)) / spread, values / spread, first))

@@ -139,7 +139,7 @@ def _u_centred(points: np.ndarray) -> np.ndarray:
     distances -= shares[:, None]
     distances -= shares
     np.fill_diagonal(distances, 0)
-    return distances
+    return np.asarray(distances)
 
 
 def _inner(left: np.ndarray, right: np.ndarray) -> float:

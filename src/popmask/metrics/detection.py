@@ -112,7 +112,7 @@ def _product_gaps(factors: np.ndarray, first: np.ndarray, second: np.ndarray) ->
     means = [factors[rows].T @ factors[rows] / len(rows) for rows in (first, second)]
     squares = factors[np.concatenate([first, second])] ** 2
     variances = squares.T @ squares / len(squares) * (1 / len(first) + 1 / len(second))
-    return np.triu((means[0] - means[1]) / np.sqrt(variances + 1e-12), 1)
+    return np.asarray(np.triu((means[0] - means[1]) / np.sqrt(variances + 1e-12), 1))
 
 
 def _product_scorer(table: Encoded) -> Scorer:

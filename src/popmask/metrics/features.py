@@ -20,7 +20,7 @@ def ranks(values: np.ndarray) -> np.ndarray:
 def bins(values: np.ndarray, nominal: bool, count: int) -> np.ndarray:
     """Codes from 0 to `count`: equal shares of a quantity or the commonest levels, and last the missing."""
     coded = np.minimum(values, count - 1) if nominal else np.floor(ranks(values) * count)
-    return np.nan_to_num(coded, nan=count).astype(np.int64)
+    return np.asarray(np.nan_to_num(coded, nan=count).astype(np.int64))
 
 
 def standardised(matrix: np.ndarray) -> np.ndarray:

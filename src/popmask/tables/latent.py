@@ -17,10 +17,10 @@ class _Standardised:
     deviation: float
 
     def lift(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return (values - self.mean) / self.deviation
+        return np.asarray((values - self.mean) / self.deviation)
 
     def lower(self, latent: np.ndarray) -> np.ndarray:
-        return latent * self.deviation + self.mean
+        return np.asarray(latent * self.deviation + self.mean)
 
 
 @dataclass(frozen=True)

@@ -93,5 +93,5 @@ def _grow(predictors: np.ndarray, values: np.ndarray, nominal: bool, smooth: boo
 def _as_predictors(column: np.ndarray, nominal: bool) -> np.ndarray:
     ordered = np.clip(np.nan_to_num(column, nan=-np.inf), -1e30, 1e30)[:, None]
     if not nominal:
-        return ordered.astype(np.float32)
+        return np.asarray(ordered.astype(np.float32))
     return np.hstack([ordered, ordered == np.arange(1, _OWN_COLUMN_LEVELS)]).astype(np.float32)

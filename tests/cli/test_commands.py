@@ -1,0 +1,62 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import popmask
+from benchmarks.planted import BMI
+from popmask.config import load_config
+from tests.samples import every_type
+
+
+def test_help_loads_no_heavy_library():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "popmask", "--help"], capture_output=True, text=True
+    )
+    loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "verify" in result.stdout
+    assert not loaded & {"numpy", "pandas", "pyarrow", "prefect", "pydantic", "great_expectations"}
+
+
+@pytest.mark.xdist_group("prefect")
+def test_demo_runs_every_method(cli, prefect_server, tmp_path):
+    result = json.loads(cli("demo", "--out", tmp_path, "--json").stdout)
+    assert result["exit_status"] == 0
+    assert [(c["label"], c["rows"]) for c in result["candidates"]] == [
+        (m, 20_190) for m in ("swap", "resample", "transport")
+    ]
+    assert cli("verify", result["release"]).exit_code == 0
+
+
+@pytest.mark.xdist_group("prefect")
+def test_init_writes_a_config_that_runs(cli, prefect_server, tmp_path, rng, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    every_type(rng).assign(id=range(600)).rename(columns={"flag": "a: #b"}).to_csv("my survey.csv", index=False)
+    assert cli("init", "my survey.csv", "--marked", "a: #b,number").exit_code == 0
+    path = tmp_path / "my-survey.yaml"
+    assert load_config(path).data.identifiers == ["id"]
+    path.write_text(path.read_text().replace("# types:", "types:").replace("  #   ", "    ", 17))
+    assert load_config(path).data.types["a: #b"] == "boolean"
+    assert cli("run", path).exit_code == 0
+    again = cli("init", "my survey.csv")
+    assert (again.exit_code, "exists already" in again.stderr) == (2, True)
+
+
+def test_check(cli, tmp_path, people, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    people.to_csv("people.csv", index=False)
+    popmask.mask(people, ["bmi"], variables=BMI, seed=0).to_csv("masked.csv", index=False)
+    config = {"data": {"source": "people.csv"}, "marking": {"marked": ["bmi"], "variables": BMI}}
+    (tmp_path / "bmi.yaml").write_text(json.dumps(config))
+    assert cli("check", "people.csv", "masked.csv", "--config", "bmi.yaml").exit_code == 0
+    refused = cli("check", "people.csv", "people.csv", "--marked", "weight", "--json")
+    assert (refused.exit_code, json.loads(refused.stdout)["passed"]) == (3, False)
+    assert "failed independence" in refused.stderr
+    assert cli("check", "people.csv", "masked.csv").exit_code == 2
+    assert cli("check", "people.csv", "nowhere.csv", "--marked", "weight").exit_code == 2
+
+
+def test_mask_needs_something_marked(cli):
+    result = cli("mask", "people.csv")
+    assert (result.exit_code, "Nothing is marked" in result.stderr) == (2, True)

@@ -1,0 +1,112 @@
+import os
+import tempfile
+
+# Before any library reads them.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    OMP_NUM_THREADS="1",
+    OPENBLAS_NUM_THREADS="1",
+    PREFECT_HOME=(_PREFECT_HOME := tempfile.TemporaryDirectory(prefix="popmask-tests-")).name,
+    PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL",
+)
+os.environ.pop("PREFECT_API_URL", None)
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from hypothesis import settings
+from typer.testing import CliRunner
+
+from benchmarks import planted, public_data
+from popmask.cli import app
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def people(rng):
+    return planted.people(rng, 1500)
+
+
+@pytest.fixture
+def public_table():
+    def find(name):
+        return public_data.find(name) or pytest.skip(f"POPMASK_TEST_DATA does not hold {name}")
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def prefect_server():
+    from popmask.flows.server import prefect_api
+
+    with prefect_api():
+        yield Path(os.environ["PREFECT_HOME"])
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return lambda *arguments: CliRunner().invoke(app, [str(argument) for argument in arguments])
+
+
+@dataclass
+class Outcome:
+    status: int
+    text: str
+    error: str
+    out: Path
+
+    @property
+    def releases(self):
+        return sorted(self.out.glob("public/*/*"))
+
+    @property
+    def release(self):
+        return self.releases[-1]
+
+    @property
+    def run(self):
+        return max(self.out.glob("private/*/*/metrics.json"), key=lambda path: path.stat().st_mtime_ns).parent
+
+    @property
+    def metrics(self):
+        return json.loads((self.run / "metrics.json").read_text())
+
+    @property
+    def manifest(self):
+        return json.loads((self.release / "datapackage.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def run_in(prefect_server, cli):
+    """Run the release flow on a frame, or on a path, with the given config keys."""
+
+    def run(folder, source, data=None, **config):
+        if not isinstance(source, str | Path):
+            source.to_csv(folder / "source.csv", index=False)
+            source = "source.csv"
+        content = {"name": "test", "data": {"source": str(source), **(data or {})}, "seed": 1, **config}
+        (folder / "config.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
+        key = folder / "out/private/.key.json"
+        if not key.exists():  # a fixed key, so that a test sees the same draws every time
+            key.parent.mkdir(parents=True)
+            key.write_text(json.dumps({"format_version": 1, "key": "00" * 32}))
+        result = cli("run", folder / "config.yaml", "--out", folder / "out")
+        return Outcome(result.exit_code, result.stdout, result.stderr, folder / "out")
+
+    return run
+
+
+@pytest.fixture
+def run_flow(run_in, tmp_path):
+    return lambda *arguments, **keywords: run_in(tmp_path, *arguments, **keywords)

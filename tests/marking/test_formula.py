@@ -1,0 +1,99 @@
+import datetime
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from popmask import InputError
+from popmask.marking.condition import evaluate_condition
+from popmask.marking.formula import parse_formula
+
+VALUES = {name: np.array([value]) for name, value in [("a", 2.0), ("b", 8.0), ("body mass", 3.0), ("len (cm)", 5.0)]}
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("b / a ** 2 - -1", 3),
+        ("log2(b) * sqrt(a * b)", 12),
+        ("`body mass` * `len (cm)`", 15),
+        ("body mass * len (cm) + a", 17),
+        ("cos(pi) * a", -2),
+        ("a * 9 ** 9 ** 9", np.inf),
+    ],
+)
+def test_arithmetic(text, value):
+    assert parse_formula(text, VALUES, "key")(VALUES) == pytest.approx([value])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "__import__('pathlib').Path('{}').touch()",
+        "open('{}', 'w')",
+        "a.__class__",
+        "(lambda: a)()",
+        "[x for x in (a,)][0]",
+        "(c := a)",
+        "f'{{a}}'",
+        "log(a, out=b)",
+        "a; b",
+        "-" * 1500 + "a",
+        "a + " * 1000 + "a",
+    ],
+)
+def test_code_is_refused_and_not_run(text, tmp_path):
+    with pytest.raises(InputError, match=r"^key"):
+        parse_formula(text.format(tmp_path / "ran"), VALUES, "key")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"), [("a ^ 2", r"\*\*"), ("`body mas`", "'body mass'"), ("'a' * 2", "backticks")]
+)
+def test_mistakes_get_a_hint(text, hint):
+    with pytest.raises(InputError, match=hint):
+        parse_formula(text, VALUES, "key")
+
+
+@given(st.text("ab`'() +-*/.,1e_[]\n\0", max_size=12))
+def test_any_text_is_a_formula_or_an_input_error(text):
+    try:
+        formula = parse_formula(text, VALUES, "key")
+    except InputError:
+        return
+    assert formula(VALUES).dtype == float
+
+
+TABLE = pa.table(
+    {
+        "age": [10, 30, None],
+        "town": pa.array(["a", "b", None]).dictionary_encode(),
+        "owner": [True, False, None],
+        "seen": [datetime.date(2020, 1, 1), datetime.date(2022, 1, 1), None],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "truth"),
+    [
+        ("age >= 20", [False, True, None]),
+        ("not 5 < age / 2 < 20", [True, False, None]),
+        ("town in ['a', 'c'] or missing(age)", [True, False, True]),
+        ("town != 'a' and not owner", [False, True, None]),
+        ("seen > '2021-06-01'", [False, True, None]),
+        ("owner == True", [True, False, None]),
+    ],
+)
+def test_conditions(text, truth):
+    assert evaluate_condition(text, TABLE, "key").to_pylist() == truth
+
+
+@pytest.mark.parametrize("text", ["age", "age == 'SECRET'", "town > 3", "town is 'SECRET'", "age = 'SECRET'"])
+def test_bad_conditions_do_not_quote_their_values(text):
+    with pytest.raises(InputError, match=r"^key") as raised:
+        evaluate_condition(text, TABLE, "key")
+    assert "SECRET" not in str(raised.value)

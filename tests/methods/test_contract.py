@@ -1,0 +1,57 @@
+"""What every registered method must do."""
+
+import numpy as np
+import pytest
+
+from popmask.marking.marking import build_marking
+from popmask.methods.contract import Inputs, Need
+from popmask.methods.registry import METHODS, make_method
+from popmask.tables.frames import from_frame
+from tests.samples import every_type
+
+pytestmark = pytest.mark.parametrize("name", METHODS)
+
+
+def inputs_for(frame, marked):
+    source = from_frame(frame, "source")
+    marking = build_marking(source, marked)
+    return Inputs(source, marking, marking.swap(source, np.random.default_rng(0)).slice(0, 100))
+
+
+def draw(name, inputs, rows, seed=0):
+    rng = np.random.default_rng(seed)
+    return make_method(name, {}).fit_on_needs(inputs, rng)(rows, rng)
+
+
+def test_keeps_the_schema_and_gives_the_rows_asked_for(name, rng):
+    inputs = inputs_for(every_type(rng), ["number", "text", "day"])
+    rows = draw(name, inputs, 1000)
+    assert rows.schema == inputs.source.schema
+    assert rows.num_rows == (1000 if METHODS[name].generates else inputs.source.num_rows)
+    assert set(rows["constant"].to_pylist()) == {7}
+    assert rows["empty"].null_count == rows.num_rows
+    assert set(rows["text"].to_pylist()) <= set(inputs.source["text"].to_pylist())
+    assert set(rows["huge"].to_pylist()) <= set(inputs.source["huge"].to_pylist())
+
+
+def test_a_seed_reproduces(name, people):
+    inputs = inputs_for(people, ["weight"])
+    assert draw(name, inputs, 200, seed=1) == draw(name, inputs, 200, seed=1) != draw(name, inputs, 200, seed=2)
+
+
+def test_works_on_a_tiny_table_with_a_single_category(name, people):
+    rows = draw(name, inputs_for(people.head(20).assign(sex="female"), ["sex"]), 20)
+    assert rows["sex"].to_pylist() == ["female"] * 20
+
+
+def test_rows_are_in_random_order(name, people):
+    ages = draw(name, inputs_for(people.sort_values("age"), ["weight"]), len(people))["age"].to_numpy()
+    assert abs(np.corrcoef(ages, np.arange(len(ages)))[0, 1]) < 0.1
+
+
+def test_sees_only_what_it_declares(name, people, monkeypatch):
+    method = METHODS[name]
+    monkeypatch.setattr(method, "fit", lambda self, inputs, rng: inputs)
+    seen = method().fit_on_needs(inputs_for(people, ["weight"]), None)
+    assert (seen.marking is not None) == (Need.MARKING in method.needs)
+    assert (seen.target is not None) == (Need.TARGET in method.needs)

@@ -1,0 +1,85 @@
+"""Each statistic against a closed form, an independent implementation or brute force."""
+
+from itertools import permutations
+
+import dcor
+import numpy as np
+import pytest
+from scipy import stats
+
+from popmask.metrics.chance import critical_value, paired_product, upper_tail
+from popmask.metrics.dependence import cramers_v, distance_correlation
+from popmask.metrics.detection import Position, detection_auc
+from popmask.metrics.distances import energy_distance, kolmogorov_smirnov, total_variation
+from popmask.metrics.pairs import surviving_share
+from popmask.tables.encode import Encoded
+
+
+def encoded(values, nominal=False):
+    return Encoded(values.astype(float), tuple(map(str, range(values.shape[1]))), (nominal,) * values.shape[1])
+
+
+def test_tails_are_normal_for_small_steps_and_poisson_for_large():
+    assert critical_value(1e-4, 1e-9) == pytest.approx(stats.norm.isf(1e-4), abs=0.01)
+    assert upper_tail((5 - 0.25) / 0.5, 1 / 0.5) == pytest.approx(stats.poisson.sf(4, 0.25))
+
+
+def test_distance_correlation_agrees_with_dcor(rng):
+    left = rng.normal(size=(150, 2))
+    right = left[:, :1] ** 2 + rng.normal(size=(150, 3))
+    assert distance_correlation(left, right) == pytest.approx(dcor.u_distance_correlation_sqr(left, right))
+
+
+@pytest.mark.parametrize("rare", [False, True])
+def test_random_pairings_exceed_chance_no_more_often_than_stated(rng, rare):
+    left, right = (rng.random((2, 300, 2)) < 0.01) * 1.0 if rare else rng.normal(size=(2, 300, 2))
+    alarms = np.mean([paired_product(left, rng.permutation(right), 0.02).is_shown for _ in range(1500)])
+    assert (0 if rare else 0.005) <= alarms < 0.03
+
+
+def test_surviving_pairs_have_the_exact_permutation_moments():
+    left, right = np.array([0, 0, 1, 2, 3, 3]), np.array([0, 1, 1, 2, 3, 4])
+    pairs = set(zip(left, right, strict=True))
+    counts = np.array([sum(pair in pairs for pair in zip(p, right, strict=True)) for p in permutations(left)])
+    found = surviving_share((left, right), (left, right), 0.01)
+    assert found.value == pytest.approx(1)
+    assert found.chance == pytest.approx(critical_value(0.01, 2 / counts.std()) * counts.std() / (6 - counts.mean()))
+
+
+def test_marginal_distances(rng):
+    left, right = rng.integers(0, 20, 300), rng.integers(2, 25, 200)
+    assert kolmogorov_smirnov(left, right, 0.01).value == pytest.approx(stats.ks_2samp(left, right).statistic)
+    assert total_variation(np.array([0, 0, 1, 2]), np.array([0, 1, 1, 1]), 0.01).value == 0.5
+    assert not total_variation(*rng.integers(0, 1000, (2, 3000)), 1e-4).is_shown
+
+
+def test_energy_distance_agrees_with_dcor(rng):
+    left, right = rng.normal(size=(300, 3)), rng.normal(0.5, 2, size=(200, 3))
+    found = np.mean([energy_distance(encoded(left), encoded(right), encoded(left), rng) for _ in range(30)])
+    assert found == pytest.approx(dcor.energy_distance(left / left.std(axis=0), right / left.std(axis=0)), rel=0.08)
+
+    left, right = rng.integers(0, 3, (300, 1)), rng.integers(1, 4, (200, 1))
+    found = np.mean([energy_distance(*(encoded(v, True) for v in (left, right, left)), rng) for _ in range(30)])
+    assert found == pytest.approx(dcor.energy_distance(np.eye(4)[left[:, 0]], np.eye(4)[right[:, 0]]), rel=0.08)
+
+
+def test_cramers_v_spans_independent_to_identical(rng):
+    left, right = rng.integers(0, 5, (2, 5000))
+    assert cramers_v(left, left) == pytest.approx(1)
+    assert cramers_v(left, right) < 0.03
+
+
+def test_detection_approaches_the_best_possible_auc(rng):
+    left, right = rng.normal(size=(2, 4000, 2))
+    best = stats.norm.cdf(1 / np.sqrt(2))
+    assert detection_auc(encoded(left), encoded(right + np.array([1, 0])), 0.001).value == pytest.approx(best, abs=0.04)
+    # Shared rows must not drag it below a half.
+    assert detection_auc(encoded(left), encoded(left[:3900]), 0.001).value == pytest.approx(0.5, abs=0.02)
+
+
+def test_the_leak_interval_covers_the_truth(rng):
+    variances = np.array([0.001, 0.02, 0.001])
+    means = rng.normal([1, 0, 0.4], np.sqrt(variances), (2000, 3))
+    bounds = np.array([Position("", row, variances).bounds(1.645) for row in means])
+    assert np.mean(bounds[:, 1] >= 0.4) == pytest.approx(0.95, abs=0.015)
+    assert np.mean(bounds[:, 0] <= 0.4) == pytest.approx(0.95, abs=0.015)

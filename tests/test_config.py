@@ -1,0 +1,65 @@
+import re
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from popmask import InputError, config
+from popmask.config import load_config
+
+ROOT = Path(__file__).parents[1]
+VALID = "data: {source: t.csv}\nmarking: {marked: [a]}\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text):
+        (tmp_path / "my job.yaml").write_text(text)
+        return load_config(tmp_path / "my job.yaml")
+
+    return load
+
+
+def test_defaults_and_relative_paths(load, tmp_path):
+    loaded = load(VALID)
+    assert (loaded.name, loaded.data.source, list(loaded.candidates)) == ("my-job", str(tmp_path / "t.csv"), ["swap"])
+
+
+def test_column_names_that_yaml_would_convert(load):
+    assert load("data: {source: t.csv}\nmarking: {marked: [no, 2019, on]}").marking.marked == ["no", "2019", "on"]
+
+
+def test_a_method_may_be_used_twice(load):
+    assert list(load(VALID + "methods: [swap, {method: swap}]").candidates) == ["swap", "swap-2"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (VALID + "gate: {max_leek: 0.2}", "unknown key 'gate.max_leek'. Did you mean 'max_leak'"),
+        ("data: {sorce: t.csv}", "Did you mean 'source'"),
+        ("data: {source: t.csv, target: {rehears: 50}}", "Did you mean 'rehearse'"),
+        (VALID + "methods: [swop]", "Did you mean 'swap'"),
+        (VALID + "methods: [{method: transport, mapp: linear}]", "Did you mean 'map'"),
+        (VALID + "methods: [transport]", "needs data.target"),
+        ("data: {source: t.csv}", "swap needs a marking"),
+        (VALID + "publish: {method: resample}", "not among methods"),
+        (VALID + "rows: 0", "rows: "),
+        (VALID + "gate: {max_leak: .nan}", "gate.max_leak"),
+        (VALID + "name: ../elsewhere", "name becomes a folder"),
+        (VALID + "marking: {marked: [b]}", "line 3: the key 'marking' is given twice"),
+        (VALID + "name: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("data: t.csv", "data must hold keys, such as 'source'"),
+        ("just words", "not a config"),
+    ],
+)
+def test_mistakes_get_one_plain_line(load, text, message):
+    with pytest.raises(InputError, match=message) as raised:
+        load(text)
+    assert "\n" not in str(raised.value)
+
+
+def test_the_reference_lists_every_key():
+    documented = set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", (ROOT / "docs/config.md").read_text()))))
+    sections = [value for value in vars(config).values() if isinstance(value, type) and issubclass(value, BaseModel)]
+    assert {key for section in sections for key in section.model_fields} <= documented
