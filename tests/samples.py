@@ -9,7 +9,7 @@ import pandas as pd
 
 def every_type(rng, rows=600):
     gaps = rng.random((4, rows)) < 0.1
-    days = rng.integers(0, 4000, (2, rows))
+    days = rng.integers(0, 4000, (3, rows))
     return pd.DataFrame(
         {
             "number": np.where(gaps[0], np.nan, rng.normal(size=rows).round(2)),
@@ -28,6 +28,10 @@ def every_type(rng, rows=600):
             .tz_convert("Europe/Paris")
             .as_unit("us"),
             "price": [decimal.Decimal(int(cents)).scaleb(-2) for cents in rng.integers(1, 900, rows)],
+            "far": [
+                datetime.date(9999, 12, 31) if day < 300 else datetime.date(2000, 1, 1) + datetime.timedelta(int(day))
+                for day in days[2]
+            ],
             "constant": 7,
             "empty": np.nan,
         }

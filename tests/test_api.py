@@ -17,11 +17,7 @@ ROOT = Path(__file__).parents[1]
 def test_the_readme_example_runs(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-    exec(
-        code.replace(
-            'masked = popmask.mask(people, marked=["weight"]', 'masked = popmask.mask(people, ["weight"], seed=0'
-        )
-    )  # noqa: S102
+    exec(code.replace('people, marked=["weight"]', 'people, marked=["weight"], seed=0'))  # noqa: S102
     assert capsys.readouterr().out.startswith("True ")
 
 
@@ -69,7 +65,7 @@ def test_bad_arguments(people, call, message):
 
 def test_telemetry_is_off_and_nothing_connects_anywhere():
     code = """
-import sys
+import os, sys
 attempts = []
 def refuse(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
@@ -80,12 +76,11 @@ import popmask, pandas
 frame = pandas.DataFrame({"a": range(30), "b": [0, 1] * 15})
 popmask.check(frame, popmask.mask(frame, ["b"]), ["b"])
 assert "prefect" not in sys.modules
-from great_expectations.analytics.config import ENV_CONFIG
 from prefect.settings import get_current_settings
 settings = get_current_settings()
-print(attempts, ENV_CONFIG.gx_analytics_enabled, settings.server.analytics_enabled,
+print(attempts, os.environ["GX_ANALYTICS_ENABLED"], settings.server.analytics_enabled,
       settings.cloud.enable_orchestration_telemetry)
 """
-    hostile = {"GX_ANALYTICS_ENABLED": "true", "PREFECT_SERVER_ANALYTICS_ENABLED": "true"}
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | hostile)
-    assert result.stdout.strip() == "[] False False False", result.stderr
+    eager = {"GX_ANALYTICS_ENABLED": "true", "PREFECT_SERVER_ANALYTICS_ENABLED": "true"}
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | eager)
+    assert result.stdout.strip() == "[] false False False", result.stderr

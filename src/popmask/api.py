@@ -15,7 +15,7 @@ from popmask.methods.contract import Inputs, Method, Need, Sampler
 from popmask.methods.registry import METHODS, make_method
 from popmask.metrics.identifiers import identifier_columns
 from popmask.randomness import Streams
-from popmask.tables.conform import conform
+from popmask.tables.conform import conform_target
 from popmask.tables.frames import content_hash, from_frame, require_finite, to_frame, to_frame_like
 from popmask.tables.read import read_file
 
@@ -86,7 +86,12 @@ def check(
     from popmask.gate.audit import audit
 
     reference = reference_for_frame(original, marked, variables, inverse, seed, limits)
-    verdict = audit(reference, from_frame(released, "The release"))
+    rows = from_frame(released, "The release")
+    if len(released) == len(original) and released.index.is_unique and original.index.is_unique:
+        # An index left over from the source tells its order, so the gate sees the rows in that order.
+        positions = released.index.get_indexer(original.index)
+        rows = rows.take(positions) if (positions >= 0).all() else rows
+    verdict = audit(reference, rows)
     for found in verdict.checks:
         for message in (found.notes if found.passed else [found.summary]) if found.name == "proxies" else ():
             warn(message)
@@ -117,7 +122,7 @@ def estimate(
     """Estimate the masked population from a large unmasked sample and a small masked one."""
     chosen = _method_that_needs(Need.TARGET, method, options)
     table = from_frame(source, "The source")
-    masked = conform(from_frame(target, "The target"), table, "The target")
+    masked = conform_target(from_frame(target, "The target"), table, "The target")
     require_finite(table, "The source")
     require_finite(masked, "The target")
     if identifiers := identifier_columns(table):

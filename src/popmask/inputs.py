@@ -2,12 +2,14 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from popmask.config import DataConfig, MarkingConfig
 from popmask.errors import InputError, require_columns
 from popmask.marking.condition import columns_in, evaluate_condition
 from popmask.marking.marking import Marking, build_marking
-from popmask.tables.conform import conform
+from popmask.tables.conform import conform_target
+from popmask.tables.kinds import is_text, plain
 from popmask.tables.read import file_name, read_untyped, with_types
 from popmask.tables.write import neutralised, with_tidy_categories
 
@@ -21,19 +23,20 @@ def load_source(data: DataConfig) -> pa.Table:
     if not wanted:
         raise InputError("data.identifiers leaves no column to release.")
     filtered_on = columns_in(data.where, known, "data.where") if data.where else []
-    table = table.select(list(dict.fromkeys(wanted + filtered_on)))
-    table = with_types(table, file, infer=infer, types=data.types, missing=data.missing)
+    stored = table.select(list(dict.fromkeys(wanted + filtered_on)))
+    table = with_types(stored, file, infer=infer, types=data.types, missing=data.missing)
     if data.where:
         table = table.filter(evaluate_condition(data.where, table, "data.where"))
         if not table.num_rows:
             raise InputError(f"data.where leaves {file} empty. Loosen the condition.")
-    # A category that only the filtered rows had would otherwise still be listed in the release.
-    return with_tidy_categories(table.select(wanted), drop_unused=bool(data.where or data.missing))
+    return with_tidy_categories(table.select(wanted), stored)
 
 
-def load_companion(location: str, data: DataConfig, source: pa.Table) -> pa.Table:
+def load_companion(location: str, data: DataConfig, source: pa.Table, *, keep_index: bool) -> pa.Table:
     """A target or a release, with its text still untyped, since the source decides the types."""
-    table, _ = read_untyped(location)
+    texts = [plain(column) for column in source.columns if is_text(column.type)]
+    has_empty_text = any(pc.any(pc.equal(text, "")).as_py() for text in texts)
+    table, _ = read_untyped(location, keep_index=keep_index, keep_empty_text=has_empty_text)
     written_as = neutralised(pa.array(source.column_names)).to_pylist()
     original_names = dict(zip(written_as, source.column_names, strict=True))
     table = table.rename_columns([original_names.get(name, name) for name in table.column_names])
@@ -41,9 +44,9 @@ def load_companion(location: str, data: DataConfig, source: pa.Table) -> pa.Tabl
 
 
 def load_target(location: str, data: DataConfig, source: pa.Table) -> pa.Table:
-    table = load_companion(location, data, source)
+    table = load_companion(location, data, source, keep_index=False)
     unwanted = [name for name in table.column_names if name in data.identifiers or name not in (data.columns or [name])]
-    return conform(table.drop_columns(unwanted), source, f"The target {file_name(location)}")
+    return conform_target(table.drop_columns(unwanted), source, f"The target {file_name(location)}")
 
 
 def marking_for(source: pa.Table, config: MarkingConfig) -> Marking:

@@ -36,7 +36,7 @@ def test_init_writes_a_config_that_runs(cli, prefect_server, tmp_path, rng, monk
     assert cli("init", "my survey.csv", "--marked", "a: #b,number").exit_code == 0
     path = tmp_path / "my-survey.yaml"
     assert load_config(path).data.identifiers == ["id"]
-    path.write_text(path.read_text().replace("# types:", "types:").replace("  #   ", "    ", 17))
+    path.write_text(path.read_text().replace("# types:", "types:").replace("  #   ", "    ", 18))
     assert load_config(path).data.types["a: #b"] == "boolean"
     assert cli("run", path).exit_code == 0
     again = cli("init", "my survey.csv")
@@ -53,6 +53,8 @@ def test_check(cli, tmp_path, people, monkeypatch):
     refused = cli("check", "people.csv", "people.csv", "--marked", "weight", "--json")
     assert (refused.exit_code, json.loads(refused.stdout)["passed"]) == (3, False)
     assert "failed independence" in refused.stderr
+    popmask.mask(people, ["weight"], seed=0).sample(frac=1, random_state=0).to_parquet("indexed.parquet")
+    assert "adds '__index_level_0__'" in cli("check", "people.csv", "indexed.parquet", "--marked", "weight").stdout
     assert cli("check", "people.csv", "masked.csv").exit_code == 2
     assert cli("check", "people.csv", "nowhere.csv", "--marked", "weight").exit_code == 2
 

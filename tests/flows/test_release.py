@@ -33,6 +33,14 @@ def test_parquet_types_come_out_as_they_went_in(run_flow, tmp_path, rng):
     assert same_rows(before.drop(columns=marked), after.drop(columns=marked))
 
 
+def test_a_declared_type_holds_in_pandas_and_unused_categories_stay_private(run_flow, tmp_path, people):
+    region = pd.Categorical(people.region, [*people.region.unique(), "SECRET"])
+    people.astype({"age": "string"}).assign(region=region).to_parquet(tmp_path / "in.parquet")
+    released = run_flow("in.parquet", {"types": {"age": "integer"}}, marking=WEIGHT).release / "data.parquet"
+    assert pd.read_parquet(released).age.dtype == "int64"
+    assert list(pd.read_parquet(released).region.cat.categories) == ["east", "north", "south", "west"]
+
+
 def test_csv_types_come_out_as_they_went_in(run_flow, tmp_path, rng, cli):
     outcome = run_flow(every_type(rng), marking={"marked": ["number"]})
     before, after = popmask.read_table(tmp_path / "source.csv"), popmask.read_table(outcome.release / "data.csv")

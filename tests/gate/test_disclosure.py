@@ -15,6 +15,25 @@ def with_bmi(people):
         (with_bmi, "weight", "'height', 'bmi'"),
         (lambda frame: with_bmi(frame).head(60), "weight", "'height', 'bmi'"),
         (lambda frame: frame.assign(total=frame.weight + 3 * frame.age), "weight", "'age', 'total'"),
+        (lambda frame: with_bmi(frame).head(15), "weight", "'height', 'bmi'"),
+        (
+            lambda frame: with_bmi(frame).head(300).replace({"height": {frame.height[0]: 1.7}}),
+            "weight",
+            "'height', 'bmi'",
+        ),
+        (lambda frame: frame.assign(total=(frame.weight + 3 * frame.age).clip(upper=330)), "weight", "'age', 'total'"),
+        (
+            lambda frame: frame.assign(
+                total=frame.weight + frame.age * frame.smoker, age=frame.age.where(frame.smoker)
+            ),
+            "weight",
+            "'age', 'total'",
+        ),
+        (
+            lambda frame: frame.dropna().assign(obese=frame.weight / frame.height**2 > 0.0028),
+            "obese",
+            "'height', 'weight'",
+        ),
         (lambda frame: frame.assign(code=frame.region.str[:2]), "region", "'code'"),
         (lambda frame: frame.assign(wave=np.sin(frame.weight / 10)), "wave", "'weight'"),
         (lambda frame: frame.assign(odd=(frame.age > 50) ^ frame.smoker), "odd", "'age', 'smoker'"),
@@ -41,7 +60,7 @@ def test_a_partial_proxy_is_a_warning_with_its_share(people, rng):
 
 
 def test_a_free_column_that_the_marked_ones_determine_is_a_warning(people):
-    with pytest.warns(popmask.PopmaskWarning, match="The free 'height' can be recomputed"):
+    with pytest.warns(popmask.PopmaskWarning, match="'weight', 'bmi' and the free 'height' give one and the same"):
         popmask.mask(with_bmi(people), ["weight", "bmi"], seed=0)
 
 

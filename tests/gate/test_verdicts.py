@@ -40,7 +40,7 @@ def test_leak_reads_as_the_share_of_rows_left_unmasked(rng):
     source, fresh = correlated(rng, 8000, 0.8), correlated(rng, 8000, 0.8)
     check = popmask.check(source, shuffled(rng, fresh, ["x"], rng.random(8000) < 0.4), ["x"])["independence"]
     assert check.status == "failed"
-    assert check.effect == pytest.approx(0.4, abs=0.12)
+    assert 0.35 < check.effect < 0.65  # the worst of many statistics errs high
 
 
 def test_a_leak_beyond_chance_but_within_tolerance_passes(rng):
@@ -55,14 +55,27 @@ def test_dependence_that_the_source_lacks_fails(rng):
     assert "independence" in failed(popmask.check(correlated(rng, 2000, 0), correlated(rng, 2000, 0.2), ["x"]))
 
 
-def test_only_the_trees_see_a_three_way_xor(rng):
+def test_only_the_trees_see_a_three_way_xor_among_many_columns(rng):
     def table():
-        bits = rng.integers(0, 2, (3000, 4))
-        return pd.DataFrame(bits, columns=list("abcd")).assign(x=bits[:, :3].sum(axis=1) % 2)
+        bits = rng.integers(0, 2, (4000, 9))
+        return pd.DataFrame(bits, columns=list("abcdefghi")).assign(x=bits[:, :3].sum(axis=1) % 2)
 
     check = popmask.check(table(), table(), ["x"])["independence"]
     assert check.status == "failed"
     assert "boosted trees" in check.summary
+
+
+def test_row_order_fails_where_it_tells_and_is_a_note_elsewhere(people, rng):
+    def in_place(frame):
+        return frame.assign(weight=rng.permutation(frame.weight))
+
+    verdict = popmask.check(people, in_place(people), ["weight"])
+    assert verdict.passed
+    assert verdict["order"].notes
+    by_weight = people.sort_values("weight")
+    assert failed(popmask.check(by_weight, in_place(by_weight), ["weight"])) == {"order"}
+    # The index keeps the order through a shuffle.
+    assert failed(popmask.check(by_weight, in_place(by_weight).sample(frac=1, random_state=0), ["weight"])) == {"order"}
 
 
 def test_twenty_rows_are_inconclusive_unless_they_are_copies(rng):

@@ -1,3 +1,5 @@
+import numpy as np
+import pandas as pd
 import pytest
 
 from popmask.gate.checks import run_check
@@ -23,3 +25,11 @@ def test_leak_is_the_position_between_target_and_source(rng, left, status):
 def test_the_source_never_passes_when_the_target_cannot_be_told_from_it(rng, correlation, rows):
     source = correlated(rng, 3000, correlation)
     assert leak_of(source, correlated(rng, rows, 0), source).status == "inconclusive"
+
+
+def test_removing_the_strongest_link_does_not_hide_another(rng):
+    def table(rows, strong, weak):
+        x, y, noise = rng.normal(size=(3, rows))
+        return pd.DataFrame({"x": x, "y": y, "m": strong * x + weak * (y**2 - 1) + np.sqrt(5 - strong**2) * noise})
+
+    assert not leak_of(table(5000, 2, 0.6), table(1000, 0, 0), table(5000, 0, 0.6)).passed

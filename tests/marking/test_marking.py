@@ -14,9 +14,9 @@ from tests.samples import same_rows, ten_people
 def test_the_ten_person_table_has_the_papers_correlations():
     table = pa.table(ten_people())
     variables = build_marking(table, ["B"], {"B": "W / H ** 2", "S": "H * W"}).forward(table).to_pandas()
-    assert ten_people().corr().H.W == pytest.approx(0.8601, abs=5e-5)
-    assert variables.corr().B.S == pytest.approx(-0.4620, abs=5e-5)
-    assert variables.corr().B.A == pytest.approx(0.9418, abs=5e-5)
+    assert pytest.approx(0.8601, abs=5e-5) == ten_people().corr().H.W
+    assert pytest.approx(-0.4620, abs=5e-5) == variables.corr().B.S
+    assert pytest.approx(0.9418, abs=5e-5) == variables.corr().B.A
 
 
 @pytest.fixture
@@ -88,6 +88,11 @@ def test_a_missing_value_moves_with_its_group(people):
     masked = popmask.mask(people, ["weight"], seed=0)
     assert masked.weight.isna().sum() == people.weight.isna().sum()
     assert abs(masked.weight.isna().corr(masked.age)) < 0.1
+
+
+def test_formulas_within_one_group_leave_their_inputs_alone(people):
+    masked = popmask.mask(people, ["age"], variables=BMI, seed=0)
+    assert same_rows(masked.drop(columns="age"), people.drop(columns="age"))
 
 
 def test_a_free_input_keeps_its_exact_values(people):

@@ -14,6 +14,7 @@ from tests.samples import every_type, same_rows
 
 def test_swap_keeps_each_group_whole_and_every_dtype(rng):
     frame = every_type(rng).set_axis(np.arange(600) * 7)
+    frame["band"] = pd.cut(frame.small, 3)
     marked = ["number", "huge", "grade", "moment", "maybe"]
     masked = popmask.mask(frame, marked, seed=0)
     pd.testing.assert_series_equal(masked.dtypes, frame.dtypes)

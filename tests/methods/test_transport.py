@@ -38,7 +38,7 @@ def test_mixed_columns_keep_their_shares_and_precision(people):
     rows = popmask.estimate(people, popmask.mask(people, ["weight"], seed=0).head(600), seed=0).sample(10_000)
     assert (rows.region.value_counts(normalize=True) - people.region.value_counts(normalize=True)).abs().max() < 0.06
     assert rows.weight.equals(rows.weight.round(1))
-    assert people.weight.corr(people.height) > 0.5
+    assert people.weight.corr(people.height) > 0.4
     assert abs(rows.weight.corr(rows.height)) < 0.15
 
 

@@ -13,6 +13,9 @@ def test_tells_identifiers_from_measurements(rng):
         "filtered serial": np.sort(rng.choice(3 * rows, rows, replace=False)) * 1.0,
         "household": np.sort(rng.integers(0, 700, rows)),
         "account": rng.integers(10**9, 10**10, rows),
+        "patientid": rng.choice(900_000, rows, replace=False) + 100_000,
+        "host": [".".join(map(str, rng.integers(0, 99, 4))) for _ in range(rows)],
+        "subject": [f"S{n // 3:04}" for n in range(rows)],
         "who": [f"person {n}" for n in range(rows)],
         "contact": [f"user{n % 50}@example.org" for n in range(rows)],
         "lastName": [f"family {n % 400}" for n in range(rows)],
@@ -20,6 +23,8 @@ def test_tells_identifiers_from_measurements(rng):
     measurements = {
         "income": rng.lognormal(11, 1, rows).astype(int),
         "age": np.sort(rng.integers(0, 100, rows)),
+        "mobile_spend": rng.integers(0, 900, rows),
+        "amount paid": rng.integers(10_000, 900_000, rows),
         "reading": rng.normal(size=rows),
         "region_id": rng.integers(0, 12, rows),
         "product name": rng.choice(["tea", "rice"], rows),

@@ -9,8 +9,9 @@ from scipy import stats
 
 from popmask.metrics.chance import critical_value, paired_product, upper_tail
 from popmask.metrics.dependence import cramers_v, distance_correlation
-from popmask.metrics.detection import Position, detection_auc
+from popmask.metrics.detection import detection_auc
 from popmask.metrics.distances import energy_distance, kolmogorov_smirnov, total_variation
+from popmask.metrics.leak import Position
 from popmask.metrics.pairs import surviving_share
 from popmask.tables.encode import Encoded
 
@@ -34,7 +35,8 @@ def test_distance_correlation_agrees_with_dcor(rng):
 def test_random_pairings_exceed_chance_no_more_often_than_stated(rng, rare):
     left, right = (rng.random((2, 300, 2)) < 0.01) * 1.0 if rare else rng.normal(size=(2, 300, 2))
     alarms = np.mean([paired_product(left, rng.permutation(right), 0.02).is_shown for _ in range(1500)])
-    assert (0 if rare else 0.005) <= alarms < 0.03
+    assert alarms < 0.03
+    assert paired_product(left, left, 0.02).is_shown
 
 
 def test_surviving_pairs_have_the_exact_permutation_moments():

@@ -16,6 +16,14 @@ def test_finds_the_recording_grid(rng, step, dtype):
     assert step_of((rng.integers(-900, 900, 500) * step).round(3).astype(dtype)) == step
 
 
+def test_sees_through_single_precision_and_a_change_of_unit(rng):
+    heights = rng.normal(170, 10, 2000).round(1)
+    assert step_of(heights.astype("float32").astype("float64")) == 0.1
+    assert step_of(heights / 2.54) == pytest.approx(0.1 / 2.54)
+    assert step_of((heights / 2.54).round(6)) == pytest.approx(0.1 / 2.54)
+    assert step_of(np.log(heights)) == pytest.approx(0.1 / 170, rel=0.2)
+
+
 def test_full_precision_has_no_grid(rng):
     assert step_of(rng.normal(170, 10, 500)) is None
 

@@ -54,6 +54,16 @@ def test_reads_compressed_files_and_odd_names(read):
     pd.testing.assert_frame_equal(read(gzip.compress(CLEAN.encode()), "wave[1].csv.gz"), read(CLEAN))
 
 
+def test_the_decimal_mark_is_decided_for_the_whole_file(read):
+    frame = read("pay;height\n1.250;1,75\n980;.\n12.500;1,625\n")
+    assert (frame.pay.tolist(), frame.height.dropna().tolist()) == ([1250, 980, 12500], [1.75, 1.625])
+
+
+def test_codes_keep_their_digits_and_years_can_be_names(read):
+    frame = read("diagnosis,2010,2015\n008.45,1,2\nV250,3,4\n250.00,5,6\n")
+    assert frame.diagnosis.tolist() == ["008.45", "V250", "250.00"]
+
+
 def test_declared_types_and_missing_codes(read):
     frame = read("zip,pay,job\n1,-8.0,?\n2,5.5,cook\n", types={"zip": "category"}, missing=["?", -8])
     assert frame.zip.tolist() == ["1", "2"]
@@ -69,6 +79,8 @@ def test_declared_types_and_missing_codes(read):
         ("a,a\n1,2\n", "repeat a name"),
         ('a,b\n1,"SECRET\n2,x\n', "never closed"),
         ("39,SECRET,7\n50,x,3\n", "Add a header"),
+        ("F,SECRET,NA,34\nM,x,NA,50\nF,x,3,NA\n", "Add a header"),
+        ("F,SECRET\nM,x\nF,SECRET\n", "Add a header"),
         ("a,b\n1,SECRET\xe9\n".encode("latin-1"), "line 2: not UTF-8"),
         ("a,b\n" + "".join(f"{n},x\n" for n in range(30)) + "SECRET,x\n", "column 'a', row 31"),
         (b"PAR1 SECRET PAR1", "not a whole Parquet file"),

@@ -1,12 +1,15 @@
 import csv
 import re
 import tempfile
+from datetime import time, timedelta
 from pathlib import Path
 
 import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
+from popmask.config import DataConfig
+from popmask.inputs import load_companion
 from popmask.tables.conform import conform
 from popmask.tables.kinds import Kind
 from popmask.tables.read import read_file
@@ -46,6 +49,14 @@ def test_no_cell_would_run_in_a_spreadsheet(tmp_path):
 
 def test_a_dictionary_does_not_spell_out_the_first_rows():
     table = pa.table({"c": pa.array(["z", "m", "a", "z"]).dictionary_encode()})
-    tidy = with_tidy_categories(table.slice(1), drop_unused=False)["c"].chunk(0)
+    tidy = with_tidy_categories(table.slice(1), table)["c"].chunk(0)
     assert (tidy.dictionary.to_pylist(), tidy.to_pylist()) == (["a", "m", "z"], ["m", "a", "z"])
-    assert with_tidy_categories(table.slice(2), drop_unused=True)["c"].chunk(0).dictionary.to_pylist() == ["a", "z"]
+    assert with_tidy_categories(table.slice(2), table.slice(2))["c"].chunk(0).dictionary.to_pylist() == ["a", "z"]
+
+
+def test_times_durations_and_empty_text_can_be_checked_from_csv(tmp_path):
+    table = pa.table({"t": [time(1, 2, 3), None], "d": [timedelta(seconds=1.5), timedelta(-1)], "s": ["", None]})
+    write_csv(table, tmp_path / "t.csv")
+    back = load_companion(str(tmp_path / "t.csv"), DataConfig(source=""), table, keep_index=True)
+    assert back["d"].to_pylist() == ["PT1.5S", "-PT86400S"]
+    assert conform(back, table, "") == table

@@ -36,7 +36,8 @@ def check_files(
     output.progress("Reading")
     source = load_source(data)
     require_finite(source, file_name(original))
-    marking, rows = marking_for(source, described), load_companion(released, data, source)
+    marking = marking_for(source, described)
+    rows = load_companion(released, data, source, keep_index=True)  # a stored index can undo the masking
     output.progress("Checking")
     from popmask.gate.audit import audit
     from popmask.gate.comparison import Reference

@@ -8,6 +8,7 @@ from popmask.gate.comparison import Comparison, Reference
 from popmask.gate.disclosure import check_proxies
 from popmask.gate.independence import check_independence
 from popmask.gate.leak import check_leak
+from popmask.gate.order import check_order
 from popmask.gate.strata import check_strata
 from popmask.gate.surviving import check_surviving_pairs
 from popmask.gate.verdict import Check, Status
@@ -23,6 +24,7 @@ CHECKS: dict[str, Callable[[Comparison], Check]] = {
     "proxies": lambda comparison: check_proxies(comparison.reference),
     "independence": _independence,
     "surviving_pairs": check_surviving_pairs,
+    "order": check_order,
     "strata": check_strata,
     "precision": validity.check_precision,
     "marginals": preservation.check_marginals,
@@ -32,10 +34,10 @@ CHECKS: dict[str, Callable[[Comparison], Check]] = {
     "rules": validity.check_rules,
 }
 _BY_PROMISE = {
-    Promise.INDEPENDENCE: ["independence", "surviving_pairs", "strata", "precision"],
+    Promise.INDEPENDENCE: ["independence", "surviving_pairs", "order", "strata", "precision"],
     Promise.MARGINALS: ["marginals", "joint_distributions", "missing_rates"],
 }
-_NEED_A_MARKING = {"surviving_pairs", "strata", "precision"}
+_NEED_A_MARKING = {"surviving_pairs", "order", "strata", "precision"}
 
 
 def checks_for(promises: Collection[Promise], reference: Reference) -> list[str]:

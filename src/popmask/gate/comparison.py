@@ -41,14 +41,14 @@ class Reference:
     @cached_property
     def rounding(self) -> dict[str, float]:
         """For each variable that rounding its inputs disturbs, the scale below which it holds only artefacts."""
-        if self.marking is None or not self.marking.straddling:
+        if self.marking is None or not self.marking.systems:
             return {}
         rng = self.streams.generator("gate", "rounding")
         rows = self.source.take(sample_rows(self.source.num_rows, _ROUNDING_ROWS, rng))
         exact = self.marking.shuffled_pairs(rows, rng)
         rounded = self.marking.forward(self.marking.inverse(exact))
         scales = {}
-        for system in self.marking.straddling:
+        for system in self.marking.systems:
             for name in system.formulas if any(system.grids.values()) else ():
                 values = to_numbers(exact[name])
                 shifts = np.abs(to_numbers(rounded[name]) - values)

@@ -9,9 +9,10 @@ from popmask.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison, Reference
 from popmask.gate.verdict import Check
+from popmask.metrics.arithmetic import shared_combination
 from popmask.metrics.features import row_keys
 from popmask.metrics.identifiers import identifier_columns
-from popmask.metrics.proxies import DETERMINED, Proxy, by_arithmetic, find_proxy
+from popmask.metrics.proxies import DETERMINED, Proxy, find_proxy
 from popmask.randomness import sample_rows
 from popmask.tables.encode import Encoder
 
@@ -36,12 +37,11 @@ def check_proxies(reference: Reference) -> Check:
     complete = [proxy for proxy in proxies if proxy.defeats_masking]
     failed = bool(complete) and not reference.limits.allow_proxies
     notes = [_describe(proxy) for proxy in proxies if not (failed and proxy in complete)]
-    for name, values, nominal in table.select(marking.free).variables() if len(marking.marked) > 1 else ():
-        if not nominal and (key := by_arithmetic(name, values, table.select(marking.marked))):
-            notes.append(
-                f"The free '{name}' can be recomputed from the marked {quoted(key.given)}, "
-                "so a reader can use it to match the groups up again. Mark it too, or drop it."
-            )
+    if not complete and (key := shared_combination(table.select(marking.marked), table.select(marking.free), 0.995)):
+        notes.append(
+            f"The marked {quoted(key[0])} and the free {quoted(key[1])} give one and the same quantity, "
+            "so a reader can use it to match the groups up again. Move them into one group, or drop one."
+        )
     if failed:
         remedy = "Mark or drop those too, or accept it with gate.allow_proxies (--allow-proxies)."
         summary = " ".join([*map(_describe, complete), remedy])
@@ -65,13 +65,10 @@ def real_record_notes(comparison: Comparison) -> tuple[str, ...]:
     unique = before[~before.duplicated(keep=False)]
     if not len(unique) or unique.isin(after).mean() < 0.25:
         return ()
-    notes = [
+    return (
         f"Masking is not anonymisation: the free records are real, and {len(unique) / len(before):.1%} of them are "
-        "unique in the source. To hide who is in the data, publish draws from a model of the population instead."
-    ]
-    if before.equals(after):
-        notes.append("The rows are in the source's order, which can give marked values away. Shuffle them.")
-    return tuple(notes)
+        "unique in the source. To hide who is in the data, publish draws from a model of the population instead.",
+    )
 
 
 def _describe(proxy: Proxy) -> str:
@@ -82,7 +79,7 @@ def _describe(proxy: Proxy) -> str:
 
 
 def published_summary_note(reference: Reference) -> list[str]:
-    inputs = [name for system in reference.marking.straddling for name in system.grids] if reference.marking else []
+    inputs = [name for system in reference.marking.systems for name in system.grids] if reference.marking else []
     note = (
         f"Publish no source summary of {quoted(inputs)}, here or elsewhere: "
         "with the release, a mean and a spread are enough to recover the hidden relation."

@@ -5,7 +5,7 @@ from scipy.special import ndtri
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.verdict import Check
-from popmask.metrics.detection import Position, positions
+from popmask.metrics.leak import Position, link_positions, positions
 from popmask.tables.encode import encode_together
 
 _FEWEST_ROWS = 20
@@ -28,8 +28,12 @@ def check_leak(comparison: Comparison) -> Check:
             summary=f"{len(target):,} held-out target rows cannot be told from the source, so no leak could show.",
             tolerance=tolerance,
         )
+    links = link_positions(source, target, candidate, policy.INDEPENDENCE_ALPHA)
+    # Single links are too noisy to be asked for a bound each, but one that looks kept counts against the rest.
+    kept = [link for link in links if link.excess_over(tolerance) > -ndtri(0.05 / len(links))]
+    telling += sorted(kept, key=lambda link: -link.excess_over(tolerance))[:1]
     worst = max(telling, key=_upper_bound)
-    beyond_chance = -ndtri(policy.INDEPENDENCE_ALPHA / len(found))
+    beyond_chance = -ndtri(policy.INDEPENDENCE_ALPHA / (len(found) + len(links)))
     failed = any(position.excess_over(tolerance) > beyond_chance for position in telling)
     # Far past the target, a candidate's artefacts could be cancelling a real leak.
     overshoots = any(position.bounds(_ONE_SIDED_95)[1] < -tolerance for position in telling)

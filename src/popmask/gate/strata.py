@@ -15,12 +15,12 @@ def check_strata(comparison: Comparison) -> Check:
     problems, notes = [], []
     for system in marking.systems:
         gaps = np.array([missing_mask(candidate[name]) for name in system.inputs])
-        if system in marking.straddling and (partial := (gaps.any(axis=0) & ~gaps.all(axis=0)).sum()):
+        if partial := (gaps.any(axis=0) & ~gaps.all(axis=0)).sum():
             problems.append(f"{partial:,} rows show only some of {quoted(system.inputs)}, which cannot be masked.")
         if lacking := gaps.any(axis=0).sum():
-            link = " This missingness stays linked to the free variables." * (system in marking.straddling)
             notes.append(
-                f"{lacking:,} rows lack one of {quoted(system.inputs)}, so all of these are blank there.{link}"
+                f"{lacking:,} rows lack one of {quoted(system.inputs)}, so all of these are blank there. "
+                "This missingness stays linked to the free variables."
             )
     variables, labels = marking.forward(comparison.baseline), marking.strata(comparison.baseline)
     for label, count in zip(*np.unique(labels, return_counts=True), strict=True):

@@ -37,7 +37,7 @@ def check_precision(comparison: Comparison) -> Check:
     """Digits beyond the source's hold a record's exact free variables, and so lead back to its true inputs."""
     marking = comparison.reference.marking
     excess = {}
-    for system in marking.straddling if marking else ():
+    for system in marking.systems if marking else ():
         for name, grid in system.grids.items():
             before, after = (
                 to_numbers(table[name].drop_null()) for table in (comparison.baseline, comparison.candidate)
@@ -71,7 +71,7 @@ def check_range(comparison: Comparison) -> Check:
     share = float(np.any(list(outside.values()), axis=0).mean())
     summary = "Every value is within the source's range."
     if columns:
-        computed = {name for system in marking.straddling for name in system.grids} if marking else set()
+        computed = {name for system in marking.systems for name in system.grids} if marking else set()
         cause = (
             "Inverting the marking joins values that no source row had together, and clipping would link them again."
             if computed.issuperset(columns)

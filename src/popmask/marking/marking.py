@@ -18,11 +18,7 @@ class Marking:
     marked: tuple[str, ...]
     free: tuple[str, ...]
     systems: tuple[System, ...]
-
-    @property
-    def straddling(self) -> list[System]:
-        """The systems that feed both groups, whose inputs change under masking."""
-        return [system for system in self.systems if len({name in self.marked for name in system.formulas}) == 2]
+    """Those that feed both groups. The inputs of any other system move with its group, unchanged."""
 
     def blanked(self, table: pa.Table) -> pa.Table:
         """Blank all of a system's inputs where one is missing: those that remain could not be masked."""
@@ -35,7 +31,7 @@ class Marking:
     def strata(self, table: pa.Table) -> np.ndarray:
         """A label for each row, 0 where it lacks no input. Rows exchange values only within a stratum."""
         labels = np.zeros(table.num_rows, dtype=np.int64)
-        for system in self.straddling:
+        for system in self.systems:
             labels = 2 * labels + lacks_input(table, system)
         return labels
 
@@ -92,7 +88,7 @@ def build_marking(
     replaced = {name for group in groups for formula in group.values() for name in formula.names}
     standing = [name for name in columns if name not in replaced]
     derived = [name for group in groups for name in group]
-    if clashes := [name for name in derived if name in standing]:
+    if clashes := [name for name in derived if name in columns and name not in _inputs_beside(name, groups)]:
         raise InputError(
             f"marking.variables.{clashes[0]} has the name of a column that it does not replace. Rename it."
         )
@@ -102,13 +98,21 @@ def build_marking(
     given = {name: parse_formula(text, formulas, f"marking.inverse.{name}") for name, text in (inverse or {}).items()}
     systems = tuple(build_system(group, given, source) for group in groups)
 
-    names = standing + derived
-    _require_two_groups(marked, names, replaced)
+    _require_two_groups(marked, standing + derived, replaced)
+    is_marked = {name: name in marked for name in standing}
+    straddling = []
+    for system in systems:
+        sides = {name: name in marked for name in system.formulas}
+        if len(set(sides.values())) > 1:
+            straddling.append(system)
+            is_marked |= sides
+        else:
+            is_marked |= dict.fromkeys(system.inputs, any(sides.values()))
     return Marking(
         source.schema,
-        marked=tuple(name for name in names if name in marked),
-        free=tuple(name for name in names if name not in marked),
-        systems=systems,
+        marked=tuple(name for name, side in is_marked.items() if side),
+        free=tuple(name for name, side in is_marked.items() if not side),
+        systems=tuple(straddling),
     )
 
 
@@ -121,6 +125,10 @@ def _sharing_inputs(formulas: Mapping[str, Formula]) -> list[dict[str, Formula]]
         merged = {key: value for group in touching for key, value in group.items()} | {name: formula}
         groups = [group for group in groups if group not in touching] + [merged]
     return groups
+
+
+def _inputs_beside(variable: str, groups: list[dict[str, Formula]]) -> set[str]:
+    return {name for group in groups if variable in group for formula in group.values() for name in formula.names}
 
 
 def _is_identity(group: Mapping[str, Formula]) -> bool:

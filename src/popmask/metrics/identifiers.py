@@ -28,8 +28,9 @@ _TELLING_WORDS = {
     *("name", "surname", "firstname", "lastname", "fullname", "username"),
     *("address", "street", "email", "phone", "telephone", "mobile", "iban"),
 }
+_NUMBERING = r".*((?<!pa)(?<!lip)(?<!flu)(?<!ac)id|(?<![a-z])(no|nr|number|code|key))"
 _CONTACT = r"[^@\s]+@[^@\s]+\.[A-Za-z]+|\d{3}-\d{2}-\d{4}"
-_AMOUNT = r"[-+\p{Sc}\s]*\d[\d\s']*([.,]\d+)+[\s%\p{Sc}]*"
+_AMOUNT = r"[-+\p{Sc}\s]*\d+(([.,' ]\d{3})+([.,]\d{1,2})?|[.,]\d+)[\s%\p{Sc}]*"
 _FEWEST_ROWS = 20
 
 
@@ -47,25 +48,39 @@ def _reason(name: str, values: pa.ChunkedArray) -> str | None:
     if kind is Kind.NUMBER and (to_numbers(distinct) % 1).any():
         return None
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    if _TELLING_WORDS.intersection(words) and (len(distinct) > max(5, rows / 10) or len(distinct) == rows):
+    ending = words[-2:] if words[-1:] in (["number"], ["no"], ["line"]) else words[-1:]
+    if _TELLING_WORDS.intersection(ending) and (len(distinct) > max(5, rows / 10) or len(distinct) == rows):
+        return "its name says so"
+    if re.fullmatch(_NUMBERING, " ".join(words)) and len(distinct) >= max(_FEWEST_ROWS, 0.98 * rows):
         return "its name says so"
     if is_text(values.type):
-        if matches(distinct, _CONTACT).mean() > 0.5:
-            return "it holds e-mail addresses or personal numbers"
-        is_mostly_unique = rows >= _FEWEST_ROWS and len(distinct) > 0.7 * rows
-        return "most of its values are unique" if is_mostly_unique and matches(distinct, _AMOUNT).mean() < 0.5 else None
+        return _reason_in_text(distinct, rows)
     return "it looks like a serial number" if _is_serial(to_numbers(values), np.sort(to_numbers(distinct))) else None
+
+
+def _reason_in_text(distinct: pa.Array, rows: int) -> str | None:
+    if matches(distinct, _CONTACT).mean() > 0.5:
+        return "it holds e-mail addresses or personal numbers"
+    if rows >= _FEWEST_ROWS and len(distinct) > 0.7 * rows and matches(distinct, _AMOUNT).mean() < 0.5:
+        return "most of its values are unique"
+    if len(distinct) > max(200, rows / 10) and matches(distinct, r"[A-Za-z]\D*\d+").all():
+        prefixes = pc.unique(pc.replace_substring_regex(distinct, r"\d+$", ""))
+        return "it looks like a serial number" if len(prefixes) == 1 else None
+    return None
 
 
 def _is_serial(values: np.ndarray, distinct: np.ndarray) -> bool:
     rows = len(values)
     if len(distinct) < _FEWEST_ROWS:
         return False
-    gaps = np.diff(distinct)
-    if len(distinct) >= 0.99 * rows:
-        # Measurements this crowded would have repeated: the birthday problem expects about rows / gap / 3 ties.
-        is_too_crowded = rows / np.median(gaps) / 3 > 15 + 3 * (rows - len(distinct))
-        is_one_long_format = distinct[0] >= 1e7 and len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}")
-        return bool(is_too_crowded or (gaps == 1).all() or is_one_long_format)
-    # A household's or a patient's number: it counts upwards, and repeats only in neighbouring rows.
-    return bool(len(distinct) > max(200, rows / 20) and (np.diff(values) >= 0).all() and np.median(gaps) <= 2)
+    gap, counts_upwards = np.median(np.diff(distinct)), (np.diff(values) >= 0).all()
+    if len(distinct) < 0.99 * rows:
+        # A household's or a patient's number repeats, but only in neighbouring rows.
+        return bool(len(distinct) > max(200, rows / 20) and counts_upwards and gap <= 2)
+    # Measurements this crowded would have repeated: the birthday problem expects about rows / gap / 3 ties.
+    is_too_crowded = rows / gap / 3 > 15 + 3 * (rows - len(distinct))
+    unevenness = np.abs((distinct - distinct[0]) / np.ptp(distinct) - np.linspace(0, 1, len(distinct))).max()
+    is_even = unevenness < 2 / np.sqrt(rows)
+    is_one_long_format = distinct[0] >= 1e7 and len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}")
+    is_dense = gap == 1 or (is_too_crowded and (is_even or counts_upwards))
+    return bool(is_dense or is_one_long_format or (is_even and np.median(distinct) >= 1e8))

@@ -1,21 +1,26 @@
 """Finding variables from which a hidden one can be recomputed, however well it is masked."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 
-from popmask.metrics.features import bins, ranks, standardised
+from popmask.metrics.arithmetic import formulas_for
+from popmask.metrics.features import ranks, standardised
 from popmask.metrics.trees import BoostedTrees, tree_inputs
 from popmask.tables.encode import Encoded
 
 DETERMINED = 0.98
-_FEWEST_ROWS = 20
 _FOLDS = 3
-_GREEDY_TERMS = 3
 _MOST_CLASSES = 6
 _TELLING_ROWS = 30
+
+Guess = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -41,73 +46,13 @@ def find_proxy(name: str, table: Encoded, others: list[str]) -> Proxy | None:
     present = ~np.isnan(values)
     values, known = values[present], table.select(others).rows(present).varying()
     distinct = len(np.unique(values))
-    if len(values) < _FEWEST_ROWS or distinct < 2 or not known.names:
+    if distinct < 2 or not known.names:
         return None
-    found = [_by_lookup(name, values, known)]
-    if not nominal:
-        found.append(by_arithmetic(name, values, known))
-    if not any(proxy and proxy.defeats_masking for proxy in found):
-        found.append(_by_trees(name, values, nominal or distinct == 2, known))
-    return max(filter(None, found), key=lambda proxy: (proxy.defeats_masking, proxy.share), default=None)
-
-
-def by_arithmetic(name: str, values: np.ndarray, known: Encoded) -> Proxy | None:
-    """Sums and products, which trees only approximate."""
-    names = [other for other, nominal in zip(known.names, known.nominal, strict=True) if not nominal]
-    matrix, found = known.select(names).values, []
-    with np.errstate(all="ignore"):
-        scales = [(values, matrix), (np.log(values), np.log(matrix))]
-    for outcome, terms in scales:
-        usable = np.isfinite(outcome)
-        outcome, terms = outcome[usable], np.where(np.isfinite(terms), terms, np.nan)[usable]
-        if chosen := _determining_terms(outcome, terms):
-            share = (~np.isnan(terms[:, chosen])).all(axis=1).sum() / np.isfinite(values).sum()
-            given = tuple(names[term] for term in sorted(chosen))
-            found.append(Proxy(name, given, _linear_score(outcome, terms[:, chosen]), float(share)))
-    return max(found, key=lambda proxy: (proxy.defeats_masking, proxy.score), default=None)
-
-
-def _determining_terms(outcome: np.ndarray, terms: np.ndarray) -> list[int]:
-    """A few terms that determine the outcome where they are present; none if there are no such terms."""
-    present = ~np.isnan(terms)
-    by_gaps = [int(term) for term in np.argsort(-present.sum(axis=0), kind="stable")]
-    # Terms with many gaps cut the complete rows short, so they are let in by stages.
-    complete = np.logical_and.accumulate(present[:, by_gaps], axis=1).sum(axis=0)
-    for count in sorted({int((complete >= share * len(outcome)).sum()) for share in (1, 0.9, 0.7, 0.5)} - {0}):
-        if (best := _linear_score(outcome, terms[:, by_gaps[:count]])) > DETERMINED:
-            # Within twice the full model's error, so that the true terms are named and not near stand-ins.
-            return _select(outcome, terms, by_gaps[:count], count, goal=max(DETERMINED, 2 * best - 1 - 1e-9))
-    offered = [term for term in by_gaps if present[:, term].sum() >= 0.05 * len(outcome)]
-    return _select(outcome, terms, offered, _GREEDY_TERMS, goal=DETERMINED)
-
-
-def _select(outcome: np.ndarray, terms: np.ndarray, offered: list[int], at_most: int, goal: float) -> list[int]:
-    """Add the best term until the score passes the goal, then drop those that are not needed for it."""
-
-    def score(chosen: list[int]) -> float:
-        return _linear_score(outcome, terms[:, chosen])
-
-    chosen: list[int] = []
-    while not chosen or score(chosen) <= goal:
-        if len(chosen) == min(at_most, len(offered)):
-            return []
-        chosen = max(([*chosen, term] for term in offered if term not in chosen), key=score)
-    for term in chosen[:-1]:
-        if score(rest := [other for other in chosen if other != term]) > goal:
-            chosen = rest
-    return chosen
-
-
-def _linear_score(outcome: np.ndarray, terms: np.ndarray) -> float:
-    """Leave-one-out R² of least squares, on the complete rows."""
-    complete = ~np.isnan(terms).any(axis=1)
-    if complete.sum() < max(_FEWEST_ROWS, terms.shape[1] + 10) or np.ptp(outcome[complete]) == 0:
-        return 0.0
-    design = np.column_stack([np.ones(complete.sum()), standardised(terms[complete])])
-    outcome = outcome[complete] - outcome[complete].mean()
-    solver = design @ np.linalg.pinv(design.T @ design, rcond=1e-11, hermitian=True)
-    residuals = (outcome - design @ (outcome @ solver)) / np.maximum(1 - (solver * design).sum(axis=1), 1e-3)
-    return float(1 - residuals @ residuals / (outcome @ outcome))
+    found = [] if nominal else [Proxy(name, *formula) for formula in formulas_for(values, known, DETERMINED)]
+    found += filter(None, [_by_lookup(name, values, known)])
+    if len(values) >= _TELLING_ROWS and not any(proxy.defeats_masking for proxy in found):
+        found += filter(None, [_by_models(name, values, nominal or distinct == 2, known)])
+    return max(found, key=lambda proxy: (proxy.defeats_masking, proxy.is_formula and proxy.score), default=None)
 
 
 def _by_lookup(name: str, values: np.ndarray, known: Encoded) -> Proxy | None:
@@ -133,53 +78,74 @@ def _by_lookup(name: str, values: np.ndarray, known: Encoded) -> Proxy | None:
     return best
 
 
-def _by_trees(name: str, values: np.ndarray, is_class: bool, known: Encoded) -> Proxy | None:
-    outcome = pd.factorize(values)[0] if is_class else ranks(values)
-    blocks = {other: tree_inputs(known.select([other])) for other in known.names}
+def _by_models(name: str, values: np.ndarray, is_class: bool, known: Encoded) -> Proxy | None:
+    classes = pd.factorize(values)[0]
+    trees = {other: tree_inputs(known.select([other])) for other in known.names}
+    attempts: list[tuple[dict[str, np.ndarray], np.ndarray, Guess]]
+    if not is_class:
+        attempts = [(trees, ranks(values), partial(_boosted, rounds=80))]
+    elif classes.max() < _MOST_CLASSES:
+        attempts = [(trees, classes, partial(_boosted, rounds=80))]
+    else:  # boosting would grow a tree for every class in every round
+        attempts = [(trees, np.minimum(classes, min(500, len(classes) // 4)), _one_tree)]
+    if classes.max() < _MOST_CLASSES:
+        smooth = {other: _raw_and_log(column) for other, column, nominal in known.variables() if not nominal}
+        attempts += [(smooth, classes, _logistic)] * bool(smooth)
+    for blocks, outcome, guess in attempts:
+        names, score = list(blocks), partial(_score, blocks, outcome, guess)
+        # Short fits on one fold settle the usual case, where the others come nowhere near.
+        if isinstance(guess, partial) and _score(blocks, outcome, partial(_boosted, rounds=15), names) < 0.7:
+            continue
+        if (first := score(names)) > 0.93 and (best := score(names, _FOLDS)) > DETERMINED:
+            return Proxy(name, _needed(names, score, min(DETERMINED, first - 0.005)), best, 1.0)
+    return None
 
-    def score(names: list[str], rounds: int = 80, folds: int = 1) -> float:
-        return _tree_score(np.hstack([blocks[other] for other in names]), outcome, is_class, rounds, folds)
 
-    # Short fits on one fold settle the usual case, where the others come nowhere near.
-    names = list(blocks)
-    if score(names, rounds=15) < 0.7 or score(names) < 0.93 or (best := score(names, folds=_FOLDS)) <= DETERMINED:
-        return None
-    goal = min(DETERMINED, score(names) - 0.005)
-    return Proxy(name, _needed(names, lambda fewer: score(fewer) > goal), best, 1.0)
-
-
-def _tree_score(inputs: np.ndarray, outcome: np.ndarray, is_class: bool, rounds: int, folds: int) -> float:
-    """The score on the first so many of the folds."""
-    fold_of = np.arange(len(outcome)) % _FOLDS
-    guesses = np.empty_like(outcome)
-    for fold in range(folds):
-        train = fold_of != fold
-        guesses[~train] = _guess(inputs[train], outcome[train], inputs[~train], is_class, rounds)
+def _score(blocks: dict[str, np.ndarray], outcome: np.ndarray, guess: Guess, names: list[str], folds: int = 1) -> float:
+    """R², or for classes the normalised accuracy gain, on the first so many of the folds."""
+    inputs, fold_of = np.hstack([blocks[name] for name in names]), np.arange(len(outcome)) % _FOLDS
+    guesses = np.full_like(outcome, -1)
+    for train in (fold_of != fold for fold in range(folds)):
+        if np.ptp(outcome[train]):
+            guesses[~train] = guess(inputs[train], outcome[train], inputs[~train])
     truth, guesses = outcome[fold_of < folds], guesses[fold_of < folds]
-    if is_class:
+    if outcome.dtype.kind == "i":
         baseline, error = 1 - np.bincount(truth).max() / len(truth), (guesses != truth).mean()
     else:
         baseline, error = truth.var(), np.mean((truth - guesses) ** 2)
-    return float(1 - error / baseline) if baseline else 0.0
+    # A few lucky guesses of a rare class prove nothing.
+    is_credible = baseline * len(truth) >= 5 if outcome.dtype.kind == "i" else baseline > 0
+    return float(1 - error / baseline) if is_credible else 0.0
 
 
-def _guess(inputs: np.ndarray, outcome: np.ndarray, unseen: np.ndarray, is_class: bool, rounds: int) -> np.ndarray:
-    if is_class and not 2 <= len(np.unique(outcome)) <= _MOST_CLASSES:
-        from sklearn.tree import DecisionTreeClassifier
-
-        # Boosting grows a tree for every class in every round.
-        pooled = bins(outcome.astype(float), True, max(2, min(500, len(outcome) // 4)))
-        return np.asarray(DecisionTreeClassifier(random_state=0).fit(inputs, pooled).predict(unseen))
-    return BoostedTrees(rounds, leaves=24, classify=is_class).fit(inputs, outcome).predict(unseen)
+def _boosted(inputs: np.ndarray, outcome: np.ndarray, unseen: np.ndarray, rounds: int) -> np.ndarray:
+    return BoostedTrees(rounds, leaves=24, classify=outcome.dtype.kind == "i").fit(inputs, outcome).predict(unseen)
 
 
-def _needed(names: list[str], suffices: Callable[[list[str]], bool]) -> tuple[str, ...]:
-    """Drop ever smaller runs of names while the rest suffice."""
+def _one_tree(inputs: np.ndarray, outcome: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+    return np.asarray(DecisionTreeClassifier(random_state=0).fit(inputs, outcome).predict(unseen))
+
+
+def _logistic(inputs: np.ndarray, outcome: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+    """Bands of a sum or a product, such as obesity from height and weight."""
+    with warnings.catch_warnings(action="ignore"):  # separable classes, which are the point, never converge
+        model = LogisticRegression(C=1e5, solver="newton-cholesky", max_iter=20, tol=1e-7).fit(inputs, outcome)
+    return np.asarray(model.predict(unseen))
+
+
+def _raw_and_log(column: np.ndarray) -> np.ndarray:
+    logarithm = np.log(np.where(column > 0, column, np.nan))
+    features = standardised(np.column_stack([column, logarithm, np.isnan(column)]))
+    return np.asarray(features[:, features.any(axis=0)])
+
+
+def _needed(names: list[str], score: Callable[[list[str]], float], goal: float) -> tuple[str, ...]:
+    """Drop ever smaller runs of names while the rest score above the goal."""
     size = len(names) // 2
     while size:
         for run in [names[start : start + size] for start in range(0, len(names), size)]:
             rest = [name for name in names if name not in run]
-            if rest and suffices(rest):
+            if rest and score(rest) > goal:
                 names = rest
         size //= 2
     return tuple(names)

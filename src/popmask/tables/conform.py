@@ -3,10 +3,10 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.errors import InputError, quoted
+from popmask.errors import InputError, quoted, warn
 from popmask.tables import text
 from popmask.tables.kinds import Kind, is_text, kind_of, plain, stored_kind
-from popmask.tables.write import neutralised
+from popmask.tables.write import as_text
 
 
 def column_difference(source: pa.Table, other: pa.Table) -> str:
@@ -35,8 +35,8 @@ def _conform_column(column: pa.ChunkedArray, model: pa.ChunkedArray, kind: Kind,
     wanted = stored_kind(model.type)
     if column.null_count == len(column):
         return pa.chunked_array([pa.nulls(len(column), model.type)])
-    if is_text(model.type):
-        return _with_text_restored(column.cast(pa.string()), model.cast(pa.string())).cast(model.type)
+    if wanted is Kind.CATEGORY and (is_text(model.type) or is_text(column.type)):
+        column = _with_text_restored(column.cast(pa.string()), model)
     if column.type == model.type:
         return column
     if is_text(column.type) and wanted is not Kind.CATEGORY:
@@ -51,7 +51,7 @@ def _conform_column(column: pa.ChunkedArray, model: pa.ChunkedArray, kind: Kind,
             return column.cast(model.type)
     except pa.ArrowException:
         pass
-    raise InputError(f"{place} has the type {given}, but the source's has the type {wanted}.")
+    raise InputError(f"{place} has the type {column.type}, but the source's has the type {model.type}.")
 
 
 def _parsed(cells: pa.ChunkedArray, kind: Kind, place: str) -> pa.ChunkedArray:
@@ -64,10 +64,24 @@ def _parsed(cells: pa.ChunkedArray, kind: Kind, place: str) -> pa.ChunkedArray:
 
 
 def _with_text_restored(column: pa.ChunkedArray, model: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Undo the apostrophes that a CSV release puts before runnable text."""
+    """Undo a CSV release's spelling, such as the apostrophe before runnable text."""
     originals = pc.unique(model)
-    original = originals.take(pc.index_in(column, neutralised(originals)))
-    is_written_form = pc.all(pc.or_(original.is_valid(), column.is_null())).as_py()
-    return (
-        original if is_written_form else pc.if_else(pc.is_in(column, originals), column, pc.coalesce(original, column))
-    )
+    original = originals.take(pc.index_in(column, as_text(originals)))
+    if original.null_count == column.null_count:
+        return original
+    if not is_text(model.type):
+        return column
+    column = column.cast(model.type)
+    return pc.if_else(pc.is_in(column, originals), column, pc.coalesce(original, column))
+
+
+def conform_target(target: pa.Table, source: pa.Table, role: str) -> pa.Table:
+    """`conform`, with a warning for each column that an estimator could learn little from."""
+    target = conform(target, source, role)
+    for field in source.schema:
+        known, given = plain(source[field.name]).drop_null(), target[field.name].drop_null()
+        if len(known) and not len(given):
+            warn(f"{role}, column '{field.name}' is empty, unlike the source's.")
+        elif not kind_of(field).is_quantity and (new := pc.sum(pc.invert(pc.is_in(given, pc.unique(known)))).as_py()):
+            warn(f"{role}, column '{field.name}': {new:,} values are not in the source, so count as missing.")
+    return target

@@ -5,31 +5,34 @@ import csv
 import io
 import re
 from collections import Counter
-from itertools import islice, pairwise
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from popmask.errors import InputError, quoted
-from popmask.tables.text import NUMBER, matches
+from popmask.errors import InputError, quoted, warn
+from popmask.tables.kinds import replace_column
+from popmask.tables.text import DATETIME, NO_VALUE, NUMBER, matches, without
 
+_COMMA_NUMBER = r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][+-]?\d+)?"
 _SEPARATORS = ",;\t|"
 _SNIFFED_BYTES = 1 << 20
 _SNIFFED_ROWS = 50
 
 
-def split_csv(content: bytes, file: str) -> pa.Table:
+def split_csv(content: bytes, file: str, *, keep_empty_text: bool = False) -> pa.Table:
+    """With `keep_empty_text`, a quoted empty cell is text and not missing."""
     content = _as_utf8(content, file).lstrip(b"\r\n")
     if not content.strip():
         raise InputError(f"{file} is empty.")
     separator, rows = _sniff(content[:_SNIFFED_BYTES].decode(errors="ignore"), file)
     names = _column_names(rows, file)
-    table = _split(content, separator, names, file)
+    table = _split(content, separator, names, file, keep_empty_text)
     if content.count(b'"') % 2 and any(matches(text, r"(?s).*\n.*").any() for text in table.columns):
         raise InputError(f"{file} has a quote that is never closed, which would swallow rows. Close or remove it.")
     if separator != ",":
-        table = pa.table([_with_decimal_points(text) for text in table.columns], names=names)
+        table = _with_decimal_points(table, file)
     return table
 
 
@@ -79,21 +82,26 @@ def _column_names(rows: list[list[str]], file: str) -> list[str]:
 
 
 def _looks_like_record(header: list[str], rows: list[list[str]]) -> bool:
-    def is_number(cell: str) -> bool:
-        return re.fullmatch(NUMBER, cell.strip()) is not None
+    def is_typed(cell: str) -> bool:
+        return re.fullmatch(f"{NUMBER}|{DATETIME}", cell) is not None
 
-    above_numbers = [
-        name
-        for name, *cells in zip(header, *rows, strict=False)
-        if name and any(map(is_number, cells)) and all(is_number(cell) for cell in cells if cell.strip())
-    ]
-    if not above_numbers or not all(map(is_number, above_numbers)):
+    above_typed, recurs = [], []
+    for name, *cells in zip(header, *rows, strict=False):
+        cells = [cell.strip() for cell in cells if cell.strip() not in NO_VALUE]
+        if cells and name not in NO_VALUE:
+            if all(map(is_typed, cells)):
+                above_typed.append(name)
+            else:
+                recurs.append(name in cells)
+    if not all(map(is_typed, above_typed)):
         return False
-    is_counting = all(float(after) - float(before) == 1 for before, after in pairwise(above_numbers))
-    return not (is_counting and len(above_numbers) > 1)  # 0, 1, 2 and 2019, 2020 are real headers
+    counting = [str(number) for number in range(len(header) + 1)]
+    is_counting = len(header) > 1 and header in (counting[:-1], counting[1:])
+    are_years = above_typed == sorted(set(above_typed)) and all(re.fullmatch(r"(19|20)\d\d", n) for n in above_typed)
+    return not is_counting and (not are_years or sum(recurs) > max(len(recurs) / 2, not above_typed))
 
 
-def _split(content: bytes, separator: str, names: list[str], file: str) -> pa.Table:
+def _split(content: bytes, separator: str, names: list[str], file: str, keep_empty_text: bool) -> pa.Table:
     ragged: list[tuple[int, int]] = []
 
     def stop_at(row: pyarrow.csv.InvalidRow) -> str:
@@ -106,7 +114,10 @@ def _split(content: bytes, separator: str, names: list[str], file: str) -> pa.Ta
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 26),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=stop_at),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=not keep_empty_text,
             ),
         ).slice(1)
     except pa.ArrowInvalid:
@@ -119,11 +130,23 @@ def _split(content: bytes, separator: str, names: list[str], file: str) -> pa.Ta
         ) from None
 
 
-def _with_decimal_points(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Rewrite decimal commas, unless every one of them could be a thousands mark."""
-    distinct = pc.utf8_trim_whitespace(pc.unique(text).drop_null())
-    has_comma = matches(distinct, r"[+-]?\d*,\d+([eE][+-]?\d+)?")
-    could_be_thousands = matches(distinct, r"[+-]?[1-9]\d{0,2},\d{3}")
-    if (has_comma & ~could_be_thousands).any() and (has_comma | matches(distinct, r"[+-]?\d+|NA")).all():
-        return pc.replace_substring(text, ",", ".")
-    return text
+def _with_decimal_points(table: pa.Table, file: str) -> pa.Table:
+    """Rewrite numbers such as 1.234,5, if any column shows that the file's decimal mark is a comma."""
+    cells = {
+        name: pc.unique(without(pc.utf8_trim_whitespace(table[name]), NO_VALUE)).drop_null()
+        for name in table.column_names
+    }
+    numeric = {name: text for name, text in cells.items() if len(text) and matches(text, _COMMA_NUMBER).mean() > 0.7}
+    has_decimal_commas = any(
+        (matches(text, _COMMA_NUMBER) & matches(text, ".*,.*") & ~matches(text, r"[+-]?[1-9]\d{0,2},\d{3}")).any()
+        for text in numeric.values()
+    )
+    for name, text in numeric.items():
+        if has_decimal_commas:
+            rewritten = pc.replace_substring(pc.replace_substring(table[name], ".", ""), ",", ".")
+            table = replace_column(
+                table, name, pc.if_else(matches(table[name], rf"\s*(?:{_COMMA_NUMBER})\s*"), rewritten, table[name])
+            )
+        elif matches(text, _COMMA_NUMBER).all() and matches(text, r".*\..*").any() and matches(text, r"\d{3}").any():
+            warn(f"{file}, column '{name}': the dots are read as decimal points, but could be thousands marks.")
+    return table

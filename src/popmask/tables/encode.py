@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.tables.kinds import blank, from_numbers, is_text, kind_of, plain, to_numbers
+from popmask.tables.kinds import blank, from_numbers, is_text, kind_of, plain, storable_range, to_numbers
 from popmask.tables.precision import Grid, grid_of, round_like
 from popmask.tables.text import NUMBER, matches
 
@@ -62,7 +62,7 @@ class _Codec:
 
     def decode(self, values: np.ndarray, grid: Grid | None) -> pa.Array:
         if self.levels is None:
-            return from_numbers(round_like(values, grid), self.field)
+            return from_numbers(np.clip(round_like(values, grid), *storable_range(self.field.type)), self.field)
         # Taken from the model column, so that a dictionary keeps its order and unused levels.
         first_rows = pc.index_in(self.levels, plain(self.model).combine_chunks())
         return self.model.take(first_rows.take(pa.array(values, from_pandas=True).cast(pa.int64())))
@@ -91,6 +91,11 @@ class Encoder:
         ]
         return pa.table(columns, self.schema)
 
+    @property
+    def quantities(self) -> list[bool]:
+        """Which variables can take values between the observed ones."""
+        return [codec.levels is None for codec in self._codecs.values()]
+
     def levels(self, name: str) -> pa.Array | None:
         """The value that each code stands for; None for a quantity."""
         return self._codecs[name].levels
@@ -102,6 +107,10 @@ def encode_together(source: pa.Table, *others: pa.Table) -> list[Encoded]:
 
 
 def _codec(field: pa.Field, column: pa.ChunkedArray, others: list[pa.ChunkedArray]) -> _Codec:
+    if pa.types.is_integer(field.type) and kind_of(field).is_quantity and (np.abs(to_numbers(column)) > 2**53).any():
+        # Float64 would change such values, so their ranks stand in for them.
+        every = pa.chunked_array([chunk for part in (column, *others) for chunk in part.cast(field.type).chunks])
+        return _Codec(column, field, pc.unique(every).drop_null().sort(), nominal=False)
     if kind_of(field).is_quantity:
         return _Codec(column, field, None, nominal=False)
     values = plain(column)

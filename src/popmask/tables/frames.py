@@ -23,7 +23,10 @@ def from_frame(frame: pd.DataFrame, role: str) -> pa.Table:
     columns = []
     for position, name in enumerate(names):
         try:
-            columns.append(pa.array(frame.iloc[:, position], from_pandas=True))
+            series = frame.iloc[:, position]
+            if _has_odd_categories(series.dtype):
+                series = series.cat.rename_categories(str)
+            columns.append(pa.array(series, from_pandas=True))
         except (pa.ArrowException, OverflowError):
             raise InputError(f"{role}, column '{name}' mixes types. Convert it, as with .astype('str').") from None
     return with_types(pa.table(columns, names=names), role, infer=False, types={})
@@ -49,6 +52,8 @@ def to_frame_like(table: pa.Table, template: pd.DataFrame) -> pd.DataFrame:
             columns[position] = pd.Series(column.to_pylist(), dtype=object)
             continue
         series = _to_series(plain(column))
+        if _has_odd_categories(dtype):
+            series = series.map({str(category): category for category in dtype.categories})
         cannot_hold_gaps = column.null_count and not isinstance(dtype, pd.api.extensions.ExtensionDtype)
         columns[position] = series if cannot_hold_gaps and dtype.kind in "iub" else series.astype(dtype)
     return pd.DataFrame(columns).set_axis(template.columns, axis="columns")
@@ -63,6 +68,11 @@ def content_hash(table: pa.Table) -> bytes:
         digest.update(missing_mask(column).tobytes())
         digest.update("\0".join(map(str, values)).encode() if values.dtype == object else values.tobytes())
     return digest.digest()
+
+
+def _has_odd_categories(dtype: object) -> bool:
+    """Such as the intervals of pandas.cut, which Arrow cannot compute on."""
+    return isinstance(dtype, pd.CategoricalDtype) and isinstance(dtype.categories, pd.IntervalIndex | pd.PeriodIndex)
 
 
 def _to_series(column: pa.ChunkedArray) -> "pd.Series":

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from popmask.errors import InputError
 
 _KIND_KEY = b"popmask.kind"
-_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 SECONDS_PER_DAY = 86_400
 
 
@@ -111,5 +111,18 @@ def from_numbers(values: np.ndarray, field: pa.Field) -> pa.Array:
         ) from None
 
 
+def storable_range(arrow_type: pa.DataType) -> tuple[float, float]:
+    """The extremes that the type can hold and that Python can show, as `to_numbers` counts them."""
+    if pa.types.is_integer(arrow_type):
+        limits = np.iinfo(arrow_type.to_pandas_dtype())
+        return limits.min, limits.max
+    if pa.types.is_decimal(arrow_type):
+        largest = 10.0 ** (arrow_type.precision - arrow_type.scale) - 10.0**-arrow_type.scale
+        return -largest, largest
+    if pa.types.is_timestamp(arrow_type) and arrow_type.unit == "ns":
+        return -106_750, 106_750
+    return (-719_162, 2_932_896) if pa.types.is_temporal(arrow_type) else (-np.inf, np.inf)
+
+
 def _ticks_per_day(timestamp_type: pa.DataType) -> int:
-    return _TICKS_PER_SECOND[timestamp_type.unit] * SECONDS_PER_DAY
+    return TICKS_PER_SECOND[timestamp_type.unit] * SECONDS_PER_DAY

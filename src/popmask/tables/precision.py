@@ -3,6 +3,7 @@
 Computed values must go back onto it: extra digits let a reader search the grid for the true record.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,9 +20,9 @@ _DISTINCT_ON_GRID = 20
 
 @dataclass(frozen=True)
 class Grid:
-    """Multiples of `step / divisions`. Two integers keep 0.1 exact."""
+    """Multiples of `step / divisions`. Dividing last keeps 0.1 exact."""
 
-    step: int
+    step: float
     divisions: int
     relative_error: float = 1e-14
 
@@ -38,10 +39,22 @@ def grid_of(column: pa.ChunkedArray) -> Grid | None:
     values = values[np.isfinite(values) & (values != 0)]
     if not len(values):
         return None
-    relative_error = 2.0**-23 if pa.types.is_float32(column.type) else 1e-14
-    is_time = pa.types.is_timestamp(column.type)
+    if pa.types.is_timestamp(column.type):
+        return _decimal_grid(values, _TIME_UNITS_PER_DAY, 1e-14)
+    decimals = [10**places for places in range(_MOST_DECIMALS + 1)]
+    with np.errstate(over="ignore"):
+        was_single = bool((values.astype(np.float32) == values).all())  # as after a stay in a Stata file
+    grid = None if pa.types.is_float32(column.type) else _decimal_grid(values, decimals, 1e-14)
+    if was_single and (grid is None or grid.divisions > 1000):
+        grid = _decimal_grid(values, decimals, 2.0**-23) or grid
+    if grid is None or grid.divisions > 1000:
+        grid = _converted_grid(values, grid) or grid
+    return grid
+
+
+def _decimal_grid(values: np.ndarray, ladder: Sequence[int], relative_error: float) -> Grid | None:
     bulk = None
-    for divisions in _TIME_UNITS_PER_DAY if is_time else [10**n for n in range(_MOST_DECIMALS + 1)]:
+    for divisions in ladder:
         # Past this point the type's own rounding error would put any value on the grid.
         if divisions > 1 and np.median(np.abs(values)) * divisions * relative_error > 0.05:
             break
@@ -52,6 +65,22 @@ def grid_of(column: pa.ChunkedArray) -> Grid | None:
         if is_bulk and (bulk is None or len(on_grid) > bulk[0] + 0.1 * len(values)):
             bulk = len(on_grid), _coarsest(on_grid, divisions, relative_error)
     return bulk[1] if bulk else None
+
+
+def _converted_grid(values: np.ndarray, written: Grid | None) -> Grid | None:
+    """The spacing of values that were recorded coarsely and then converted, as from centimetres to inches."""
+    distinct = np.unique(values)
+    if len(distinct) < _DISTINCT_ON_GRID:
+        return None
+    gaps = np.diff(distinct)
+    multiples = gaps / gaps.min()
+    is_lattice = multiples.max() < 1e4 and np.abs(multiples - np.rint(multiples)).max() < 0.01
+    if not is_lattice and len(distinct) > 0.5 * len(values):
+        return None
+    step = np.ptp(distinct) / np.rint(multiples).sum() if is_lattice else np.median(gaps)
+    if written and step < 10 * written.step / written.divisions:
+        return None
+    return Grid(float(step), 1, relative_error=1e-6)
 
 
 def round_like(values: np.ndarray, grid: Grid | None) -> np.ndarray:

@@ -50,14 +50,20 @@ def require_file(location: str | Path) -> None:
         raise InputError(f"{location} {problem}. Check the path.")
 
 
-def read_untyped(location: str | Path) -> tuple[pa.Table, bool]:
+def read_untyped(
+    location: str | Path, *, keep_index: bool = False, keep_empty_text: bool = False
+) -> tuple[pa.Table, bool]:
     """A file as it is stored, and whether it was text, whose types are still to be inferred."""
     name = file_name(location)
     if PurePosixPath(name).suffix.lower() in _OTHER_FORMATS:
         raise InputError(f"{name}: only CSV and Parquet files can be read. Save it as one of them.")
     content = _read_bytes(location)
     is_parquet = content.startswith(b"PAR1") and (content.endswith(b"PAR1") or name.lower().endswith(".parquet"))
-    table = _read_parquet(content, name) if is_parquet else split_csv(content, name)
+    table = _read_parquet(content, name) if is_parquet else split_csv(content, name, keep_empty_text=keep_empty_text)
+    if not keep_index:
+        table = table.select(
+            [column for column in table.column_names if not re.fullmatch(r"__index_level_\d+__", column)]
+        )
     if not table.num_rows:
         raise InputError(f"{name} is empty: it has column names but no rows.")
     return table, not is_parquet
@@ -87,7 +93,13 @@ def with_types(
             column = pc.if_else(pc.is_nan(column), pa.scalar(None, column.type), column)
         fields.append(field.with_type(column.type).with_nullable(True))
         columns.append(column)
-    return pa.table(columns, pa.schema(fields, table.schema.metadata)).unify_dictionaries()
+    metadata = None
+    if described := table.schema.pandas_metadata:
+        # pandas would turn a retyped column back into what this record says it was.
+        unchanged = {new.name for new, old in zip(fields, table.schema, strict=True) if new.type == old.type}
+        entries = [entry for entry in described["columns"] if entry["field_name"] in unchanged]
+        metadata = {b"pandas": json.dumps({"columns": entries})}
+    return pa.table(columns, pa.schema(fields, metadata)).unify_dictionaries()
 
 
 def read_file(
@@ -127,7 +139,6 @@ def _read_parquet(content: bytes, name: str) -> pa.Table:
     names = table.column_names
     if repeated := sorted({column for column in names if names.count(column) > 1}):
         raise InputError(f"{name}: more than one column is named {quoted(repeated)}. Give each its own name.")
-    table = table.select([column for column in names if not re.fullmatch(r"__index_level_\d+__", column)])
     return _without_foreign_metadata(table)
 
 
@@ -139,7 +150,7 @@ def _without_foreign_metadata(table: pa.Table) -> pa.Table:
 
 
 def _supported(column: pa.ChunkedArray, place: str) -> pa.ChunkedArray:
-    kind = column.type
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if pa.types.is_null(kind) or pa.types.is_string_view(kind):
         return column.cast(pa.string())
     if pa.types.is_float16(kind):

@@ -10,15 +10,15 @@ from popmask.tables.kinds import Kind
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 _INTEGER = r"[+-]?\d+"
 _INFINITY = r"(?i)[+-]?inf(inity)?"
-_LEADING_ZERO = r"0\d+"
+_LEADING_ZERO = r"0\d+(\.\d*)?"
 _BOOLEAN = r"(?i)true|false"
 _DATE = r"\d{4}-\d\d-\d\d"
-_DATETIME = _DATE + r"([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
+DATETIME = _DATE + r"([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
 _ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
 _LOCAL_DATE = r"\d{1,4}[./-](\d{1,2}|[A-Za-z]{3})[./-]\d{1,4}([T ].*)?|\d{1,2} \pL+ \d{4}|\pL+ \d{1,2},? \d{4}"
 _FORMATTED_NUMBER = r"[(+\-\x{2212}]?\p{Sc}?[\s\x{a0}]?[\-\x{2212}]?\d[\d.,'\s\x{a0}\x{202f}]*[%\p{Sc})\-]?"
 # Missing only in a column that is otherwise typed, so the country NA and the answer None stay text.
-_NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N", "."]
+NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N", "."]
 
 
 def matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:
@@ -57,21 +57,21 @@ def parse(text: pa.ChunkedArray, kind: Kind, place: str) -> pa.ChunkedArray:
 
 
 def _cells(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    return without(pc.utf8_trim_whitespace(text), _NO_VALUE)
+    return without(pc.utf8_trim_whitespace(text), NO_VALUE)
 
 
 def _kind_of_text(distinct: pa.Array) -> Kind | None:
+    # Codes such as postcodes, and serials too long for 64 bits, must keep every digit.
+    if matches(distinct, _LEADING_ZERO).any():
+        return Kind.CATEGORY
     if matches(distinct, _INTEGER).all():
-        # Codes such as postcodes, and serials too long for 64 bits, must keep every digit.
-        if matches(distinct, _LEADING_ZERO).any():
-            return Kind.CATEGORY
         return Kind.INTEGER if _converts(distinct, Kind.INTEGER) else Kind.CATEGORY
     if matches(distinct, f"{NUMBER}|{_INFINITY}").all():
         return Kind.NUMBER
     for kind, pattern in (
         (Kind.BOOLEAN, _BOOLEAN),
         (Kind.DATE, _DATE),
-        (Kind.DATETIME, f"{_DATETIME}{_ZONE}?"),
+        (Kind.DATETIME, f"{DATETIME}{_ZONE}?"),
     ):
         if matches(distinct, pattern).all():
             return kind
@@ -81,14 +81,14 @@ def _kind_of_text(distinct: pa.Array) -> Kind | None:
 def _question_text(cells: pa.ChunkedArray, distinct: pa.Array, place: str) -> None:
     """Speak up about a text column that was probably meant to hold numbers or dates."""
     numbers = matches(distinct, NUMBER)
-    if matches(distinct, f"{_LOCAL_DATE}|{_DATETIME}").mean() > 0.9:
+    if matches(distinct, f"{_LOCAL_DATE}|{DATETIME}").mean() > 0.9:
         warn(f"{place} looks like dates but is read as categories. Write every date as YYYY-MM-DD.")
     elif matches(distinct, f"{NUMBER}|{_FORMATTED_NUMBER}").all():
         warn(f"{place} looks like formatted numbers but is read as categories. Write numbers as -1234.5.")
     elif numbers.sum() > 2 * (~numbers).sum():
         strays = np.flatnonzero(~matches(cells, NUMBER) & np.asarray(cells.is_valid()))
         remedy = "List codes for no answer under data.missing, or make it a category under data.types."
-        if len(strays) <= max(1, 0.001 * len(cells)) and not matches(distinct, _LEADING_ZERO).any():
+        if len(strays) <= max(1, 0.001 * len(cells)):
             raise InputError(f"{place}, row {strays[0] + 1}: text in a column of numbers. {remedy}")
         warn(f"{place} mixes numbers with text (first in row {strays[0] + 1}), so is read as categories. {remedy}")
 

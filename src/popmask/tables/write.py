@@ -3,12 +3,11 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from popmask.tables.kinds import Kind, is_text, plain, replace_column, stored_kind
+from popmask.tables.kinds import TICKS_PER_SECOND, is_text, plain, replace_column
 from popmask.tables.text import NUMBER, matches
 
 # Leading apostrophes count too, so that removing one always gives the original back.
@@ -43,14 +42,19 @@ def neutralised(text: pa.Array) -> pa.Array:
     return pc.if_else(runnable, pc.binary_join_element_wise("'", text, ""), text)
 
 
-def with_tidy_categories(table: pa.Table, *, drop_unused: bool) -> pa.Table:
-    """Sort unordered categories, since the order of first appearance spells out the source's first rows."""
+def with_tidy_categories(table: pa.Table, unfiltered: pa.Table) -> pa.Table:
+    """Keep a list of categories from telling more than the rows do.
+
+    Unused ones may come from records that were taken out, and the order of first appearance spells out the
+    first rows. An ordered scale keeps its order, and the steps that no unfiltered row used either.
+    """
     for field in table.schema:
         if pa.types.is_dictionary(field.type):
             column = table[field.name].combine_chunks()
-            levels = column.dictionary
-            if drop_unused:
-                levels = levels.take(np.unique(column.indices.drop_null()))
+            kept = pc.is_in(column.dictionary, pc.unique(plain(column)))
+            if field.type.ordered:
+                kept = pc.or_(kept, pc.invert(pc.is_in(column.dictionary, pc.unique(plain(unfiltered[field.name])))))
+            levels = column.dictionary.filter(kept)
             if not field.type.ordered:
                 levels = levels.sort()
             codes = pc.index_in(plain(column), levels).cast(field.type.index_type)
@@ -59,18 +63,28 @@ def with_tidy_categories(table: pa.Table, *, drop_unused: bool) -> pa.Table:
     return table
 
 
-def _csv_cells(column: pa.Array) -> pa.Array:
+def as_text(column: pa.Array) -> pa.Array:
+    """Values as a CSV release spells them."""
     column = plain(column)
+    if pa.types.is_duration(column.type):
+        seconds = pc.divide(column.cast(pa.int64()).cast(pa.float64(), safe=False), TICKS_PER_SECOND[column.type.unit])
+        return pc.replace_substring_regex(seconds.cast(pa.string()), "^(-?)(.*)$", r"\1PT\2S")
     text = column.cast(pa.string())
     if is_text(column.type):
-        text = neutralised(text)
-        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-        # Other separators are quoted as well: a spreadsheet that splits on them could expose a formula.
-        text = pc.if_else(matches(text, r'(?s).*[,;"\t\r\n].*|'), quoted, text)
-    elif pa.types.is_floating(column.type):
-        text = pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")  # or it would be read back as an integer
-    elif stored_kind(column.type) is Kind.DATETIME:
+        return neutralised(text)
+    if pa.types.is_floating(column.type):
+        return pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")  # or it would be read back as an integer
+    if pa.types.is_timestamp(column.type):
         text = pc.replace_substring(text, " ", "T")
         text = pc.replace_substring_regex(text, r"\.0+(Z|[+-]\d+)?$", r"\1")
         text = pc.replace_substring_regex(text, r"([+-]\d\d)(\d\d)$", r"\1:\2")
+    return text
+
+
+def _csv_cells(column: pa.Array) -> pa.Array:
+    text = as_text(column)
+    if is_text(column.type):
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+        # Other separators are quoted as well: a spreadsheet that splits on them could expose a formula.
+        text = pc.if_else(matches(text, r'(?s).*[,;"\t\r\n].*|'), quoted, text)
     return text.fill_null("")

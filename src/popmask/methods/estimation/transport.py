@@ -10,7 +10,6 @@ from popmask.errors import InputError
 from popmask.methods.contract import Inputs, Method, Need, Promise, Sampler
 from popmask.methods.synthesis import fit_cart
 from popmask.tables.encode import Encoder
-from popmask.tables.kinds import kind_of
 
 _FEWEST_TARGET_ROWS = 20
 _MOMENT_DRAWS = 50_000
@@ -34,18 +33,16 @@ class Transport(Method):
             )
         encoder = Encoder(source)
         encoded = encoder.encode(source)
-        quantities = [kind_of(field).is_quantity for field in source.schema]
-        model, space = fit_cart(encoded, quantities, rng), LatentSpace(encoded, quantities)
+        model, space = fit_cart(encoded, encoder.quantities, rng), LatentSpace(encoded, encoder.quantities)
         # Lifting is random for discrete values, so copies of a small target average that noise away.
         copies = np.tile(encoder.encode(target).values, (max(1, _MOMENT_DRAWS // target.num_rows), 1))
         matrix, shift = linear_map(
             space.lift(model.draw(_MOMENT_DRAWS, rng), rng), space.lift(copies, rng), target.num_rows
         )
-        low, high = np.array([_limits(field) for field in source.schema]).T
 
         def sample(rows: int, rng: np.random.Generator) -> pa.Table:
             moved = space.lift(model.draw(rows, rng), rng) @ matrix + shift
-            return encoder.decode(np.clip(space.lower(moved), low, high))
+            return encoder.decode(space.lower(moved))
 
         return sample
 
@@ -67,11 +64,3 @@ def linear_map(source: np.ndarray, target: np.ndarray, target_rows: int) -> tupl
         source.mean(axis=0), target.mean(axis=0), np.atleast_2d(np.cov(source.T)) + ridge, covariance + ridge
     )
     return matrix, shift
-
-
-def _limits(field: pa.Field) -> tuple[float, float]:
-    """What the column's type can store, which is not the source's range."""
-    if kind_of(field).is_quantity and pa.types.is_integer(field.type):
-        limits = np.iinfo(field.type.to_pandas_dtype())
-        return limits.min, limits.max
-    return -np.inf, np.inf
