@@ -39,6 +39,9 @@ def test_infers_each_type(read):
     [
         CLEAN.replace("\n", "\r\n"),
         CLEAN.rstrip(),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN + "  \n",
         "\n" + CLEAN.replace("\n", "\n\n"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ";").replace(".", ","),
@@ -103,6 +106,12 @@ def test_ambiguous_text_is_kept_and_flagged(read, cells, guess):
     with pytest.warns(popmask.PopmaskWarning, match=guess):
         frame = read("a;b\n" + "".join(f"{cell};x\n" for cell in cells.split()))
     assert frame.a.tolist() == cells.split()
+
+
+@pytest.mark.parametrize(("row", "doubt"), [(",,", "no values"), ("Total,23.75,3", "totals")])
+def test_doubtful_rows_are_kept_and_flagged(read, row, doubt):
+    with pytest.warns(popmask.PopmaskWarning, match=doubt):
+        assert len(read(CLEAN + row)) == 3
 
 
 def test_parquet_loses_its_index_and_foreign_metadata(tmp_path):

@@ -1,5 +1,8 @@
 """The command line. Each command imports what it needs, so that --help answers at once."""
 
+import csv
+import io
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -112,11 +115,11 @@ def verify(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a column name must not stop an ASCII terminal
     app(prog_name="popmask")
 
 
 def _names(options: list[str] | None) -> list[str]:
     """Comma-separated lists, in which a name that holds a comma is quoted as in CSV."""
-    import csv
-
     return [name.strip() for row in csv.reader(options or [], skipinitialspace=True) for name in row if name.strip()]

@@ -7,12 +7,13 @@ import re
 from collections import Counter
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from popmask.errors import InputError, quoted, warn
-from popmask.tables.kinds import replace_column
+from popmask.tables.kinds import missing_mask, replace_column
 from popmask.tables.text import DATETIME, NO_VALUE, NUMBER, matches, without
 
 _COMMA_NUMBER = r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][+-]?\d+)?"
@@ -31,6 +32,8 @@ def split_csv(content: bytes, file: str, *, keep_empty_text: bool = False) -> pa
     table = _split(content, separator, names, file, keep_empty_text)
     if content.count(b'"') % 2 and any(matches(text, r"(?s).*\n.*").any() for text in table.columns):
         raise InputError(f"{file} has a quote that is never closed, which would swallow rows. Close or remove it.")
+    table = _without_padding(table, rows[0])
+    _question_rows(table, file)
     if separator != ",":
         table = _with_decimal_points(table, file)
     return table
@@ -105,6 +108,8 @@ def _split(content: bytes, separator: str, names: list[str], file: str, keep_emp
     ragged: list[tuple[int, int]] = []
 
     def stop_at(row: pyarrow.csv.InvalidRow) -> str:
+        if not row.text.strip():
+            return "skip"
         ragged.append((row.number, row.actual_columns))
         return "error"
 
@@ -128,6 +133,24 @@ def _split(content: bytes, separator: str, names: list[str], file: str, keep_emp
             f"{file}, row {line - 1}: {cells} cells under a header of {len(names)}. "
             "Remove title and footer lines, and quote cells that hold the separator."
         ) from None
+
+
+def _without_padding(table: pa.Table, header: list[str]) -> pa.Table:
+    """Undo a space after every separator, and separators at the end of every line."""
+    if all(cell.startswith(" ") for cell in header[1:]) and len(header) > 1:
+        table = pa.table([without(pc.utf8_ltrim(text, " "), [""]) for text in table.columns], names=table.column_names)
+    is_padding = [
+        not cell.strip() and text.null_count == len(text) for cell, text in zip(header, table.columns, strict=True)
+    ]
+    return table.select([position for position, padding in enumerate(is_padding) if not padding])
+
+
+def _question_rows(table: pa.Table, file: str) -> None:
+    """Speak up about rows that may not be records. None is dropped."""
+    if empty := np.all([missing_mask(text) for text in table.columns], axis=0).sum():
+        warn(f"{file} has {empty:,} row(s) with no values, which count as records. Delete them if they are not.")
+    if any(matches(text[-1:], r"(?i)\s*(grand )?(total|sum)s?:?\s*").any() for text in table.columns):
+        warn(f"{file} ends with what looks like a row of totals, which counts as a record. Delete it if it is not one.")
 
 
 def _with_decimal_points(table: pa.Table, file: str) -> pa.Table:
