@@ -9,6 +9,7 @@ import pandas as pd
 import popmask
 
 BMI = {"bmi": "weight / (height / 100) ** 2", "size": "height * weight"}
+PER_HEAD = {"each": "income / heads", "heads": "heads"}
 BMI_BY_HEIGHT = {"bmi": BMI["bmi"], "height": "height"}
 
 
@@ -17,10 +18,10 @@ class Case:
     source: pd.DataFrame
     released: pd.DataFrame
     marked: list[str]
-    variables: dict[str, str] = field(default_factory=dict)
+    settings: dict = field(default_factory=dict)
 
     def check(self, seed: int = 0):
-        return popmask.check(self.source, self.released, self.marked, variables=self.variables, seed=seed)
+        return popmask.check(self.source, self.released, self.marked, seed=seed, **self.settings)
 
 
 def people(rng: np.random.Generator, rows: int, decimals: int = 1) -> pd.DataFrame:
@@ -121,13 +122,31 @@ FAULTS: dict[str, tuple[Callable[[np.random.Generator, int], Case], str]] = {
 """Each fault, with the check that has to catch it."""
 
 
-def _masked(make, marked, variables=None, method="swap"):
+def households(rng: np.random.Generator, rows: int) -> pd.DataFrame:
+    """People in households that share a heaped income, with survey weights that favour the old."""
+    home = np.repeat(np.arange(rows), rng.integers(1, 6, rows))[:rows]
+    heads, town = np.bincount(home), rng.integers(0, 12, home[-1] + 1)
+    income = rng.lognormal(9.8 + 0.15 * heads + 0.05 * town, 0.5)
+    income = np.where(rng.random(len(heads)) < 0.7, income.round(-3), income.round(-1))
+    age = rng.integers(0, 90, rows)
+    shared = pd.DataFrame({"heads": heads, "town": town, "income": income}).iloc[home].reset_index(drop=True)
+    weight = (rng.normal(20 + 2.5 * np.minimum(age, 20), 3 + 0.4 * np.minimum(age, 20))).round(1)
+    return shared.assign(home=home, age=age, weight=weight, band=np.minimum(age // 5, 5), factor=(1 + age / 10).round())
+
+
+def _masked(make, marked, variables=None, method="swap", **settings):
+    settings["variables"] = variables or {}
+
     def case(rng, rows):
         source = make(rng, rows)
-        released = popmask.mask(source, marked, variables=variables, method=method, seed=int(rng.integers(2**32)))
-        return Case(source, released, marked, variables or {})
+        released = popmask.mask(source, marked, method=method, seed=int(rng.integers(2**32)), **settings)
+        return Case(source, released, marked, settings)
 
     return case
+
+
+def _members(rng, rows):
+    return households(rng, rows).drop(columns="home").eval("town = town // 3")
 
 
 CORRECT: dict[str, Callable[[np.random.Generator, int], Case]] = {
@@ -137,4 +156,9 @@ CORRECT: dict[str, Callable[[np.random.Generator, int], Case]] = {
     "resampled": _masked(secretive, ["secret", "spend"], method="resample"),
     "BMI against size": _masked(people, ["bmi"], BMI),
     "BMI from whole numbers": _masked(lambda rng, rows: people(rng, rows, 0), ["bmi"], BMI_BY_HEIGHT),
+    "three groups, modelled": _masked(people, ["weight"], method="population", groups=[["sex", "smoker"]]),
+    "within strata, weighted": _masked(
+        _members, ["weight"], method="resample", within=["band", "town"], weight="factor"
+    ),
+    "income per head, by unit": _masked(households, ["each"], PER_HEAD, unit="home"),
 }

@@ -6,6 +6,8 @@ from popmask.gate.checks import checks_for
 from popmask.gate.error import error_of
 from popmask.gate.expectations import run_gate
 from popmask.methods.contract import Inputs, Need
+from popmask.models.population import MaskedPopulation
+from popmask.models.storage import load_population, save_population
 from popmask.release.publish import may_publish
 from popmask.release.record import CandidateRecord
 from popmask.release.store import Run, owner_only, sha256_of
@@ -33,9 +35,17 @@ def apply_method(run: Run, label: str) -> Candidate:
     target = run.table("target") if run.has_table("target") else None
     inputs = Inputs(run.table("rehearsal-source") if is_rehearsed else source, marking, target)
     rng = reference.streams.generator("method", label)
-    rows = method.fit_on_needs(inputs, rng)(config.rows or source.num_rows, rng)
+    sampler = method.fit_on_needs(inputs, rng)
+    # This model holds the marking and nothing else that is secret. No other model may ever leave.
+    if isinstance(sampler, MaskedPopulation) and config.publish.disclose_marking:
+        with owner_only(run.model_file(label)) as path:
+            save_population(sampler, path, rng)
+        sampler = load_population(run.model_file(label))  # so that the gate judges what recipients will draw
+        with run.editing() as record:
+            record.candidate(label).model_sha256 = sha256_of(run.model_file(label))
+    rows = sampler(config.rows or source.num_rows, rng)
     with owner_only(run.candidate_file(label)) as path:
-        write_parquet(marking.blanked(rows) if marking else rows, path)
+        write_parquet([marking.blanked(rows) if marking else rows], path)
     return Candidate(run, label)
 
 

@@ -2,16 +2,17 @@
 
 import pyarrow.parquet as pq
 
-from popmask.gate.comparison import Comparison, Reference
-from popmask.inputs import marking_for
+from popmask.gate.comparison import Comparison
+from popmask.gate.reference import Reference
+from popmask.marking.build import build_marking
 from popmask.release.store import Run
 
 
 def reference_of(run: Run) -> Reference:
     config, source = run.config(), run.table("source")
-    if config.marking is None:
-        return Reference(source, run.streams(), target=run.table("held-out-target"), limits=config.gate)
-    return Reference(source, run.streams(), marking_for(source, config.marking), limits=config.gate)
+    marking = build_marking(source, config.marking, config.data.weight, config.data.unit) if config.marking else None
+    target = run.table("held-out-target") if run.has_table("held-out-target") else None
+    return Reference(source, run.streams(), marking, target, config.gate)
 
 
 def comparison_of(run: Run, label: str, reference: Reference) -> Comparison:

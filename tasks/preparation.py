@@ -6,6 +6,8 @@ from pathlib import Path
 from popmask.config import Rehearsal, load_config
 from popmask.errors import InputError, PopmaskWarning
 from popmask.gate.disclosure import check_identifiers, check_proxies, published_summary_note
+from popmask.gate.inherent import is_inherently_masked
+from popmask.gate.units import cluster_notes
 from popmask.gate.validation import validate_input
 from popmask.gate.verdict import Verdict
 from popmask.inputs import load_source, load_target, split_rows
@@ -24,9 +26,9 @@ def start(config: str, out: str) -> Run:
 @guarded_task
 def ingest(run: Run) -> Run:
     data = run.config().data
-    progress.info("Reading %s", file_name(data.source))
+    progress.info("Reading %s", data.title)
     with warnings.catch_warnings(record=True, action="always", category=PopmaskWarning) as caught:
-        source = load_source(data)
+        source = load_source(data, run.source_generator())
         if isinstance(data.target, str):
             run.put_table("target", load_target(data.target, data, source))
     run.put_table("source", source)
@@ -41,7 +43,7 @@ def ingest(run: Run) -> Run:
 def validate(run: Run) -> Run:
     progress.info("Validating")
     config, source = run.config(), run.table("source")
-    validate_input(source, file_name(config.data.source))
+    validate_input(source, config.data.title)
     if isinstance(config.data.target, str):
         validate_input(run.table("target"), file_name(config.data.target))
     for number, rule in enumerate(config.gate.rules, 1):
@@ -55,23 +57,25 @@ def mark(run: Run) -> Run:
     progress.info("Marking, and looking for identifiers and proxies")
     config, source = run.config(), run.table("source")
     rng = run.streams().generator("held out")
-    if config.marking is None:
+    if config.marking is None and config.data.target:
         target = run.table("target")
         fitted, judged = split_rows(target, target.num_rows // 2, rng)
         run.put_table("target", fitted)
         run.put_table("held-out-target", judged)
     reference = reference_of(run)
-    checks = [check_identifiers(source, config.data.keep)]
+    checks = [check_identifiers(source, [*config.data.keep, config.data.unit or ""])]
     if marking := reference.marking:
         checks.append(check_proxies(reference))
-        marking.swap(source, rng)  # a map that fails only on new pairs is still the config's fault
+        marking.masked(source, rng)  # a map that fails only on new pairs is still the config's fault
         if isinstance(rehearsal := config.data.target, Rehearsal):
             if 2 * rehearsal.rehearse > source.num_rows:
                 raise InputError(f"data.target.rehearse can take at most half of the {source.num_rows:,} source rows.")
             rest, held_out = split_rows(marking.blanked(source), rehearsal.rehearse, rng)
             run.put_table("rehearsal-source", rest)
-            run.put_table("target", marking.swap(held_out, rng))
+            run.put_table("target", marking.masked(held_out, rng))
     with run.editing() as record:
         record.screening = Verdict(checks=tuple(checks))
-        record.warnings += published_summary_note(reference)
+        if marking:
+            record.inherently_masked = is_inherently_masked(reference)
+            record.warnings += [*published_summary_note(reference), *cluster_notes(reference)]
     return run

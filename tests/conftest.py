@@ -89,7 +89,7 @@ class Outcome:
 
 @pytest.fixture(scope="session")
 def run_in(prefect_server, cli):
-    """Run the release flow on a frame, or on a path, with the given config keys."""
+    """Run the release flow on a frame or a path (or `data`'s own source), with the given config keys."""
 
     def run(folder, source, data=None, **config):
         if not isinstance(source, str | Path):

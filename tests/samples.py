@@ -6,6 +6,9 @@ import decimal
 import numpy as np
 import pandas as pd
 
+from popmask.marking.build import build_marking
+from popmask.marking.spec import MarkingSpec
+
 
 def every_type(rng, rows=600):
     gaps = rng.random((4, rows)) < 0.1
@@ -57,3 +60,7 @@ def correlated(rng, rows, correlation):
 def same_rows(left, right):
     """Whether two frames hold the same rows, in any order."""
     return sorted(map(repr, left.itertuples(index=False))) == sorted(map(repr, right.itertuples(index=False)))
+
+
+def marking_of(table, marked, variables=None):
+    return build_marking(table, MarkingSpec(marked=marked, variables=variables or {}))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from popmask.errors import InputError, PopmaskError, PopmaskWarning, RefusedError
 
 if TYPE_CHECKING:
-    from popmask.api import check, estimate, mask, read_table
+    from popmask.api import check, estimate, mask, read_table, synthesize
 
 __all__ = [
     "InputError",
@@ -17,6 +17,7 @@ __all__ = [
     "estimate",
     "mask",
     "read_table",
+    "synthesize",
 ]
 
 # Prefect and Great Expectations read these on import, and child processes inherit them.

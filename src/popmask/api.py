@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from popmask.config import DataConfig, validated
 from popmask.errors import InputError, quoted, warn
-from popmask.gate.comparison import Comparison, reference_for_frame
+from popmask.gate.comparison import Comparison
+from popmask.gate.reference import MARKING_KEYWORDS, reference_for_frame
 from popmask.gate.verdict import Verdict
 from popmask.methods.contract import Inputs, Method, Need, Sampler
 from popmask.methods.registry import METHODS, make_method
@@ -31,61 +33,57 @@ def read_table(
     `types` overrides inferred column types, and `missing` lists codes that mean no value.
     """
     data = validated(DataConfig, {"source": os.fspath(path), "types": types or {}, "missing": missing})
-    return to_frame(read_file(data.source, types=data.types, missing=data.missing))
+    return to_frame(read_file(os.fspath(path), types=data.types, missing=data.missing))
 
 
 def mask(
     frame: pd.DataFrame,
-    marked: Sequence[str],
+    marked: Sequence[str] = (),
     *,
-    variables: Mapping[str, str] | None = None,
-    inverse: Mapping[str, str] | None = None,
-    method: str = "swap",
+    method: str | None = None,
     rows: int | None = None,
     seed: int | None = None,
-    **options: Any,
+    **settings: Any,
 ) -> pd.DataFrame:
     """Make the marked columns or variables independent of the rest.
 
-    The result has the frame's columns and dtypes, its rows in random order, and a fresh index. `variables`
-    and `inverse` hold formulas, as in a config. Keep `seed` secret: with the frame, it undoes the masking.
+    The result has the frame's columns and dtypes, its rows in random order, and a fresh index. `settings` are the
+    keys of a config's marking section, `weight`, `unit`, and the method's options. The method is `swap`, or with
+    weights `resample`. Keep `seed` secret: with the frame, it undoes the masking.
     """
     from popmask.gate.disclosure import check_proxies
     from popmask.gate.strata import check_strata
+    from popmask.gate.units import cluster_notes
 
-    chosen = _method_that_needs(Need.MARKING, method, options)
-    reference = reference_for_frame(frame, marked, variables, inverse, seed, {"allow_proxies": True})
+    described = {key: settings.pop(key) for key in MARKING_KEYWORDS & settings.keys()}
+    method = method or ("swap" if described.get("weight") is None else "resample")
+    chosen = _method_that_needs({Need.MARKING}, method, settings)
+    reference = reference_for_frame(frame, seed, {"marked": marked, "allow_proxies": True, **described})
     source, marking = reference.source, reference.require_marking()
     if rows not in (None, source.num_rows) and not chosen.generates:
         raise InputError(f"{method} gives one row for each source row. For any other number, use method='resample'.")
     # Two markings under one permutation would give each other away.
-    rng = reference.streams.generator("method", method, *marking.marked, repr(variables))
-    masked = chosen.fit_on_needs(Inputs(source, marking), rng)(
-        _row_count(source.num_rows if rows is None else rows), rng
-    )
+    roles = marking.groups, marking.spec.variables, marking.spec.map_options, marking.spec.within, marking.unit
+    rng = reference.streams.generator("method", method, repr(roles))
+    sampler = chosen.fit_on_needs(Inputs(source, marking), rng)
+    masked = sampler(_row_count(source.num_rows if rows is None else rows), rng)
 
-    if identifiers := identifier_columns(source):
-        warn(f"The result holds what looks like an identifier: {quoted(identifiers)}. Drop it before you release.")
+    _warn_of_identifiers(source.drop_columns([marking.unit] if marking.unit else []))
     strata = check_strata(Comparison(reference, masked))
-    for note in [*check_proxies(reference).notes, *([] if strata.passed else [strata.summary])]:
+    for note in [*check_proxies(reference).notes, *cluster_notes(reference), *[strata.summary] * (not strata.passed)]:
         warn(note)
+    if marking.unit and isinstance(frame.dtypes.iloc[source.column_names.index(marking.unit)], pd.CategoricalDtype):
+        frame = frame.iloc[:0].astype({described["unit"]: object})  # the new numbers are not among its categories
     return to_frame_like(masked, frame)
 
 
 def check(
-    original: pd.DataFrame,
-    released: pd.DataFrame,
-    marked: Sequence[str],
-    *,
-    variables: Mapping[str, str] | None = None,
-    inverse: Mapping[str, str] | None = None,
-    seed: int = 0,
-    **limits: Any,
+    original: pd.DataFrame, released: pd.DataFrame, marked: Sequence[str] = (), *, seed: int = 0, **settings: Any
 ) -> Verdict:
-    """Run the gate on a release. `limits` are the keys of a config's `gate` section, such as `max_leak`."""
+    """Run the gate on a release. `settings` are `weight`, `unit`, and the keys of `marking` and `gate`."""
     from popmask.gate.audit import audit
 
-    reference = reference_for_frame(original, marked, variables, inverse, seed, limits)
+    reference = reference_for_frame(original, seed, {"marked": marked, **settings})
     rows = from_frame(released, "The release")
     if len(released) == len(original) and released.index.is_unique and original.index.is_unique:
         # An index left over from the source tells its order, so the gate sees the rows in that order.
@@ -98,8 +96,8 @@ def check(
     return verdict
 
 
-class Estimate:
-    """An estimate of the masked population. It contains a model of the source, so share only its rows."""
+class Model:
+    """A fitted population. It contains a model of the source, so share only its rows."""
 
     def __init__(self, sampler: Sampler, template: pd.DataFrame, streams: Streams) -> None:
         self._sampler, self._template, self._streams = sampler, template, streams
@@ -118,25 +116,39 @@ def estimate(
     *,
     seed: int | None = None,
     **options: Any,
-) -> Estimate:
+) -> Model:
     """Estimate the masked population from a large unmasked sample and a small masked one."""
-    chosen = _method_that_needs(Need.TARGET, method, options)
-    table = from_frame(source, "The source")
-    masked = conform_target(from_frame(target, "The target"), table, "The target")
+    return _fit(_method_that_needs({Need.TARGET}, method, options), source, target, seed)
+
+
+def synthesize(frame: pd.DataFrame, method: str = "cart", *, seed: int | None = None, **options: Any) -> Model:
+    """Fit a model from which to draw new rows like the frame's. It masks nothing."""
+    return _fit(_method_that_needs(set(), method, options), frame, None, seed)
+
+
+def _fit(method: Method, source: pd.DataFrame, target: pd.DataFrame | None, seed: int | None) -> Model:
+    table, masked = from_frame(source, "The source"), None
     require_finite(table, "The source")
-    require_finite(masked, "The target")
-    if identifiers := identifier_columns(table):
-        warn(f"The source holds what looks like an identifier, whose values may be drawn: {quoted(identifiers)}.")
+    if target is not None:
+        masked = conform_target(from_frame(target, "The target"), table, "The target")
+        require_finite(masked, "The target")
+    _warn_of_identifiers(table)
     streams = Streams.derive(seed, content_hash(table))
-    sampler = chosen.fit_on_needs(Inputs(table, target=masked), streams.generator("method", method))
-    return Estimate(sampler, source.iloc[:0], streams)
+    sampler = method.fit_on_needs(Inputs(table, target=masked), streams.generator("method", method.name))
+    return Model(sampler, source.iloc[:0], streams)
 
 
-def _method_that_needs(need: Need, name: str, options: Mapping[str, Any]) -> Method:
+def _warn_of_identifiers(table: pa.Table) -> None:
+    if identifiers := identifier_columns(table):
+        warn(f"The rows will hold what looks like an identifier: {quoted(identifiers)}. Drop it before you release.")
+
+
+def _method_that_needs(needs: set[Need], name: str, options: Mapping[str, Any]) -> Method:
     method = make_method(name, options)
-    if need not in method.needs:
-        fitting = [other for other, kind in METHODS.items() if need in kind.needs]
-        raise InputError(f"{name} does not work from a {need}. Choose from {quoted(fitting)}.")
+    if method.needs != needs:
+        fitting = [other for other, kind in METHODS.items() if kind.needs == needs]
+        given = f"a {min(needs)}" if needs else "a table alone"
+        raise InputError(f"{name} does not work from {given}. Choose from {quoted(fitting)}.")
     return method
 
 

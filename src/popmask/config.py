@@ -20,14 +20,12 @@ from pydantic import (
 )
 
 from popmask.errors import InputError, suggestion
+from popmask.marking.spec import MarkingSpec, Names, Section, as_list
 from popmask.methods.contract import Method, Need
 from popmask.methods.registry import make_method
+from popmask.populations import find_population
 from popmask.tables.kinds import Kind
 from popmask.tables.read import absolute, file_name, require_file
-
-
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str | int | float) else value
 
 
 def _as_method(entry: object) -> object:
@@ -38,7 +36,6 @@ def _as_method(entry: object) -> object:
     raise InputError("write a method's name, or {method: NAME, OPTION: VALUE}.")
 
 
-Names = Annotated[list[str], BeforeValidator(_as_list)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 MethodEntry = Annotated[
     Method,
@@ -47,22 +44,31 @@ MethodEntry = Annotated[
 ]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-
-class Rehearsal(_Section):
+class Rehearsal(Section):
     rehearse: int = Field(ge=20, description="How many source rows to hold out and mask as the target.")
 
 
-Target = Annotated[
-    Annotated[str, Tag("")] | Annotated[Rehearsal, Tag(" ")],
-    Discriminator(lambda value: "" if isinstance(value, str) else " "),
-]
+class Generated(Section):
+    """Any other key is an option of the population."""
+
+    model_config = ConfigDict(extra="allow")
+
+    population: str
+    rows: int = Field(10_000, ge=2)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}
 
 
-class DataConfig(_Section):
-    source: str = Field(description="The confidential table: a path relative to the config, or an fsspec URL.")
+# Blank tags keep the union's branches out of the keys that messages show.
+_PATH_OR_KEYS = Discriminator(lambda value: "" if isinstance(value, str) else " ")
+Source = Annotated[Annotated[str, Tag("")] | Annotated[Generated, Tag(" ")], _PATH_OR_KEYS]
+Target = Annotated[Annotated[str, Tag("")] | Annotated[Rehearsal, Tag(" ")], _PATH_OR_KEYS]
+
+
+class DataConfig(Section):
+    source: Source = Field(description="A path relative to the config, an fsspec URL, or a population to draw from.")
     target: Target | None = Field(None, description="A sample of the masked population, for estimators.")
     columns: Names | None = Field(None, min_length=1, description="Use only these columns.")
     where: str | None = Field(None, description="Use only the rows that meet this condition.")
@@ -70,15 +76,15 @@ class DataConfig(_Section):
     keep: Names = Field([], description="Columns to release although they look like identifiers.")
     types: dict[str, Kind] = Field({}, description="Column types that override inference.")
     missing: Names = Field([], description="Codes that mean no value, in any column.")
+    weight: str | None = Field(None, description="The column of survey weights.")
+    unit: str | None = Field(None, description="The column that names each row's household or series.")
+
+    @property
+    def title(self) -> str:
+        return file_name(self.source) if isinstance(self.source, str) else f"The population '{self.source.population}'"
 
 
-class MarkingConfig(_Section):
-    marked: Names = Field(description="The columns or variables to separate from the rest.")
-    variables: dict[str, str] = Field({}, description="Formulas that replace the columns they use.")
-    inverse: dict[str, str] = Field({}, description="Each replaced column in terms of the variables.")
-
-
-class GateConfig(_Section):
+class GateConfig(Section):
     max_leak: Share | None = Field(None, description="By default 0.1, or 0.3 with no marking.")
     max_surviving: Share = 0.005
     max_marginal: Share = 0.05
@@ -86,22 +92,23 @@ class GateConfig(_Section):
     max_out_of_range: Share | None = Field(None, description="By default only a note.")
     rules: Names = Field([], description="Conditions that every record should meet.")
     max_broken_rules: Share | None = Field(None, description="By default only a note.")
+    min_stratum: int = Field(10, ge=2, description="The fewest rows that may exchange values among themselves.")
     allow_proxies: bool = False
 
 
-class PublishConfig(_Section):
-    formats: Annotated[list[Literal["parquet", "csv"]], BeforeValidator(_as_list)] = Field(
+class PublishConfig(Section):
+    formats: Annotated[list[Literal["parquet", "csv"]], BeforeValidator(as_list)] = Field(
         ["parquet", "csv"], min_length=1
     )
     method: str | None = Field(None, description="Publish this candidate, not the one with the least error.")
     disclose_marking: bool = False
 
 
-class Config(_Section):
+class Config(Section):
     name: str
     data: DataConfig
-    marking: MarkingConfig | None = None
-    methods: Annotated[list[MethodEntry], BeforeValidator(_as_list)] = Field(
+    marking: MarkingSpec | None = None
+    methods: Annotated[list[MethodEntry], BeforeValidator(as_list)] = Field(
         default_factory=lambda: [make_method("swap", {})], min_length=1
     )
     rows: int | None = Field(None, ge=1)
@@ -119,12 +126,26 @@ class Config(_Section):
             labelled[method.name + (f"-{seen[method.name]}" if seen[method.name] > 1 else "")] = method
         return labelled
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_implied_keys(cls, content: Any) -> Any:
+        data = content.get("data") if isinstance(content, dict) else None
+        if not isinstance(data, dict):
+            return content
+        implied: dict[str, Any] = {"methods": ["resample"]} if data.get("weight") else {}
+        source = data.get("source")
+        if isinstance(source, dict) and source.get("population") == "normal" and source.get("gamma") is not None:
+            implied["marking"] = {"map": "linear", "angle": source["gamma"], "marked": ["z1"]}
+        return implied | content
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", self.name):
             raise InputError("name becomes a folder, so use only letters, digits, '.', '_' and '-'.")
         if isinstance(self.data.target, Rehearsal) and self.marking is None:
             raise InputError("data.target.rehearse masks source rows, so it needs a marking.")
+        if self.data.unit and self.marking is None:
+            raise InputError("data.unit says how to mask households, so it needs a marking.")
         for method in self.methods:
             if Need.MARKING in method.needs and self.marking is None:
                 raise InputError(f"{method.name} needs a marking. Add marking: {{marked: [COLUMN]}}.")
@@ -132,14 +153,14 @@ class Config(_Section):
                 raise InputError(f"{method.name} needs data.target: a masked sample, or {{rehearse: 200}}.")
         if (chosen := self.publish.method) is not None and chosen not in self.candidates:
             raise InputError(f"publish.method: '{chosen}' is not among methods. {suggestion(chosen, self.candidates)}")
-        if both := set(self.data.identifiers) & {
-            *self.data.keep,
-            *(self.marking.marked if self.marking else ()),
-        }:
-            raise InputError(f"data.identifiers drops '{min(both)}', so it cannot be kept or marked as well.")
+        marked = [name for group in self.marking.marked_groups for name in group] if self.marking else []
+        if both := set(self.data.identifiers) & {*self.data.keep, *marked, self.data.weight or ""}:
+            raise InputError(f"data.identifiers drops '{min(both)}', so it cannot be kept, marked or a weight as well.")
         return self
 
-    def require_files(self) -> None:
+    def require_inputs(self) -> None:
+        if isinstance(self.data.source, Generated):
+            find_population(self.data.source.population)
         for location in self.data.source, self.data.target:
             if isinstance(location, str):
                 require_file(location)
@@ -177,6 +198,8 @@ def load_config(path: Path) -> Config:
         for key in "source", "target":
             if isinstance(data.get(key), str):
                 data[key] = absolute(data[key], path.parent)
+        if isinstance(source := data.get("source"), dict) and isinstance(source.get("path"), str):
+            source["path"] = absolute(source["path"], path.parent)
     return validated(Config, {"name": release_name(path), **content}, path.name)
 
 

@@ -1,25 +1,35 @@
-"""From a config's data and marking sections to tables and a marking."""
+"""From a config's data section to tables."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.config import DataConfig, MarkingConfig
+from popmask.config import DataConfig
 from popmask.errors import InputError, require_columns
 from popmask.marking.condition import columns_in, evaluate_condition
-from popmask.marking.marking import Marking, build_marking
+from popmask.populations import generate
 from popmask.tables.conform import conform_target
 from popmask.tables.kinds import is_text, plain
 from popmask.tables.read import file_name, read_untyped, with_types
 from popmask.tables.write import neutralised, with_tidy_categories
 
 
-def load_source(data: DataConfig) -> pa.Table:
-    table, infer = read_untyped(data.source)
-    file, known = file_name(data.source), table.column_names
+def load_source(data: DataConfig, rng: np.random.Generator | None = None) -> pa.Table:
+    """`rng` is for a source that is generated."""
+    if isinstance(data.source, str):
+        table, infer = read_untyped(data.source)
+    else:
+        drawn = data.source
+        table, infer = generate(drawn.population, drawn.rows, drawn.options, np.random.default_rng(rng)), False
+    file, known = data.title, table.column_names
     for key in "columns", "identifiers", "keep", "types":
         require_columns(getattr(data, key) or [], known, f"data.{key}")
-    wanted = [name for name in dict.fromkeys(data.columns or known) if name not in data.identifiers]
+    roles = {key: name for key in ("weight", "unit") if (name := getattr(data, key))}
+    for key, name in roles.items():
+        require_columns([name], known, f"data.{key}")
+    # Masking needs the unit, so one that is listed as an identifier is dropped only on publication.
+    chosen = dict.fromkeys([*(data.columns or known), *roles.values()])
+    wanted = [name for name in chosen if name not in data.identifiers or name == data.unit]
     if not wanted:
         raise InputError("data.identifiers leaves no column to release.")
     filtered_on = columns_in(data.where, known, "data.where") if data.where else []
@@ -45,12 +55,9 @@ def load_companion(location: str, data: DataConfig, source: pa.Table, *, keep_in
 
 def load_target(location: str, data: DataConfig, source: pa.Table) -> pa.Table:
     table = load_companion(location, data, source, keep_index=False)
-    unwanted = [name for name in table.column_names if name in data.identifiers or name not in (data.columns or [name])]
+    left_out = [name for name in table.column_names if name not in source.column_names]
+    unwanted = [name for name in left_out if data.columns or name in data.identifiers]
     return conform_target(table.drop_columns(unwanted), source, f"The target {file_name(location)}")
-
-
-def marking_for(source: pa.Table, config: MarkingConfig) -> Marking:
-    return build_marking(source, config.marked, config.variables, config.inverse)
 
 
 def split_rows(table: pa.Table, held_out: int, rng: np.random.Generator) -> tuple[pa.Table, pa.Table]:

@@ -191,11 +191,13 @@ def test_no_cell_seed_or_key_reaches_prefect(run_flow, people, prefect_server, m
         assert secret == marker or secret.encode() not in public
 
 
-@pytest.mark.parametrize("example", ["bmi", "bmi-height-free", "nhanes-bmi", "nhanes-bmi-height-free"])
+@pytest.mark.parametrize("example", sorted(path.stem for path in public_data.CONFIGS.glob("*.yaml")))
 def test_the_examples_publish(example, run_flow, public_table):
     config = yaml.safe_load((public_data.CONFIGS / f"{example}.yaml").read_text())
-    source = public_data.CONFIGS / config["data"].pop("source")
-    outcome = run_flow(public_table(source.name) if "nhanes" in example else source, **config)
+    if isinstance(source := config["data"]["source"], str):
+        path = public_data.CONFIGS / source
+        config["data"]["source"] = str(public_table(path.name) if "nhanes" in example else path)
+    outcome = run_flow("", **config)
     assert (outcome.status, outcome.manifest["popmask"]["verdict"]) == (0, "passed")
     assert [candidate["failure"] for candidate in outcome.metrics["candidates"]] == [None] * len(config["methods"])
 

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import popmask
+from benchmarks import planted
 from benchmarks.planted import BMI, CORRECT, FAULTS, background, secretive, shuffled
 from popmask.gate import checks, policy
 from tests.samples import correlated, every_type
@@ -102,8 +103,8 @@ def test_a_formula_with_a_few_rows_unmasked_fails(people):
     assert "surviving_pairs" in failed(popmask.check(people, released, ["bmi"], variables=BMI))
 
 
-def test_swapping_an_input_does_not_mask_the_formula(people):
-    people = people.dropna()
+def test_swapping_an_input_does_not_mask_the_formula(rng):
+    people = planted.people(rng, 5000).dropna()
     verdict = popmask.check(people, popmask.mask(people, ["weight"], seed=0), ["bmi"], variables=BMI)
     assert {"independence", "marginals"} <= failed(verdict)
 

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from popmask.gate.checks import run_check
-from popmask.gate.comparison import Comparison, Reference
+from popmask.gate.comparison import Comparison
+from popmask.gate.reference import Reference
 from popmask.randomness import Streams
 from popmask.tables.frames import from_frame
 from tests.samples import correlated

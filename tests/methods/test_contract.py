@@ -1,21 +1,22 @@
 """What every registered method must do."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from popmask.marking.marking import build_marking
+from popmask import InputError
 from popmask.methods.contract import Inputs, Need
 from popmask.methods.registry import METHODS, make_method
 from popmask.tables.frames import from_frame
-from tests.samples import every_type
+from tests.samples import every_type, marking_of
 
 pytestmark = pytest.mark.parametrize("name", METHODS)
 
 
 def inputs_for(frame, marked):
     source = from_frame(frame, "source")
-    marking = build_marking(source, marked)
-    return Inputs(source, marking, marking.swap(source, np.random.default_rng(0)).slice(0, 100))
+    marking = marking_of(source, marked)
+    return Inputs(source, marking, marking.masked(source, np.random.default_rng(0)).slice(0, 100))
 
 
 def draw(name, inputs, rows, seed=0):
@@ -42,6 +43,20 @@ def test_a_seed_reproduces(name, people):
 def test_works_on_a_tiny_table_with_a_single_category(name, people):
     rows = draw(name, inputs_for(people.head(20).assign(sex="female"), ["sex"]), 20)
     assert rows["sex"].to_pylist() == ["female"] * 20
+
+
+def test_works_where_no_column_varies(name):
+    frame = pd.DataFrame({"a": [1.5] * 25, "b": ["x"] * 25, "c": [None] * 25})
+    assert draw(name, inputs_for(frame, ["a"]), 25).to_pydict() == frame.to_dict("list")
+
+
+def test_two_rows_give_rows_or_a_plain_refusal(name, people):
+    inputs = inputs_for(people.head(2), ["weight"])
+    if Need.TARGET in METHODS[name].needs:
+        with pytest.raises(InputError, match="target rows"):
+            draw(name, inputs, 2)
+    else:
+        assert draw(name, inputs, 2).schema == inputs.source.schema
 
 
 def test_rows_are_in_random_order(name, people):

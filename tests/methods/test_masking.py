@@ -8,8 +8,7 @@ from scipy import stats
 import popmask
 from benchmarks.digits import recovered_share
 from benchmarks.planted import BMI
-from popmask.marking.marking import build_marking
-from tests.samples import every_type, same_rows
+from tests.samples import every_type, marking_of, same_rows
 
 
 def test_swap_keeps_each_group_whole_and_every_dtype(rng):
@@ -26,8 +25,8 @@ def test_swap_keeps_each_group_whole_and_every_dtype(rng):
 
 def test_swap_makes_every_pairing_and_order_equally_likely(rng):
     table = pa.table({"a": [0, 1, 2], "b": [0, 1, 2]})
-    marking = build_marking(table, ["b"])
-    counts = Counter(str(marking.swap(table, rng).to_pydict()) for _ in range(1800))
+    marking = marking_of(table, ["b"])
+    counts = Counter(str(marking.masked(table, rng).to_pydict()) for _ in range(1800))
     assert len(counts) == 36
     assert stats.chisquare(list(counts.values())).pvalue > 0.001
 

@@ -10,7 +10,7 @@ from scipy import stats
 from popmask.metrics.chance import critical_value, paired_product, upper_tail
 from popmask.metrics.dependence import cramers_v, distance_correlation
 from popmask.metrics.detection import detection_auc
-from popmask.metrics.distances import energy_distance, kolmogorov_smirnov, total_variation
+from popmask.metrics.distances import Sample, energy_distance, kolmogorov_smirnov, total_variation
 from popmask.metrics.leak import Position
 from popmask.metrics.pairs import surviving_share
 from popmask.tables.encode import Encoded
@@ -18,6 +18,10 @@ from popmask.tables.encode import Encoded
 
 def encoded(values, nominal=False):
     return Encoded(values.astype(float), tuple(map(str, range(values.shape[1]))), (nominal,) * values.shape[1])
+
+
+def equally(values):
+    return Sample(np.asarray(values), np.ones(len(values)))
 
 
 def test_tails_are_normal_for_small_steps_and_poisson_for_large():
@@ -50,9 +54,31 @@ def test_surviving_pairs_have_the_exact_permutation_moments():
 
 def test_marginal_distances(rng):
     left, right = rng.integers(0, 20, 300), rng.integers(2, 25, 200)
-    assert kolmogorov_smirnov(left, right, 0.01).value == pytest.approx(stats.ks_2samp(left, right).statistic)
-    assert total_variation(np.array([0, 0, 1, 2]), np.array([0, 1, 1, 1]), 0.01).value == 0.5
-    assert not total_variation(*rng.integers(0, 1000, (2, 3000)), 1e-4).is_shown
+    found = kolmogorov_smirnov(equally(left), equally(right), 0.01).value
+    assert found == pytest.approx(stats.ks_2samp(left, right).statistic)
+    assert total_variation(equally([0, 0, 1, 2]), equally([0, 1, 1, 1]), 0.01).value == 0.5
+    assert not total_variation(*map(equally, rng.integers(0, 1000, (2, 3000))), 1e-4).is_shown
+
+
+@pytest.mark.parametrize("distance", [kolmogorov_smirnov, total_variation])
+def test_a_weight_counts_as_that_many_rows(rng, distance):
+    values, weights, other = rng.integers(0, 9, (3, 200))
+    weighted = distance(Sample(values, weights * 1.0), equally(other), 0.01)
+    repeated = distance(equally(np.repeat(values, weights)), equally(other), 0.01)
+    assert weighted.value == pytest.approx(repeated.value)
+    assert weighted.chance > repeated.chance
+
+
+def test_moments_within_cells_match_re_pairing_within_cells(rng):
+    cells = np.repeat(np.arange(30), 6)
+    left, right = (10 * cells + rng.integers(0, 4, 180) for _ in range(2))
+    pairs, chance = set(zip(left, right, strict=True)), []
+    for _ in range(3000):
+        dealt = rng.permuted(left.reshape(30, 6), axis=1).ravel()
+        chance.append(sum(pair in pairs for pair in zip(dealt, right, strict=True)))
+    deviation, room = np.std(chance), 180 - np.mean(chance)
+    found = surviving_share((left, right), (left, right), 0.01, cells)
+    assert found.chance == pytest.approx(critical_value(0.01, 2 / deviation) * deviation / room, rel=0.05)
 
 
 def test_energy_distance_agrees_with_dcor(rng):

@@ -30,7 +30,7 @@ def test_csv_gives_every_value_back(rows):
     table = pa.table(dict(zip("nibdtc", map(list, zip(*rows, strict=True)), strict=True)))
     table = table.set_column(5, "c", table["c"].cast(pa.string()))
     with tempfile.TemporaryDirectory() as folder:
-        write_csv(table, Path(folder) / "t.csv")
+        write_csv([table], Path(folder) / "t.csv")
         back = read_file(Path(folder) / "t.csv", types={"c": Kind.CATEGORY})
     assert back.schema.types == table.schema.types
     assert conform(back, table, "").to_pydict() == table.to_pydict()
@@ -38,7 +38,7 @@ def test_csv_gives_every_value_back(rows):
 
 def test_no_cell_would_run_in_a_spreadsheet(tmp_path):
     cells = ["=1+1", "+A1", "-A1", "@SUM(A1)", "\tx", "  =A1", "'=A1", "-8", "a=b"]
-    write_csv(pa.table({"=name": cells, "number": [-1.5] * len(cells)}), tmp_path / "t.csv")
+    write_csv([pa.table({"=name": cells, "number": [-1.5] * len(cells)})], tmp_path / "t.csv")
     with (tmp_path / "t.csv").open(newline="") as file:
         header, *rows = csv.reader(file)
     assert header == ["'=name", "number"]
@@ -56,7 +56,7 @@ def test_a_dictionary_does_not_spell_out_the_first_rows():
 
 def test_times_durations_and_empty_text_can_be_checked_from_csv(tmp_path):
     table = pa.table({"t": [time(1, 2, 3), None], "d": [timedelta(seconds=1.5), timedelta(-1)], "s": ["", None]})
-    write_csv(table, tmp_path / "t.csv")
+    write_csv([table], tmp_path / "t.csv")
     back = load_companion(str(tmp_path / "t.csv"), DataConfig(source=""), table, keep_index=True)
     assert back["d"].to_pylist() == ["PT1.5S", "-PT86400S"]
     assert conform(back, table, "") == table

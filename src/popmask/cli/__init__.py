@@ -103,6 +103,21 @@ def check(
 
 
 @app.command()
+def sample(
+    release: Annotated[Path, typer.Argument(metavar="RELEASE", help="A release's folder, with its model.")],
+    rows: Annotated[int, typer.Option(metavar="N", min=1, help="How many rows to draw.")],
+    file: Annotated[Path, typer.Option("--output", metavar="FILE", help="A new .parquet or .csv file.")],
+    seed: Annotated[int | None, typer.Option(metavar="N", min=0, help="Repeats a draw.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Draw any number of rows from a published population."""
+    with reporting(as_json) as output:
+        from popmask.cli.sampling import write_sample
+
+        write_sample(release, rows, file, seed, output)
+
+
+@app.command()
 def verify(
     release: Annotated[Path, typer.Argument(metavar="RELEASE", help="A release's folder.")],
     as_json: Json = False,

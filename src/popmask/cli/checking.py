@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from popmask.cli.output import Output
-from popmask.config import DataConfig, GateConfig, MarkingConfig, load_config
+from popmask.config import DataConfig, GateConfig, load_config
 from popmask.errors import InputError, RefusedError
-from popmask.inputs import load_companion, load_source, marking_for
+from popmask.inputs import load_companion, load_source
+from popmask.marking.build import build_marking
+from popmask.marking.spec import MarkingSpec
 from popmask.randomness import Streams
 from popmask.release.manifest import MANIFEST, differences, read_manifest
 from popmask.tables.frames import content_hash, require_finite
@@ -24,7 +26,7 @@ def check_files(
     if bool(marked) == bool(config):
         raise InputError("Say what is marked with either --marked or --config.")
     data, limits = DataConfig(source=original), GateConfig()
-    described: MarkingConfig | None = MarkingConfig(marked=marked)
+    described: MarkingSpec | None = MarkingSpec(marked=marked)
     if config:
         loaded = load_config(config)
         data, described, limits = loaded.data, loaded.marking, loaded.gate
@@ -36,11 +38,11 @@ def check_files(
     output.progress("Reading")
     source = load_source(data)
     require_finite(source, file_name(original))
-    marking = marking_for(source, described)
+    marking = build_marking(source, described, data.weight, data.unit)
     rows = load_companion(released, data, source, keep_index=True)  # a stored index can undo the masking
     output.progress("Checking")
     from popmask.gate.audit import audit
-    from popmask.gate.comparison import Reference
+    from popmask.gate.reference import Reference
 
     verdict = audit(Reference(source, Streams.derive(0, content_hash(source)), marking, limits=limits), rows)
     output.facts |= verdict.model_dump(mode="json")

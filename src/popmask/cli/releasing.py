@@ -49,7 +49,7 @@ def release_from(content: dict[str, Any], out: Path, output: Output) -> None:
 
 
 def release(config: Path, out: Path, output: Output) -> None:
-    load_config(config).require_files()  # before the seconds that Prefect takes to start
+    load_config(config).require_inputs()  # before the seconds that Prefect takes to start
     output.progress("Starting Prefect")
     from popmask.flows.launch import run_release
 
@@ -73,6 +73,8 @@ def _summarise(run: Run, output: Output) -> None:
         leak = "-" if candidate.leak is None else f"{candidate.leak:.2f}"
         verdict = "passed" if candidate.status == "passed" else candidate.failure or candidate.objection
         output.say(f"{candidate.label:<{width}}  {error:>8}  {leak:>5}  {verdict}")
+    if record.inherently_masked:
+        output.say(f"Independent already, before masking: {record.inherently_masked}")
     output.say(*(f"Note: {note}" for note in record.notes))
     if folder and record.published:
         chosen = record.candidate(record.published)

@@ -25,6 +25,8 @@ data:
   keep: []
   # Codes that mean no value, such as ["?", -8]. An empty cell always does.
   missing: {missing}
+  # weight: w                   # survey weights
+  # unit: household             # rows that belong together
   # columns: [a, b]             # use only these columns
   # where: age >= 20            # use only these rows
   # target: {{rehearse: 200}}     # or a masked sample's path; estimators need one
@@ -37,13 +39,14 @@ data:
 marking:
   # The columns to make independent of all the others.
   marked: {marked}
+  # within: [age_group]         # mask only among rows that agree on these
   # To mark a formula, define as many variables as the columns that they use, and mark it by name:
   # variables:
   #   bmi: weight / (height / 100) ** 2
   #   size: height * weight
 
-methods: [swap]                 # also resample, and transport given a target
-# rows: 100000                  # for resample and transport
+methods: [swap]                 # also resample and population, and transport given a target
+# rows: 100000                  # for every method but swap
 
 publish:
   formats: [parquet, csv]

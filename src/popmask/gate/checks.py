@@ -3,14 +3,17 @@
 from collections.abc import Callable, Collection
 
 from popmask.errors import safe_message
-from popmask.gate import preservation, validity
-from popmask.gate.comparison import Comparison, Reference
+from popmask.gate import digits, preservation, validity
+from popmask.gate.comparison import Comparison
+from popmask.gate.copies import check_copies
 from popmask.gate.disclosure import check_proxies
 from popmask.gate.independence import check_independence
 from popmask.gate.leak import check_leak
 from popmask.gate.order import check_order
+from popmask.gate.reference import Reference
 from popmask.gate.strata import check_strata
 from popmask.gate.surviving import check_surviving_pairs
+from popmask.gate.units import check_units
 from popmask.gate.verdict import Check, Status
 from popmask.methods.contract import Promise
 
@@ -26,22 +29,29 @@ CHECKS: dict[str, Callable[[Comparison], Check]] = {
     "surviving_pairs": check_surviving_pairs,
     "order": check_order,
     "strata": check_strata,
-    "precision": validity.check_precision,
+    "units": check_units,
+    "precision": digits.check_precision,
+    "heaping": digits.check_heaping,
+    "copies": check_copies,
     "marginals": preservation.check_marginals,
     "joint_distributions": preservation.check_joint_distributions,
     "missing_rates": preservation.check_missing_rates,
     "range": validity.check_range,
     "rules": validity.check_rules,
 }
+_NEED_A_MARKING = ["surviving_pairs", "order", "strata", "units", "precision", "heaping"]
 _BY_PROMISE = {
-    Promise.INDEPENDENCE: ["independence", "surviving_pairs", "order", "strata", "precision"],
+    Promise.INDEPENDENCE: ["independence", *_NEED_A_MARKING],
     Promise.MARGINALS: ["marginals", "joint_distributions", "missing_rates"],
+    Promise.NEW_ROWS: ["copies"],
 }
-_NEED_A_MARKING = {"surviving_pairs", "order", "strata", "precision"}
 
 
 def checks_for(promises: Collection[Promise], reference: Reference) -> list[str]:
-    promised = [name for promise in Promise if promise in promises for name in _BY_PROMISE[promise]]
+    # Whoever gives a marking or a target is asking for masking, whether or not the method offers it.
+    asks_for_masking = reference.marking is not None or reference.target is not None
+    owed = {*promises, *[Promise.INDEPENDENCE] * asks_for_masking}
+    promised = [name for promise in Promise if promise in owed for name in _BY_PROMISE[promise]]
     possible = [name for name in promised if reference.marking or name not in _NEED_A_MARKING]
     return ["schema", *possible, "range", *(["rules"] if reference.limits.rules else [])]
 

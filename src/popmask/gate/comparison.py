@@ -1,98 +1,66 @@
-"""What a candidate is judged against, and the views of both that the checks share."""
+"""A candidate beside its reference, in the views that the checks share."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from popmask.config import GateConfig, MarkingConfig, validated
 from popmask.errors import InputError
 from popmask.gate import policy
-from popmask.inputs import marking_for
-from popmask.marking.marking import Marking
+from popmask.gate.reference import Reference
+from popmask.marking.marking import Group
+from popmask.marking.pairing import first_rows
 from popmask.metrics.dependence import Groups
-from popmask.randomness import Streams, sample_rows
+from popmask.metrics.features import row_keys
 from popmask.tables.conform import conform
 from popmask.tables.encode import Encoded, Encoder
-from popmask.tables.frames import content_hash, from_frame, require_finite
-from popmask.tables.kinds import to_numbers
-
-_ROUNDING_ROWS = 5000
 
 
 @dataclass(frozen=True)
-class Reference:
-    source: pa.Table
-    streams: Streams
-    marking: Marking | None = None
-    target: pa.Table | None = None
-    """Masked rows that no candidate was fitted to. They stand in for the marking where there is none."""
-    limits: GateConfig = field(default_factory=GateConfig)
+class Side:
+    """One table in the marking's coordinates and in random order, so that its first n rows are a sample."""
 
-    def require_marking(self) -> Marking:
-        if self.marking is None:
-            raise InputError("This check needs a marking.")
-        return self.marking
+    exact: Encoded
+    blurred: Encoded
+    """Without the lattice that rounding leaves in a formula's values, which mimics dependence."""
+    strata: np.ndarray
+    weights: np.ndarray
+    stands_for_unit: np.ndarray
 
-    @cached_property
-    def rounding(self) -> dict[str, float]:
-        """For each variable that rounding its inputs disturbs, the scale below which it holds only artefacts."""
-        if self.marking is None or not self.marking.systems:
-            return {}
-        rng = self.streams.generator("gate", "rounding")
-        rows = self.source.take(sample_rows(self.source.num_rows, _ROUNDING_ROWS, rng))
-        exact = self.marking.shuffled_pairs(rows, rng)
-        rounded = self.marking.forward(self.marking.inverse(exact))
-        scales = {}
-        for system in self.marking.systems:
-            for name in system.formulas if any(system.grids.values()) else ():
-                values = to_numbers(exact[name])
-                shifts = np.abs(to_numbers(rounded[name]) - values)
-                if (shifts > 0).any():
-                    spread = np.diff(np.nanquantile(values, [0.1, 0.9]))[0] or np.nanstd(values)
-                    # The cap keeps rounding that is coarse enough to matter in plain sight.
-                    scales[name] = float(min(2 * np.nanquantile(shifts, 0.95), 0.1 * spread))
-        return scales
-
-
-def reference_for_frame(
-    frame: pd.DataFrame,
-    marked: Sequence[str],
-    variables: Mapping[str, str] | None,
-    inverse: Mapping[str, str] | None,
-    seed: int | None,
-    limits: Mapping[str, Any],
-) -> Reference:
-    source = from_frame(frame, "The table")
-    require_finite(source, "The table")
-    described = {"marked": marked if isinstance(marked, str | int) else list(marked)}
-    config = validated(MarkingConfig, {**described, "variables": variables or {}, "inverse": inverse or {}})
-    streams = Streams.derive(seed, content_hash(source))
-    return Reference(source, streams, marking_for(source, config), limits=validated(GateConfig, limits))
+    def rows(self, which: np.ndarray) -> "Side":
+        arrays = self.strata[which], self.weights[which], self.stands_for_unit[which]
+        return Side(self.exact.rows(which), self.blurred.rows(which), *arrays)
 
 
 @dataclass(frozen=True)
-class Stratum:
+class Split:
+    """Two sets of variables that should be independent, within one stratum."""
+
+    marked: Group
+    free: Group
     label: int
-    source: Groups
-    candidate: Groups
+    within: Group
+    source: Side
+    candidate: Side
+    share: float
+    """The share of the candidate that lies in this stratum."""
+    is_by_unit: bool
 
     @property
-    def title(self) -> str:
-        return "rows that lack a formula's input" if self.label else "rows"
+    def place(self) -> str:
+        return " among rows that lack a formula's input" * bool(self.label)
+
+    def groups(self, table: Encoded) -> Groups:
+        cells = row_keys(table.select(self.within).values) if self.within else None
+        return Groups(table.select(self.marked), table.select(self.free), cells)
 
     def could_show(self, resolution: float) -> bool:
         """Whether finding nothing here means anything, given the smallest effect that would have shown."""
-        return resolution <= policy.COARSEST_RESOLUTION or len(self.candidate) >= policy.ENOUGH_ROWS
+        return resolution <= policy.COARSEST_RESOLUTION or len(self.candidate.exact) >= policy.ENOUGH_ROWS
 
 
 class Comparison:
-    """A candidate beside its reference."""
-
     def __init__(self, reference: Reference, rows: pa.Table) -> None:
         self.reference, self.limits, self.rows = reference, reference.limits, rows
 
@@ -113,12 +81,10 @@ class Comparison:
     @cached_property
     def baseline(self) -> pa.Table:
         """The table whose distributions the candidate should match."""
-        marking, target = self.reference.marking, self.reference.target
+        source, marking, target = self.reference.source, self.reference.marking, self.reference.target
         if marking is not None:
-            return marking.blanked(self.reference.source)
-        if target is None:
-            raise InputError("The gate needs a marking or a target.")
-        return target
+            return marking.blanked(source)
+        return source if target is None else target
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -130,48 +96,62 @@ class Comparison:
         return [self.encoder.encode(table) for table in self._variables]
 
     @cached_property
-    def exact(self) -> list[Encoded]:
-        """The same in random order, so that the first n rows are a sample."""
-        return [table.rows(order) for table, order in zip(self.in_given_order, self._orders, strict=True)]
+    def sides(self) -> tuple[Side, Side]:
+        rng, marking = self.generator("sides"), self.reference.marking
+        before, after = self.in_given_order
+        is_heaped = marking is not None and any(system.heaps for system in marking.systems)
+        # Heaps are meant to go, so distributions are compared with the source's as it is without them.
+        smooth = self.encoder.encode(marking.forward(self.baseline, rng)) if marking and is_heaped else before
+        return self._side(self.baseline, before, smooth, rng), self._side(self.candidate, after, after, rng)
 
-    @cached_property
-    def blurred(self) -> list[Encoded]:
-        """The same, without the lattice that rounding leaves in a formula's values and that mimics dependence."""
-        rng, tables = self.generator("blur"), []
-        for table in self.exact:
-            scales = np.array([self.reference.rounding.get(name, 0) for name in table.names])
-            noise = scales * rng.normal(size=table.values.shape) if scales.any() else 0
-            tables.append(replace(table, values=table.values + noise))
-        return tables
+    def side_of(self, table: pa.Table, rng: np.random.Generator) -> Side:
+        """For a table that has no category which the source lacks."""
+        exact = self.encoder.encode(self.reference.require_marking().forward(table))
+        return self._side(table, exact, exact, rng)
 
-    def groups(self, table: Encoded) -> Groups:
+    def sides_for(self, group: Group) -> tuple[Side, Side]:
+        """One row for each unit, if the group is masked once for each."""
+        before, after = self.sides
+        if self.reference.marking and group in self.reference.marking.unit_groups:
+            return before.rows(before.stands_for_unit), after.rows(after.stands_for_unit)
+        return before, after
+
+    def splits(self, *, pairwise: bool = False) -> list[Split]:
+        """Each group against all those before it, which is mutual independence, or against each of them."""
         marking = self.reference.require_marking()
-        return Groups(table.select(marking.marked), table.select(marking.free))
-
-    def strata(self, tables: list[Encoded]) -> list[Stratum]:
-        """`exact` or `blurred`, split into the strata in which both of the candidate's groups vary."""
-        marking = self.reference.require_marking()
-        source_labels = marking.strata(self.baseline)[self._orders[0]]
-        candidate_labels = marking.strata(self.candidate)[self._orders[1]]
-        strata = []
-        for label in np.unique(candidate_labels):
-            rows = self.groups(tables[1].rows(candidate_labels == label))
-            candidate = Groups(rows.marked.varying(), rows.free.varying())
-            if not candidate.marked.names or not candidate.free.names:
-                continue
-            # Gaps that the source does not have must not exempt rows from being compared with it.
-            shared = source_labels == label
-            rows_before = tables[0].rows(shared) if shared.sum() > 1 else tables[0]
-            source = Groups(rows_before.select(candidate.marked.names), rows_before.select(candidate.free.names))
-            strata.append(Stratum(int(label), source, candidate))
-        return strata
+        splits = []
+        for position, group in enumerate(marking.groups[1:], 1):
+            earlier = marking.groups[:position]
+            before, after = self.sides_for(group)
+            for label in np.unique(after.strata):
+                candidate, shared = after.rows(after.strata == label), before.strata == label
+                # Gaps that the source does not have must not exempt rows from being compared with it.
+                source = before.rows(shared) if shared.sum() > 1 else before
+                varying = candidate.exact.varying().names
+                for other in earlier if pairwise else [tuple(name for names in earlier for name in names)]:
+                    marked, free = (tuple(name for name in names if name in varying) for names in (group, other))
+                    if marked and free:
+                        share, within = len(candidate.exact) / len(after.exact), tuple(marking.spec.within)
+                        by_unit = group in marking.unit_groups
+                        splits.append(Split(marked, free, int(label), within, source, candidate, share, by_unit))
+        return splits
 
     @cached_property
     def _variables(self) -> list[pa.Table]:
         marking = self.reference.marking
         return [marking.forward(table) if marking else table for table in (self.baseline, self.candidate)]
 
-    @cached_property
-    def _orders(self) -> list[np.ndarray]:
-        rng = self.generator("order")
-        return [rng.permutation(table.num_rows) for table in (self.baseline, self.candidate)]
+    def _side(self, table: pa.Table, exact: Encoded, smooth: Encoded, rng: np.random.Generator) -> Side:
+        rows, marking = len(exact), self.reference.marking
+        scales = np.array([self.reference.rounding.get(name, 0) for name in exact.names])
+        if scales.any():
+            smooth = replace(smooth, values=smooth.values + scales * rng.normal(size=smooth.values.shape))
+        stands = np.ones(rows, dtype=bool)
+        if marking and marking.unit_groups:
+            # Chosen by the free values, so that the same member stands for a unit in every table.
+            order = np.argsort(row_keys(exact.select(marking.free).values))
+            stands = np.isin(np.arange(rows), order[first_rows(marking.units(table)[order])])
+        strata, weights = (
+            (marking.strata(table), marking.weights(table)) if marking else (np.zeros(rows), np.ones(rows))
+        )
+        return Side(exact, smooth, strata, weights, stands).rows(rng.permutation(rows))

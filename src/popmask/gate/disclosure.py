@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from popmask.errors import quoted
 from popmask.gate import policy
-from popmask.gate.comparison import Comparison, Reference
+from popmask.gate.comparison import Comparison
+from popmask.gate.reference import Reference
 from popmask.gate.verdict import Check
 from popmask.metrics.arithmetic import shared_combination
 from popmask.metrics.features import row_keys
@@ -33,7 +34,10 @@ def check_proxies(reference: Reference) -> Check:
     rows = sample_rows(reference.source.num_rows, _PROXY_ROWS, reference.streams.generator("gate", "proxies"))
     variables = marking.forward(reference.source.take(rows))
     table = Encoder(variables).encode(variables)
-    proxies = [proxy for name in marking.marked if (proxy := find_proxy(name, table, list(marking.free)))]
+    searched = [
+        (name, other) for group in marking.groups[1:] for other in marking.groups if other != group for name in group
+    ]
+    proxies = [proxy for name, other in searched if (proxy := find_proxy(name, table, list(other)))]
     complete = [proxy for proxy in proxies if proxy.defeats_masking]
     failed = bool(complete) and not reference.limits.allow_proxies
     notes = [_describe(proxy) for proxy in proxies if not (failed and proxy in complete)]
@@ -67,7 +71,7 @@ def real_record_notes(comparison: Comparison) -> tuple[str, ...]:
         return ()
     return (
         f"Masking is not anonymisation: the free records are real, and {len(unique) / len(before):.1%} of them are "
-        "unique in the source. To hide who is in the data, publish draws from a model of the population instead.",
+        "unique in the source. To hide who is in the data, use the population method, whose rows are new.",
     )
 
 

@@ -22,6 +22,9 @@ def error_of(comparison: Comparison) -> float:
     if marking is not None:
         # Whole maskings keep each group's distribution exact, so they add the least noise.
         copies = min(max(_POPULATION_ROWS // source.num_rows, 1), 20)
-        population = pa.concat_tables([marking.swap(population, rng) for _ in range(copies)])
-    scale, truth, candidate = encode_together(source, population, sample(comparison.candidate))
+        population = pa.concat_tables([marking.masked(population, rng) for _ in range(copies)])
+    names = [name for name in source.column_names if not marking or name != marking.unit]
+    scale, truth, candidate = encode_together(
+        *(t.select(names) for t in (source, population, sample(comparison.candidate)))
+    )
     return energy_distance(candidate, truth, scale, comparison.generator("directions"))

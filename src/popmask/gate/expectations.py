@@ -1,7 +1,7 @@
 """The checks as a Great Expectations expectation, and the gate as a suite of them."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -13,7 +13,8 @@ from great_expectations.expectations.metrics.table_metric_provider import TableM
 
 from popmask.errors import InputError, suggestion
 from popmask.gate.checks import CHECKS, could_not_run, run_check
-from popmask.gate.comparison import Comparison, Reference, reference_for_frame
+from popmask.gate.comparison import Comparison
+from popmask.gate.reference import Reference, reference_for_frame
 from popmask.gate.suites import validate
 from popmask.gate.verdict import Check, Verdict
 from popmask.tables.frames import from_frame
@@ -23,18 +24,10 @@ from popmask.tables.frames import from_frame
 _REGISTERED: dict[str, Reference | Comparison] = {}
 
 
-def register_source(
-    original: pd.DataFrame,
-    marked: Sequence[str],
-    *,
-    variables: Mapping[str, str] | None = None,
-    inverse: Mapping[str, str] | None = None,
-    seed: int = 0,
-    **limits: Any,
-) -> str:
+def register_source(original: pd.DataFrame, marked: Sequence[str] = (), *, seed: int = 0, **settings: Any) -> str:
     """Hold a source and its marking in this process, and return the handle that expectations refer to it by."""
     handle = uuid.uuid4().hex
-    _REGISTERED[handle] = reference_for_frame(original, marked, variables, inverse, seed, limits)
+    _REGISTERED[handle] = reference_for_frame(original, seed, {"marked": marked, **settings})
     return handle
 
 

@@ -14,10 +14,12 @@ _SORTED = 0.3
 
 def check_order(comparison: Comparison) -> Check:
     before, after = comparison.in_given_order
-    groups = comparison.groups(before)
+    marking = comparison.reference.require_marking()
     problems, notes = [], []
-    for title, own, other in ("free", groups.free, groups.marked), ("marked", groups.marked, groups.free):
-        names = [name for name in own.names if name not in comparison.reference.rounding]
+    for group in marking.groups:
+        title = "free" if group == marking.free else "marked"
+        names = [name for name in group if name not in comparison.reference.rounding]
+        other = before.select([name for name in before.names if name not in (*group, *marking.spec.within)])
         if names and _is_in_place(before.select(names), after.select(names)):
             notes.append(f"The {title} values are in the source's row order, which may be known. Shuffle the rows.")
             if sorters := _sorted_by(other):

@@ -1,52 +1,76 @@
-"""Checks that each group kept its distribution: against the source, or with no marking against the target."""
+"""Checks that each group kept its distribution. With survey weights, that is the weighted one."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
+from popmask.errors import quoted
 from popmask.gate import policy
-from popmask.gate.comparison import Comparison
+from popmask.gate.comparison import Comparison, Side
 from popmask.gate.verdict import Check
+from popmask.marking.marking import Group
 from popmask.metrics.chance import Measure
 from popmask.metrics.detection import detection_auc
-from popmask.metrics.distances import kolmogorov_smirnov, total_variation
+from popmask.metrics.distances import Sample, kolmogorov_smirnov, total_variation
+from popmask.tables.encode import Encoded
 
 
 def check_marginals(comparison: Comparison) -> Check:
-    before, after = comparison.blurred
-    alpha = policy.MARGINAL_ALPHA / len(before.names)
+    alpha = policy.MARGINAL_ALPHA / len(comparison.encoder.schema)
     distances = {}
-    for name, values, nominal in before.variables():
-        left, right = (column[~np.isnan(column)] for column in (values, after.column(name)))
-        if len(left) and len(right):
+    for name, nominal, samples in _variables(comparison):
+        left, right = (sample.present() for sample in samples)
+        if left.size and right.size:
             distances[f"'{name}'"] = (total_variation if nominal else kolmogorov_smirnov)(left, right, alpha)
-    return judge("marginals", "The distribution of", distances, comparison.limits.max_marginal)
+    marking = comparison.reference.marking
+    subject = "The weighted distribution of" if marking and marking.weight else "The distribution of"
+    return _judge("marginals", subject, distances, comparison.limits.max_marginal)
 
 
 def check_missing_rates(comparison: Comparison) -> Check:
-    before, after = comparison.exact
-    alpha = policy.MISSING_ALPHA / len(before.names)
+    alpha = policy.MISSING_ALPHA / len(comparison.encoder.schema)
     gaps = {
-        f"'{name}'": total_variation(np.isnan(values), np.isnan(after.column(name)), alpha)
-        for name, values, _ in before.variables()
+        f"'{name}'": total_variation(left.gaps(), right.gaps(), alpha)
+        for name, _, (left, right) in _variables(comparison)
     }
-    return judge("missing_rates", "The missing rate of", gaps, comparison.limits.max_marginal)
+    return _judge("missing_rates", "The missing rate of", gaps, comparison.limits.max_marginal)
 
 
 def check_joint_distributions(comparison: Comparison) -> Check:
-    before, after = comparison.blurred
-    marking = comparison.reference.marking
-    groups = (
-        {"the marked group": marking.marked, "the free group": marking.free} if marking else {"the rows": before.names}
-    )
-    areas = {
-        title: detection_auc(before.select(names), after.select(names), policy.JOINT_ALPHA / len(groups))
-        for title, names in groups.items()
-        if len(names) > 1
-    }
+    groups, marking = _groups(comparison), comparison.reference.marking
+    within = tuple(marking.spec.within) if marking else ()
+    areas = {}
+    for position, group in enumerate(groups):
+        # The free group holds its weights and strata. The others must keep their relation to the strata.
+        names, is_weighted = group + within * bool(position), bool(position and marking and marking.weight)
+        if len(names) > 1:
+            before, after = (_by_weight(side) if is_weighted else side.blurred for side in comparison.sides_for(group))
+            title = quoted(names, 4) if position else "the free group" if marking else "the rows"
+            areas[title] = detection_auc(before.select(names), after.select(names), policy.JOINT_ALPHA / len(groups))
     subject = "The joint distribution of"
-    return judge("joint_distributions", subject, areas, comparison.limits.max_detection, unchanged=0.5, unit="AUC")
+    return _judge("joint_distributions", subject, areas, comparison.limits.max_detection, unchanged=0.5, unit="AUC")
 
 
-def judge(
+def _groups(comparison: Comparison) -> tuple[Group, ...]:
+    marking = comparison.reference.marking
+    return marking.groups if marking else (tuple(comparison.encoder.schema.names),)
+
+
+def _variables(comparison: Comparison) -> Iterator[tuple[str, bool, list[Sample]]]:
+    for group in _groups(comparison):
+        sides = comparison.sides_for(group)
+        for name, _, nominal in sides[0].blurred.select(group).variables():
+            yield name, nominal, [Sample(side.blurred.column(name), side.weights) for side in sides]
+
+
+def _by_weight(side: Side) -> Encoded:
+    """A systematic sample in proportion to weight, as large as the weights leave the rows worth."""
+    size = int(Sample(side.weights, side.weights).size)
+    edges = np.cumsum(side.weights) / side.weights.sum()
+    return side.blurred.rows(np.searchsorted(edges, (np.arange(size) + 0.5) / size))
+
+
+def _judge(
     name: str,
     subject: str,
     measures: dict[str, Measure],

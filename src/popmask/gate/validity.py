@@ -11,8 +11,6 @@ from popmask.gate.verdict import Check
 from popmask.marking.condition import evaluate_condition
 from popmask.tables.kinds import Kind, kind_of, plain, stored_kind, to_numbers
 
-_STRAY_DIGITS = 0.005
-
 
 def check_schema(comparison: Comparison) -> Check:
     source = comparison.reference.source
@@ -33,31 +31,6 @@ def check_schema(comparison: Comparison) -> Check:
     return Check(name="schema", status=policy.status_of(failed=bool(problems)), summary=summary)
 
 
-def check_precision(comparison: Comparison) -> Check:
-    """Digits beyond the source's hold a record's exact free variables, and so lead back to its true inputs."""
-    marking = comparison.reference.marking
-    excess = {}
-    for system in marking.systems if marking else ():
-        for name, grid in system.grids.items():
-            before, after = (
-                to_numbers(table[name].drop_null()) for table in (comparison.baseline, comparison.candidate)
-            )
-            if grid and len(after):
-                excess[name] = max(grid.holds(before).mean() - grid.holds(after).mean(), 0)
-    too_fine = [name for name, share in excess.items() if share > _STRAY_DIGITS]
-    return Check(
-        name="precision",
-        status=policy.status_of(failed=bool(too_fine)),
-        summary=(
-            f"{quoted(too_fine)}: more digits than in the source, which gives true values away. Round them."
-            if too_fine
-            else "No computed value has more digits than the source's."
-        ),
-        effect=max(excess.values(), default=0),
-        tolerance=_STRAY_DIGITS,
-    )
-
-
 def check_range(comparison: Comparison) -> Check:
     source, candidate, marking = (
         comparison.reference.source,
@@ -67,6 +40,7 @@ def check_range(comparison: Comparison) -> Check:
     outside = {
         field.name: _outside(candidate[field.name], source[field.name], kind_of(field)) for field in source.schema
     }
+    outside.pop(marking.unit or "" if marking else "", None)  # units are renumbered
     columns = [name for name, rows in outside.items() if rows.any()]
     share = float(np.any(list(outside.values()), axis=0).mean())
     summary = "Every value is within the source's range."

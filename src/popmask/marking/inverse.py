@@ -15,11 +15,11 @@ def candidate_inverses(forward: Map, inputs: np.ndarray) -> Iterator[Map]:
     width = inputs.shape[1]
     if linear := _affine_form(forward, width):
         slopes, intercepts = linear
-        if _is_regular(slopes):
+        if is_regular(slopes):
             yield lambda values: np.linalg.solve(slopes.T, (values - intercepts).T).T
         return
     if product := _affine_form(lambda logs: np.log(np.abs(forward(np.exp(logs)))), width):
-        if not _is_regular(product[0]):
+        if not is_regular(product[0]):
             return
         yield _product_inverse(product[0], forward(np.ones((1, width))))
     yield _numerical_inverse(forward, inputs)
@@ -48,7 +48,7 @@ def _affine_form(function: Map, width: int) -> tuple[np.ndarray, np.ndarray] | N
     return (slopes, intercepts) if fits else None
 
 
-def _is_regular(matrix: np.ndarray) -> bool:
+def is_regular(matrix: np.ndarray) -> bool:
     lengths = np.linalg.norm(matrix, axis=0)
     return bool(lengths.all() and np.linalg.matrix_rank(matrix / lengths, tol=1e-10) == len(matrix))
 

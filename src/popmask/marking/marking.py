@@ -1,46 +1,76 @@
-"""The map g from a table's columns to marked and free variables, and back."""
+"""The map g from a table's columns to groups of variables, and back."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError, quoted, require_columns
-from popmask.marking.formula import Formula, parse_formula
-from popmask.marking.system import System, build_system
-from popmask.tables.kinds import blank, missing_mask, replace_column
+from popmask.marking import pairing
+from popmask.marking.heaping import jittered
+from popmask.marking.spec import MarkingSpec
+from popmask.marking.system import System
+from popmask.tables.encode import combination_codes
+from popmask.tables.kinds import blank, plain, replace_column, to_numbers
+
+Group = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Marking:
+    spec: MarkingSpec
     schema: pa.Schema
-    marked: tuple[str, ...]
-    free: tuple[str, ...]
+    groups: tuple[Group, ...]
+    """The free group, then the marked ones. Masking makes them mutually independent."""
     systems: tuple[System, ...]
-    """Those that feed both groups. The inputs of any other system move with its group, unchanged."""
+    """Those that feed more than one group. The inputs of any other system move with its group, unchanged."""
+    weight: str | None = None
+    unit: str | None = None
+    unit_groups: tuple[Group, ...] = ()
+    """The marked groups that are constant within each unit, and so are masked once for each."""
+
+    @property
+    def free(self) -> Group:
+        return self.groups[0]
+
+    @property
+    def marked(self) -> Group:
+        return tuple(name for group in self.groups[1:] for name in group)
 
     def blanked(self, table: pa.Table) -> pa.Table:
         """Blank all of a system's inputs where one is missing: those that remain could not be masked."""
         for system in self.systems:
-            lacking = lacks_input(table, system)
+            lacking = system.lacks_input(table)
             for name in system.inputs if lacking.any() else ():
                 table = replace_column(table, name, blank(table[name], lacking))
         return table
 
     def strata(self, table: pa.Table) -> np.ndarray:
-        """A label for each row, 0 where it lacks no input. Rows exchange values only within a stratum."""
+        """A label for each row's pattern of missing inputs, 0 where it lacks none."""
         labels = np.zeros(table.num_rows, dtype=np.int64)
         for system in self.systems:
-            labels = 2 * labels + lacks_input(table, system)
+            labels = 2 * labels + system.lacks_input(table)
         return labels
 
-    def forward(self, table: pa.Table) -> pa.Table:
-        table = self.blanked(table)
+    def cells(self, table: pa.Table) -> np.ndarray:
+        """Rows exchange values only within a cell: a stratum, split further by the `within` columns."""
+        return combination_codes([pa.chunked_array([self.strata(table)]), *table.select(self.spec.within).columns])
+
+    def units(self, table: pa.Table) -> np.ndarray:
+        return combination_codes([table[self.unit]]) if self.unit else np.arange(table.num_rows)
+
+    def weights(self, table: pa.Table) -> np.ndarray:
+        return np.nan_to_num(to_numbers(table[self.weight])) if self.weight else np.ones(table.num_rows)
+
+    def forward(self, table: pa.Table, jitter: np.random.Generator | None = None) -> pa.Table:
+        """The variables. Given a generator, heaped inputs are first spread out. A unit stands as its size."""
+        table, units = self.blanked(table), self.units(table)
         variables = table.drop_columns([name for system in self.systems for name in system.inputs])
         for system in self.systems:
-            for name, column in system.forward(table).items():
+            inputs = _spread_out(table, system, units, jitter) if jitter else table
+            for name, column in system.forward(inputs).items():
                 variables = variables.append_column(name, column)
+        if self.unit:
+            variables = variables.drop_columns(self.unit).append_column(size_of(self.unit), [np.bincount(units)[units]])
         return variables
 
     def inverse(self, variables: pa.Table) -> pa.Table:
@@ -49,98 +79,46 @@ class Marking:
             columns |= system.inverse(variables, self.schema)
         return pa.table([columns[name] for name in self.schema.names], self.schema)
 
-    def pair(self, variables: pa.Table, free_rows: np.ndarray, marked_rows: np.ndarray) -> pa.Table:
-        """Variables that join one row's free group to another's marked group."""
-        columns = [
-            variables[name].take(marked_rows if name in self.marked else free_rows) for name in variables.column_names
-        ]
-        return pa.table(columns, variables.schema)
+    def paired_anew(self, table: pa.Table, rng: np.random.Generator, rows: int | None = None) -> pa.Table:
+        """Variables in random order, with each marked group from a donor in the same cell, and units renumbered.
 
-    def shuffled_pairs(self, table: pa.Table, rng: np.random.Generator) -> pa.Table:
-        """Variables in random row order, with the marked groups dealt out again within each stratum."""
-        strata = self.strata(table)
-        free_rows = rng.permutation(table.num_rows)
-        marked_rows = np.empty_like(free_rows)
-        for label in np.unique(strata):
-            marked_rows[strata[free_rows] == label] = rng.permutation(np.flatnonzero(strata == label))
-        return self.pair(self.forward(table), free_rows, marked_rows)
+        Donors are used once each, unless there are weights or a number of `rows` to draw.
+        """
+        variables, cells, units = self.forward(table, jitter=rng), self.cells(table), self.units(table)
+        takers, new_units = pairing.recipients(units, rows, rng)
+        weights, donors_of = self.weights(table), dict.fromkeys(self.free, takers)
 
-    def swap(self, table: pa.Table, rng: np.random.Generator) -> pa.Table:
-        """A correct masking of the table, in which every value of each group is used once."""
-        return self.inverse(self.shuffled_pairs(table, rng))
+        def donors(taking: np.ndarray, giving: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            if rows is None and self.weight is None:
+                return np.asarray(giving[pairing.dealt(cells[taking], cells[giving], rng)])
+            return np.asarray(giving[pairing.drawn(cells[taking], cells[giving], weights, rng)])
 
+        for group in self.groups[1:]:
+            if group in self.unit_groups:
+                unit_weights = np.bincount(units, weights) / np.bincount(units)
+                chosen = donors(takers[pairing.first_rows(new_units)], pairing.first_rows(units), unit_weights)[
+                    new_units
+                ]
+            else:
+                chosen = donors(takers, np.arange(table.num_rows), weights)
+            donors_of |= dict.fromkeys(group, chosen)
+        paired = pa.table([variables[name].take(donors_of[name]) for name in variables.column_names], variables.schema)
+        if self.unit:
+            numbers = pa.array(new_units + 1).cast(plain(table[self.unit]).type)
+            paired = paired.append_column(self.unit, numbers.cast(table[self.unit].type))
+        return paired
 
-def lacks_input(table: pa.Table, system: System) -> np.ndarray:
-    return np.asarray(np.any([missing_mask(table[name]) for name in system.inputs], axis=0))
-
-
-def build_marking(
-    source: pa.Table,
-    marked: Sequence[str],
-    variables: Mapping[str, str] | None = None,
-    inverse: Mapping[str, str] | None = None,
-) -> Marking:
-    columns = source.column_names
-    formulas = {
-        name: parse_formula(text, columns, f"marking.variables.{name}") for name, text in (variables or {}).items()
-    }
-    groups = [group for group in _sharing_inputs(formulas) if not _is_identity(group)]
-    replaced = {name for group in groups for formula in group.values() for name in formula.names}
-    standing = [name for name in columns if name not in replaced]
-    derived = [name for group in groups for name in group]
-    if clashes := [name for name in derived if name in columns and name not in _inputs_beside(name, groups)]:
-        raise InputError(
-            f"marking.variables.{clashes[0]} has the name of a column that it does not replace. Rename it."
-        )
-
-    used = {name for formula in formulas.values() for name in formula.names}
-    require_columns(inverse or {}, [name for name in columns if name in used] or columns, "marking.inverse")
-    given = {name: parse_formula(text, formulas, f"marking.inverse.{name}") for name, text in (inverse or {}).items()}
-    systems = tuple(build_system(group, given, source) for group in groups)
-
-    _require_two_groups(marked, standing + derived, replaced)
-    is_marked = {name: name in marked for name in standing}
-    straddling = []
-    for system in systems:
-        sides = {name: name in marked for name in system.formulas}
-        if len(set(sides.values())) > 1:
-            straddling.append(system)
-            is_marked |= sides
-        else:
-            is_marked |= dict.fromkeys(system.inputs, any(sides.values()))
-    return Marking(
-        source.schema,
-        marked=tuple(name for name, side in is_marked.items() if side),
-        free=tuple(name for name, side in is_marked.items() if not side),
-        systems=tuple(straddling),
-    )
+    def masked(self, table: pa.Table, rng: np.random.Generator, rows: int | None = None) -> pa.Table:
+        return self.inverse(self.paired_anew(table, rng, rows))
 
 
-def _sharing_inputs(formulas: Mapping[str, Formula]) -> list[dict[str, Formula]]:
-    groups: list[dict[str, Formula]] = []
-    for name, formula in formulas.items():
-        if not formula.names:
-            raise InputError(f"marking.variables.{name} uses no column, so the map is not invertible.")
-        touching = [group for group in groups if any(set(formula.names) & set(f.names) for f in group.values())]
-        merged = {key: value for group in touching for key, value in group.items()} | {name: formula}
-        groups = [group for group in groups if group not in touching] + [merged]
-    return groups
+def size_of(unit: str) -> str:
+    return f"rows in its {unit}"
 
 
-def _inputs_beside(variable: str, groups: list[dict[str, Formula]]) -> set[str]:
-    return {name for group in groups if variable in group for formula in group.values() for name in formula.names}
-
-
-def _is_identity(group: Mapping[str, Formula]) -> bool:
-    return all(formula.is_bare_name and formula.names == (name,) for name, formula in group.items())
-
-
-def _require_two_groups(marked: Sequence[str], names: list[str], replaced: set[str]) -> None:
-    if not marked:
-        raise InputError(f"Nothing is marked. Mark at least one of {quoted(names)}.")
-    for name in marked:
-        if name in replaced and name not in names:
-            raise InputError(f"marked: '{name}' is replaced by the variables that use it. Mark one of those.")
-    require_columns(marked, names, "marked")
-    if set(marked) == set(names):
-        raise InputError("Every column is marked, so there is nothing to separate them from. Leave at least one free.")
+def _spread_out(table: pa.Table, system: System, units: np.ndarray, rng: np.random.Generator) -> pa.Table:
+    for name, heaps in system.heaps.items():
+        values = to_numbers(table[name])
+        shared = units if pairing.is_constant_within(units, values) else np.arange(len(units))
+        table = replace_column(table, name, pa.array(jittered(values, heaps, shared, rng), from_pandas=True))
+    return table

@@ -27,6 +27,7 @@ class Promise(StrEnum):
 
     INDEPENDENCE = "independence"
     MARGINALS = "marginals"
+    NEW_ROWS = "new rows"
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Method(BaseModel, ABC):
     promises: ClassVar[frozenset[Promise]]
     independent_by_construction: ClassVar[bool] = False
     publishes_real_records: ClassVar[bool] = False
+    keeps_units: ClassVar[bool] = False
     generates: ClassVar[bool] = True
     """Whether it can make any number of rows, rather than one for each source row."""
 
@@ -66,6 +68,8 @@ class Method(BaseModel, ABC):
 
     def fit_on_needs(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         """Fit on nothing but what the method declares, so that an estimator never sees the marking."""
+        if inputs.marking and inputs.marking.unit and not self.keeps_units:
+            raise InputError(f"{self.name} draws single rows, so it cannot keep data.unit whole. Use swap or resample.")
         marking = inputs.marking if Need.MARKING in self.needs else None
         target = inputs.target if Need.TARGET in self.needs else None
         return self.fit(Inputs(inputs.source, marking, target), rng)

@@ -7,13 +7,17 @@ from pydantic import ValidationError
 from popmask.errors import InputError, suggestion
 from popmask.methods.contract import Method
 from popmask.methods.estimation.transport import Transport
+from popmask.methods.masking.population import Population
 from popmask.methods.masking.resample import Resample
 from popmask.methods.masking.swap import Swap
+from popmask.methods.synthesis.cart import CartSynthesis
 
 _REGISTERED: list[type[Method]] = [
     Swap,
     Resample,
+    Population,
     Transport,
+    CartSynthesis,
 ]
 METHODS = {method.name: method for method in _REGISTERED}
 

@@ -39,12 +39,22 @@ class Measure:
         return self.value > self.chance
 
 
-def paired_product(left: np.ndarray, right: np.ndarray, alpha: float) -> Measure:
-    """The mean over rows of <left, right>, both centred, against random re-pairing of the rows."""
-    rows = len(left)
-    left, right = left - left.mean(axis=0), right - right.mean(axis=0)
-    deviation = np.sqrt(max(np.sum((left.T @ left) * (right.T @ right)), 0) / rows**2 / max(rows - 1, 1))
-    if deviation < 1e-12:
+def paired_product(left: np.ndarray, right: np.ndarray, alpha: float, cells: np.ndarray | None = None) -> Measure:
+    """The mean over rows of <left, right>, both centred, against random re-pairing of the rows within cells."""
+    total = variance = step = 0.0
+    for rows in rows_by_cell(cells, len(left)):
+        first, second = (side[rows] - side[rows].mean(axis=0) for side in (left, right))
+        total += np.sum(first * second)
+        variance += max(np.sum((first.T @ first) * (second.T @ second)), 0) / max(len(rows) - 1, 1)
+        step = max(step, np.linalg.norm(first, axis=1).max() * np.linalg.norm(second, axis=1).max())
+    deviation = np.sqrt(variance)
+    if deviation < 1e-9:
         return Measure(0.0, np.inf)
-    step = np.linalg.norm(left, axis=1).max() * np.linalg.norm(right, axis=1).max() / rows / deviation
-    return Measure(float(np.sum(left * right) / rows), float(deviation * critical_value(alpha, step)))
+    return Measure(float(total / len(left)), float(deviation * critical_value(alpha, step / deviation) / len(left)))
+
+
+def rows_by_cell(cells: np.ndarray | None, rows: int) -> list[np.ndarray]:
+    if cells is None:
+        return [np.arange(rows)]
+    order = np.argsort(cells, kind="stable")
+    return np.split(order, np.flatnonzero(cells[order][1:] != cells[order][:-1]) + 1)

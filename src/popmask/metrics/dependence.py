@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from popmask.metrics.chance import Measure, critical_value, paired_product
+from popmask.metrics.chance import Measure, critical_value, paired_product, rows_by_cell
 from popmask.metrics.features import bins, geometry, ranks, squared_distances, standardised
 from popmask.metrics.trees import BoostedTrees, tree_inputs
 from popmask.tables.encode import Encoded
@@ -20,12 +20,14 @@ class Groups:
 
     marked: Encoded
     free: Encoded
+    cells: np.ndarray | None = None
+    """Where given, only dependence among rows with the same label counts."""
 
     def __len__(self) -> int:
         return len(self.marked)
 
     def rows(self, which: np.ndarray) -> "Groups":
-        return Groups(self.marked.rows(which), self.free.rows(which))
+        return Groups(self.marked.rows(which), self.free.rows(which), None if self.cells is None else self.cells[which])
 
     def head(self, count: int) -> "Groups":
         return self.rows(np.arange(min(count, len(self))))
@@ -61,7 +63,7 @@ def distance_correlation(left: np.ndarray, right: np.ndarray) -> float:
 def distance_dependence(groups: Groups, alpha: float) -> Measure:
     """The root of `distance_correlation`, against the chi-squared bound of Shen, Panda and Vogelstein (2022)."""
     rows = len(groups)
-    if rows < 8:
+    if rows < 8 or groups.cells is not None:
         return Measure(0.0, np.inf)
     left, right = _u_centred(geometry(groups.marked)), _u_centred(geometry(groups.free))
     squared = _cosine(left, right)
@@ -84,12 +86,15 @@ def adversary_dependence(groups: Groups, alpha: float, seed: int) -> Measure:
     first_half = np.arange(len(groups)) < len(groups) // 2
     measures = [Measure(0.0, np.inf)]
     for inputs, outcomes in games:
+        for rows in rows_by_cell(groups.cells, len(groups)):
+            outcomes[rows] -= outcomes[rows].mean(axis=0)  # or the trees would spend themselves on the cells
+        level = alpha / (2 * len(games) * outcomes.shape[1])
         for outcome in outcomes.T:
+            # The halves are tested apart: each was trained on the other, so their errors are related.
             for train in first_half, ~first_half:
                 guess = BoostedTrees().fit(inputs[train], outcome[train]).predict(inputs[~train])
                 pair = standardised(np.column_stack([outcome[~train], guess]))
-                # The halves are tested apart: each was trained on the other, so their errors are related.
-                measures.append(paired_product(pair[:, :1], pair[:, 1:], alpha / (2 * len(games) * outcomes.shape[1])))
+                measures.append(paired_product(pair[:, :1], pair[:, 1:], level, groups.rows(~train).cells))
     return max(measures, key=lambda measure: measure.value / measure.chance)
 
 

@@ -1,5 +1,7 @@
 """Distances between two samples."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from popmask.metrics.chance import Measure
@@ -8,23 +10,42 @@ from popmask.tables.encode import Encoded
 _DIRECTIONS = 48
 
 
-def kolmogorov_smirnov(left: np.ndarray, right: np.ndarray, alpha: float) -> Measure:
+@dataclass(frozen=True)
+class Sample:
+    values: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def size(self) -> float:
+        """How many equally weighted rows would be as precise."""
+        return float(self.weights.sum() ** 2 / (self.weights @ self.weights)) if self.weights.any() else 0.0
+
+    def present(self) -> "Sample":
+        return Sample(self.values[~np.isnan(self.values)], self.weights[~np.isnan(self.values)])
+
+    def gaps(self) -> "Sample":
+        return Sample(np.isnan(self.values), self.weights)
+
+    def distribution_at(self, points: np.ndarray) -> np.ndarray:
+        order = np.argsort(self.values)
+        shares = np.append(0, np.cumsum(self.weights[order])) / self.weights.sum()
+        return np.asarray(shares[np.searchsorted(self.values[order], points, "right")])
+
+
+def kolmogorov_smirnov(left: Sample, right: Sample, alpha: float) -> Measure:
     """The largest gap between two distribution functions, with Smirnov's bound on chance."""
-    left, right = np.sort(left), np.sort(right)
-    points = np.concatenate([left, right])
-    gaps = np.searchsorted(left, points, "right") / len(left) - np.searchsorted(right, points, "right") / len(right)
-    return Measure(float(np.abs(gaps).max()), _deviation_bound(len(left), len(right), alpha / 2))
+    points = np.unique(np.concatenate([left.values, right.values]))
+    gap = np.abs(left.distribution_at(points) - right.distribution_at(points)).max()
+    return Measure(float(gap), _deviation_bound(left, right, alpha / 2))
 
 
-def total_variation(left: np.ndarray, right: np.ndarray, alpha: float) -> Measure:
+def total_variation(left: Sample, right: Sample, alpha: float) -> Measure:
     """Half the summed difference between the shares of each code. Chance is its mean plus McDiarmid's bound."""
-    left, right = left.astype(np.int64), right.astype(np.int64)
-    levels = max(left.max(), right.max()) + 1
-    counts = np.bincount(left, minlength=levels), np.bincount(right, minlength=levels)
-    pooled = (counts[0] + counts[1]) / (len(left) + len(right))
-    usual = np.sqrt(2 / np.pi * pooled * (1 - pooled) * (1 / len(left) + 1 / len(right))).sum() / 2
-    distance = np.abs(counts[0] / len(left) - counts[1] / len(right)).sum() / 2
-    return Measure(float(distance), float(usual) + _deviation_bound(len(left), len(right), alpha))
+    levels = int(max(left.values.max(), right.values.max())) + 1
+    shares = [np.bincount(s.values.astype(np.int64), s.weights, levels) / s.weights.sum() for s in (left, right)]
+    pooled = np.clip((shares[0] * left.size + shares[1] * right.size) / (left.size + right.size), 0, 1)
+    usual = np.sqrt(2 / np.pi * pooled * (1 - pooled) * (1 / left.size + 1 / right.size)).sum() / 2
+    return Measure(float(np.abs(shares[0] - shares[1]).sum() / 2), float(usual) + _deviation_bound(left, right, alpha))
 
 
 def energy_distance(left: Encoded, right: Encoded, scale: Encoded, rng: np.random.Generator) -> float:
@@ -53,5 +74,5 @@ def energy_distance(left: Encoded, right: Encoded, scale: Encoded, rng: np.rando
     return float(np.sqrt(np.pi / 2) * total / _DIRECTIONS)
 
 
-def _deviation_bound(left_rows: int, right_rows: int, alpha: float) -> float:
-    return float(np.sqrt(np.log(1 / alpha) / 2 * (1 / left_rows + 1 / right_rows)))
+def _deviation_bound(left: Sample, right: Sample, alpha: float) -> float:
+    return float(np.sqrt(np.log(1 / alpha) / 2 * (1 / left.size + 1 / right.size)))

@@ -24,7 +24,8 @@ class Search:
     free: tuple[str, ...]
 
     def keys(self, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
-        return row_keys(groups.marked.select(self.marked).values), row_keys(groups.free.select(self.free).values)
+        marked, free = groups.marked.select(self.marked).values, groups.free.select(self.free).values
+        return _in_cell(row_keys(marked), groups), _in_cell(row_keys(free), groups)
 
 
 def searches(source: Groups) -> Iterator[Search]:
@@ -41,11 +42,15 @@ def searches(source: Groups) -> Iterator[Search]:
 
 
 def surviving_share(
-    source: tuple[np.ndarray, np.ndarray], candidate: tuple[np.ndarray, np.ndarray], alpha: float
+    source: tuple[np.ndarray, np.ndarray],
+    candidate: tuple[np.ndarray, np.ndarray],
+    alpha: float,
+    cells: np.ndarray | None = None,
 ) -> Measure:
     """The share of candidate rows whose pair of keys is a source pair, beyond what re-pairing them gives.
 
-    The mean and variance of that count under random re-pairing are exact (Hoeffding, 1951).
+    The mean and variance of that count under random re-pairing are exact. With `cells` for the candidate's
+    rows, they are re-paired within cells, and no key may occur in two cells.
     """
     count, rows = len(source[0]), len(candidate[0])
     left, right = (pd.factorize(np.concatenate(keys))[0] for keys in zip(source, candidate, strict=True))
@@ -53,14 +58,16 @@ def surviving_share(
     codes = left * width + right
     pairs = pd.unique(codes[:count])
     pair_left, pair_right = np.divmod(pairs, width)
-    left_counts = np.bincount(left[count:], minlength=left.max() + 1).astype(float)
-    right_counts = np.bincount(right[count:], minlength=width).astype(float)
-    left_partners = np.bincount(pair_left, right_counts[pair_right], len(left_counts))
-    right_partners = np.bincount(pair_right, left_counts[pair_left], width)
-    total = left_counts @ left_partners
-    squares = total - (left_counts @ left_partners**2 + right_counts @ right_partners**2) / rows + (total / rows) ** 2
-    found = _count_among(codes[count:], pairs)
-    return _beyond_chance(found, total / rows, max(squares, 0) / max(rows - 1, 1), rows, alpha)
+    left_counts = np.bincount(left[count:], minlength=left.max() + 1)
+    right_counts = np.bincount(right[count:], minlength=width)
+    # For each candidate row, how many rows' other halves would complete a source pair with its own.
+    left_partners = np.bincount(pair_left, right_counts[pair_right], len(left_counts))[left[count:]]
+    right_partners = np.bincount(pair_right, left_counts[pair_left], width)[right[count:]]
+    cell = np.zeros(rows, dtype=np.int64) if cells is None else pd.factorize(cells)[0]
+    sizes, totals = np.bincount(cell), np.bincount(cell, left_partners)
+    squares = totals - np.bincount(cell, left_partners**2 + right_partners**2) / sizes + (totals / sizes) ** 2
+    variance = (np.maximum(squares, 0) / np.maximum(sizes - 1, 1)).sum()
+    return _beyond_chance(_count_among(codes[count:], pairs), (totals / sizes).sum(), variance, rows, alpha)
 
 
 def surviving_share_against(
@@ -95,8 +102,14 @@ def nearly_surviving_shares(source: Groups, candidate: Groups, alpha: float) -> 
     for name, values, nominal in source.marked.stacked_on(candidate.marked).variables():
         coded = bins(values, nominal, _NEAR_BINS)
         level = alpha / len(source.marked.names)
-        shares[name] = surviving_share((coded[:count], np.arange(count)), (coded[count:], nearest), level)
+        before = _in_cell(coded[:count], source), _in_cell(np.arange(count), source)
+        after = _in_cell(coded[count:], candidate), _in_cell(nearest, candidate)
+        shares[name] = surviving_share(before, after, level, candidate.cells)
     return shares
+
+
+def _in_cell(keys: np.ndarray, groups: Groups) -> np.ndarray:
+    return keys if groups.cells is None else np.asarray(keys.astype(np.uint64) + groups.cells * np.uint64(3))
 
 
 def _count_among(keys: np.ndarray, known: np.ndarray) -> int:

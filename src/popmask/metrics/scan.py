@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from popmask.metrics.chance import Measure, critical_value, paired_product, upper_tail
+from popmask.metrics.chance import Measure, critical_value, paired_product, rows_by_cell, upper_tail
 from popmask.metrics.dependence import Finding, Groups
 from popmask.metrics.features import bins, main_effects, ranks
 from popmask.tables.encode import Encoded
@@ -29,16 +29,20 @@ class _Side:
     peaks: np.ndarray
 
     @classmethod
-    def of(cls, features: np.ndarray) -> "_Side":
-        features = features - features.mean(axis=1, keepdims=True)
-        deviations = np.sqrt(np.einsum("ij,ij->i", features, features) / features.shape[1])
-        features *= np.where(deviations > 1e-4, 1 / np.maximum(deviations, 1e-4), 0)[:, None]
+    def of(cls, features: np.ndarray, cells: np.ndarray | None) -> "_Side":
+        if cells is None:
+            features = _standardised(features)
+        else:
+            features = features.copy()
+            for rows in rows_by_cell(cells, len(cells)):
+                # Re-pairing m rows gives their products a variance of m² / (m - 1), which this brings to m.
+                features[:, rows] = _standardised(features[:, rows]) * (1 - 1 / len(rows)) ** 0.25
         return cls(features, np.maximum(features.max(axis=1), -features.min(axis=1)))
 
 
 class _Correlations:
-    def __init__(self, marked: np.ndarray, free: np.ndarray, alpha: float) -> None:
-        self.marked, self.free = _Side.of(marked), _Side.of(free)
+    def __init__(self, marked: np.ndarray, free: np.ndarray, cells: np.ndarray | None, alpha: float) -> None:
+        self.marked, self.free, self.cells = _Side.of(marked, cells), _Side.of(free, cells), cells
         self.rows = marked.shape[1]
         self.values = (self.marked.features @ self.free.features.T / self.rows).ravel()
         self._level = alpha / (2 * self.values.size)
@@ -58,7 +62,7 @@ class _Correlations:
             self.marked.features[marked].T * roots,
             self.free.features[free].T * roots * np.sign(weights),
         )
-        return paired_product(left.astype(float), right.astype(float), alpha)
+        return paired_product(left.astype(float), right.astype(float), alpha, self.cells)
 
     def split(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.divmod(pairs, len(self.free.peaks))
@@ -73,8 +77,8 @@ def scan(source: Groups, candidate: Groups, alpha: float) -> list[Finding]:
     marked, marked_names = _features(source.marked.stacked_on(candidate.marked))
     free, free_names = _features(source.free.stacked_on(candidate.free))
     count = len(source)
-    before = _Correlations(marked[:, :count], free[:, :count], alpha / 2)
-    after = _Correlations(marked[:, count:], free[:, count:], alpha / 2)
+    before = _Correlations(marked[:, :count], free[:, :count], source.cells, alpha / 2)
+    after = _Correlations(marked[:, count:], free[:, count:], candidate.cells, alpha / 2)
 
     def about(pair: int) -> tuple[str, ...]:
         row, column = before.split(np.asarray(pair))
@@ -94,6 +98,17 @@ def scan(source: Groups, candidate: Groups, alpha: float) -> list[Finding]:
         pattern = Measure(before.along(pairs, weights, alpha / 2).value, before.measure(pairs[0]).chance / len(pairs))
         findings.append(Finding("source pattern", pattern, after.along(pairs, weights, alpha / 2), about(pairs[0])))
     return findings
+
+
+def finds_a_link(groups: Groups, alpha: float) -> bool:
+    return len(_Correlations(_features(groups.marked)[0], _features(groups.free)[0], groups.cells, alpha).shown) > 0
+
+
+def _standardised(features: np.ndarray) -> np.ndarray:
+    features = features - features.mean(axis=1, keepdims=True)
+    deviations = np.sqrt(np.einsum("ij,ij->i", features, features) / features.shape[1])
+    features *= np.where(deviations > 1e-4, 1 / np.maximum(deviations, 1e-4), 0)[:, None]
+    return np.asarray(features)
 
 
 def _features(table: Encoded) -> tuple[np.ndarray, list[tuple[str, ...]]]:

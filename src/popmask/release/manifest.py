@@ -40,7 +40,7 @@ def _resource(path: Path, table: pa.Table) -> dict[str, Any]:
         "bytes": path.stat().st_size,
         "hash": f"sha256:{sha256_of(path)}",
     }
-    if form == "html":
+    if path.stem != "data":
         return resource
     names = neutralised(pa.array(table.column_names)).to_pylist() if form == "csv" else table.column_names
     fields = [{"name": name, **_field_type(field.type)} for name, field in zip(names, table.schema, strict=True)]
@@ -107,9 +107,9 @@ def differences(folder: Path, manifest: Manifest) -> list[str]:
 
 
 def _rows_in(path: Path) -> int | None:
-    if path.suffix == ".parquet":
+    if path.name == "data.parquet":
         return int(pq.read_metadata(path).num_rows)
-    if path.suffix == ".csv":
+    if path.name == "data.csv":
         # Line breaks inside quotes belong to a cell.
         outside_quotes = path.read_bytes().split(b'"')[::2]
         return sum(part.count(b"\n") for part in outside_quotes) - 1

@@ -14,11 +14,12 @@ from popmask.config import Config
 from popmask.errors import PopmaskError
 from popmask.gate.verdict import Status, Verdict
 from popmask.methods.contract import Method
+from popmask.models.storage import MODEL
 from popmask.release.manifest import write_manifest
 from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.reports import public_report
 from popmask.release.store import Run, free_versions, move_into_place, sha256_of
-from popmask.tables.write import write_csv
+from popmask.tables.write import write_csv, write_parquet
 
 
 def may_publish(method: Method, verdict: Verdict) -> bool:
@@ -35,26 +36,31 @@ def publish(run: Run, label: str) -> str:
     """Publish exactly the rows that the gate judged, and return the new version."""
     config, record = run.config(), run.record()
     candidate, file = record.candidate(label), run.candidate_file(label)
-    if not candidate.publishable or sha256_of(file) != candidate.sha256:
+    model = run.model_file(label) if candidate.model_sha256 else None
+    is_unchanged = sha256_of(file) == candidate.sha256 and (model and sha256_of(model)) == candidate.model_sha256
+    if not candidate.publishable or not is_unchanged:
         raise PopmaskError(f"{file} is not a candidate that the gate let through, so it was not published.")
-    table, facts, now = pq.read_table(file), _public_facts(config, record, candidate), datetime.now(UTC)
+    table = pq.read_table(file)
+    if config.data.unit in config.data.identifiers:
+        table, file = table.drop_columns(config.data.unit), run.work / "without-unit.parquet"
+        write_parquet([table], file)
+    copied = ({"data.parquet": file} if "parquet" in config.publish.formats else {}) | ({MODEL: model} if model else {})
+    facts, now = _public_facts(config, record, candidate), datetime.now(UTC)
     versions = free_versions(run.releases, now)
     while True:
         version = next(versions)
         header = {"name": config.name.lower(), "title": config.name, "version": version}
         staged = Path(tempfile.mkdtemp(dir=run.work))
-        _stage(staged, file, table, config, {**header, "created": now.isoformat(timespec="seconds")}, facts)
+        for name, path in copied.items():
+            shutil.copyfile(path, staged / name)
+        if "csv" in config.publish.formats:
+            write_csv([table], staged / "data.csv")
+        _describe(staged, table, {**header, "created": now.isoformat(timespec="seconds")}, facts)
         if move_into_place(staged, run.releases / version):
             return version
 
 
-def _stage(
-    folder: Path, file: Path, table: pa.Table, config: Config, header: dict[str, str], facts: dict[str, Any]
-) -> None:
-    if "parquet" in config.publish.formats:
-        shutil.copyfile(file, folder / "data.parquet")
-    if "csv" in config.publish.formats:
-        write_csv(table, folder / "data.csv")
+def _describe(folder: Path, table: pa.Table, header: dict[str, str], facts: dict[str, Any]) -> None:
     files = {path.name: sha256_of(path) for path in sorted(folder.iterdir())}
     (folder / "report.html").write_text(public_report(table, header, facts, files), encoding="utf-8")
     write_manifest(folder, table, header, facts)
@@ -72,16 +78,23 @@ def _public_facts(config: Config, record: RunRecord, candidate: CandidateRecord)
         notes.append("The rows were too few for some checks to conclude. The method is independent by construction.")
     if config.gate.allow_proxies:
         notes.append("The publisher allowed free variables that may determine marked ones.")
+    if config.marking and config.marking.within:
+        notes.append("Masking was done within strata. The marked variables' link to the strata remains, and is real.")
+    if config.data.unit:
+        notes.append("Units such as households are whole, and renumbered. Analyse a unit's own variables by unit.")
     facts = {
         "software_version": installed_version("popmask"),
         "method": method.name,
         "options": candidate.options,
         "description": method.summary,
+        "masked": "independence" in [check.name for check in combined.checks],
+        "source_rows": record.source_rows,
+        "weight": config.data.weight,
         "verdict": combined.status,
         "verdicts": {check.name: check.status for check in combined.checks},
         "notes": notes,
     }
     if config.publish.disclose_marking and config.marking:
-        facts["marking"] = config.marking.model_dump(include={"marked", "variables"})
+        facts["marking"] = config.marking.model_dump(exclude_defaults=True)
         notes += [note for check in combined.checks if check.name == "strata" for note in check.notes]
     return facts

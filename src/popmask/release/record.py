@@ -15,6 +15,8 @@ class CandidateRecord(BaseModel):
     rows: int | None = None
     sha256: str | None = None
     """Of the file that the gate judged."""
+    model_sha256: str | None = None
+    """Of the model that those rows were drawn from, if it is to be published."""
     error: float | None = None
     """The energy distance to the masked population."""
     verdict: Verdict | None = None
@@ -44,6 +46,7 @@ class RunRecord(BaseModel):
     started: datetime
     source_rows: int = 0
     warnings: list[str] = []
+    inherently_masked: Literal["yes", "no", "cannot tell"] | None = None
     screening: Verdict | None = None
     """The checks on the source itself, which apply to every candidate."""
     candidates: list[CandidateRecord] = []

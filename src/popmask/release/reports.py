@@ -60,17 +60,18 @@ def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str,
             return compared.in_given_order[side].rows(strata == strata.min())
 
         tables = [complete(comparison, 0), *(complete(comparisons[label], 1) for label in labels)]
-        pairs = list(product(marking.marked, marking.free))
+        pairs = [pair for first, second in combinations(marking.groups, 2) for pair in product(second, first)]
     else:
         source = comparison.reference.source
-        tables = [comparison.encoder.encode(source), *(comparisons[label].exact[1] for label in labels)]
+        tables = [comparison.encoder.encode(source), *(comparisons[label].in_given_order[1] for label in labels)]
         pairs = list(combinations(source.column_names[:_PAIRED_VARIABLES], 2))
     links = pictures.links(tables[:2], pairs, _LINKS)
     grids = [pictures.lift_grid(table, links[0]) for table in tables]
     return {
         "links": links,
+        "marked": marking.marked if marking else (),
         "grids": list(zip(["source", *labels], grids, strict=True)),
-        "baseline": "source" if marking else "held-out target",
+        "baseline": "source" if comparison.reference.target is None else "held-out target",
         "histograms": pictures.histograms(comparison.encoder, comparison.in_given_order),
     }
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from popmask.config import Config
@@ -65,6 +66,9 @@ class Run:
     def candidate_file(self, label: str) -> Path:
         return self.folder / "candidates" / f"{label}.parquet"
 
+    def model_file(self, label: str) -> Path:
+        return self.folder / "models" / f"{label}.parquet"
+
     def config(self) -> Config:
         return Config.model_validate(json.loads((self.work / "config.json").read_bytes()))
 
@@ -97,11 +101,16 @@ class Run:
 
     def derive_streams(self, source: pa.Table) -> None:
         """Fix the run's randomness from its seed, the source, the store's key and what is being masked."""
-        seed = json.loads((self.folder / "seed.json").read_bytes())["seed"]
         # Two markings under one permutation would give each other away.
-        job = self.config().model_dump_json(include={"marking", "rows"}).encode()
-        streams = Streams.derive(seed, content_hash(source) + job, _store_key(self.folder.parents[1]))
-        self.write_text("work/streams", streams.secret.hex())
+        job = self.config().model_dump_json(include={"marking": True, "rows": True, "data": {"weight", "unit"}})
+        self.write_text("work/streams", self._derive(content_hash(source) + job.encode()).secret.hex())
+
+    def source_generator(self) -> np.random.Generator:
+        return self._derive(b"").generator("source")
+
+    def _derive(self, source_hash: bytes) -> Streams:
+        seed = json.loads((self.folder / "seed.json").read_bytes())["seed"]
+        return Streams.derive(seed, source_hash, _store_key(self.folder.parents[1]))
 
     def streams(self) -> Streams:
         return Streams(bytes.fromhex((self.work / "streams").read_text()))
@@ -113,6 +122,7 @@ class Run:
 @contextmanager
 def owner_only(path: Path) -> Iterator[Path]:
     """A file to write, which takes the given path only when it is complete."""
+    path.parent.mkdir(mode=0o700, exist_ok=True)
     handle, name = tempfile.mkstemp(dir=path.parent, prefix=".")
     os.close(handle)
     try:

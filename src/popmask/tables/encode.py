@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from popmask.tables.kinds import blank, from_numbers, is_text, kind_of, plain, storable_range, to_numbers
 from popmask.tables.precision import Grid, grid_of, round_like
 from popmask.tables.text import NUMBER, matches
+from popmask.tables.write import with_tidy_categories
 
 _MANY_LEVELS = 50
 
@@ -60,12 +61,33 @@ class _Codec:
             return to_numbers(column)
         return to_numbers(pc.index_in(plain(column).cast(self.levels.type), self.levels))
 
-    def decode(self, values: np.ndarray, grid: Grid | None) -> pa.Array:
+
+@dataclass(frozen=True)
+class Decoder:
+    """From one encoded variable back to a column, with the source's type and precision."""
+
+    field: pa.Field
+    levels: pa.Array | None
+    """The value of each code, in the column's own type."""
+    grid: Grid | None
+
+    def __call__(self, values: np.ndarray) -> pa.Array:
         if self.levels is None:
-            return from_numbers(np.clip(round_like(values, grid), *storable_range(self.field.type)), self.field)
-        # Taken from the model column, so that a dictionary keeps its order and unused levels.
-        first_rows = pc.index_in(self.levels, plain(self.model).combine_chunks())
-        return self.model.take(first_rows.take(pa.array(values, from_pandas=True).cast(pa.int64())))
+            return from_numbers(np.clip(round_like(values, self.grid), *storable_range(self.field.type)), self.field)
+        codes = pa.array(np.rint(np.nan_to_num(values)).astype(np.int64), mask=np.isnan(values))
+        return self.levels.take(codes).cast(self.field.type)
+
+    def restricted_to(self, low: np.ndarray, high: np.ndarray) -> "Decoder":
+        """Forget the levels whose codes lie in none of these intervals."""
+        if self.levels is None:
+            return self
+        is_used = np.zeros(len(self.levels), dtype=bool)
+        for first, last in zip(np.rint(low[~np.isnan(low)]), np.rint(high[~np.isnan(low)]), strict=True):
+            is_used[int(first) : int(last) + 1] = True
+        kept = pa.table({"level": blank(self.levels, ~is_used)})
+        return replace(
+            self, levels=with_tidy_categories(kept, pa.table({"level": self.levels}))["level"].combine_chunks()
+        )
 
 
 class Encoder:
@@ -85,11 +107,16 @@ class Encoder:
 
     def decode(self, values: np.ndarray) -> pa.Table:
         """A table with the source's types and precision. Codes must be of levels that the source has."""
-        columns = [
-            codec.decode(column, grid_of(codec.model) if codec.levels is None else None)
-            for codec, column in zip(self._codecs.values(), values.T, strict=True)
-        ]
+        columns = [self.decoder(name)(column) for name, column in zip(self._codecs, values.T, strict=True)]
         return pa.table(columns, self.schema)
+
+    def decoder(self, name: str) -> Decoder:
+        codec = self._codecs[name]
+        if codec.levels is None:
+            return Decoder(codec.field, None, grid_of(codec.model))
+        # Taken from the column itself, so that a dictionary keeps its order.
+        first_rows = pc.index_in(codec.levels, plain(codec.model).combine_chunks())
+        return Decoder(codec.field, codec.model.take(first_rows).combine_chunks(), None)
 
     @property
     def quantities(self) -> list[bool]:
@@ -104,6 +131,16 @@ class Encoder:
 def encode_together(source: pa.Table, *others: pa.Table) -> list[Encoded]:
     encoder = Encoder(source, *others)
     return [encoder.encode(table) for table in (source, *others)]
+
+
+def combination_codes(columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
+    """A number from 0 for each distinct combination of values, in sorted order. Missing is a value."""
+    codes = np.zeros(len(columns[0]), dtype=np.int64)
+    for column in columns:
+        # Ranks, since the order of first appearance would carry the source's row order into a model.
+        ranks = np.asarray(pc.rank(plain(column), tiebreaker="dense"), dtype=np.int64) - 1
+        codes = np.unique(codes * len(codes) + ranks, return_inverse=True)[1] if codes.any() else ranks
+    return codes
 
 
 def _codec(field: pa.Field, column: pa.ChunkedArray, others: list[pa.ChunkedArray]) -> _Codec:

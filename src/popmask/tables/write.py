@@ -1,6 +1,8 @@
 """Writing tables for recipients."""
 
 import json
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,22 +21,35 @@ NEUTRALISATION = (
 _ROWS_PER_WRITE = 100_000
 
 
-def write_parquet(table: pa.Table, path: Path) -> None:
-    """Write the values and their types, and no other metadata."""
+def write_parquet(parts: Iterable[pa.Table], path: Path) -> None:
+    """Write the values and their types, and no other metadata. Only one part is in memory at a time."""
+    with ExitStack() as stack:
+        writer = None
+        for part in parts:
+            writer = writer or stack.enter_context(pq.ParquetWriter(path, bare_schema(part.schema)))
+            writer.write_table(pa.table(part.columns, writer.schema))
+
+
+def write_csv(parts: Iterable[pa.Table], path: Path) -> None:
+    with path.open("wb") as file:
+        for number, part in enumerate(parts):
+            if not number:
+                file.write((",".join(_csv_cells(pa.array(part.column_names)).to_pylist()) + "\n").encode())
+            for batch in part.to_batches(_ROWS_PER_WRITE):
+                lines = pc.binary_join_element_wise(*map(_csv_cells, batch.columns), ",").cast(pa.large_string())
+                joined = pc.binary_join(
+                    pa.LargeListArray.from_arrays([0, len(lines)], lines), pa.scalar("\n", lines.type)
+                )
+                file.writelines([joined[0].as_buffer(), b"\n"] if len(lines) else [])
+
+
+def bare_schema(schema: pa.Schema) -> pa.Schema:
+    """With no metadata but what pandas needs to restore its dtypes."""
     metadata = None
-    if described := table.schema.pandas_metadata:
-        columns = [entry for entry in described["columns"] if entry["field_name"] in table.column_names]
+    if described := schema.pandas_metadata:
+        columns = [entry for entry in described["columns"] if entry["field_name"] in schema.names]
         metadata = {b"pandas": json.dumps({"index_columns": [], "column_indexes": [], "columns": columns})}
-    schema = pa.schema([field.remove_metadata() for field in table.schema], metadata)
-    pq.write_table(pa.table(table.columns, schema), path)
-
-
-def write_csv(table: pa.Table, path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(",".join(_csv_cells(pa.array(table.column_names)).to_pylist()) + "\n")
-        for batch in table.to_batches(_ROWS_PER_WRITE):
-            lines = pc.binary_join_element_wise(*map(_csv_cells, batch.columns), ",")
-            file.writelines(f"{line}\n" for line in lines.to_pylist())
+    return pa.schema([field.remove_metadata() for field in schema], metadata)
 
 
 def neutralised(text: pa.Array) -> pa.Array:
@@ -82,9 +97,11 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def _csv_cells(column: pa.Array) -> pa.Array:
-    text = as_text(column)
-    if is_text(column.type):
-        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-        # Other separators are quoted as well: a spreadsheet that splits on them could expose a formula.
-        text = pc.if_else(matches(text, r'(?s).*[,;"\t\r\n].*|'), quoted, text)
-    return text.fill_null("")
+    if not is_text(column.type):
+        return as_text(column).fill_null("")
+    encoded = plain(column).dictionary_encode()  # so that each distinct text is examined once
+    text = as_text(encoded.dictionary)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    # Other separators are quoted as well: a spreadsheet that splits on them could expose a formula.
+    text = pc.if_else(matches(text, r'(?s).*[,;"\t\r\n].*|'), quoted, text)
+    return text.take(encoded.indices).fill_null("")

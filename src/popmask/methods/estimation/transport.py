@@ -8,7 +8,7 @@ from pydantic import Field
 
 from popmask.errors import InputError
 from popmask.methods.contract import Inputs, Method, Need, Promise, Sampler
-from popmask.methods.synthesis import fit_cart
+from popmask.models.cart import fit_cart
 from popmask.tables.encode import Encoder
 
 _FEWEST_TARGET_ROWS = 20
@@ -32,16 +32,17 @@ class Transport(Method):
                 f"transport needs at least {_FEWEST_TARGET_ROWS} target rows to fit on, and has {target.num_rows}."
             )
         encoder = Encoder(source)
-        encoded = encoder.encode(source)
-        model, space = fit_cart(encoded, encoder.quantities, rng), LatentSpace(encoded, encoder.quantities)
+        model, space = fit_cart(source, rng), LatentSpace(encoder.encode(source), encoder.quantities)
+
+        def draws(rows: int, rng: np.random.Generator) -> np.ndarray:
+            return space.lift(encoder.encode(model(rows, rng)).values, rng)
+
         # Lifting is random for discrete values, so copies of a small target average that noise away.
         copies = np.tile(encoder.encode(target).values, (max(1, _MOMENT_DRAWS // target.num_rows), 1))
-        matrix, shift = linear_map(
-            space.lift(model.draw(_MOMENT_DRAWS, rng), rng), space.lift(copies, rng), target.num_rows
-        )
+        matrix, shift = linear_map(draws(_MOMENT_DRAWS, rng), space.lift(copies, rng), target.num_rows)
 
         def sample(rows: int, rng: np.random.Generator) -> pa.Table:
-            moved = space.lift(model.draw(rows, rng), rng) @ matrix + shift
+            moved = draws(rows, rng) @ matrix + shift
             return encoder.decode(space.lower(moved))
 
         return sample

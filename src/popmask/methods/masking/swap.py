@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from popmask.errors import InputError
 from popmask.methods.contract import Inputs, Method, Need, Promise, Sampler
 
 
@@ -12,8 +13,13 @@ class Swap(Method):
     promises = frozenset({Promise.INDEPENDENCE, Promise.MARGINALS})
     independent_by_construction = True
     publishes_real_records = True
+    keeps_units = True
     generates = False
 
     def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         marking = inputs.require_marking()
-        return lambda _, rng: marking.swap(inputs.source, rng)
+        if marking.weight:
+            raise InputError(
+                "swap uses each value once, so it cannot keep weighted marginals. Use resample or population."
+            )
+        return lambda _, rng: marking.masked(inputs.source, rng)

@@ -1,0 +1,69 @@
+"""What a candidate is judged against."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from popmask.config import GateConfig, validated
+from popmask.errors import InputError
+from popmask.marking.build import build_marking
+from popmask.marking.marking import Marking
+from popmask.marking.spec import MarkingSpec
+from popmask.randomness import Streams, sample_rows
+from popmask.tables.frames import content_hash, from_frame, require_finite
+from popmask.tables.kinds import to_numbers
+
+_ROUNDING_ROWS = 5000
+MARKING_KEYWORDS = {*MarkingSpec.model_fields, "weight", "unit"}
+
+
+@dataclass(frozen=True)
+class Reference:
+    source: pa.Table
+    streams: Streams
+    marking: Marking | None = None
+    target: pa.Table | None = None
+    """Masked rows that no candidate was fitted to. They stand in for the marking where there is none."""
+    limits: GateConfig = field(default_factory=GateConfig)
+
+    def require_marking(self) -> Marking:
+        if self.marking is None:
+            raise InputError("This check needs a marking.")
+        return self.marking
+
+    @cached_property
+    def rounding(self) -> dict[str, float]:
+        """For each variable that rounding its inputs disturbs, the scale below which it holds only artefacts."""
+        if self.marking is None or not self.marking.systems:
+            return {}
+        rng = self.streams.generator("gate", "rounding")
+        rows = self.source.take(sample_rows(self.source.num_rows, _ROUNDING_ROWS, rng))
+        exact = self.marking.paired_anew(rows, rng)
+        rounded = self.marking.forward(self.marking.inverse(exact))
+        scales = {}
+        for system in self.marking.systems:
+            for name in system.variables if any(system.grids.values()) else ():
+                values = to_numbers(exact[name])
+                shifts = np.abs(to_numbers(rounded[name]) - values)
+                if (shifts > 0).any():
+                    spread = np.diff(np.nanquantile(values, [0.1, 0.9]))[0] or np.nanstd(values)
+                    # The cap keeps rounding that is coarse enough to matter in plain sight.
+                    scales[name] = float(min(2 * np.nanquantile(shifts, 0.95), 0.1 * spread))
+        return scales
+
+
+def reference_for_frame(frame: pd.DataFrame, seed: int | None, settings: Mapping[str, Any]) -> Reference:
+    """`settings` mixes the keys of a config's marking and gate sections, `weight` and `unit`."""
+    source = from_frame(frame, "The table")
+    require_finite(source, "The table")
+    given = {key: value for key, value in settings.items() if value is not None}
+    limits = validated(GateConfig, {key: value for key, value in given.items() if key not in MARKING_KEYWORDS})
+    spec = validated(MarkingSpec, {key: value for key, value in given.items() if key in MarkingSpec.model_fields})
+    weight, unit = (str(given[key]) if key in given else None for key in ("weight", "unit"))
+    marking = build_marking(source, spec, weight, unit)
+    return Reference(source, Streams.derive(seed, content_hash(source)), marking, limits=limits)

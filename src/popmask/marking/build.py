@@ -1,0 +1,147 @@
+"""From a user's description to a marking that is proved on the source."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.errors import InputError, quoted, require_columns
+from popmask.marking import pairing
+from popmask.marking.equations import formula_equations
+from popmask.marking.maps import make_map
+from popmask.marking.marking import Group, Marking, size_of
+from popmask.marking.spec import MarkingSpec
+from popmask.marking.system import Equations, System, prove
+from popmask.tables.encode import combination_codes
+from popmask.tables.kinds import Kind, is_text, kind_of, stored_kind, to_numbers
+
+_NUMERIC = (Kind.NUMBER, Kind.INTEGER)
+
+
+def build_marking(source: pa.Table, spec: MarkingSpec, weight: str | None = None, unit: str | None = None) -> Marking:
+    columns = source.column_names
+    roles = _roles(source, spec, weight, unit)
+    equations = formula_equations(spec.variables, spec.inverse, columns)
+    aliases: Mapping[str, Sequence[str]] = {}
+    if spec.map:
+        taken = {*roles, *(name for system in equations for name in system.inputs)}
+        numeric = [field.name for field in source.schema if kind_of(field) in _NUMERIC and field.name not in taken]
+        inputs = spec.columns or numeric
+        require_columns(inputs, columns, "marking.columns")
+        named, spec = make_map(spec.map, inputs, spec.map_options), spec.model_copy(update={"columns": inputs})
+        equations.append(
+            Equations(
+                "marking.map", tuple(inputs), tuple(named.variables), named.forward, {}, lambda _: [named.inverse]
+            )
+        )
+        aliases = named.aliases
+    _require_distinct_names(equations, columns)
+    replaced = {name for system in equations for name in system.inputs}
+    standing = [name for name in columns if name not in replaced]
+    systems = [prove(system, source) for system in equations]
+
+    names = standing + [name for system in systems for name in system.variables]
+    group_of = _assign(spec, names, replaced, aliases)
+    for name, key in roles.items():
+        if group_of.get(name) != 0 or (name in replaced and not _stands(name, systems)):
+            raise InputError(f"{key}: '{name}' must stay free and unchanged, so it cannot be marked or replaced.")
+    straddling = []
+    for system in systems:
+        if len(sides := {group_of[name] for name in system.variables}) > 1:
+            straddling.append(system)
+        else:
+            group_of = {name: side for name, side in group_of.items() if name not in system.variables}
+            group_of |= dict.fromkeys(system.inputs, sides.pop())
+    if unit:
+        group_of[size_of(unit)] = group_of.pop(unit)
+    groups = [tuple(name for name in group_of if group_of[name] == side) for side in sorted(set(group_of.values()))]
+    marking = Marking(spec, source.schema, tuple(groups), tuple(straddling), weight, unit)
+    return _split_by_level(marking, source) if unit else marking
+
+
+def _roles(source: pa.Table, spec: MarkingSpec, weight: str | None, unit: str | None) -> dict[str, str]:
+    """The columns with a part to play, each with the key that names it."""
+    roles = dict.fromkeys(spec.within, "marking.within")
+    roles |= {name: key for name, key in ((weight, "data.weight"), (unit, "data.unit")) if name}
+    for name, key in roles.items():
+        require_columns([name], source.column_names, key)
+    if weight:
+        if kind_of(source.schema.field(weight)) not in _NUMERIC:
+            raise InputError(f"data.weight: '{weight}' must hold numbers.")
+        weights = to_numbers(source[weight])
+        for problem, rows in ("negative", weights < 0), ("missing", np.isnan(weights)):
+            if rows.any():
+                raise InputError(
+                    f"data.weight: '{weight}' is {problem} in {rows.sum():,} row(s), first in row {rows.argmax() + 1}. "
+                    "Correct them, or leave them out with data.where."
+                )
+        if not weights.any():
+            raise InputError(f"data.weight: '{weight}' is zero in every row.")
+    if unit:
+        if source[unit].null_count:
+            raise InputError(
+                f"data.unit: '{unit}' is missing in {source[unit].null_count:,} row(s). Every row needs one."
+            )
+        if unit in (weight, *spec.within) or not (
+            is_text(source[unit].type) or stored_kind(source[unit].type) in _NUMERIC
+        ):
+            raise InputError(f"data.unit: '{unit}' must be a number or text, and have no other role.")
+    return roles
+
+
+def _stands(column: str, systems: list[System]) -> bool:
+    return any(system.equations.standing.get(column) == column for system in systems)
+
+
+def _require_distinct_names(equations: list[Equations], columns: list[str]) -> None:
+    inputs = [name for system in equations for name in system.inputs]
+    variables = [name for system in equations for name in system.variables]
+    for system in equations:
+        for name in system.inputs:
+            if inputs.count(name) > 1:
+                raise InputError(f"marking.columns: '{name}' is used twice, by the map or by a formula.")
+        for name in system.variables:
+            if variables.count(name) > 1 or (name in columns and name not in system.inputs):
+                raise InputError(f"{system.key}.{name} has the name of a column that it does not replace. Rename one.")
+
+
+def _assign(
+    spec: MarkingSpec, names: list[str], replaced: set[str], aliases: Mapping[str, Sequence[str]]
+) -> dict[str, int]:
+    """Each variable's group, with 0 for free."""
+    if not spec.marked_groups:
+        raise InputError(f"Nothing is marked. Mark at least one of {quoted(names)}.")
+    group_of = dict.fromkeys(names, 0)
+    for side, group in enumerate(spec.marked_groups, 1):
+        for name in (name for written in group for name in aliases.get(written, [written])):
+            if name in replaced and name not in names:
+                raise InputError(f"marked: '{name}' is replaced by the variables that use it. Mark one of those.")
+            require_columns([name], names, "marked")
+            if group_of[name] not in (0, side):
+                raise InputError(f"marking.groups: '{name}' is in two groups. Each variable belongs to one.")
+            group_of[name] = side
+    if len(set(group_of.values())) < 2:
+        raise InputError("Every column is marked, so there is nothing to separate them from. Leave at least one free.")
+    return group_of
+
+
+def _split_by_level(marking: Marking, source: pa.Table) -> Marking:
+    """Give the variables of whole units groups of their own: they cannot move together with a member's."""
+    units, variables = marking.units(source), marking.forward(source)
+    if units.max() + 1 == len(units):
+        return marking
+    groups: list[Group] = [marking.free]
+    unit_groups = []
+    for group in marking.groups[1:]:
+        shared = tuple(
+            name for name in group if pairing.is_constant_within(units, combination_codes([variables[name]]))
+        )
+        groups += filter(None, [shared, tuple(name for name in group if name not in shared)])
+        unit_groups += [shared] * bool(shared)
+    if unit_groups and not pairing.is_constant_within(units, marking.cells(source)):
+        raise InputError(
+            f"{quoted(unit_groups[0])} moves with whole units, but one '{marking.unit}' has members in different "
+            "strata. Use only the unit's own columns in marking.within, and fill or filter gaps in formula inputs."
+        )
+    return replace(marking, groups=tuple(groups), unit_groups=tuple(unit_groups))

@@ -1,0 +1,62 @@
+"""Who receives whose values. Cells and units are numbered from 0."""
+
+import numpy as np
+
+
+def recipients(units: np.ndarray, rows: int | None, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Row numbers in random order with each unit's together, and their new unit numbers.
+
+    Every unit is taken once or, given `rows`, whole units are drawn with replacement until there are that many.
+    """
+    sizes = np.bincount(units)
+    if rows is None:
+        chosen = rng.permutation(len(sizes))
+    else:
+        chosen = rng.integers(len(sizes), size=rows)
+        chosen = chosen[: np.searchsorted(np.cumsum(sizes[chosen]), rows) + 1]
+    new_units = np.repeat(np.arange(len(chosen)), sizes[chosen])
+    places = np.arange(len(new_units)) - _starts(sizes[chosen])[new_units]
+    return _shuffled_within(units, rng)[_starts(sizes)[chosen][new_units] + places], new_units
+
+
+def dealt(taker_cells: np.ndarray, donor_cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A donor from the same cell for each taker, using each donor once."""
+    donors = np.empty(len(taker_cells), dtype=np.int64)
+    donors[np.argsort(taker_cells, kind="stable")] = _shuffled_within(donor_cells, rng)
+    return donors
+
+
+def drawn(
+    taker_cells: np.ndarray, donor_cells: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """A donor from the same cell for each taker, with replacement and in proportion to weight."""
+    order = np.argsort(donor_cells, kind="stable")
+    # Each cell spans one unit of this scale.
+    edges = np.cumsum(shares_within(donor_cells, weights)[order])
+    position = np.searchsorted(np.unique(donor_cells), taker_cells) + rng.random(len(taker_cells))
+    first, end = (np.searchsorted(donor_cells[order], taker_cells, side) for side in ("left", "right"))
+    return np.asarray(order[np.clip(np.searchsorted(edges, position, "right"), first, end - 1)])
+
+
+def shares_within(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row's share of its cell's weight; equal shares where the cell has none."""
+    weights = np.where(np.bincount(cells, weights)[cells] > 0, weights, 1)
+    return np.asarray(weights / np.bincount(cells, weights)[cells])
+
+
+def first_rows(units: np.ndarray) -> np.ndarray:
+    return np.unique(units, return_index=True)[1]
+
+
+def is_constant_within(units: np.ndarray, values: np.ndarray) -> bool:
+    return np.array_equal(values, values[first_rows(units)][units], equal_nan=True)
+
+
+def _starts(sizes: np.ndarray) -> np.ndarray:
+    return np.asarray(np.cumsum(sizes) - sizes)
+
+
+def _shuffled_within(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Row numbers sorted by label, in random order within each."""
+    order = rng.permutation(len(labels))
+    return order[np.argsort(labels[order], kind="stable")]

@@ -1,0 +1,1 @@
+"""Fitted models that draw new rows, and their stored form."""
