@@ -109,7 +109,29 @@ def test_households_stay_whole_and_counts_tell_nothing(distinct_incomes):
     assert popmask.check(source, masked, ["income", "weight"], unit="home").passed
 
 
+def test_one_stray_cell_does_not_turn_household_masking_off(distinct_incomes):
+    stray = distinct_incomes.query("heads > 1").index[0]
+    distinct_incomes.loc[stray, "income"] = np.nan
+    with pytest.raises(popmask.InputError, match="'income' is shared by the members of most units"):
+        popmask.mask(distinct_incomes, ["income"], unit="home")
+
+
+@pytest.mark.parametrize("marked", ["alike", "spouse"])
+def test_a_link_to_fellow_members_fails(rng, marked):
+    def couples():
+        age, sex = rng.integers(20, 80, (1000, 2)), rng.choice(["f", "m"], (1000, 2))
+        links = {"alike": np.repeat(sex[:, 0] == sex[:, 1], 2), "spouse": age[:, ::-1].ravel() + rng.normal(0, 9, 2000)}
+        return pd.DataFrame(
+            {"home": np.arange(2000) // 2, "age": age.ravel(), "sex": sex.ravel(), marked: links[marked]}
+        )
+
+    source = couples()
+    assert "independence" in objections(popmask.check(source, couples(), [marked], unit="home"))
+    assert popmask.check(source, popmask.mask(source, [marked], unit="home", seed=0), [marked], unit="home").passed
+
+
 def test_resampling_draws_whole_households(distinct_incomes):
+    distinct_incomes["rent"] = np.sin(distinct_incomes.home**2)
     masked = popmask.mask(distinct_incomes, ["income"], unit="home", weight="factor", rows=9000, seed=0)
     assert 9000 <= len(masked) < 9005
     assert (masked.groupby("home").heads.transform("size") == masked.heads).all()

@@ -15,7 +15,7 @@ def test_every_cell_stands_for_several_rows_and_stays_in_range(values, are_codes
     values = np.array(values, dtype=float)
     cells, codes = into_cells(values, are_codes=are_codes, fewest=5)
     present = ~np.isnan(values)
-    np.testing.assert_array_equal(np.isnan(cells.low[codes]), ~present)
+    np.testing.assert_array_equal(np.isnan(cells.low[codes]), ~present | (present.sum() < 5))
     if present.sum() >= 5:
         assert np.bincount(codes[present]).min() >= 5
         assert (
@@ -27,7 +27,7 @@ def test_every_cell_stands_for_several_rows_and_stays_in_range(values, are_codes
 def test_descent_agrees_with_scikit_learn_and_leaves_are_large_enough(rng):
     predictors = rng.integers(0, 30, (1, 2000)).astype(np.int32)
     cells, strata = (predictors[0] // 3).astype(np.int64), np.zeros(2000, dtype=int)
-    tree = grow(predictors, cells, np.arange(10.0)[:, None], strata, None, 15, rng)
+    tree = grow(predictors, cells, np.arange(10.0)[:, None], strata, 15, rng)
     expected = DecisionTreeRegressor(min_samples_leaf=15).fit(predictors.T, cells).predict(predictors.T)
     np.testing.assert_array_equal(tree.draw(predictors, strata, rng), expected)
     assert np.bincount(tree.leaf, tree.count)[np.unique(tree.leaf)].min() >= 15
@@ -45,11 +45,16 @@ def test_keeps_distributions_and_relations(people):
 
 def test_values_are_new_and_outliers_are_not_copied(rng):
     frame = pd.DataFrame({"pay": rng.lognormal(size=1000), "job": rng.choice(["a", "b"], 1000)})
-    frame.loc[0] = [1e6, "astronaut"]
+    frame.loc[0, "pay"] = 1e6
+    frame.loc[:30, "job"] = [f"job {n}" for n in range(31)]
+    frame["prize"] = [987654.0] + [np.nan] * 999
+    frame["step"] = rng.integers(0, 4, 1000) * 0.1
     drawn = popmask.synthesize(frame, seed=0).sample(50_000)
     assert not drawn.pay.isin(frame.pay).any()
     assert drawn.pay.max() < 100
     assert set(drawn.job) == {"a", "b"}
+    assert drawn.prize.isna().all()
+    assert set(drawn.step) == set(frame.step)
 
 
 def test_a_category_with_many_levels_keeps_its_hierarchy(rng):

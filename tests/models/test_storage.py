@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -60,6 +61,14 @@ def test_the_model_holds_no_source_value(stored, people, rng):
 def test_the_model_does_not_depend_on_how_the_groups_were_related(stored, people):
     first = stored(people, marked="weight")[1].read_bytes()
     assert first == stored(people.assign(weight=people.weight[::-1].to_numpy()), marked="weight")[1].read_bytes()
+
+
+def test_the_model_does_not_tell_a_marked_values_mean_weight(stored, rng):
+    frame = pd.DataFrame({"kind": ["a", "b"] * 1000, "pay": rng.normal(size=2000) + np.tile([0, 9], 1000)})
+    population, _ = stored(frame.assign(factor=np.tile([1, 3], 1000)), marked=["kind", "pay"], weight="factor")
+    kind, pay = population.models[1].steps
+    assert sorted(kind.tree.count) == [500, 1500]
+    assert pay.tree.count[pay.cells.high[pay.tree.cell] < 4.6].sum() == pytest.approx(500, abs=25)
 
 
 def test_a_model_of_format_1_still_opens():

@@ -12,7 +12,7 @@ from popmask.gate.reference import Reference
 from popmask.marking.marking import Group
 from popmask.marking.pairing import first_rows
 from popmask.metrics.dependence import Groups
-from popmask.metrics.features import row_keys
+from popmask.metrics.features import fellow_members, row_keys
 from popmask.tables.conform import conform
 from popmask.tables.encode import Encoded, Encoder
 
@@ -110,9 +110,9 @@ class Comparison:
         return self._side(table, exact, exact, rng)
 
     def sides_for(self, group: Group) -> tuple[Side, Side]:
-        """One row for each unit, if the group is masked once for each."""
-        before, after = self.sides
-        if self.reference.marking and group in self.reference.marking.unit_groups:
+        """One row for each unit, if the group moves in whole units."""
+        (before, after), marking = self.sides, self.reference.marking
+        if marking and marking.unit and group in (marking.free, *marking.unit_groups):
             return before.rows(before.stands_for_unit), after.rows(after.stands_for_unit)
         return before, after
 
@@ -128,7 +128,8 @@ class Comparison:
                 # Gaps that the source does not have must not exempt rows from being compared with it.
                 source = before.rows(shared) if shared.sum() > 1 else before
                 varying = candidate.exact.varying().names
-                for other in earlier if pairwise else [tuple(name for names in earlier for name in names)]:
+                context = candidate.exact.names[len(self.encoder.schema) :]
+                for other in earlier if pairwise else [(*(name for names in earlier for name in names), *context)]:
                     marked, free = (tuple(name for name in names if name in varying) for names in (group, other))
                     if marked and free:
                         share, within = len(candidate.exact) / len(after.exact), tuple(marking.spec.within)
@@ -147,10 +148,14 @@ class Comparison:
         if scales.any():
             smooth = replace(smooth, values=smooth.values + scales * rng.normal(size=smooth.values.shape))
         stands = np.ones(rows, dtype=bool)
-        if marking and marking.unit_groups:
+        if marking and marking.unit:
+            units = marking.units(table)
+            # A marked value can be tied to who else is in the unit, which no single row shows.
+            context = fellow_members(smooth.select(marking.free), units)
+            exact, smooth = exact.beside(context), smooth.beside(context)
             # Chosen by the free values, so that the same member stands for a unit in every table.
             order = np.argsort(row_keys(exact.select(marking.free).values))
-            stands = np.isin(np.arange(rows), order[first_rows(marking.units(table)[order])])
+            stands = np.isin(np.arange(rows), order[first_rows(units[order])])
         strata, weights = (
             (marking.strata(table), marking.weights(table)) if marking else (np.zeros(rows), np.ones(rows))
         )

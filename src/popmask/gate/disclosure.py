@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -10,11 +11,11 @@ from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
 from popmask.gate.verdict import Check
+from popmask.marking.pairing import first_rows
 from popmask.metrics.arithmetic import shared_combination
 from popmask.metrics.features import row_keys
 from popmask.metrics.identifiers import identifier_columns
 from popmask.metrics.proxies import DETERMINED, Proxy, find_proxy
-from popmask.randomness import sample_rows
 from popmask.tables.encode import Encoder
 
 _PROXY_ROWS = 10_000
@@ -31,8 +32,12 @@ def check_identifiers(source: pa.Table, kept: Collection[str]) -> Check:
 
 def check_proxies(reference: Reference) -> Check:
     marking = reference.require_marking()
-    rows = sample_rows(reference.source.num_rows, _PROXY_ROWS, reference.streams.generator("gate", "proxies"))
-    variables = marking.forward(reference.source.take(rows))
+    rng, source = reference.streams.generator("gate", "proxies"), reference.source
+    rows = rng.permutation(source.num_rows)
+    if marking.unit:
+        # One member of each unit, or a model would "predict" a unit's value from having seen a fellow member.
+        rows = rows[np.sort(first_rows(marking.units(source)[rows]))]
+    variables = marking.forward(source).take(rows[:_PROXY_ROWS])
     table = Encoder(variables).encode(variables)
     searched = [
         (name, other) for group in marking.groups[1:] for other in marking.groups if other != group for name in group

@@ -14,8 +14,9 @@ from popmask.marking.marking import Group, Marking, size_of
 from popmask.marking.spec import MarkingSpec
 from popmask.marking.system import Equations, System, prove
 from popmask.tables.encode import combination_codes
-from popmask.tables.kinds import Kind, is_text, kind_of, stored_kind, to_numbers
+from popmask.tables.kinds import Kind, is_text, kind_of, missing_mask, stored_kind, to_numbers
 
+_MANY_VALUES = 20
 _NUMERIC = (Kind.NUMBER, Kind.INTEGER)
 
 
@@ -131,6 +132,8 @@ def _split_by_level(marking: Marking, source: pa.Table) -> Marking:
     units, variables = marking.units(source), marking.forward(source)
     if units.max() + 1 == len(units):
         return marking
+    for name in marking.marked:
+        _require_shared_or_personal(name, variables[name], units)
     groups: list[Group] = [marking.free]
     unit_groups = []
     for group in marking.groups[1:]:
@@ -145,3 +148,20 @@ def _split_by_level(marking: Marking, source: pa.Table) -> Marking:
             "strata. Use only the unit's own columns in marking.within, and fill or filter gaps in formula inputs."
         )
     return replace(marking, groups=tuple(groups), unit_groups=tuple(unit_groups))
+
+
+def _require_shared_or_personal(name: str, column: pa.ChunkedArray, units: np.ndarray) -> None:
+    """One stray cell must not turn a unit's variable into a member's, which would be masked row by row."""
+    codes, present = combination_codes([column]), ~missing_mask(column)
+    if pairing.is_constant_within(units, codes) or len(np.unique(codes)) < _MANY_VALUES:
+        return
+    order = np.flatnonzero(present)[np.argsort(units[present], kind="stable")]
+    are_fellows = np.diff(units[order]) == 0
+    shares = np.bincount(codes[present]) / present.sum()
+    differing = (np.diff(codes[order]) != 0)[are_fellows]
+    if len(differing) >= _MANY_VALUES and differing.mean() < 0.1 * (1 - shares @ shares):
+        strays = np.flatnonzero(codes != codes[pairing.first_rows(units)][units])
+        raise InputError(
+            f"data.unit: '{name}' is shared by the members of most units, but differs or is missing within "
+            f"{len(np.unique(units[strays])):,}, first in row {strays[0] + 1}. Make it the same for every member."
+        )

@@ -81,3 +81,19 @@ def squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     squares += (left**2).sum(axis=1)[:, None]
     squares += (right**2).sum(axis=1)
     return np.asarray(np.maximum(squares, 0, out=squares))
+
+
+def fellow_members(table: Encoded, units: np.ndarray) -> Encoded:
+    """For each row and variable, what the other rows of its unit are like, and how far it differs from them."""
+    columns = {}
+    for name, values, nominal in table.variables():
+        level = 1.0 * (values == 0) if nominal else np.nan_to_num(ranks(values), nan=0.5)
+        sizes = np.bincount(units)[units]
+        fellows = np.where(sizes > 1, sizes - 1, np.nan)
+        others = (np.bincount(units, level)[units] - level) / fellows
+        alike = pd.factorize(row_keys(np.column_stack([units, values])))[0]
+        columns[f"{name} of fellow members"] = others.round(9)
+        columns[f"{name} beside fellow members"] = (
+            (np.bincount(alike)[alike] - 1) / fellows if nominal else np.abs(level - others).round(9)
+        )
+    return Encoded(np.column_stack(list(columns.values())), tuple(columns), (False,) * len(columns))

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from popmask.errors import warn
 from popmask.models.cells import Cells, into_cells
 from popmask.models.tree import Tree, grow
 from popmask.tables.encode import Decoder, Encoder
 
 MIN_LEAF = 15
+_FEWEST_RECORDS = 3
 _BATCH_ROWS = 25_000
 _FEATURES = 16
 
@@ -49,7 +51,7 @@ class Cart:
         columns = {}
         for step in self.steps:
             drawn.append(step.tree.draw(_predictors(step.rankings, drawn, len(strata)), strata, rng))
-            columns[step.decoder.field.name] = step.decoder(step.cells.draw(drawn[-1], rng))
+            columns[step.decoder.field.name] = step.decoder(*step.cells.draw(drawn[-1], rng))
         return pa.table([columns[name] for name in self.schema.names], self.schema)
 
 
@@ -59,14 +61,21 @@ def fit_cart(
     min_leaf: int = MIN_LEAF,
     *,
     strata: np.ndarray | None = None,
-    weights: np.ndarray | None = None,
+    copies: int = 1,
     exact: Collection[str] = (),
 ) -> Cart:
-    """Each stratum gets trees of its own. The `exact` columns keep every value, however rare."""
+    """Each stratum gets trees of its own. The `exact` columns keep every value, however rare.
+
+    Where a record may occur as many as `copies` times, leaves and cells grow so as to hold several records still.
+    """
     encoder = Encoder(table)
     encoded, rows = encoder.encode(table), table.num_rows
     strata = np.zeros(rows, dtype=np.int64) if strata is None else strata
-    fewest = int(np.clip(rows // 20, 3, min(10, min_leaf)))
+    fewest = max(min(rows // 20, 10, min_leaf), _FEWEST_RECORDS * copies)
+    min_leaf = max(min_leaf, _FEWEST_RECORDS * copies)
+    for name, values, nominal in encoded.variables():
+        if nominal and name not in exact:
+            _replace_rare_labels(name, values, _FEWEST_RECORDS, rng)
     binned = [
         into_cells(values, are_codes=encoder.levels(name) is not None, fewest=1 if name in exact else fewest)
         for name, values, _ in encoded.variables()
@@ -81,12 +90,22 @@ def fit_cart(
             _ranking(known, features[codes], min_leaf) if encoded.nominal[position] else np.arange(known.max() + 1)
             for position, known in zip(order, earlier, strict=False)
         ]
-        tree = grow(_predictors(rankings, earlier, rows), codes, features, strata, weights, min_leaf, rng)
+        tree = grow(_predictors(rankings, earlier, rows), codes, features, strata, min_leaf, rng)
         decoder = encoder.decoder(encoded.names[order[turn]]).restricted_to(cells.low, cells.high)
         return Step(decoder, cells, tree, rankings)
 
     with ThreadPoolExecutor(2) as pool:
         return Cart(table.schema, list(pool.map(fit_step, range(len(order)), rng.spawn(len(order)))))
+
+
+def _replace_rare_labels(name: str, codes: np.ndarray, fewest: int, rng: np.random.Generator) -> None:
+    """Give the rows of nearly unique labels those of other rows, in place, unless that would distort the column."""
+    present = np.flatnonzero(~np.isnan(codes))
+    is_rare = np.bincount(codes[present].astype(np.int64))[codes[present].astype(np.int64)] < fewest
+    if is_rare.any() and not is_rare.all() and is_rare.mean() < 0.03 + 2 / np.sqrt(len(present)):
+        codes[present[is_rare]] = rng.choice(codes[present[~is_rare]], is_rare.sum())
+    elif is_rare.any():
+        warn(f"'{name}' has too many labels of just one or two records to leave them out, so the model keeps them.")
 
 
 def _predictors(rankings: list[np.ndarray], cells: list[np.ndarray], rows: int) -> np.ndarray:

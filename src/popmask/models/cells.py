@@ -22,14 +22,16 @@ class Cells:
     def __len__(self) -> int:
         return len(self.low)
 
-    def draw(self, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        widths = np.nan_to_num(self.high - self.low)
-        return np.asarray(self.low[cells] + widths[cells] * rng.random(len(cells)) if widths.any() else self.low[cells])
+    def draw(self, cells: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A value in each of the given cells, and whether it is a new one."""
+        widths = np.nan_to_num(self.high - self.low)[cells]
+        return self.low[cells] + widths * rng.random(len(cells)), widths > 0
 
 
 def into_cells(values: np.ndarray, *, are_codes: bool, fewest: int) -> tuple[Cells, np.ndarray]:
-    """The cells, and each row's. A cell has at least `fewest` rows, unless it is the missing one or the only one."""
+    """The cells, and each row's. A cell has at least `fewest` rows, unless it is the missing one."""
     present = ~np.isnan(values)
+    present &= present.sum() >= fewest
     distinct, index, counts = np.unique(values[present], return_inverse=True, return_counts=True)
     is_common = counts >= fewest
     if not are_codes and is_common.sum() > 2 * _INTERVALS:

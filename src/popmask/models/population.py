@@ -6,7 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from popmask.marking.marking import Marking
+from popmask.marking.pairing import shares_within
 from popmask.models.cart import Cart, fit_cart
+from popmask.tables.encode import combination_codes
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,23 @@ class MaskedPopulation:
 
 def fit_population(source: pa.Table, marking: Marking, min_leaf: int, rng: np.random.Generator) -> MaskedPopulation:
     variables, cells = marking.forward(source, jitter=rng), marking.cells(source)
-    weights = marking.weights(source) if marking.weight else None
-    # The free group carries its weights as a column. The others have theirs built in.
     models = [fit_cart(variables.select(marking.free), rng, min_leaf, strata=cells, exact=marking.spec.within)]
-    models += [
-        fit_cart(variables.select(group), rng, min_leaf, strata=cells, weights=weights) for group in marking.groups[1:]
-    ]
+    # The free group carries its weights as a column. A marked model sees only a sample drawn by weight: weighted
+    # and unweighted counts side by side would tell each value's mean weight, and the weight is a free variable.
+    expected = shares_within(cells, marking.weights(source)) * np.bincount(cells)[cells]
+    copies = int(np.ceil(expected.max() - 1e-6))
+    for group in marking.groups[1:]:
+        table = variables.select(group)
+        rows = _systematic_sample(table, cells, expected, rng) if marking.weight else np.arange(table.num_rows)
+        models.append(fit_cart(table.take(rows), rng, min_leaf, strata=cells[rows], copies=copies))
     return MaskedPopulation(marking, np.bincount(cells), models)
+
+
+def _systematic_sample(
+    table: pa.Table, cells: np.ndarray, expected: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Each row about its expected number of times. Sorting first keeps the weighted shares nearly exact."""
+    order = np.lexsort((combination_codes(table.columns), cells))
+    return np.asarray(
+        order[np.searchsorted(np.cumsum(expected[order]), np.arange(len(cells)) + rng.uniform(0.001, 0.999))]
+    )

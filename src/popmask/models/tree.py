@@ -5,8 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from popmask.marking.pairing import shares_within
-
 _LEVELS_BETWEEN_SWEEPS = 4
 
 
@@ -75,7 +73,6 @@ def grow(
     cells: np.ndarray,
     features: np.ndarray,
     strata: np.ndarray,
-    weights: np.ndarray | None,
     min_leaf: int,
     rng: np.random.Generator,
 ) -> Tree:
@@ -99,19 +96,6 @@ def grow(
     roots, feature, threshold, children = (
         np.concatenate(arrays).astype(np.int64) for arrays in zip(*parts, strict=True)
     )
-    return Tree(roots, feature, threshold, children, *_counts(leaves, cells, weights, rng))
-
-
-def _counts(
-    leaves: np.ndarray, cells: np.ndarray, weights: np.ndarray | None, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     width = cells.max() + 1
-    pairs, pair_of, counts = np.unique(leaves * width + cells, return_inverse=True, return_counts=True)
-    leaf, cell = np.divmod(pairs, width)
-    if weights is not None:
-        # Rounded at random to whole rows: an exact total could be one record's weight, and so point to it.
-        sizes = np.bincount(leaves)
-        expected = np.cumsum(np.bincount(pair_of, shares_within(leaves, weights) * sizes[leaves])).round(6)
-        offset = rng.uniform(0.001, 0.999, len(sizes))[leaf]
-        counts = (np.floor(expected + offset) - np.floor(np.append(0, expected[:-1]) + offset)).astype(np.int64)
-    return leaf[counts > 0], cell[counts > 0], counts[counts > 0]
+    pairs, counts = np.unique(leaves * width + cells, return_counts=True)
+    return Tree(roots, feature, threshold, children, pairs // width, pairs % width, counts)

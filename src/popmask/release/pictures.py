@@ -36,7 +36,8 @@ class Link:
     strengths: list[float]
 
 
-def histograms(encoder: Encoder, tables: list[Encoded]) -> list[Histogram]:
+def histograms(encoder: Encoder, tables: list[Encoded], weight: str | None) -> list[Histogram]:
+    weights = [table.column(weight) if weight else np.ones(len(table)) for table in tables]
     drawn = []
     for field in encoder.schema:
         columns = [table.column(field.name) for table in tables]
@@ -49,8 +50,11 @@ def histograms(encoder: Encoder, tables: list[Encoded]) -> list[Histogram]:
         width = max(
             max((int(code.max()) + 1 for code in codes if len(code)), default=0), len(labels) * (levels is not None)
         )
-        shares = [(np.bincount(code, minlength=width) / max(len(code), 1)).tolist() for code in codes]
-        missing = [float(np.isnan(column).mean()) for column in columns]
+        counted = [every[~np.isnan(column)] for every, column in zip(weights, columns, strict=True)]
+        shares = [
+            (np.bincount(code, w, width) / (w.sum() or 1)).tolist() for code, w in zip(codes, counted, strict=True)
+        ]
+        missing = [float(1 - w.sum() / every.sum()) for w, every in zip(counted, weights, strict=True)]
         drawn.append(Histogram(field.name, labels, levels is not None, shares, missing))
     return drawn
 

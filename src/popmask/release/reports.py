@@ -32,7 +32,7 @@ def public_report(
         files=files,
         rows=table.num_rows,
         kinds={field.name: kind_of(field) for field in table.schema},
-        histograms=pictures.histograms(encoder, [encoder.encode(table)]),
+        histograms=pictures.histograms(encoder, [encoder.encode(table)], facts["weight"] if facts["masked"] else None),
     )
 
 
@@ -72,7 +72,9 @@ def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str,
         "marked": marking.marked if marking else (),
         "grids": list(zip(["source", *labels], grids, strict=True)),
         "baseline": "source" if comparison.reference.target is None else "held-out target",
-        "histograms": pictures.histograms(comparison.encoder, comparison.in_given_order),
+        "histograms": pictures.histograms(
+            comparison.encoder, comparison.in_given_order, marking.weight if marking else None
+        ),
     }
 
 

@@ -39,6 +39,9 @@ class Encoded:
     def stacked_on(self, other: "Encoded") -> "Encoded":
         return replace(self, values=np.vstack([self.values, other.values]))
 
+    def beside(self, other: "Encoded") -> "Encoded":
+        return Encoded(np.hstack([self.values, other.values]), self.names + other.names, self.nominal + other.nominal)
+
     def variables(self) -> list[tuple[str, np.ndarray, bool]]:
         return list(zip(self.names, self.values.T, self.nominal, strict=True))
 
@@ -71,9 +74,11 @@ class Decoder:
     """The value of each code, in the column's own type."""
     grid: Grid | None
 
-    def __call__(self, values: np.ndarray) -> pa.Array:
+    def __call__(self, values: np.ndarray, are_new: np.ndarray | bool = True) -> pa.Array:
+        """Only new values are rounded, so that the source's own come back to the last bit."""
         if self.levels is None:
-            return from_numbers(np.clip(round_like(values, self.grid), *storable_range(self.field.type)), self.field)
+            values = np.where(are_new, round_like(values, self.grid), values)
+            return from_numbers(np.clip(values, *storable_range(self.field.type)), self.field)
         codes = pa.array(np.rint(np.nan_to_num(values)).astype(np.int64), mask=np.isnan(values))
         return self.levels.take(codes).cast(self.field.type)
 
