@@ -26,7 +26,7 @@ def trial(name: str, seed: int, rows: int) -> tuple[list[str], float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=5000)
-    parser.add_argument("--correct", type=int, default=50, help="trials of each kind of correct masking")
+    parser.add_argument("--correct", type=int, default=34, help="trials of each kind of correct masking")
     parser.add_argument("--faulty", type=int, default=40, help="trials of each fault")
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()

@@ -11,6 +11,7 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks import planted
 from popmask.release import publish
+from popmask.release.record import RunRecord
 from popmask.release.store import move_into_place
 
 pytestmark = pytest.mark.xdist_group("prefect")
@@ -111,6 +112,13 @@ def test_verify(outcome, cli, tmp_path, tamper, status, message):
     assert result.exit_code == status
     assert message in result.output
     assert json.loads(cli("verify", download, "--json").stdout)["exit_status"] == status
+
+
+def test_a_release_and_a_run_record_of_format_1_still_open(cli):
+    stored = Path(__file__).parent / "format-1"
+    assert cli("verify", stored / "release").exit_code == 0
+    record = RunRecord.model_validate_json((stored / "metrics.json").read_bytes())
+    assert json.loads(record.model_dump_json()) == json.loads((stored / "metrics.json").read_bytes())
 
 
 def edit(folder, old, new):
