@@ -11,7 +11,7 @@ from popmask.cli.output import Output
 from popmask.errors import InputError
 from popmask.models.storage import load_population, model_in
 from popmask.release.manifest import MANIFEST, read_manifest
-from popmask.release.store import owner_only, sha256_of
+from popmask.release.store import owner_only
 from popmask.tables.write import write_csv, write_parquet
 
 _BATCH_ROWS = 200_000
@@ -21,16 +21,15 @@ _WRITERS = {".parquet": write_parquet, ".csv": write_csv}
 def write_sample(release: Path, rows: int, file: Path, seed: int | None, output: Output) -> None:
     if file.suffix.lower() not in _WRITERS:
         raise InputError(f"--output must end in .parquet or .csv, which {file.name} does not.")
-    if file.exists() or not file.parent.is_dir():
-        raise InputError(
-            f"{file} exists already. Choose another name." if file.exists() else f"{file.parent} is not a folder."
-        )
+    if file.exists():
+        raise InputError(f"{file} exists already. Choose another name.")
+    if not file.parent.is_dir():
+        raise InputError(f"{file.parent} is not a folder.")
     model = model_in(release)
     population, rng = load_population(model), np.random.default_rng(seed)
-    if (model.parent / MANIFEST).exists():
-        hashes = {resource.path: resource.hash for resource in read_manifest(model.parent).resources}
-        if hashes.get(model.name) != f"sha256:{sha256_of(model)}":
-            raise InputError(f"{model} is damaged: it does not match its manifest. Download it again.")
+    has_manifest = (model.parent / MANIFEST).exists()
+    if has_manifest and not any(resource.describes(model) for resource in read_manifest(model.parent).resources):
+        raise InputError(f"{model} is damaged: it does not match its manifest. Download it again.")
 
     def batches() -> Iterator[pa.Table]:
         # The next batch is drawn while this one is written.

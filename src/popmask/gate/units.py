@@ -8,7 +8,7 @@ from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
 from popmask.gate.verdict import Check
-from popmask.marking.pairing import first_rows
+from popmask.marking.pairing import is_constant_within
 from popmask.metrics.features import ranks, row_keys, standardised
 from popmask.tables.encode import Encoded, Encoder
 
@@ -20,8 +20,8 @@ def check_units(comparison: Comparison) -> Check:
     units, variables = marking.units(comparison.candidate), comparison.in_given_order[1]
     split: list[str] = []
     for group in marking.unit_groups:
-        keys = row_keys(variables.select(group).values)
-        split += group if (keys != keys[first_rows(units)][units]).any() else ()
+        if not is_constant_within(units, row_keys(variables.select(group).values)):
+            split += group
     shared = [name for group in marking.unit_groups for name in group]
     notes = []
     if shared:

@@ -96,9 +96,8 @@ class Marking:
         for group in self.groups[1:]:
             if group in self.unit_groups:
                 unit_weights = np.bincount(units, weights) / np.bincount(units)
-                chosen = donors(takers[pairing.first_rows(new_units)], pairing.first_rows(units), unit_weights)[
-                    new_units
-                ]
+                taking, giving = takers[pairing.first_rows(new_units)], pairing.first_rows(units)
+                chosen = donors(taking, giving, unit_weights)[new_units]
             else:
                 chosen = donors(takers, np.arange(table.num_rows), weights)
             donors_of |= dict.fromkeys(group, chosen)

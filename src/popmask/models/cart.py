@@ -75,7 +75,7 @@ def fit_cart(
     min_leaf = max(min_leaf, _FEWEST_RECORDS * copies)
     for name, values, nominal in encoded.variables():
         if nominal and name not in exact:
-            _replace_rare_labels(name, values, _FEWEST_RECORDS, rng)
+            _replace_rare_labels(name, values, rng)
     binned = [
         into_cells(values, are_codes=encoder.levels(name) is not None, fewest=1 if name in exact else fewest)
         for name, values, _ in encoded.variables()
@@ -86,8 +86,9 @@ def fit_cart(
         cells, codes = binned[order[turn]]
         features = _features(cells, codes, encoded.nominal[order[turn]], rng)
         earlier = [binned[position][1] for position in order[:turn]]
+        outcomes = features[codes]
         rankings = [
-            _ranking(known, features[codes], min_leaf) if encoded.nominal[position] else np.arange(known.max() + 1)
+            _ranking(known, outcomes, min_leaf) if encoded.nominal[position] else np.arange(known.max() + 1)
             for position, known in zip(order, earlier, strict=False)
         ]
         tree = grow(_predictors(rankings, earlier, rows), codes, features, strata, min_leaf, rng)
@@ -98,10 +99,11 @@ def fit_cart(
         return Cart(table.schema, list(pool.map(fit_step, range(len(order)), rng.spawn(len(order)))))
 
 
-def _replace_rare_labels(name: str, codes: np.ndarray, fewest: int, rng: np.random.Generator) -> None:
+def _replace_rare_labels(name: str, codes: np.ndarray, rng: np.random.Generator) -> None:
     """Give the rows of nearly unique labels those of other rows, in place, unless that would distort the column."""
     present = np.flatnonzero(~np.isnan(codes))
-    is_rare = np.bincount(codes[present].astype(np.int64))[codes[present].astype(np.int64)] < fewest
+    labels = codes[present].astype(np.int64)
+    is_rare = np.bincount(labels)[labels] < _FEWEST_RECORDS
     if is_rare.any() and not is_rare.all() and is_rare.mean() < 0.03 + 2 / np.sqrt(len(present)):
         codes[present[is_rare]] = rng.choice(codes[present[~is_rare]], is_rare.sum())
     elif is_rare.any():

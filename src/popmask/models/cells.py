@@ -45,7 +45,7 @@ def into_cells(values: np.ndarray, *, are_codes: bool, fewest: int) -> tuple[Cel
     if len(rare) and len(common) and (rare_rows < fewest or is_scale):
         cell_of[~is_common] = np.abs(rare[:, None] - common).argmin(axis=1)
     elif len(rare):
-        pool = _pools(counts[~is_common], fewest, _INTERVALS)
+        pool = _pools(counts[~is_common], fewest)
         edges = _edges(rare, counts[~is_common], pool, are_codes)
         cell_of[~is_common] = len(common) + pool
         low, high = np.concatenate([common, edges[:-1]]), np.concatenate([common, edges[1:]])
@@ -56,12 +56,12 @@ def into_cells(values: np.ndarray, *, are_codes: bool, fewest: int) -> tuple[Cel
     return Cells(np.append(low[order], gap), np.append(high[order], gap)), cells
 
 
-def _pools(counts: np.ndarray, fewest: int, intervals: int) -> np.ndarray:
+def _pools(counts: np.ndarray, fewest: int) -> np.ndarray:
     """A pool for each distinct value. Pools narrow towards the ends, where a density changes fastest."""
     ends, total = np.cumsum(counts), counts.sum()
     pool, filled = np.zeros(len(counts), dtype=np.int64), 0
     while True:
-        size = max(fewest, min(total // intervals, filled // 2, (total - filled) // 3))
+        size = max(fewest, min(total // _INTERVALS, filled // 2, (total - filled) // 3))
         last = int(np.searchsorted(ends, filled + size))
         if last >= len(counts) or total - ends[last] < fewest:
             return np.cumsum(pool)

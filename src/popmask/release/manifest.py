@@ -38,7 +38,7 @@ def _resource(path: Path, table: pa.Table) -> dict[str, Any]:
         "format": form,
         "mediatype": _MEDIA_TYPES[form],
         "bytes": path.stat().st_size,
-        "hash": f"sha256:{sha256_of(path)}",
+        "hash": _hash_of(path),
     }
     if path.stem != "data":
         return resource
@@ -46,6 +46,10 @@ def _resource(path: Path, table: pa.Table) -> dict[str, Any]:
     fields = [{"name": name, **_field_type(field.type)} for name, field in zip(names, table.schema, strict=True)]
     encoding = {"encoding": "utf-8"} if form == "csv" else {}
     return {**resource, **encoding, "rows": table.num_rows, "schema": {"fields": fields, "missingValues": [""]}}
+
+
+def _hash_of(path: Path) -> str:
+    return f"sha256:{sha256_of(path)}"
 
 
 def _field_type(arrow_type: pa.DataType) -> dict[str, str]:
@@ -58,6 +62,9 @@ def _field_type(arrow_type: pa.DataType) -> dict[str, str]:
 class _Resource(BaseModel):
     path: str = Field(pattern=r"^[^/\\.][^/\\:]*$")
     hash: str
+
+    def describes(self, file: Path) -> bool:
+        return self.path == file.name and self.hash == _hash_of(file)
 
 
 class _Facts(BaseModel):
@@ -96,7 +103,7 @@ def differences(folder: Path, manifest: Manifest) -> list[str]:
         path = folder / resource.path
         if not path.is_file():
             found.append(f"{resource.path} is missing.")
-        elif resource.hash != f"sha256:{sha256_of(path)}":
+        elif not resource.describes(path):
             found.append(f"{resource.path} does not match its SHA-256.")
         elif _rows_in(path) not in (None, manifest.popmask.rows):
             found.append(f"{resource.path} does not have the manifest's {manifest.popmask.rows:,} rows.")
