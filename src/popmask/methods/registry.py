@@ -6,6 +6,11 @@ from pydantic import ValidationError
 
 from popmask.errors import InputError, suggestion
 from popmask.methods.contract import Method
+from popmask.methods.estimation.augmentation import Augmentation
+from popmask.methods.estimation.gan import Gan
+from popmask.methods.estimation.hybrid import Hybrid
+from popmask.methods.estimation.recovery import Recovery
+from popmask.methods.estimation.transfer import Transfer
 from popmask.methods.estimation.transport import Transport
 from popmask.methods.masking.population import Population
 from popmask.methods.masking.resample import Resample
@@ -16,7 +21,12 @@ _REGISTERED: list[type[Method]] = [
     Swap,
     Resample,
     Population,
+    Gan,
+    Augmentation,
     Transport,
+    Transfer,
+    Hybrid,
+    Recovery,
     CartSynthesis,
 ]
 METHODS = {method.name: method for method in _REGISTERED}

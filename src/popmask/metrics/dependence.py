@@ -1,17 +1,19 @@
 """Statistics of the dependence between two groups of variables, in a source and in a candidate."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtri
 
 from popmask.metrics.chance import Measure, critical_value, paired_product, rows_by_cell
-from popmask.metrics.features import bins, geometry, ranks, squared_distances, standardised
+from popmask.metrics.features import bins, geometry, points, ranks, squared_distances, standardised
 from popmask.metrics.trees import BoostedTrees, tree_inputs
 from popmask.tables.encode import Encoded
 
 _ADVERSARY_OUTCOMES = 3
 _FEWEST_ADVERSARY_ROWS = 60
+_BLOCK_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,18 @@ class Finding:
 def distance_correlation(left: np.ndarray, right: np.ndarray) -> float:
     """The bias-corrected squared distance correlation (Székely and Rizzo, 2014)."""
     return _cosine(_u_centred(left), _u_centred(right))
+
+
+def group_dependence(table: Encoded, scale: Encoded, groups: Sequence[Sequence[str]], blocks: int) -> float:
+    """`distance_correlation` of each group with those before it, summed. The rows must be in random order.
+
+    It is averaged over blocks of rows, whose cost grows with their number and not with its square.
+    """
+    used = table.rows(np.arange(min(len(table), blocks * _BLOCK_ROWS)))
+    parts = [points(used.select(group), scale).astype(np.float32) for group in groups]
+    splits = [(parts[position], np.hstack(parts[:position])) for position in range(1, len(parts))]
+    rows = np.array_split(np.arange(len(used)), -(-len(used) // _BLOCK_ROWS))
+    return sum(distance_correlation(left[block], right[block]) for left, right in splits for block in rows) / len(rows)
 
 
 def distance_dependence(groups: Groups, alpha: float) -> Measure:

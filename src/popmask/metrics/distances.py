@@ -66,12 +66,17 @@ def energy_distance(left: Encoded, right: Encoded, scale: Encoded, rng: np.rando
         projected += rng.normal(size=(_DIRECTIONS, 2)) @ np.array(
             [np.where(gaps, 0, values - centre) / deviation, gaps]
         )
-    weights = np.concatenate([np.full(len(left), 1 / len(left)), np.full(len(right), -1 / len(right))])
     total = 0.0
     for line in projected:
-        order = np.argsort(line)
-        total += 2 * np.cumsum(weights[order])[:-1] ** 2 @ np.diff(line[order])
-    return float(np.sqrt(np.pi / 2) * total / _DIRECTIONS)
+        within = _summed_gaps(line[: len(left)]), _summed_gaps(line[len(left) :])
+        between = _summed_gaps(line) - sum(within)
+        total += between / (len(left) * len(right)) - within[0] / len(left) ** 2 - within[1] / len(right) ** 2
+    return max(float(np.sqrt(2 * np.pi) * total / _DIRECTIONS), 0.0)
+
+
+def _summed_gaps(values: np.ndarray) -> float:
+    """The sum of |x - y| over all pairs."""
+    return float(np.sort(values) @ np.arange(1.0 - len(values), len(values), 2))
 
 
 def _deviation_bound(left: Sample, right: Sample, alpha: float) -> float:

@@ -47,6 +47,22 @@ def geometry(table: Encoded) -> np.ndarray:
     return np.hstack(columns).astype(np.float32)
 
 
+def points(table: Encoded, scale: Encoded) -> np.ndarray:
+    """Numbers standardised by `scale`, and indicators of its commonest levels and of gaps."""
+    columns = []
+    for name, values, nominal in table.variables():
+        known = scale.column(name)
+        known, gaps = known[~np.isnan(known)], np.isnan(values)
+        if nominal:
+            levels = np.arange(min(known.max(initial=0), _LEVELS_IN_GEOMETRY) + 1)
+            columns.append(np.minimum(values, _LEVELS_IN_GEOMETRY)[:, None] == levels)
+        elif len(known):
+            columns.append(np.where(gaps, 0, values - known.mean())[:, None] / (known.std() or 1))
+        if len(known) < len(scale):
+            columns.append(gaps[:, None])
+    return np.hstack(columns, dtype=np.float64)
+
+
 def main_effects(table: Encoded, at_most: int) -> tuple[np.ndarray, list[str]]:
     """Standardised ranks and indicators, with each one's variable. Every variable is served before any twice."""
     offers = []

@@ -51,6 +51,11 @@ class BoostedTrees:
         with _one_thread():
             return np.asarray(self._model.predict(inputs))
 
+    def log_odds(self, inputs: np.ndarray) -> np.ndarray:
+        """For a classifier of two classes."""
+        with _one_thread():
+            return np.asarray(self._model.decision_function(inputs))
+
 
 def _one_thread() -> Any:
     # These fits are small, and OpenMP threads that wait on a busy machine slow them many times over.

@@ -75,7 +75,7 @@ def fit_cart(
     min_leaf = max(min_leaf, _FEWEST_RECORDS * copies)
     for name, values, nominal in encoded.variables():
         if nominal and name not in exact:
-            _replace_rare_labels(name, values, rng)
+            _replace_rare_labels(name, values, (_FEWEST_RECORDS - 1) * copies + 1, rng)
     binned = [
         into_cells(values, are_codes=encoder.levels(name) is not None, fewest=1 if name in exact else fewest)
         for name, values, _ in encoded.variables()
@@ -99,11 +99,11 @@ def fit_cart(
         return Cart(table.schema, list(pool.map(fit_step, range(len(order)), rng.spawn(len(order)))))
 
 
-def _replace_rare_labels(name: str, codes: np.ndarray, rng: np.random.Generator) -> None:
+def _replace_rare_labels(name: str, codes: np.ndarray, fewest: int, rng: np.random.Generator) -> None:
     """Give the rows of nearly unique labels those of other rows, in place, unless that would distort the column."""
     present = np.flatnonzero(~np.isnan(codes))
     labels = codes[present].astype(np.int64)
-    is_rare = np.bincount(labels)[labels] < _FEWEST_RECORDS
+    is_rare = np.bincount(labels)[labels] < fewest
     if is_rare.any() and not is_rare.all() and is_rare.mean() < 0.03 + 2 / np.sqrt(len(present)):
         codes[present[is_rare]] = rng.choice(codes[present[~is_rare]], is_rare.sum())
     elif is_rare.any():

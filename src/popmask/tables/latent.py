@@ -47,7 +47,7 @@ class LatentSpace:
     """One coordinate for each variable, and one more for each that has gaps."""
 
     def __init__(self, source: Encoded, quantities: list[bool]) -> None:
-        self._width = len(source.names)
+        self._variables = len(source.names)
         self._values: dict[int, _Standardised | _Stepped] = {}
         self._gaps: dict[int, _Stepped] = {}
         for position, column in enumerate(source.values.T):
@@ -62,6 +62,26 @@ class LatentSpace:
             is_continuous = quantities[position] and is_smooth
             self._values[position] = _Standardised(present.mean(), present.std()) if is_continuous else steps
 
+    @property
+    def _scales(self) -> list[_Standardised | _Stepped]:
+        return [*self._values.values(), *self._gaps.values()]
+
+    @property
+    def width(self) -> int:
+        return len(self._scales)
+
+    @property
+    def is_discrete(self) -> np.ndarray:
+        """Which coordinates stand for a few values, or for gaps."""
+        return np.array([isinstance(scale, _Stepped) and len(scale.levels) <= _FEW_VALUES for scale in self._scales])
+
+    def standard_normal(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and spread, in this space, of N(0, I) in the continuous variables' own units."""
+        means, deviations = np.transpose(
+            [(s.mean, s.deviation) if isinstance(s, _Standardised) else (0, 1) for s in self._scales]
+        )
+        return -means / deviations, 1 / deviations
+
     def lift(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         gaps = np.isnan(values)
         columns = [
@@ -72,7 +92,7 @@ class LatentSpace:
         return np.column_stack(columns)
 
     def lower(self, latent: np.ndarray) -> np.ndarray:
-        values = np.full((len(latent), self._width), np.nan)
+        values = np.full((len(latent), self._variables), np.nan)
         columns = iter(latent.T)
         for position, scale in self._values.items():
             values[:, position] = scale.lower(next(columns))

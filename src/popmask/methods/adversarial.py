@@ -1,0 +1,93 @@
+"""What the estimators that train a GAN share. They differ in what drives its generator."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from pydantic import Field
+
+from popmask.errors import PopmaskError
+from popmask.methods.estimator import Estimator, Outcome, Problem, for_each_source
+from popmask.models.marked import Draw, MarkedEstimate
+from popmask.progress import Meter
+
+if TYPE_CHECKING:
+    from popmask.neural.gan import Gans, Generator, Schedule
+
+_TRIAL_ROWS = 2000
+_WIDEST_SPREAD = 3
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One stage of one GAN's training."""
+
+    real: np.ndarray
+    driving: np.ndarray
+
+
+class Adversarial(Estimator):
+    steps: int = Field(1000, ge=1, description="Training steps.")
+    width: int = Field(32, ge=2, description="Units in each of the two hidden layers.")
+    batch: int = Field(128, ge=2, description="Rows in each step.")
+    learning_rate: float = Field(0.0005, gt=0, allow_inf_nan=False, description="The generator's.")
+    instance_noise: float = Field(0.7, ge=0, allow_inf_nan=False, description="In standard deviations.")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to train; auto prefers a GPU.")
+
+    @abstractmethod
+    def drivers(self, problems: Sequence[Problem], estimates: Sequence[MarkedEstimate]) -> list[Draw]:
+        """The points that each problem's generator starts from."""
+
+    def schedules(self) -> list["Schedule"]:
+        """One for each stage of training."""
+        from popmask.neural.gan import Schedule
+
+        return [Schedule(self.steps, self.batch, self.learning_rate, self.instance_noise)]
+
+    def lessons(self, problem: Problem, estimate: MarkedEstimate, driver: Draw, rows: int) -> list[Lesson]:
+        """One for each stage of training, the last on the target."""
+        return [Lesson(estimate.lift(problem.target, problem.rng, rows), driver(rows, problem.rng))]
+
+    def fit_each(self, problems: Sequence[Problem]) -> list[Outcome]:
+        from popmask.neural.gan import POOL_ROWS, Gans
+        from popmask.neural.trainer import find_device
+
+        device = find_device(self.device)
+        estimates = for_each_source(problems, MarkedEstimate)
+        drivers = self.drivers(problems, estimates)
+        # A column with gaps takes a coordinate more, so samples of one population can differ in width.
+        batches = defaultdict(list)
+        for number, estimate in enumerate(estimates):
+            batches[estimate.space.width].append(number)
+        meter = Meter(f"Training {self.name}", len(batches) * sum(schedule.steps for schedule in self.schedules()))
+        outcomes: dict[int, Outcome] = {}
+        for columns, numbers in batches.items():
+            courses = [self.lessons(problems[i], estimates[i], drivers[i], POOL_ROWS) for i in numbers]
+            gans = Gans(columns, self.width, [problems[i].rng for i in numbers], device)
+            for i, course, generator in zip(numbers, courses, self._trained(gans, courses, meter), strict=True):
+                outcomes[i] = self._outcome(generator, course[-1], estimates[i], drivers[i])
+        return [outcomes[number] for number in range(len(problems))]
+
+    def _trained(self, gans: "Gans", courses: list[list[Lesson]], meter: Meter) -> list["Generator"]:
+        for schedule, *stage in zip(self.schedules(), *courses, strict=True):
+            real, driving = [lesson.real for lesson in stage], [lesson.driving for lesson in stage]
+            generators = gans.train(real, driving, schedule, meter.advance)
+        return generators
+
+    def _outcome(self, generator: "Generator", lesson: Lesson, estimate: MarkedEstimate, driver: Draw) -> Outcome:
+        start = lesson.driving[:_TRIAL_ROWS]
+        # Adam's steps are bounded, so a diverged generator is more often far away than infinite.
+        if not _spread(generator(start)) <= _WIDEST_SPREAD * max(_spread(lesson.real), _spread(start)):
+            return PopmaskError(f"{self.name}: training diverged. Lower learning_rate.")
+        return lambda rows, rng: estimate.lower(generator(driver(rows, rng)))
+
+
+def white_noise(centre: np.ndarray, spread: np.ndarray) -> Draw:
+    return lambda rows, rng: centre + spread * rng.normal(size=(rows, len(centre)))
+
+
+def _spread(points: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(points**2)))

@@ -1,0 +1,1 @@
+"""Networks, and the trainer that they share. Only torch and NumPy are needed here."""

@@ -1,0 +1,5 @@
+"""Inferring the marking from a source and a target.
+
+T is M with its groups made independent. So a small target need only say which marking was used, and the source says
+what each marking would look like. Evidence is the log of the target's likelihood under a marking, over that under M.
+"""

@@ -1,0 +1,55 @@
+"""The evidence that each pair of variables is still linked in the target."""
+
+import numpy as np
+
+from popmask.metrics.ruler import Ruler
+from popmask.tables.encode import Encoded
+
+_PSEUDO_ROWS = 300
+_CHUNK_ROWS = 5000
+
+
+class Links:
+    """log(joint / product of marginals) for each pair of binned variables, as the source has it."""
+
+    def __init__(self, source: Encoded, ruler: Ruler) -> None:
+        self._ruler = ruler
+        self._log_lifts = _log_lifts(self._counts(ruler.bins(source)), len(source))
+
+    def weights(self, target: Encoded) -> np.ndarray:
+        """Variables by variables: positive where the target keeps the link, and negative where it is cut."""
+        return np.asarray(np.einsum("abij,abij->ab", self._counts(self._ruler.bins(target)), self._log_lifts))
+
+    def standard_error(self, bins: np.ndarray, signs: np.ndarray) -> float:
+        """Of the sum of some pairs' weights, with the given signs. Links that overlap do not vary independently."""
+        left, right = np.nonzero(np.triu(signs))
+        by_row = self._log_lifts[left, right, bins[:, left], bins[:, right]] @ signs[left, right]
+        return float(by_row.std() * np.sqrt(len(bins)))
+
+    def _counts(self, bins: np.ndarray) -> np.ndarray:
+        """Variable, variable, bin, bin."""
+        variables, size = bins.shape[1], self._ruler.most_bins
+        counts = np.zeros((variables * size,) * 2)
+        for part in np.array_split(bins, len(bins) // _CHUNK_ROWS + 1):
+            indicators = np.eye(size, dtype=np.float32)[part].reshape(len(part), variables * size)
+            counts += indicators.T @ indicators
+        return counts.reshape(variables, size, variables, size).transpose(0, 2, 1, 3)
+
+
+def _log_lifts(counts: np.ndarray, rows: int) -> np.ndarray:
+    left, right = np.triu_indices(len(counts), 1)
+    joint = counts[left, right] / rows
+    down, across = joint.sum(axis=2, keepdims=True), joint.sum(axis=1, keepdims=True)
+    independent = down * across
+    roots = np.sqrt(np.where(independent > 0, independent, 1))
+    # The target lacks the source's chance patterns, which would count as cut links: many, in a wide table. So only the
+    # components of each table that stand above the noise are kept.
+    first, strengths, second = np.linalg.svd((joint - independent) / roots)
+    sides = [np.sqrt(np.maximum((margin > 0).sum(axis=(1, 2)) - 1, 0)) for margin in (down, across)]
+    noise = (sum(sides) + np.sqrt(np.log1p(len(left)) / 2))[:, None] / np.sqrt(rows)
+    kept = np.sqrt(np.maximum(strengths**2 - noise**2, 0))
+    lifts = np.maximum(1 + (first * kept[:, None]) @ second / roots, 0)
+    lifts = (rows * lifts / (lifts * independent).sum(axis=(1, 2), keepdims=True) + _PSEUDO_ROWS) / (rows + _PSEUDO_ROWS)
+    log_lifts = np.zeros(counts.shape)
+    log_lifts[left, right] = np.where(independent > 0, np.log(lifts), 0)
+    return np.asarray(log_lifts + log_lifts.transpose(1, 0, 3, 2))

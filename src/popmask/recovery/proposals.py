@@ -1,0 +1,240 @@
+"""Coordinates in which the groups might lie: the columns, or linear, product or spherical variables.
+
+These searches are quick and rough. They only decide which few markings are worth weighing properly.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy.linalg import null_space
+from scipy.special import logsumexp
+
+from popmask.metrics.ruler import Ruler
+from popmask.recovery.moments import Moments
+from popmask.tables.encode import Encoded
+
+Coordinates = dict[str, Any]
+"""The keys of a marking that define its variables."""
+
+_ANGLES = np.arange(0, 180, 0.25)
+_SMALL = np.array([(a, b) for a in range(4) for b in range(-3, 4) if math.gcd(a, b) == 1 and (a, b) > (0, 0)])
+_MOST_MIXED = 12
+_MOST_MARKED = 3
+_MOST_CONTINUOUS_VARIANTS = 3
+_PLAUSIBLE_NATS = 3.0
+_EDGES = [0.002, 0.03, 0.15, 0.35, 0.65, 0.85, 0.97, 0.998]
+
+# The prior against each family, in nats, before the choices within it.
+_ROTATION, _PRODUCT, _SMALL_SUM, _SUBSPACE, _OBLIQUE, _SPHERICAL = 0.0, 1.0, 4.0, 2.0, 5.0, 8.0
+
+
+@dataclass(frozen=True)
+class Proposal:
+    family: str
+    coordinates: Coordinates = field(default_factory=dict)
+    apart: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
+    """Variables that must end on different sides, or the coordinates would be idle."""
+    cost: float = 0.0
+    """The prior against it, in nats."""
+    evidence: float = 0.0
+    variants: tuple[Coordinates, ...] = ()
+    """Nearby coordinates, with the same variables, that the target does not rule out."""
+
+
+class Proposer:
+    def __init__(self, source: Encoded, quantities: list[bool], ruler: Ruler) -> None:
+        self._source, self._ruler = source, ruler
+        self._numbers, self._movable = [], []
+        for (name, values, _), is_quantity in zip(source.variables(), quantities, strict=True):
+            counts = np.unique(values[~np.isnan(values)], return_counts=True)[1]
+            if is_quantity and len(counts) > 2 and "`" not in name:
+                self._numbers.append(name)
+                if len(counts) > 20 and counts.max() < 0.3 * counts.sum():
+                    self._movable.append(name)
+        self._positive = [name for name in self._numbers if np.nanmin(source.column(name)) > 0]
+        self._linear_scale, self._log_scale = (
+            _Normal(source, ruler, names, logs=logs) for names, logs in ((self._numbers, False), (self._positive, True))
+        )
+
+    def __call__(self, target: Encoded, rng: np.random.Generator) -> list[Proposal]:
+        proposals, changed = [Proposal("columns")], self._most_changed(target)[:_MOST_MIXED]
+        for alone in (False, True) if len(self._source.names) > 2 else (False,):
+            linear = [
+                *self._rotation(target, alone),
+                *self._small_integers(self._linear_scale, target, alone),
+            ]
+            linear += self._subspaces(target, changed, alone, max(map(_worth, linear), default=0), rng)
+            products = list(self._small_integers(self._log_scale, target, alone))
+            proposals += [max(family, key=_worth) for family in (linear, products) if family]
+        proposals = [proposal for proposal in proposals if not proposal.coordinates or _worth(proposal) > 0]
+        for count in sorted({min(size, len(changed)) for size in (2, 3, 4, _MOST_MIXED)} - {0, 1}):
+            columns = [name for name in self._movable if name in changed[:count]]
+            sides = ("radius",), tuple(f"angle{number}" for number in range(1, count))
+            cost = _SPHERICAL + math.log(math.comb(len(self._movable), count))
+            proposals.append(Proposal("spherical", {"map": "spherical", "columns": columns}, sides, cost))
+        return [p for number, p in enumerate(proposals) if not any(_same(p, other) for other in proposals[:number])]
+
+    def _most_changed(self, target: Encoded) -> list[str]:
+        """A formula changes its inputs' distributions, often most in the tails."""
+
+        def chi_squared(name: str) -> float:
+            known, seen = (column[~np.isnan(column)] for column in (self._source.column(name), target.column(name)))
+            edges = np.quantile(known, _EDGES)
+            usual, found = (np.bincount(np.searchsorted(edges, v), minlength=len(edges) + 1) for v in (known, seen))
+            expected = usual / len(known) * len(seen)
+            return float(((found - expected) ** 2 / (expected + 1)).sum())
+
+        return sorted(self._movable, key=chi_squared, reverse=True)
+
+    def _rotation(self, target: Encoded, alone: bool) -> Iterator[Proposal]:
+        if not (pairs := list(combinations(self._movable, 2))):
+            return
+        moments = self._linear_scale.moments(target, pairs, alone)
+        directions = np.column_stack([np.cos(np.radians(_ANGLES)), np.sin(np.radians(_ANGLES))])
+        evidence = moments.marking_term(directions) + moments.moving_term(directions)
+        pair, peak = divmod(int(evidence.argmax()), len(_ANGLES))
+        # A quarter turn gives the same two variables.
+        offsets = (_ANGLES - _ANGLES[peak] + 45) % 90 - 45
+        posterior = np.exp(evidence[pair] - logsumexp(evidence[pair]))
+        shift = posterior @ offsets
+        angle, margin = (_ANGLES[peak] + shift) % 90, 1.645 * np.sqrt(posterior @ (offsets - shift) ** 2)
+        best, *variants = (
+            {"map": "linear", "columns": list(pairs[pair]), "angle": round(float(angle + side * margin), 1)}
+            for side in (0, -1, 1)
+        )
+        cost = _ROTATION + math.log(len(pairs) * len(_ANGLES) * posterior.max())
+        yield Proposal("linear", best, (("z1",), ("z2",)), cost, float(evidence.max()), tuple(variants))
+
+    def _small_integers(self, scale: "_Normal", target: Encoded, alone: bool) -> Iterator[Proposal]:
+        """Two variables of two columns, as sums or, on the log scale, as products."""
+        pairs = [pair for pair in combinations(scale.names, 2) if set(pair) & set(self._movable)]
+        if not pairs:
+            return
+        moments, moving = scale.moments(target, pairs, alone), _SMALL[:, ::-1] * [-1, 1]
+        overlaps, sizes = np.abs(_SMALL @ moving.T), np.abs(_SMALL).sum(axis=1)
+        evidence = moments.marking_term(_SMALL)[:, :, None] + moments.moving_term(moving)[:, None, :]
+        evidence += moments.rows * np.log(np.maximum(overlaps, 1))
+        is_usable = (overlaps > 0) & (sizes[:, None] + sizes > 2)
+        log_prior = np.where(is_usable, -0.5 * (sizes[:, None] + sizes), -np.inf)
+        costs = np.tile(logsumexp(log_prior) - log_prior + math.log(len(pairs)), (len(pairs), 1, 1))
+        for side, bare in enumerate([(1, 0), (0, 1)]):
+            # A column of a few values can take part only by standing as it is.
+            stands = (bare == _SMALL).all(axis=1)
+            costs[np.ix_([pair[side] not in self._movable for pair in pairs], ~stands, ~stands)] = np.inf
+        worth = evidence - costs
+        pair, marked, free = (int(index) for index in np.unravel_index(worth.argmax(), worth.shape))
+
+        def formulas(*rows: int) -> Coordinates:
+            names = [_variable_name(_SMALL[row], pairs[pair], number) for number, row in enumerate((marked, free), 1)]
+            write = _product if scale.logs else _sum
+            return {"variables": {name: write(_SMALL[row], pairs[pair]) for name, row in zip(names, rows, strict=True)}}
+
+        near = np.argwhere(worth[pair] > worth.max() - _PLAUSIBLE_NATS)
+        variants = tuple(formulas(first, second) for first, second in near if (first == marked) != (second == free))
+        best = formulas(marked, free)
+        one, other = best["variables"]
+        family, cost = ("product", _PRODUCT) if scale.logs else ("linear", _SMALL_SUM)
+        cost += costs[pair, marked, free]
+        yield Proposal(family, best, ((one,), (other,)), cost, evidence[pair, marked, free], variants)
+
+    def _subspaces(
+        self, target: Encoded, changed: list[str], alone: bool, to_beat: float, rng: np.random.Generator
+    ) -> Iterator[Proposal]:
+        """Any matrix over the columns that changed most, with up to three marked variables."""
+        columns = [name for name in self._movable if name in changed]
+        if len(columns) < 2 or (alone and len(columns) == len(self._source.names)):
+            return
+        moments, best = self._linear_scale.moments(target, columns, alone), None
+        for marked in range(1, min(len(columns) // 2, _MOST_MARKED) + 1):
+            for orthogonal in (True, False) if len(columns) > 2 else (False,):
+                unknowns = marked * (len(columns) - marked) * (1 if orthogonal else 2)
+                cost = (_SUBSPACE if orthogonal else _OBLIQUE) + unknowns * math.log(len(target)) / 2
+                for start in moments.starts(marked) if moments.ceiling() - cost > max(to_beat, 0) else ():
+                    evidence, *bases = moments.best_subspace(start, orthogonal=orthogonal)
+                    if evidence - cost > to_beat:
+                        to_beat, best = evidence - cost, (bases, orthogonal, cost, evidence)
+        if best is None:
+            return
+        (marking, moving), orthogonal, cost, evidence = best
+        fits, free = [(marking, moving)], null_space(moving.T)
+        for _ in range(_MOST_CONTINUOUS_VARIANTS):
+            redrawn = self._linear_scale.moments(target.rows(rng.choice(len(target), len(target))), columns, alone)
+            fits.append(redrawn.best_subspace(marking, orthogonal=orthogonal)[1:])
+        found, *variants = ({"map": "linear", "columns": columns, "matrix": _matrix(*fit, free)} for fit in fits)
+        names = tuple(f"z{number}" for number in range(1, len(columns) + 1))
+        yield Proposal("linear", found, (names[: moving.shape[1]], names[moving.shape[1] :]), cost, evidence, (*variants,))
+
+
+class _Normal:
+    """Some numeric columns, or their logs, beside the leading factors of every other column."""
+
+    def __init__(self, source: Encoded, ruler: Ruler, names: list[str], *, logs: bool) -> None:
+        self.names, self.logs, self._ruler = names, logs, ruler
+        self._others = [
+            position
+            for position, owner in enumerate(ruler.owners)
+            if owner not in names and ruler.owners[:position].count(owner) < 3
+        ]
+        self._centre = np.nanmean(self._values(source), axis=0)
+        self._covariance = self._second_moments(source)
+
+    def moments(self, target: Encoded, columns: list[str] | list[tuple[str, str]], alone: bool) -> Moments:
+        """For one list of columns, or for each of many pairs."""
+        positions = np.vectorize({name: number for number, name in enumerate(self.names)}.get)(columns)
+        moments = Moments.of(self._covariance, self._second_moments(target), len(target)).among(positions)
+        return moments.alone() if alone else moments
+
+    def _values(self, table: Encoded) -> np.ndarray:
+        values = table.select(self.names).values
+        values = np.log(np.where(values > 0, values, np.nan)) if self.logs else values
+        return np.hstack([values, self._ruler.factors(table)[:, self._others]])
+
+    def _second_moments(self, table: Encoded) -> np.ndarray:
+        centred = np.nan_to_num(self._values(table) - self._centre)
+        return np.asarray(centred.T @ centred / len(table))
+
+
+def _worth(proposal: Proposal) -> float:
+    return proposal.evidence - proposal.cost
+
+
+def _same(one: Proposal, other: Proposal) -> bool:
+    """Whether the later is the earlier again, perhaps with the roles exchanged or a slightly different fit."""
+    if "variables" in one.coordinates:
+        return set(one.coordinates["variables"].values()) == set(other.coordinates.get("variables", {}).values())
+    if "angle" in one.coordinates and "angle" in other.coordinates:
+        gap = (one.coordinates["angle"] - other.coordinates["angle"] + 45) % 90 - 45
+        margin = other.variants[1]["angle"] - other.coordinates["angle"]
+        return bool(one.coordinates["columns"] == other.coordinates["columns"] and abs(gap) <= margin)
+    return one.coordinates == other.coordinates
+
+
+def _matrix(marking: np.ndarray, moving: np.ndarray, near: np.ndarray) -> list[list[float]]:
+    """The marked variables' coefficients, then free ones like `near` that moving leaves alone."""
+    free = near - marking @ np.linalg.lstsq(moving.T @ marking, moving.T @ near)[0]
+    rows = np.hstack([marking, free]).T
+    return [[float(f"{value:.4g}") for value in row / np.linalg.norm(row)] for row in rows]
+
+
+def _variable_name(powers: np.ndarray, columns: tuple[str, str], number: int) -> str:
+    return columns[int(powers.argmax())] if np.abs(powers).sum() == 1 else f"formula_{number}"
+
+
+def _quoted(name: str) -> str:
+    return f"`{name}`"
+
+
+def _product(powers: np.ndarray, columns: tuple[str, str]) -> str:
+    terms = [(power, _quoted(name)) for power, name in zip(powers, columns, strict=True) if power]
+    written = [name + f" ** {abs(power)}" * (abs(int(power)) > 1) for power, name in sorted(terms, key=lambda t: abs(t[0]))]
+    return (" / " if powers.min() < 0 else " * ").join(written)
+
+
+def _sum(factors: np.ndarray, columns: tuple[str, str]) -> str:
+    terms = zip(np.abs(factors).tolist(), columns, strict=True)
+    written = [f"{factor} * " * (factor > 1) + _quoted(name) for factor, name in terms if factor]
+    return (" - " if factors.min() < 0 else " + ").join(written)

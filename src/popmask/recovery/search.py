@@ -1,0 +1,180 @@
+"""The search: propose coordinates, split each into groups, weigh the finalists, and test the winner's fit."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import expit, ndtri, softmax
+
+from popmask.errors import InputError
+from popmask.marking.build import build_marking
+from popmask.marking.marking import Marking
+from popmask.marking.spec import MarkingSpec
+from popmask.metrics.products import Products
+from popmask.metrics.ruler import Ruler
+from popmask.randomness import sample_rows
+from popmask.recovery import partitions
+from popmask.recovery.finding import Finding
+from popmask.recovery.links import Links
+from popmask.recovery.proposals import Coordinates, Proposal, Proposer
+from popmask.recovery.ratio import Ratio
+from popmask.tables.encode import Encoded, Encoder
+
+_SOURCE_ROWS = 20_000
+_TARGET_ROWS = 5000
+_FEWEST_ROWS = 10
+_APART = -1e9
+_PLAUSIBLE_NATS = 3.0
+_RIVALS = 4
+_ROWS_TO_DOUBLE_A_COST = 1000
+_MISFIT_ALPHA = 0.0005
+_LEAST_MISFIT = 0.1
+_MOST_DISPLACEMENT = 0.25
+
+
+class _Frame:
+    """The source's variables in one set of coordinates."""
+
+    def __init__(self, source: pa.Table, proposal: Proposal) -> None:
+        spec = MarkingSpec(marked=list(proposal.apart[0]), **proposal.coordinates)
+        self._marking = build_marking(source, spec) if proposal.coordinates else None
+        variables = self._variables(source)
+        self._encoder = Encoder(variables)
+        self.encoded = self._encoder.encode(variables)
+        self.ruler = Ruler(self.encoded)
+
+    @cached_property
+    def links(self) -> Links:
+        return Links(self.encoded, self.ruler)
+
+    def encode(self, table: pa.Table) -> Encoded:
+        return self._encoder.encode(self._variables(table))
+
+    def _variables(self, table: pa.Table) -> pa.Table:
+        # Rows that lack a formula's input stay linked by design.
+        return self._marking.forward(table.filter(self._marking.strata(table) == 0)) if self._marking else table
+
+
+@dataclass(frozen=True)
+class _Split:
+    """A proposal with its best groups."""
+
+    proposal: Proposal
+    frame: _Frame
+    target: Encoded
+    weights: np.ndarray
+    labels: np.ndarray
+    evidence: float
+    """From pairs alone, which overlap, so it serves only to weed."""
+    cost: float
+
+    def spec(self, labels: np.ndarray | None = None, coordinates: Coordinates | None = None) -> MarkingSpec:
+        names, labels = np.array(self.target.names), self.labels if labels is None else labels
+        groups = [names[labels == label].tolist() for label in range(1, labels.max() + 1)]
+        return MarkingSpec(groups=groups, **(coordinates or self.proposal.coordinates))
+
+
+class Search:
+    """Keeps what it learns of the source, so that each further target costs less."""
+
+    def __init__(self, source: pa.Table, rng: np.random.Generator) -> None:
+        self._source, self._rng = source.take(sample_rows(source.num_rows, _SOURCE_ROWS, rng)), rng.spawn(1)[0]
+        self._columns = _Frame(self._source, Proposal("columns"))
+        self._propose = Proposer(self._columns.encoded, Encoder(self._source).quantities, self._columns.ruler)
+        self._weighed: dict[str, tuple[Marking, Ratio]] = {}
+        self._frames = {"{}": self._columns}
+
+    def __call__(self, target: pa.Table) -> Finding | None:
+        """None if no marking explains the target better than no masking does."""
+        target = target.take(sample_rows(target.num_rows, _TARGET_ROWS, self._rng))
+        # The ratio's own errors add up with the rows, and must not pass for evidence of a more flexible family.
+        strictness = 1 + target.num_rows / _ROWS_TO_DOUBLE_A_COST
+        finalists = []
+        for split in self._promising_splits(target):
+            try:
+                marking, ratio = self._weigh(split.spec())
+            except InputError:  # these coordinates have no inverse once masked
+                continue
+            finalists.append((float(ratio(target).sum()) - strictness * split.cost, split, marking, ratio))
+        finalists.sort(key=lambda finalist: -finalist[0])
+        if not finalists or finalists[0][0] <= 0:
+            return None
+        (worth, split, marking, ratio), *others = finalists
+        bins = split.frame.ruler.bins(split.target)
+        nearby = partitions.plausible_partitions(
+            split.weights, split.labels, lambda signs: split.frame.links.standard_error(bins, signs)
+        )
+        cautious = partitions.refinement([split.labels, *nearby])
+        rivals = [split.spec(coordinates=variant) for variant in split.proposal.variants[:_RIVALS]]
+        rivals += [split.spec(labels) for labels in nearby[:_RIVALS]]
+        rivals += [other.spec() for other_worth, other, _, _ in others if other_worth > worth - _PLAUSIBLE_NATS]
+        chances = softmax([0, *(finalist[0] for finalist in finalists)])[1:]
+        return Finding(
+            split.proposal.family,
+            marking,
+            ratio,
+            probability=float(chances @ [other.proposal.family == split.proposal.family for _, other, *_ in finalists]),
+            cautious=split.spec(cautious),
+            doubtful=_set_apart(split.target.names, split.labels, cautious),
+            rivals=tuple(rivals),
+            angles=tuple(variant["angle"] for variant in split.proposal.variants if "angle" in variant),
+            fits=self._fits(marking, ratio, target),
+        )
+
+    def differs(self, target: pa.Table) -> bool:
+        """Whether the target can be told from the source at all."""
+        return self._has_a_gap(self._source, target)
+
+    def _promising_splits(self, target: pa.Table) -> list[_Split]:
+        encoded = self._columns.encode(target)
+        proposals = self._propose(encoded, self._rng) if len(encoded.names) > 1 else []
+        splits = [split for proposal in proposals if (split := self._split(proposal, target)) and split.labels.any()]
+        best = max((split.evidence - split.cost for split in splits), default=0)
+        return [split for split in splits if split.evidence - split.cost > min(best / 3, best) - _PLAUSIBLE_NATS]
+
+    def _split(self, proposal: Proposal, target: pa.Table) -> _Split | None:
+        try:
+            frame = self._frames.get(key := json.dumps(proposal.coordinates)) or _Frame(self._source, proposal)
+        except InputError:  # these coordinates do not invert on the source
+            return None
+        if "angle" not in proposal.coordinates and "matrix" not in proposal.coordinates:
+            self._frames[key] = frame
+        encoded = frame.encode(target)
+        if len(encoded) < _FEWEST_ROWS:
+            return None
+        weights = frame.links.weights(encoded)
+        one, other = (np.isin(encoded.names, side) for side in proposal.apart)
+        forced = np.where(np.outer(one, other) | np.outer(other, one), _APART, weights)
+        labels = partitions.best_partition(forced)
+        # Formulas come with a second group, which their own cost has paid for.
+        paid = partitions.cost_of(np.array([len(labels) - one.sum(), one.sum()]))
+        cost = proposal.cost + max(float(partitions.cost_of(np.bincount(labels)) - paid), 0)
+        return _Split(proposal, frame, encoded, forced, labels, -partitions.cut_weight(weights, labels), cost)
+
+    def _weigh(self, spec: MarkingSpec) -> tuple[Marking, Ratio]:
+        if (key := spec.model_dump_json()) not in self._weighed:
+            marking = build_marking(self._source, spec)
+            self._weighed[key] = marking, Ratio(marking, self._source, self._rng)
+        return self._weighed[key]
+
+    def _fits(self, marking: Marking, ratio: Ratio, target: pa.Table) -> bool:
+        """The target must lie where the masking does, both along the way from the source and in every pair."""
+        source = self._source.slice(0, _TARGET_ROWS)
+        masked = marking.masked(self._source, self._rng)
+        before, after, seen = (expit(ratio(table)) for table in (source, masked.slice(0, _TARGET_ROWS), target))
+        error = after.std() * np.sqrt(1 / len(seen) + 1 / len(after))
+        allowed = max(-ndtri(_MISFIT_ALPHA / 2) * error, _MOST_DISPLACEMENT * (after.mean() - before.mean()))
+        return bool(abs(seen.mean() - after.mean()) <= allowed) and not self._has_a_gap(masked, target)
+
+    def _has_a_gap(self, table: pa.Table, target: pa.Table) -> bool:
+        large, small = (Products.of(self._columns.ruler.factors(self._columns.encode(t))) for t in (table, target))
+        is_large = np.abs(large.means - small.means) > _LEAST_MISFIT * np.sqrt(large.variances)
+        return bool((is_large & (large.chances(small) * len(is_large) < _MISFIT_ALPHA)).any())
+
+
+def _set_apart(names: tuple[str, ...], best: np.ndarray, cautious: np.ndarray) -> tuple[str, ...]:
+    """The variables that caution takes away from the bulk of their group."""
+    bulk = [np.bincount(cautious[best == label]).argmax() for label in range(best.max() + 1)]
+    return tuple(name for name, label in zip(names, cautious, strict=True) if label not in bulk)
