@@ -6,6 +6,7 @@ from popmask.errors import PopmaskError, RefusedError
 from popmask.release.store import Run
 from popmask.tasks.candidates import Candidate, apply_method, evaluate, gate
 from popmask.tasks.conclusion import publish, report, select
+from popmask.tasks.loading import reference_of
 from popmask.tasks.preparation import ingest, mark, start, validate
 
 
@@ -16,15 +17,18 @@ def release(config: str, out: str = "out") -> Run:
     try:
         run = mark(validate(ingest(run)))
         gated, failures = _try_methods(run) if run.record().source_passed else ([], {})
-        chosen = select(run, gated, {label: str(error) for label, error in failures.items()})
+        declined = [label for label, error in failures.items() if isinstance(error, RefusedError)]
+        chosen = select(run, gated, {label: str(error) for label, error in failures.items()}, declined)
         report(publish(chosen) if chosen else run)
         if chosen:
             return run
         wanted = run.config().publish.method
-        if failures and (not gated or wanted in failures):
-            raise failures[wanted or next(iter(failures))]
+        errors = {label: error for label, error in failures.items() if label not in declined}
+        if wanted in errors or (errors and not gated and not declined):
+            raise errors[wanted or next(iter(errors))]
         raise RefusedError(f"Nothing was published: {run.record().refusal}.", run.folder)
     finally:
+        reference_of.cache_clear()
         run.clean_up()
 
 

@@ -2,18 +2,24 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+import pyarrow as pa
+
 from popmask.gate.checks import checks_for
 from popmask.gate.error import error_of
 from popmask.gate.expectations import run_gate
-from popmask.methods.contract import Inputs, Need
+from popmask.methods.contract import Inputs, Need, Sampler
+from popmask.methods.estimator import Estimator
+from popmask.methods.folds import fold_problems, pooled
 from popmask.models.population import MaskedPopulation
 from popmask.models.storage import load_population, save_population
+from popmask.progress import progress
 from popmask.release.publish import may_publish
 from popmask.release.record import CandidateRecord
 from popmask.release.store import Run, owner_only, sha256_of
 from popmask.tables.write import write_parquet
-from popmask.tasks.guard import guarded_task, progress
-from popmask.tasks.loading import comparison_of, reference_of
+from popmask.tasks.guard import guarded_task
+from popmask.tasks.loading import comparison_of, recording_warnings, reference_of
 
 
 @dataclass(frozen=True)
@@ -28,25 +34,38 @@ class Candidate:
 def apply_method(run: Run, label: str) -> Candidate:
     progress.info("Running %s", label)
     config, reference = run.config(), reference_of(run)
-    method, source, marking = config.candidates[label], reference.source, reference.marking
+    method, marking = config.candidates[label], reference.marking
     with run.editing() as record:
         record.candidates.append(CandidateRecord(label=label, method=method.name, options=method.model_dump()))
-    is_rehearsed = Need.TARGET in method.needs and run.has_table("rehearsal-source")
-    target = run.table("target") if run.has_table("target") else None
-    inputs = Inputs(run.table("rehearsal-source") if is_rehearsed else source, marking, target)
-    rng = reference.streams.generator("method", label)
-    sampler = method.fit_on_needs(inputs, rng)
-    # This model holds the marking and nothing else that is secret. No other model may ever leave.
-    if isinstance(sampler, MaskedPopulation) and config.publish.disclose_marking:
-        with owner_only(run.model_file(label)) as path:
-            save_population(sampler, path, rng)
-        sampler = load_population(run.model_file(label))  # so that the gate judges what recipients will draw
-        with run.editing() as record:
-            record.candidate(label).model_sha256 = sha256_of(run.model_file(label))
-    rows = sampler(config.rows or source.num_rows, rng)
+    rng, count = reference.streams.generator("method", label), config.rows or reference.source.num_rows
+    with recording_warnings(run):
+        if isinstance(method, Estimator) and reference.target is not None:
+            method.require_enough(reference.target)
+            fitted = pooled(method.fit_each(fold_problems(reference.source, reference.target, rng)), count, rng)
+            run.put_table(f"folds-{label}", pa.table({"fold": fitted.folds}))
+            rows = fitted.rows
+        else:
+            rows = _fit_whole(run, label, rng)(count, rng)
     with owner_only(run.candidate_file(label)) as path:
         write_parquet([marking.blanked(rows) if marking else rows], path)
     return Candidate(run, label)
+
+
+def _fit_whole(run: Run, label: str, rng: np.random.Generator) -> Sampler:
+    config, reference = run.config(), reference_of(run)
+    method = config.candidates[label]
+    is_rehearsed = Need.TARGET in method.needs and run.has_table("rehearsal-source")
+    source = run.table("rehearsal-source") if is_rehearsed else reference.source
+    target = run.table("target") if run.has_table("target") else None
+    sampler = method.fit_on_needs(Inputs(source, reference.marking, target), rng)
+    # This model holds the marking and nothing else that is secret. No other model may ever leave.
+    if not (isinstance(sampler, MaskedPopulation) and Need.MARKING in method.needs and config.publish.disclose_marking):
+        return sampler
+    with owner_only(run.model_file(label)) as path:
+        save_population(sampler, path, rng)
+    with run.editing() as record:
+        record.candidate(label).model_sha256 = sha256_of(run.model_file(label))
+    return load_population(run.model_file(label))  # so that the gate judges what recipients will draw
 
 
 @guarded_task

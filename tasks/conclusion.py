@@ -4,23 +4,29 @@ import re
 
 from prefect.artifacts import create_table_artifact
 
+from popmask.gate.verdict import Check, Status, Verdict
+from popmask.progress import progress
 from popmask.release import publish as publication
 from popmask.release.record import RunRecord
 from popmask.release.reports import private_report
 from popmask.release.store import Run
 from popmask.tasks.candidates import Candidate
-from popmask.tasks.guard import guarded_task, progress
+from popmask.tasks.guard import guarded_task
 from popmask.tasks.loading import comparison_of, reference_of
 
 
 @guarded_task
-def select(run: Run, gated: list[Candidate], failures: dict[str, str]) -> Candidate | None:
+def select(run: Run, gated: list[Candidate], failures: dict[str, str], declined: list[str]) -> Candidate | None:
     """The candidate to publish. Where there is none, the record says why."""
-    named = run.config().publish.method
+    config = run.config()
+    named = config.publish.method
     with run.editing() as record:
         for label, message in failures.items():
             record.candidate(label).failure = message
-        chosen = publication.select(record, named)
+        for label in declined:
+            check = Check(name="estimate", status=Status.INCONCLUSIVE, summary=failures[label])
+            record.candidate(label).verdict = Verdict(checks=(check,))
+        chosen = publication.select(record.candidates, named, leak_first=config.marking is None)
         if chosen is None:
             record.refusal = _refusal(record, named)
     return next((candidate for candidate in gated if chosen and candidate.label == chosen.label), None)
@@ -39,7 +45,7 @@ def publish(candidate: Candidate) -> Run:
 def report(run: Run) -> Run:
     progress.info("Writing the private report")
     record, reference = run.record(), reference_of(run)
-    judged = [candidate.label for candidate in record.candidates if candidate.verdict is not None]
+    judged = [candidate.label for candidate in record.candidates if candidate.verdict is not None and not candidate.failure]
     comparisons = {label: comparison_of(run, label, reference) for label in judged}
     drawable = {label: comparison for label, comparison in comparisons.items() if comparison.is_comparable}
     run.write_text(run.report.name, private_report(record, run.config(), drawable))

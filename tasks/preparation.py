@@ -1,21 +1,22 @@
 """The tasks before any method runs: ingest, validate and mark."""
 
-import warnings
 from pathlib import Path
 
 from popmask.config import Rehearsal, load_config
-from popmask.errors import InputError, PopmaskWarning
+from popmask.errors import InputError
 from popmask.gate.disclosure import check_identifiers, check_proxies, published_summary_note
 from popmask.gate.inherent import is_inherently_masked
+from popmask.gate.leak import target_shortfall
 from popmask.gate.units import cluster_notes
 from popmask.gate.validation import validate_input
 from popmask.gate.verdict import Verdict
-from popmask.inputs import load_source, load_target, split_rows
+from popmask.inputs import load_source, load_target, shuffled, split_rows
 from popmask.marking.condition import evaluate_condition
+from popmask.progress import progress
 from popmask.release.store import Run
 from popmask.tables.read import file_name
-from popmask.tasks.guard import guarded_task, progress
-from popmask.tasks.loading import reference_of
+from popmask.tasks.guard import guarded_task
+from popmask.tasks.loading import recording_warnings, reference_of
 
 
 @guarded_task
@@ -27,7 +28,7 @@ def start(config: str, out: str) -> Run:
 def ingest(run: Run) -> Run:
     data = run.config().data
     progress.info("Reading %s", data.title)
-    with warnings.catch_warnings(record=True, action="always", category=PopmaskWarning) as caught:
+    with recording_warnings(run):
         source = load_source(data, run.source_generator())
         if isinstance(data.target, str):
             run.put_table("target", load_target(data.target, data, source))
@@ -35,7 +36,6 @@ def ingest(run: Run) -> Run:
     run.derive_streams(source)
     with run.editing() as record:
         record.source_rows = source.num_rows
-        record.warnings += [str(warning.message) for warning in caught if warning.category is PopmaskWarning]
     return run
 
 
@@ -58,10 +58,7 @@ def mark(run: Run) -> Run:
     config, source = run.config(), run.table("source")
     rng = run.streams().generator("held out")
     if config.marking is None and config.data.target:
-        target = run.table("target")
-        fitted, judged = split_rows(target, target.num_rows // 2, rng)
-        run.put_table("target", fitted)
-        run.put_table("held-out-target", judged)
+        run.put_table("target", shuffled(run.table("target"), rng))  # a row's place gives its fold
     reference = reference_of(run)
     checks = [check_identifiers(source, [*config.data.keep, config.data.unit or ""])]
     if marking := reference.marking:
@@ -78,4 +75,6 @@ def mark(run: Run) -> Run:
         if marking:
             record.inherently_masked = is_inherently_masked(reference)
             record.warnings += [*published_summary_note(reference), *cluster_notes(reference)]
+        elif reference.target is not None and record.source_passed and (shortfall := target_shortfall(reference)):
+            record.warnings.append(shortfall)
     return run

@@ -13,11 +13,11 @@ from popmask.errors import InputError, quoted, warn
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import MARKING_KEYWORDS, reference_for_frame
 from popmask.gate.verdict import Verdict
+from popmask.inputs import accepted_target
 from popmask.methods.contract import Inputs, Method, Need, Sampler
 from popmask.methods.registry import METHODS, make_method
 from popmask.metrics.identifiers import identifier_columns
 from popmask.randomness import Streams
-from popmask.tables.conform import conform_target
 from popmask.tables.frames import content_hash, from_frame, require_finite, to_frame, to_frame_like
 from popmask.tables.read import read_file
 
@@ -80,7 +80,11 @@ def mask(
 def check(
     original: pd.DataFrame, released: pd.DataFrame, marked: Sequence[str] = (), *, seed: int = 0, **settings: Any
 ) -> Verdict:
-    """Run the gate on a release. `settings` are `weight`, `unit`, and the keys of `marking` and `gate`."""
+    """Run the gate on a release.
+
+    `settings` are `weight`, `unit`, and the keys of `marking` and `gate`. In place of a marking, `target` can give
+    masked rows that the release was not fitted to.
+    """
     from popmask.gate.audit import audit
 
     reference = reference_for_frame(original, seed, {"marked": marked, **settings})
@@ -130,8 +134,7 @@ def _fit(method: Method, source: pd.DataFrame, target: pd.DataFrame | None, seed
     table, masked = from_frame(source, "The source"), None
     require_finite(table, "The source")
     if target is not None:
-        masked = conform_target(from_frame(target, "The target"), table, "The target")
-        require_finite(masked, "The target")
+        masked = accepted_target(from_frame(target, "The target"), table, "The target")
     _warn_of_identifiers(table)
     streams = Streams.derive(seed, content_hash(table))
     sampler = method.fit_on_needs(Inputs(table, target=masked), streams.generator("method", method.name))

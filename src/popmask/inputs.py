@@ -7,11 +7,16 @@ import pyarrow.compute as pc
 from popmask.config import DataConfig
 from popmask.errors import InputError, require_columns
 from popmask.marking.condition import columns_in, evaluate_condition
+from popmask.metrics.features import row_keys
 from popmask.populations import generate
 from popmask.tables.conform import conform_target
+from popmask.tables.encode import encode_together
+from popmask.tables.frames import require_finite
 from popmask.tables.kinds import is_text, plain
 from popmask.tables.read import file_name, read_untyped, with_types
 from popmask.tables.write import neutralised, with_tidy_categories
+
+_BEYOND_CHANCE = 1e-6
 
 
 def load_source(data: DataConfig, rng: np.random.Generator | None = None) -> pa.Table:
@@ -57,7 +62,23 @@ def load_target(location: str, data: DataConfig, source: pa.Table) -> pa.Table:
     table = load_companion(location, data, source, keep_index=False)
     left_out = [name for name in table.column_names if name not in source.column_names]
     unwanted = [name for name in left_out if data.columns or name in data.identifiers]
-    return conform_target(table.drop_columns(unwanted), source, f"The target {file_name(location)}")
+    return accepted_target(table.drop_columns(unwanted), source, f"The target {file_name(location)}")
+
+
+def accepted_target(target: pa.Table, source: pa.Table, role: str) -> pa.Table:
+    """The target with the source's types, unless it is plainly not a masked sample."""
+    target = conform_target(target, source, role)
+    require_finite(target, role)
+    known, given = (row_keys(table.values) for table in encode_together(source, target))
+    # By Good and Turing, this is how often a fresh record would match one of the source's.
+    matching = 1 - (np.unique(known, return_counts=True)[1] == 1).sum() / max(len(known), 1)
+    if matching ** len(np.unique(given)) < _BEYOND_CHANCE and np.isin(given, known).all():
+        raise InputError(f"{role} is a subset of the source, so it is not masked. Give a sample of masked rows.")
+    return target
+
+
+def shuffled(table: pa.Table, rng: np.random.Generator) -> pa.Table:
+    return table.take(rng.permutation(table.num_rows))
 
 
 def split_rows(table: pa.Table, held_out: int, rng: np.random.Generator) -> tuple[pa.Table, pa.Table]:

@@ -91,6 +91,9 @@ def check(
     released: Annotated[str, typer.Argument(metavar="RELEASED", help="The table to judge.")],
     marked: Marked = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Take the marking and limits from here.")] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="FILE", help="In place of a marking: masked rows that it was not fitted to.")
+    ] = None,
     missing: Missing = None,
     allow_proxies: AllowProxies = False,
     as_json: Json = False,
@@ -99,7 +102,7 @@ def check(
     with reporting(as_json) as output:
         from popmask.cli.checking import check_files
 
-        check_files(original, released, _names(marked), config, _names(missing), allow_proxies, output)
+        check_files(original, released, _names(marked), config, target, _names(missing), allow_proxies, output)
 
 
 @app.command()
@@ -115,6 +118,19 @@ def sample(
         from popmask.cli.sampling import write_sample
 
         write_sample(release, rows, file, seed, output)
+
+
+@app.command()
+def study(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A study's YAML config.")],
+    out: Out = Path("out"),
+    as_json: Json = False,
+) -> None:
+    """Compare estimators on populations whose truth is known. A second run resumes the first."""
+    with reporting(as_json) as output:
+        from popmask.cli.studying import study_from
+
+        study_from(config, out, output)
 
 
 @app.command()

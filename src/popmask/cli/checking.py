@@ -5,7 +5,7 @@ from pathlib import Path
 from popmask.cli.output import Output
 from popmask.config import DataConfig, GateConfig, load_config
 from popmask.errors import InputError, RefusedError
-from popmask.inputs import load_companion, load_source
+from popmask.inputs import load_companion, load_source, load_target, shuffled
 from popmask.marking.build import build_marking
 from popmask.marking.spec import MarkingSpec
 from popmask.randomness import Streams
@@ -19,32 +19,35 @@ def check_files(
     released: str,
     marked: list[str],
     config: Path | None,
+    target: str | None,
     missing: list[str],
     allow_proxies: bool,
     output: Output,
 ) -> None:
-    if bool(marked) == bool(config):
-        raise InputError("Say what is marked with either --marked or --config.")
+    if bool(marked) == bool(config or target):
+        raise InputError("Say what is marked with either --marked or --config, or give a masked sample as --target.")
     data, limits = DataConfig(source=original), GateConfig()
     described: MarkingSpec | None = MarkingSpec(marked=marked)
     if config:
         loaded = load_config(config)
         data, described, limits = loaded.data, loaded.marking, loaded.gate
-    if described is None:
-        raise InputError(f"{config} has no marking to check against. Add marking: {{marked: [COLUMN]}}.")
+    if described is None and target is None:
+        raise InputError(f"{config} has no marking to check against. Add marking: {{marked: [COLUMN]}}, or --target.")
     data = data.model_copy(update={"source": original, "missing": [*data.missing, *missing]})
     limits = limits.model_copy(update={"allow_proxies": limits.allow_proxies or allow_proxies})
 
     output.progress("Reading")
     source = load_source(data)
     require_finite(source, file_name(original))
-    marking = build_marking(source, described, data.weight, data.unit)
+    streams = Streams.derive(0, content_hash(source))
+    masked = shuffled(load_target(target, data, source), streams.generator("folds")) if target else None
+    marking = build_marking(source, described, data.weight, data.unit) if described and not target else None
     rows = load_companion(released, data, source, keep_index=True)  # a stored index can undo the masking
     output.progress("Checking")
     from popmask.gate.audit import audit
     from popmask.gate.reference import Reference
 
-    verdict = audit(Reference(source, Streams.derive(0, content_hash(source)), marking, limits=limits), rows)
+    verdict = audit(Reference(source, streams, marking, masked, limits), rows)
     output.facts |= verdict.model_dump(mode="json")
     output.say(str(verdict))
     if not verdict.passed:

@@ -12,6 +12,7 @@ from typing import Any
 import typer
 
 from popmask.errors import PopmaskError, PopmaskWarning, safe_message
+from popmask.progress import progress
 
 
 class Output:
@@ -27,7 +28,7 @@ class Output:
 
     def progress(self, step: str) -> None:
         """Name the step under way; an empty one clears the line."""
-        logging.getLogger("popmask.progress").info(step)
+        progress.info(step)
 
 
 @contextmanager
@@ -75,13 +76,10 @@ class _StatusLine(logging.Handler):
 
 @contextmanager
 def _progress(shown: bool) -> Iterator[None]:
-    logger = logging.getLogger("popmask.progress")
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
     handler = _StatusLine() if shown and sys.stderr.isatty() else logging.NullHandler()
-    logger.addHandler(handler)
+    progress.addHandler(handler)
     try:
         yield
     finally:
-        logger.info("")
-        logger.removeHandler(handler)
+        progress.info("")
+        progress.removeHandler(handler)

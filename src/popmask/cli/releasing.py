@@ -9,6 +9,8 @@ from typing import Any
 from popmask.cli.output import Output
 from popmask.config import Config, load_config, release_name, validated
 from popmask.errors import InputError, PopmaskError, RefusedError
+from popmask.methods.contract import Promise
+from popmask.methods.registry import METHODS
 from popmask.release.store import Run
 from popmask.tables.read import absolute
 
@@ -23,7 +25,7 @@ def demo_config() -> dict[str, Any]:
         "name": "rand-health",
         "data": {"source": str(table), "target": {"rehearse": 200}},
         "marking": {"marked": ["physlm", "disea", "hlthg", "hlthf", "hlthp"]},
-        "methods": ["swap", "resample", "transport"],
+        "methods": [name for name, method in METHODS.items() if Promise.INDEPENDENCE in method.promises],
         "publish": {"disclose_marking": True},
     }
 

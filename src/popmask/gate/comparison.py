@@ -11,6 +11,7 @@ from popmask.gate import policy
 from popmask.gate.reference import Reference
 from popmask.marking.marking import Group
 from popmask.marking.pairing import first_rows
+from popmask.methods.folds import folds_of
 from popmask.metrics.dependence import Groups
 from popmask.metrics.features import fellow_members, row_keys
 from popmask.tables.conform import conform
@@ -61,8 +62,14 @@ class Split:
 
 
 class Comparison:
-    def __init__(self, reference: Reference, rows: pa.Table) -> None:
-        self.reference, self.limits, self.rows = reference, reference.limits, rows
+    def __init__(self, reference: Reference, rows: pa.Table, folds: np.ndarray | None = None) -> None:
+        """`folds` is for rows that were fitted to the target: for each, the fold that its model did not see."""
+        self.reference, self.limits, self.rows, self.folds = reference, reference.limits, rows, folds
+
+    @property
+    def judging_folds(self) -> np.ndarray:
+        """Rows that owe nothing to the target can be judged by any fold."""
+        return self.generator("folds").permutation(folds_of(self.rows.num_rows)) if self.folds is None else self.folds
 
     def generator(self, purpose: str) -> np.random.Generator:
         return self.reference.streams.generator("gate", purpose)

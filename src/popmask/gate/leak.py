@@ -1,59 +1,98 @@
 """The check on independence when there is no marking: how far the candidate lies from target to source."""
 
+import math
+
 from scipy.special import ndtri
 
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
+from popmask.gate.reference import Reference
 from popmask.gate.verdict import Check
-from popmask.metrics.leak import Position, link_positions, positions
-from popmask.tables.encode import encode_together
+from popmask.metrics.leak import Position
+from popmask.randomness import sample_rows
 
-_FEWEST_ROWS = 20
+_CANDIDATE_ROWS = 10_000
 # Cross-fitting understates a score's variance by up to half, so this is stricter than it looks.
 _SEPARATED = 4.0
+_NOISE_ALONE = 2.0
 _ONE_SIDED_95 = float(-ndtri(0.05))
+_POWER_90 = float(-ndtri(0.1))
 
 
 def check_leak(comparison: Comparison) -> Check:
-    tolerance = policy.MAX_LEAK_WITHOUT_MARKING if comparison.limits.max_leak is None else comparison.limits.max_leak
-    rng = comparison.generator("leak")
-    tables = encode_together(comparison.reference.source, comparison.baseline, comparison.candidate)
-    source, target, candidate = (table.rows(rng.permutation(len(table))) for table in tables)
-    found = positions(source, target, candidate) if min(map(len, tables)) >= _FEWEST_ROWS else []
-    telling = [position for position in found if position.separation > _SEPARATED]
-    if not telling:
-        return Check(
-            name="independence",
-            status=policy.status_of(failed=False, conclusive=False),
-            summary=f"{len(target):,} held-out target rows cannot be told from the source, so no leak could show.",
-            tolerance=tolerance,
-        )
-    links = link_positions(source, target, candidate, policy.INDEPENDENCE_ALPHA)
-    # Single links are too noisy to be asked for a bound each, but one that looks kept counts against the rest.
-    kept = [link for link in links if link.excess_over(tolerance) > -ndtri(0.05 / len(links))]
-    telling += sorted(kept, key=lambda link: -link.excess_over(tolerance))[:1]
-    worst = max(telling, key=_upper_bound)
+    reference, tolerance = comparison.reference, _tolerance(comparison.reference)
+    yardstick, shortfall = reference.yardstick, target_shortfall(reference)
+    if yardstick is None or yardstick.repeats_rows or yardstick.separation <= _SEPARATED:
+        status = policy.status_of(failed=False, conclusive=False)
+        return Check(name="independence", status=status, summary=shortfall or "", tolerance=tolerance)
+    chosen = sample_rows(comparison.candidate.num_rows, _CANDIDATE_ROWS, comparison.generator("leak"))
+    candidate = comparison.candidate.take(chosen)
+    found = yardstick.positions(candidate, comparison.judging_folds[chosen])
+    scores = sorted((p for p in found if p.separation > _SEPARATED), key=lambda position: -position.separation)
+    links = [link for link in yardstick.link_positions(candidate) if link.separation > _SEPARATED]
+    # Where a marking explains the target, the sharpest score gives the bound. Blunter scores and single links are
+    # too noisy to be asked for a bound each, but one that looks kept counts against the rest.
+    bounded = scores[:1] if yardstick.is_explained else scores
+    for others in scores[len(bounded) :], links:
+        kept = [other for other in others if other.excess_over(tolerance) > -ndtri(0.02 / len(others))]
+        bounded = bounded + sorted(kept, key=lambda other: -other.excess_over(tolerance))[:1]
+    worst, leaks = max(bounded, key=_upper_bound), yardstick.leaks_under_markings(candidate)
+    leak, bound = max([worst.leak, *leaks[:1]]), max([_upper_bound(worst), *leaks])
     beyond_chance = -ndtri(policy.INDEPENDENCE_ALPHA / (len(found) + len(links)))
-    failed = any(position.excess_over(tolerance) > beyond_chance for position in telling)
+    failed = any(position.excess_over(tolerance) > beyond_chance for position in bounded)
     # Far past the target, a candidate's artefacts could be cancelling a real leak.
-    overshoots = any(position.bounds(_ONE_SIDED_95)[1] < -tolerance for position in telling)
-    conclusive = _upper_bound(worst) <= tolerance and not overshoots
-    remedy = "" if failed or conclusive else " More target rows would narrow that."
+    overshoots = any(position.bounds(_ONE_SIDED_95)[1] < -tolerance for position in scores)
+    summary = f"The estimated leak is {leak:.2f}, and at most {bound:.2f} with 95% confidence."
+    if overshoots:
+        summary += " But the candidate differs from the target in ways that could hide one."
+    elif shortfall:
+        summary += f" {shortfall}"
+    elif leak < tolerance < bound:
+        summary += " More target rows would narrow that."
+    details = [f"along {p.score}: {p.leak:.2f}, at most {_upper_bound(p):.2f}" for p in scores + bounded]
+    details += [f"under {len(leaks)} plausible marking(s): {min(leaks):.2f} to {max(leaks):.2f}"] if leaks else []
     return Check(
         name="independence",
-        status=policy.status_of(failed=failed, conclusive=conclusive),
-        summary=(
-            f"The estimated leak is {worst.leak:.2f}, and at most {_upper_bound(worst):.2f} with 95% confidence."
-            + (" But the candidate differs from the target in ways that could hide one." if overshoots else remedy)
-        ),
-        effect=worst.leak,
+        status=policy.status_of(failed=failed, conclusive=bound <= tolerance and not overshoots and not shortfall),
+        summary=summary,
+        effect=leak,
         tolerance=tolerance,
-        uncertainty=_upper_bound(worst) - worst.leak,
-        details=tuple(
-            f"{position.score}: {position.leak:.2f}, at most {_upper_bound(position):.2f}" for position in telling
-        ),
+        uncertainty=bound - leak,
+        details=tuple(dict.fromkeys(details)),
     )
+
+
+def target_shortfall(reference: Reference) -> str | None:
+    """Why the target could not vouch for any candidate, if it could not.
+
+    It must be large enough for a true masking to pass nine times in ten. On fewer rows, passing is mostly luck.
+    """
+    yardstick, tolerance = reference.yardstick, max(_tolerance(reference), 0.01)
+    if yardstick is None:
+        return f"The source and the target need at least {policy.FEWEST_ROWS_TO_COMPARE} rows each to be compared."
+    if yardstick.repeats_rows:
+        return "The target repeats its rows, so it shows less than it seems to. Give each masked record once."
+    needed = max((_ONE_SIDED_95 + _POWER_90) * (1 - tolerance) / tolerance, _SEPARATED)
+    if (separation := yardstick.separation) > needed:
+        return None
+    rows = _rounded_up(yardstick.rows * (needed / max(separation, _NOISE_ALONE)) ** 2)
+    if separation < _NOISE_ALONE:
+        return (
+            f"{yardstick.rows:,} target rows cannot be told from the source, so no leak could show. "
+            f"If they are masked, about {rows:,} rows or more are needed."
+        )
+    return f"{yardstick.rows:,} target rows are too few to rule out a leak of {tolerance:g}. About {rows:,} are needed."
+
+
+def _tolerance(reference: Reference) -> float:
+    return policy.MAX_LEAK_WITHOUT_MARKING if reference.limits.max_leak is None else reference.limits.max_leak
 
 
 def _upper_bound(position: Position) -> float:
     return position.bounds(_ONE_SIDED_95)[1]
+
+
+def _rounded_up(count: float) -> int:
+    """To two significant digits."""
+    unit = 10 ** max(math.floor(math.log10(count)) - 1, 0)
+    return int((count // unit + 1) * unit)

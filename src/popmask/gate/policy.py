@@ -19,6 +19,9 @@ COARSEST_RESOLUTION = 0.3
 # or, where the source has too little dependence to measure against, if a correlation of 0.2 would have.
 ENOUGH_ROWS = 400
 FEWEST_ROWS_TO_HIDE_IN = 5
+FEWEST_ROWS_TO_COMPARE = 20
+# A squared distance correlation below this is too near its own noise to serve as a denominator.
+LEAST_DEPENDENCE = 0.005
 
 
 def status_of(*, failed: bool, conclusive: bool = True) -> Status:

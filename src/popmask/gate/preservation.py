@@ -9,8 +9,9 @@ from popmask.gate import policy
 from popmask.gate.comparison import Comparison, Side
 from popmask.gate.verdict import Check
 from popmask.marking.marking import Group
+from popmask.methods.folds import folds_of
 from popmask.metrics.chance import Measure
-from popmask.metrics.detection import detection_auc
+from popmask.metrics.detection import detection_auc, held_out_auc
 from popmask.metrics.distances import Sample, kolmogorov_smirnov, total_variation
 from popmask.tables.encode import Encoded
 
@@ -40,7 +41,11 @@ def check_joint_distributions(comparison: Comparison) -> Check:
     groups, marking = _groups(comparison), comparison.reference.marking
     within = tuple(marking.spec.within) if marking else ()
     areas = {}
-    for position, group in enumerate(groups):
+    if comparison.folds is not None:
+        target, candidate = comparison.in_given_order
+        folds, rng = (folds_of(len(target)), comparison.folds), comparison.generator("detection")
+        areas["the rows"] = held_out_auc(target, candidate, *folds, policy.JOINT_ALPHA, rng)
+    for position, group in enumerate(() if areas else groups):
         # The free group holds its weights and strata. The others must keep their relation to the strata.
         names, is_weighted = group + within * bool(position), bool(position and marking and marking.weight)
         if len(names) > 1:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,17 @@ import pyarrow as pa
 
 from popmask.config import GateConfig, validated
 from popmask.errors import InputError
+from popmask.gate import policy
+from popmask.inputs import accepted_target, shuffled
 from popmask.marking.build import build_marking
 from popmask.marking.marking import Marking
 from popmask.marking.spec import MarkingSpec
 from popmask.randomness import Streams, sample_rows
 from popmask.tables.frames import content_hash, from_frame, require_finite
 from popmask.tables.kinds import to_numbers
+
+if TYPE_CHECKING:
+    from popmask.gate.yardstick import Yardstick
 
 _ROUNDING_ROWS = 5000
 MARKING_KEYWORDS = {*MarkingSpec.model_fields, "weight", "unit"}
@@ -28,13 +33,22 @@ class Reference:
     streams: Streams
     marking: Marking | None = None
     target: pa.Table | None = None
-    """Masked rows that no candidate was fitted to. They stand in for the marking where there is none."""
+    """Masked rows, in random order. They stand in for the marking where there is none."""
     limits: GateConfig = field(default_factory=GateConfig)
 
     def require_marking(self) -> Marking:
         if self.marking is None:
             raise InputError("This check needs a marking.")
         return self.marking
+
+    @cached_property
+    def yardstick(self) -> "Yardstick | None":
+        """None where there are too few rows to make one."""
+        from popmask.gate.yardstick import Yardstick
+
+        if self.target is None or min(self.source.num_rows, self.target.num_rows) < policy.FEWEST_ROWS_TO_COMPARE:
+            return None
+        return Yardstick(self.source, self.target, self.streams.generator("gate", "yardstick"))
 
     @cached_property
     def rounding(self) -> dict[str, float]:
@@ -58,12 +72,18 @@ class Reference:
 
 
 def reference_for_frame(frame: pd.DataFrame, seed: int | None, settings: Mapping[str, Any]) -> Reference:
-    """`settings` mixes the keys of a config's marking and gate sections, `weight` and `unit`."""
+    """`settings` mixes the keys of a config's marking and gate sections, `weight`, `unit` and `target`."""
     source = from_frame(frame, "The table")
     require_finite(source, "The table")
+    streams = Streams.derive(seed, content_hash(source))
     given = {key: value for key, value in settings.items() if value is not None}
+    target = given.pop("target", None)
     limits = validated(GateConfig, {key: value for key, value in given.items() if key not in MARKING_KEYWORDS})
     spec = validated(MarkingSpec, {key: value for key, value in given.items() if key in MarkingSpec.model_fields})
     weight, unit = (str(given[key]) if key in given else None for key in ("weight", "unit"))
-    marking = build_marking(source, spec, weight, unit)
-    return Reference(source, Streams.derive(seed, content_hash(source)), marking, limits=limits)
+    if target is None:
+        return Reference(source, streams, build_marking(source, spec, weight, unit), limits=limits)
+    if spec != MarkingSpec() or weight or unit:
+        raise InputError("A target stands in for the marking, so give it without marked, weight or unit.")
+    masked = accepted_target(from_frame(target, "The target"), source, "The target")
+    return Reference(source, streams, target=shuffled(masked, streams.generator("folds")), limits=limits)

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -15,18 +14,10 @@ from popmask.models.marked import Draw, MarkedEstimate
 from popmask.progress import Meter
 
 if TYPE_CHECKING:
-    from popmask.neural.gan import Gans, Generator, Schedule
+    from popmask.neural.gan import Gans, Generator, Lesson, Schedule
 
 _TRIAL_ROWS = 2000
 _WIDEST_SPREAD = 3
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """One stage of one GAN's training."""
-
-    real: np.ndarray
-    driving: np.ndarray
 
 
 class Adversarial(Estimator):
@@ -47,9 +38,12 @@ class Adversarial(Estimator):
 
         return [Schedule(self.steps, self.batch, self.learning_rate, self.instance_noise)]
 
-    def lessons(self, problem: Problem, estimate: MarkedEstimate, driver: Draw, rows: int) -> list[Lesson]:
+    def lessons(self, problem: Problem, estimate: MarkedEstimate, driver: Draw, rows: int) -> list["Lesson"]:
         """One for each stage of training, the last on the target."""
-        return [Lesson(estimate.lift(problem.target, problem.rng, rows), driver(rows, problem.rng))]
+        from popmask.neural.gan import Lesson
+
+        target, rng = problem.target, problem.rng
+        return [Lesson(estimate.lift(target, rng, rows), driver(rows, rng), target.num_rows)]
 
     def fit_each(self, problems: Sequence[Problem]) -> list[Outcome]:
         from popmask.neural.gan import POOL_ROWS, Gans
@@ -71,13 +65,12 @@ class Adversarial(Estimator):
                 outcomes[i] = self._outcome(generator, course[-1], estimates[i], drivers[i])
         return [outcomes[number] for number in range(len(problems))]
 
-    def _trained(self, gans: "Gans", courses: list[list[Lesson]], meter: Meter) -> list["Generator"]:
+    def _trained(self, gans: "Gans", courses: list[list["Lesson"]], meter: Meter) -> list["Generator"]:
         for schedule, *stage in zip(self.schedules(), *courses, strict=True):
-            real, driving = [lesson.real for lesson in stage], [lesson.driving for lesson in stage]
-            generators = gans.train(real, driving, schedule, meter.advance)
+            generators = gans.train(stage, schedule, meter.advance)
         return generators
 
-    def _outcome(self, generator: "Generator", lesson: Lesson, estimate: MarkedEstimate, driver: Draw) -> Outcome:
+    def _outcome(self, generator: "Generator", lesson: "Lesson", estimate: MarkedEstimate, driver: Draw) -> Outcome:
         start = lesson.driving[:_TRIAL_ROWS]
         # Adam's steps are bounded, so a diverged generator is more often far away than infinite.
         if not _spread(generator(start)) <= _WIDEST_SPREAD * max(_spread(lesson.real), _spread(start)):

@@ -9,11 +9,12 @@ from scipy.special import ndtri
 from popmask.metrics.chance import Measure
 from popmask.metrics.features import main_effects, ranks, row_keys
 from popmask.metrics.trees import BoostedTrees, tree_inputs
+from popmask.randomness import sample_rows
 from popmask.tables.encode import Encoded
 
 _ROWS = 5000
 _FEWEST_ROWS = 30
-FACTORS = 120
+_FACTORS = 120
 _HINTS = 4
 
 Scorer = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -41,6 +42,24 @@ def detection_auc(left: Encoded, right: Encoded, alpha: float) -> Measure:
     return Measure(float(np.mean(areas)), float(0.5 - ndtri(alpha) * deviation))
 
 
+def held_out_auc(
+    small: Encoded, fitted: Encoded, folds: np.ndarray, fitted_folds: np.ndarray, alpha: float, rng: np.random.Generator
+) -> Measure:
+    """The same where `fitted` was made from `small`: each fold meets only the rows that were made without it."""
+    own, drawn = np.arange(min(len(small), _ROWS)), sample_rows(len(fitted), 2 * _ROWS, rng)
+    both, labels = small.rows(own).stacked_on(fitted.rows(drawn)), np.concatenate([folds[own], fitted_folds[drawn]])
+    is_small, scorer, areas = np.arange(len(both)) < len(own), tree_scorer(both), []
+    for fold in np.unique(folds):
+        trained, tested = np.array_split(np.flatnonzero(~is_small & (labels == fold)), 2)
+        if len(tested) < _FEWEST_ROWS / 2:
+            return Measure(0.5, np.inf)
+        score = scorer(np.flatnonzero(is_small & (labels != fold)), trained)
+        scores = ranks(np.concatenate([score[tested], score[is_small & (labels == fold)]]))
+        areas.append(0.5 + scores[len(tested) :].mean() - scores[: len(tested)].mean())
+    deviation = np.sqrt(2 * (1 / len(own) + 2 / len(drawn)) / 12)
+    return Measure(float(np.mean(areas)), float(0.5 - ndtri(alpha) * deviation))
+
+
 def _twin_keys(table: Encoded) -> np.ndarray:
     """A key that the nth copy of a row shares with its nth copy in any other table."""
     keys = row_keys(table.values)
@@ -48,7 +67,7 @@ def _twin_keys(table: Encoded) -> np.ndarray:
     return np.asarray(pd.util.hash_array(keys + copy))
 
 
-def product_gaps(factors: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _product_gaps(factors: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For each pair of factors, the gap between the samples' mean products, in standard errors."""
     means = [factors[rows].T @ factors[rows] / len(rows) for rows in (first, second)]
     squares = factors[np.concatenate([first, second])] ** 2
@@ -57,11 +76,11 @@ def product_gaps(factors: np.ndarray, first: np.ndarray, second: np.ndarray) -> 
 
 
 def tree_scorer(table: Encoded) -> Scorer:
-    inputs, (factors, _) = tree_inputs(table), main_effects(table, FACTORS)
+    inputs, (factors, _) = tree_inputs(table), main_effects(table, _FACTORS)
 
     def scorer(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         # With equal marginals no first split helps, so the trees are handed the most telling products.
-        gaps = np.abs(product_gaps(factors, first, second))
+        gaps = np.abs(_product_gaps(factors, first, second))
         rows, columns = np.unravel_index(np.argsort(-gaps, axis=None)[:_HINTS], gaps.shape)
         hints = [np.floor(ranks(factors[:, i] * factors[:, j]) * 64) for i, j in zip(rows, columns, strict=True)]
         hinted, train = np.column_stack([inputs, *hints]), np.concatenate([first, second])

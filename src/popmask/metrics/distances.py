@@ -48,10 +48,13 @@ def total_variation(left: Sample, right: Sample, alpha: float) -> Measure:
     return Measure(float(np.abs(shares[0] - shares[1]).sum() / 2), float(usual) + _deviation_bound(left, right, alpha))
 
 
-def energy_distance(left: Encoded, right: Encoded, scale: Encoded, rng: np.random.Generator) -> float:
+def energy_distance(
+    left: Encoded, right: Encoded, scale: Encoded, rng: np.random.Generator, *, unbiased: bool = False
+) -> float:
     """2 E|X - Y| - E|X - X'| - E|Y - Y'|, with numbers standardised by `scale` and categories one-hot.
 
     It equals √(π/2) times the mean one-dimensional distance along normal directions, which takes n log n time.
+    The unbiased form is that between the samples' populations, and can fall below zero.
     """
     both = left.stacked_on(right)
     projected = np.zeros((_DIRECTIONS, len(both)))
@@ -66,12 +69,13 @@ def energy_distance(left: Encoded, right: Encoded, scale: Encoded, rng: np.rando
         projected += rng.normal(size=(_DIRECTIONS, 2)) @ np.array(
             [np.where(gaps, 0, values - centre) / deviation, gaps]
         )
-    total = 0.0
+    total, pairs = 0.0, [len(side) * max(len(side) - unbiased, 1) for side in (left, right)]
     for line in projected:
         within = _summed_gaps(line[: len(left)]), _summed_gaps(line[len(left) :])
         between = _summed_gaps(line) - sum(within)
-        total += between / (len(left) * len(right)) - within[0] / len(left) ** 2 - within[1] / len(right) ** 2
-    return max(float(np.sqrt(2 * np.pi) * total / _DIRECTIONS), 0.0)
+        total += between / (len(left) * len(right)) - within[0] / pairs[0] - within[1] / pairs[1]
+    distance = float(np.sqrt(2 * np.pi) * total / _DIRECTIONS)
+    return distance if unbiased else max(distance, 0.0)
 
 
 def _summed_gaps(values: np.ndarray) -> float:

@@ -1,17 +1,18 @@
 """Where a candidate lies between the target and the source, which needs no marking."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtri
 
-from popmask.metrics.detection import FACTORS, Scorer, product_gaps, tree_scorer
-from popmask.metrics.features import main_effects, ranks, standardised
+from popmask.metrics.products import Products
+from popmask.metrics.ruler import Ruler
+from popmask.metrics.trees import BoostedTrees
 from popmask.tables.encode import Encoded
 
-_ROWS = 10_000
-_TARGET_FOLDS = 5
+_TREE_ROWS = 4000
+_HINTS = 4
 
 
 @dataclass(frozen=True)
@@ -53,59 +54,32 @@ class Position:
         return float((-linear - half_width) / quadratic), float((-linear + half_width) / quadratic)
 
 
-def positions(source: Encoded, target: Encoded, candidate: Encoded) -> list[Position]:
-    """Where the candidate lies along scores that tell the source from the target. Rows must be in random order.
-
-    Products see a small target's correlations soonest; trees see what a linear estimate leaves behind.
-    """
-    both, (source_rows, target_rows, candidate_rows) = _stacked(source, target, candidate)
-    trained, measured = np.array_split(source_rows, 2)
-    folds = np.array_split(target_rows, _TARGET_FOLDS)
-    found = []
-    for name, scorer in ("products", _product_scorer(both)), ("boosted trees", tree_scorer(both)):
-        mean_score, target_scores = np.zeros(len(both)), []
-        for fold in folds:
-            score = scorer(trained, np.setdiff1d(target_rows, fold))
-            score = (score - score[measured].mean()) / (score[measured].std() or 1)
-            mean_score += score * len(fold) / len(target_rows)
-            target_scores.append(score[fold])
-        scores = mean_score[measured], np.concatenate(target_scores), mean_score[candidate_rows]
-        found.append(Position.of(name, scores))
-    return found
+def product_scorer(ruler: Ruler, source: Encoded, target: Encoded) -> Callable[[Encoded], np.ndarray]:
+    """A score that is higher for the source: a sum over the products whose means differ beyond noise."""
+    products, gaps, errors = _product_gaps(ruler, source, target)
+    noise = min(np.sqrt(2 * np.log(max(len(gaps), 1))), 0.8 * np.abs(gaps).max(initial=0))
+    weights = np.sign(gaps) * np.maximum(np.abs(gaps) - noise, 0) / errors
+    return lambda table: products.score(weights, ruler.factors(table))
 
 
-def link_positions(source: Encoded, target: Encoded, candidate: Encoded, alpha: float) -> list[Position]:
-    """The same along each single link that the target shows to be cut.
+def tree_scorer(ruler: Ruler, source: Encoded, target: Encoded) -> Callable[[Encoded], np.ndarray]:
+    """Likewise by boosted trees. With equal marginals no first split helps, so they are handed the best products."""
+    products, gaps, _ = _product_gaps(ruler, source, target)
+    best = np.argsort(-np.abs(gaps) * (products.left >= 0))[:_HINTS]
 
-    One score for everything is ruled by the strongest link, and removing that one would hide the others.
-    """
-    both, parts = _stacked(source, target, candidate)
-    factors, owners = main_effects(both, FACTORS)
-    curved = [(name, np.cos(2 * np.pi * ranks(values))) for name, values, nominal in both.variables() if not nominal]
-    factors = np.column_stack([factors, *(standardised(curve[:, None]) for _, curve in curved[:FACTORS])])
-    owners += [name for name, _ in curved[:FACTORS]]
-    gaps = product_gaps(factors, parts[0], parts[1])
-    found = []
-    for i, j in np.argwhere(np.abs(gaps) > -ndtri(alpha / max(gaps.size, 1))):
-        if owners[i] != owners[j]:
-            product = np.sign(gaps[i, j]) * factors[:, i] * factors[:, j]
-            found.append(Position.of(f"'{owners[i]}' with '{owners[j]}'", [product[part] for part in parts]))
-    return found
+    def inputs(table: Encoded) -> np.ndarray:
+        factors = ruler.factors(table)
+        hints = factors[:, products.left[best]] * factors[:, products.right[best]]
+        return np.hstack([np.nan_to_num(table.values, nan=np.finfo(np.float32).min), hints])
+
+    samples = [inputs(table.rows(np.arange(min(len(table), _TREE_ROWS)))) for table in (source, target)]
+    trees = BoostedTrees().fit(np.vstack(samples), np.repeat([1.0, 0.0], [len(sample) for sample in samples]))
+    return lambda table: trees.predict(inputs(table))
 
 
-def _product_scorer(table: Encoded) -> Scorer:
-    factors, _ = main_effects(table, FACTORS)
-
-    def scorer(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        gaps = product_gaps(factors, first, second)
-        noise = min(np.sqrt(2 * np.log(max(gaps.size / 2, 1))), 0.8 * np.abs(gaps).max(initial=0))
-        return np.asarray((factors @ (np.sign(gaps) * np.maximum(np.abs(gaps) - noise, 0)) * factors).sum(axis=1))
-
-    return scorer
-
-
-def _stacked(*tables: Encoded) -> tuple[Encoded, list[np.ndarray]]:
-    """A sample of each table in one, and each one's row numbers in it."""
-    samples = [table.rows(np.arange(min(len(table), _ROWS))) for table in tables]
-    both = samples[0].stacked_on(samples[1]).stacked_on(samples[2])
-    return both, np.split(np.arange(len(both)), np.cumsum([len(sample) for sample in samples[:2]]))
+def _product_gaps(ruler: Ruler, source: Encoded, target: Encoded) -> tuple[Products, np.ndarray, np.ndarray]:
+    """Each gap as a normal deviate of the same chance, and its standard error."""
+    large, small = (Products.of(ruler.factors(table)) for table in (source, target))
+    errors = large.standard_errors(small)
+    sizes = np.minimum(-ndtri(large.chances(small).clip(max=1) / 2), np.abs(large.means - small.means) / errors)
+    return large, np.sign(large.means - small.means) * sizes, errors

@@ -6,6 +6,8 @@ import numpy as np
 
 from popmask.metrics.chance import upper_tail
 
+_LEAST_GAP = 0.1
+
 
 @dataclass(frozen=True)
 class Products:
@@ -37,6 +39,11 @@ class Products:
         errors = self.standard_errors(small)
         steps = np.maximum(self.peaks, small.peaks) / min(self.rows, small.rows) / errors
         return 2 * upper_tail(np.abs(self.means - small.means) / errors, steps)
+
+    def gaps_to(self, small: "Products", alpha: float) -> np.ndarray:
+        """Which means differ by enough to matter, and beyond chance over all the pairs."""
+        is_large = np.abs(self.means - small.means) > _LEAST_GAP * np.sqrt(self.variances)
+        return np.asarray(is_large & (self.chances(small) * len(is_large) < alpha))
 
     def score(self, weights: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """Each row's products, summed with a weight for each pair."""

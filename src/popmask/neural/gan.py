@@ -1,18 +1,21 @@
 """Generative adversarial networks (Goodfellow et al., 2014) whose generator starts as the identity."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from popmask.neural.networks import Perceptrons
-from popmask.neural.trainer import Pool, Progress, adam, train
+from popmask.neural.trainer import Pool, Progress, adam, on_device, train
+
+Generator = Callable[[np.ndarray], np.ndarray]
 
 POOL_ROWS = 16_381
 _DRIVING_ROWS, _NOISE_ROWS = 16_369, 8191
 _AVERAGED_SHARE = 0.15
 _DISCRIMINATOR_PACE = 4
+_RESTRAINT = 3
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,31 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Generator:
-    network: Perceptrons
+class Lesson:
+    """What one GAN learns in one stage: to turn the driving points into the real ones."""
 
-    def __call__(self, driving: np.ndarray) -> np.ndarray:
-        shifts = self.network(torch.from_numpy(driving.astype(np.float32))[None])[0]
-        return np.asarray(driving + shifts.numpy())
+    real: np.ndarray
+    driving: np.ndarray
+    records: int
+    """How many distinct records the real points stand for."""
+
+
+@dataclass(frozen=True)
+class Generators:
+    """x, plus a linear function of x, plus a perceptron of x."""
+
+    linear: Perceptrons
+    curved: Perceptrons
+
+    def __call__(self, driving: torch.Tensor) -> torch.Tensor:
+        return driving + self.linear(driving) + self.curved(driving)
+
+    def parameters(self, frozen: int) -> list[torch.Tensor]:
+        return self.curved.parameters(frozen) + self.linear.parameters()
+
+    def model(self, number: int) -> Generator:
+        alone = Generators(self.linear.model(number), self.curved.model(number))
+        return lambda driving: alone(torch.from_numpy(driving.astype(np.float32))[None])[0].double().numpy()
 
 
 class Gans:
@@ -40,28 +62,33 @@ class Gans:
 
     def __init__(self, columns: int, width: int, rngs: Sequence[np.random.Generator], device: torch.device) -> None:
         self._columns, self._rngs, self._device = columns, rngs, device
-        self._generators = Perceptrons.new([columns, width, width, columns], rngs, device)
+        self._generators = Generators(
+            Perceptrons.new([columns, columns], rngs, device),
+            Perceptrons.new([columns, width, width, columns], rngs, device),
+        )
         self._discriminators = Perceptrons.new([columns, width, width, 1], rngs, device)
 
-    def train(
-        self, real: Sequence[np.ndarray], driving: Sequence[np.ndarray], schedule: Schedule, progress: Progress
-    ) -> list[Generator]:
-        """Teach each generator to turn its driving rows into its real ones. A second call carries on from here."""
+    def train(self, lessons: Sequence[Lesson], schedule: Schedule, progress: Progress) -> list[Generator]:
+        """A second call carries on from where the first ended."""
         rngs, device, batch = self._rngs, self._device, schedule.batch
-        real_pool, driving_pool = Pool(real, POOL_ROWS, rngs, device), Pool(driving, _DRIVING_ROWS, rngs, device)
-        noise = [rng.normal(0, schedule.instance_noise, (_NOISE_ROWS, 2 * self._columns)) for rng in rngs]
-        noise_pool = Pool(noise, _NOISE_ROWS, rngs, device)
+        real = Pool([lesson.real for lesson in lessons], POOL_ROWS, rngs, device)
+        driving = Pool([lesson.driving for lesson in lessons], _DRIVING_ROWS, rngs, device)
+        blurs = [rng.normal(0, schedule.instance_noise, (_NOISE_ROWS, 2 * self._columns)) for rng in rngs]
+        noise = Pool(blurs, _NOISE_ROWS, rngs, device)
         forging, judging = (nets.parameters(schedule.frozen) for nets in (self._generators, self._discriminators))
         optimiser = adam(forging, schedule.learning_rate, device)
         optimiser.add_param_group({"params": judging, "lr": _DISCRIMINATOR_PACE * schedule.learning_rate})
+        # The fewer the records, the more of their curves are chance, so the harder the perceptron is held back.
+        held = [(p.detach(), p.detach().clone()) for p in self._generators.curved.parameters(schedule.frozen)]
+        restraint = on_device([np.full((1, 1), min(_RESTRAINT / lesson.records, 0.5)) for lesson in lessons], device)
         # Adversaries circle their equilibrium, so an average of the generator's weights lies nearer to it.
-        averaged, pull = self._generators.copy(), min(1 / (_AVERAGED_SHARE * schedule.steps), 1)
+        averaged = [(parameter.detach().clone(), parameter.detach()) for parameter in forging]
+        recency = min(1 / (_AVERAGED_SHARE * schedule.steps), 1)
         is_real = (torch.arange(2 * batch, device=device) < batch).float()[:, None]
 
         def step(positions: torch.Tensor) -> None:
-            driven = driving_pool.at(positions)
-            rows = torch.cat([real_pool.at(positions), driven + self._generators(driven)], dim=1)
-            logits = self._discriminators(rows + noise_pool.at(positions).view(rows.shape))
+            rows = torch.cat([real.at(positions), self._generators(driving.at(positions))], dim=1)
+            logits = self._discriminators(rows + noise.at(positions).view(rows.shape))
             belief = logits.detach().sigmoid()
             # The gradients of the two cross-entropies with respect to the logits. The generator's is non-saturating.
             gradients = torch.autograd.grad(logits, forging, (belief - 1) / batch, retain_graph=True)
@@ -69,11 +96,12 @@ class Gans:
             for parameter, gradient in zip(forging + judging, gradients, strict=True):
                 parameter.grad = gradient
             optimiser.step()
-            for mean, parameter in zip(averaged.parameters(schedule.frozen), forging, strict=True):
-                mean.lerp_(parameter.detach(), pull)
+            for weights, start in held:
+                weights.lerp_(start, restraint)
+            for mean, weights in averaged:
+                mean.lerp_(weights, recency)
 
         train(step, schedule.steps, batch, device, progress)
-        with torch.no_grad():
-            for parameter, mean in zip(forging, averaged.parameters(schedule.frozen), strict=True):
-                parameter.copy_(mean)
-        return [Generator(averaged.model(number)) for number in range(len(rngs))]
+        for mean, weights in averaged:
+            weights.copy_(mean)
+        return [self._generators.model(number) for number in range(len(rngs))]

@@ -40,10 +40,10 @@ class Perceptrons:
         """Without those of the first `frozen` layers."""
         return [tensor for layer in self.layers[frozen:] for tensor in layer]
 
-    def copy(self) -> "Perceptrons":
-        return Perceptrons([(weights.detach().clone(), biases.detach().clone()) for weights, biases in self.layers])
-
     def model(self, number: int) -> "Perceptrons":
-        """One of the models, on the CPU."""
-        which = slice(number, number + 1)
-        return Perceptrons([(weights[which].cpu(), biases[which].cpu()) for weights, biases in self.layers]).copy()
+        """A copy of one of the models, on the CPU."""
+
+        def own(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.detach()[number : number + 1].to("cpu", copy=True)
+
+        return Perceptrons([(own(weights), own(biases)) for weights, biases in self.layers])

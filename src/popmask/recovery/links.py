@@ -1,6 +1,7 @@
 """The evidence that each pair of variables is still linked in the target."""
 
 import numpy as np
+from scipy.special import ndtri
 
 from popmask.metrics.ruler import Ruler
 from popmask.tables.encode import Encoded
@@ -44,12 +45,26 @@ def _log_lifts(counts: np.ndarray, rows: int) -> np.ndarray:
     roots = np.sqrt(np.where(independent > 0, independent, 1))
     # The target lacks the source's chance patterns, which would count as cut links: many, in a wide table. So only the
     # components of each table that stand above the noise are kept.
-    first, strengths, second = np.linalg.svd((joint - independent) / roots)
-    sides = [np.sqrt(np.maximum((margin > 0).sum(axis=(1, 2)) - 1, 0)) for margin in (down, across)]
-    noise = (sum(sides) + np.sqrt(np.log1p(len(left)) / 2))[:, None] / np.sqrt(rows)
-    kept = np.sqrt(np.maximum(strengths**2 - noise**2, 0))
-    lifts = np.maximum(1 + (first * kept[:, None]) @ second / roots, 0)
+    residuals, luck = (joint - independent) / roots, np.sqrt(np.log1p(len(left)))
+    trends = _trend(down[:, :, 0])[:, :, None] * _trend(across[:, 0])[:, None]
+    slopes = (residuals * trends).sum(axis=(1, 2), keepdims=True)
+    first, strengths, second = np.linalg.svd(residuals - slopes * trends)
+    sides = [np.sqrt(np.maximum((margin > 0).sum(axis=(1, 2)) - 1, 0))[:, None] for margin in (down, across)]
+    kept = (first * _beyond(strengths, (sum(sides) + luck / np.sqrt(2)) / np.sqrt(rows))[:, None]) @ second
+    kept += _beyond(slopes, np.sqrt(2 / rows) * luck) * trends
+    lifts = np.maximum(1 + kept / roots, 0)
     lifts = (rows * lifts / (lifts * independent).sum(axis=(1, 2), keepdims=True) + _PSEUDO_ROWS) / (rows + _PSEUDO_ROWS)
     log_lifts = np.zeros(counts.shape)
     log_lifts[left, right] = np.where(independent > 0, np.log(lifts), 0)
     return np.asarray(log_lifts + log_lifts.transpose(1, 0, 3, 2))
+
+
+def _trend(shares: np.ndarray) -> np.ndarray:
+    """The bins' normal scores as unit vectors. A plain correlation needs far less to stand out than other patterns."""
+    scores = ndtri(np.clip(shares.cumsum(axis=1) - shares / 2, 1e-9, 1 - 1e-9))
+    vectors = np.sqrt(shares) * (scores - (scores * shares).sum(axis=1, keepdims=True))
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6))
+
+
+def _beyond(values: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    return np.asarray(np.sign(values) * np.sqrt(np.maximum(values**2 - noise**2, 0)))

@@ -51,7 +51,7 @@ def plausible_partitions(
     They come likeliest first. `standard_error` is that of the weights' sum under a matrix of signs.
     """
     moves = _moves(weights, best)
-    losses, found = -moves.evidence, []
+    losses, found = moves.cost - moves.evidence, []
     splits_a_group = moves.blocks.sum(axis=1) < np.bincount(best)[best[moves.blocks.argmax(axis=1)]]
     for block in np.flatnonzero(splits_a_group):
         destination = int(losses[block].argmin())
@@ -60,7 +60,7 @@ def plausible_partitions(
             loss < _MOST_OVERCOUNTING * _PLAUSIBLE_NATS
             and loss < _PLAUSIBLE_ERRORS * standard_error(1.0 * _together(labels) - _together(best))
         ):
-            found.append((loss + moves.cost[block, destination], labels))
+            found.append((loss, labels))
     return [labels for _, labels in sorted(found, key=lambda entry: entry[0])]
 
 

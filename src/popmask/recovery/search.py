@@ -30,7 +30,6 @@ _PLAUSIBLE_NATS = 3.0
 _RIVALS = 4
 _ROWS_TO_DOUBLE_A_COST = 1000
 _MISFIT_ALPHA = 0.0005
-_LEAST_MISFIT = 0.1
 _MOST_DISPLACEMENT = 0.25
 
 
@@ -170,8 +169,7 @@ class Search:
 
     def _has_a_gap(self, table: pa.Table, target: pa.Table) -> bool:
         large, small = (Products.of(self._columns.ruler.factors(self._columns.encode(t))) for t in (table, target))
-        is_large = np.abs(large.means - small.means) > _LEAST_MISFIT * np.sqrt(large.variances)
-        return bool((is_large & (large.chances(small) * len(is_large) < _MISFIT_ALPHA)).any())
+        return bool(large.gaps_to(small, _MISFIT_ALPHA).any())
 
 
 def _set_apart(names: tuple[str, ...], best: np.ndarray, cautious: np.ndarray) -> tuple[str, ...]:

@@ -21,14 +21,22 @@ from popmask.release.reports import public_report
 from popmask.release.store import Run, free_versions, move_into_place, sha256_of
 from popmask.tables.write import write_csv, write_parquet
 
+_SIMILAR_LEAK = 0.1
+
 
 def may_publish(method: Method, verdict: Verdict) -> bool:
     return verdict.passed or (verdict.status is Status.INCONCLUSIVE and method.independent_by_construction)
 
 
-def select(record: RunRecord, named: str | None) -> CandidateRecord | None:
-    """The publishable candidate with the least error, or the named one if it is publishable."""
-    eligible = [c for c in record.candidates if c.publishable and named in (None, c.label)]
+def select(candidates: list[CandidateRecord], named: str | None, *, leak_first: bool) -> CandidateRecord | None:
+    """The publishable candidate with the least error, or the named one if it is publishable.
+
+    Where the leak is only an estimate it comes first, since keeping some dependence can lower the error.
+    """
+    eligible = [c for c in candidates if c.publishable and named in (None, c.label)]
+    if leak_first and eligible:
+        least = min(max(c.leak or 0, 0) for c in eligible)
+        eligible = [c for c in eligible if (c.leak or 0) <= least + _SIMILAR_LEAK]
     return min(eligible, key=lambda c: float("inf") if c.error is None else c.error, default=None)
 
 

@@ -36,7 +36,9 @@ class CandidateRecord(BaseModel):
 
     @property
     def objection(self) -> str:
-        return "gave no candidate" if self.verdict is None else self.verdict.objection
+        if self.verdict is None:
+            return "gave no candidate"
+        return "declined" if self.failure else self.verdict.objection
 
 
 class RunRecord(BaseModel):
@@ -70,7 +72,7 @@ class RunRecord(BaseModel):
         judged = [
             (len(c.verdict.objections), position, c)
             for position, c in enumerate(self.candidates)
-            if c.verdict is not None
+            if c.verdict is not None and not c.failure
         ]
         return min(judged)[2] if judged else None
 

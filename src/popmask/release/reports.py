@@ -71,7 +71,7 @@ def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str,
         "links": links,
         "marked": marking.marked if marking else (),
         "grids": list(zip(["source", *labels], grids, strict=True)),
-        "baseline": "source" if comparison.reference.target is None else "held-out target",
+        "baseline": "source" if comparison.reference.target is None else "target",
         "histograms": pictures.histograms(
             comparison.encoder, comparison.in_given_order, marking.weight if marking else None
         ),

@@ -41,10 +41,9 @@ class Recovery(Estimator):
 
 def _masked_model(problem: Problem, finding: "Finding") -> Outcome:
     try:
-        population = fit_population(problem.source, build_marking(problem.source, finding.cautious), MIN_LEAF, problem.rng)
+        return fit_population(problem.source, build_marking(problem.source, finding.cautious), MIN_LEAF, problem.rng)
     except PopmaskError:
         return RefusedError("recovery declined: the marking that it found cannot be applied to every source row.")
-    return population.__call__  # only its rows may leave, so it must not pass for a publishable model
 
 
 def _refusal(problem: Problem, *, differs: bool) -> RefusedError:

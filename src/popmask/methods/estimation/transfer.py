@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
-from popmask.methods.adversarial import Adversarial, Lesson, white_noise
+from popmask.methods.adversarial import Adversarial, white_noise
 from popmask.methods.estimator import Problem
 from popmask.models.marked import Draw, MarkedEstimate
 
 if TYPE_CHECKING:
-    from popmask.neural.gan import Schedule
+    from popmask.neural.gan import Lesson, Schedule
 
 
 class Transfer(Adversarial):
@@ -29,6 +29,6 @@ class Transfer(Adversarial):
         (usual,) = super().schedules()
         return [replace(usual, steps=self.source_steps), replace(usual, frozen=self.frozen)]
 
-    def lessons(self, problem: Problem, estimate: MarkedEstimate, driver: Draw, rows: int) -> list[Lesson]:
+    def lessons(self, problem: Problem, estimate: MarkedEstimate, driver: Draw, rows: int) -> list["Lesson"]:
         (on_target,) = super().lessons(problem, estimate, driver, rows)
-        return [Lesson(estimate.draw(rows, problem.rng), on_target.driving), on_target]
+        return [replace(on_target, real=estimate.draw(rows, problem.rng), records=problem.source.num_rows), on_target]
