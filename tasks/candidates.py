@@ -9,7 +9,7 @@ from popmask.gate.checks import checks_for
 from popmask.gate.error import error_of
 from popmask.gate.expectations import run_gate
 from popmask.methods.contract import Inputs, Need, Sampler
-from popmask.methods.estimator import Estimator
+from popmask.methods.estimator import Estimator, Problem
 from popmask.methods.folds import fold_problems, pooled
 from popmask.models.population import MaskedPopulation
 from popmask.models.storage import load_population, save_population
@@ -41,9 +41,9 @@ def apply_method(run: Run, label: str) -> Candidate:
     with recording_warnings(run):
         if isinstance(method, Estimator) and reference.target is not None:
             method.require_enough(reference.target)
-            fitted = pooled(method.fit_each(fold_problems(reference.source, reference.target, rng)), count, rng)
-            run.put_table(f"folds-{label}", pa.table({"fold": fitted.folds}))
-            rows = fitted.rows
+            outcomes = method.fit_each(fold_problems(Problem(reference.source, reference.target, rng)))
+            rows, folds = pooled(outcomes, count, rng)
+            run.put_table(f"folds-{label}", pa.table({"fold": folds}))
         else:
             rows = _fit_whole(run, label, rng)(count, rng)
     with owner_only(run.candidate_file(label)) as path:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -140,8 +140,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", self.name):
-            raise InputError("name becomes a folder, so use only letters, digits, '.', '_' and '-'.")
+        require_folder_name(self.name)
         if isinstance(self.data.target, Rehearsal) and self.marking is None:
             raise InputError("data.target.rehearse masks source rows, so it needs a marking.")
         if self.data.unit and self.marking is None:
@@ -191,16 +190,26 @@ def validated(model: type[_Model], content: Mapping[str, Any], origin: str = "")
 
 
 def load_config(path: Path) -> Config:
-    """Read a config, making its paths absolute."""
+    return validated(Config, read_config(path, lambda content: [content.get("data")]), path.name)
+
+
+def read_config(path: Path, data_sections: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
+    """A config's keys, with a name, and with absolute paths in the list of sections that the function picks out."""
     require_file(path)
     content = _read_yaml(path)
-    if isinstance(data := content.get("data"), dict):
-        for key in "source", "target":
+    sections = data_sections(content)
+    for data in sections if isinstance(sections, list) else ():
+        for key in ("source", "target") if isinstance(data, dict) else ():
             if isinstance(data.get(key), str):
                 data[key] = absolute(data[key], path.parent)
-        if isinstance(source := data.get("source"), dict) and isinstance(source.get("path"), str):
-            source["path"] = absolute(source["path"], path.parent)
-    return validated(Config, {"name": release_name(path), **content}, path.name)
+            elif isinstance(drawn := data.get(key), dict) and isinstance(drawn.get("path"), str):
+                drawn["path"] = absolute(drawn["path"], path.parent)
+    return {"name": release_name(path), **content}
+
+
+def require_folder_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
+        raise InputError("name becomes a folder, so use only letters, digits, '.', '_' and '-'.")
 
 
 def release_name(location: str | Path) -> str:
@@ -245,6 +254,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 def _keys_under(model: type[BaseModel], path: list[str]) -> list[str]:
     for key in path:
+        if key not in model.model_fields:  # the user's own name for an entry
+            continue
         pending = [model.model_fields[key].annotation]
         while not (isinstance(option := pending.pop(), type) and issubclass(option, BaseModel)):
             pending += get_args(option)

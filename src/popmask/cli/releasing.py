@@ -53,10 +53,10 @@ def release_from(content: dict[str, Any], out: Path, output: Output) -> None:
 def release(config: Path, out: Path, output: Output) -> None:
     load_config(config).require_inputs()  # before the seconds that Prefect takes to start
     output.progress("Starting Prefect")
-    from popmask.flows.launch import run_release
+    from popmask.flows.launch import run_flow
 
     try:
-        _summarise(run_release(config, out), output)
+        _summarise(run_flow("release", config, out), output)
     except RefusedError as error:
         if error.run:
             _summarise(Run(error.run), output)

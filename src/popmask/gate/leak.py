@@ -16,7 +16,6 @@ _CANDIDATE_ROWS = 10_000
 _SEPARATED = 4.0
 _NOISE_ALONE = 2.0
 _ONE_SIDED_95 = float(-ndtri(0.05))
-_POWER_90 = float(-ndtri(0.1))
 
 
 def check_leak(comparison: Comparison) -> Check:
@@ -41,7 +40,7 @@ def check_leak(comparison: Comparison) -> Check:
     beyond_chance = -ndtri(policy.INDEPENDENCE_ALPHA / (len(found) + len(links)))
     failed = any(position.excess_over(tolerance) > beyond_chance for position in bounded)
     # Far past the target, a candidate's artefacts could be cancelling a real leak.
-    overshoots = any(position.bounds(_ONE_SIDED_95)[1] < -tolerance for position in scores)
+    overshoots = any(position.bounds(_ONE_SIDED_95)[1] < -tolerance for position in scores if position in bounded)
     summary = f"The estimated leak is {leak:.2f}, and at most {bound:.2f} with 95% confidence."
     if overshoots:
         summary += " But the candidate differs from the target in ways that could hide one."
@@ -65,15 +64,15 @@ def check_leak(comparison: Comparison) -> Check:
 def target_shortfall(reference: Reference) -> str | None:
     """Why the target could not vouch for any candidate, if it could not.
 
-    It must be large enough for a true masking to pass nine times in ten. On fewer rows, passing is mostly luck.
+    It must be large enough for a true masking to pass 19 times in 20. On fewer rows, passing owes much to luck.
     """
     yardstick, tolerance = reference.yardstick, max(_tolerance(reference), 0.01)
     if yardstick is None:
         return f"The source and the target need at least {policy.FEWEST_ROWS_TO_COMPARE} rows each to be compared."
     if yardstick.repeats_rows:
         return "The target repeats its rows, so it shows less than it seems to. Give each masked record once."
-    needed = max((_ONE_SIDED_95 + _POWER_90) * (1 - tolerance) / tolerance, _SEPARATED)
-    if (separation := yardstick.separation) > needed:
+    needed = max(2 * _ONE_SIDED_95 * (1 - tolerance) / tolerance, _SEPARATED)
+    if (separation := yardstick.power) > needed:
         return None
     rows = _rounded_up(yardstick.rows * (needed / max(separation, _NOISE_ALONE)) ** 2)
     if separation < _NOISE_ALONE:

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import expit
 
 from popmask.errors import InputError
 from popmask.gate import policy
@@ -28,6 +27,7 @@ _Score = Callable[[pa.Table], np.ndarray]
 _SOURCE_ROWS = 15_000
 _TARGET_ROWS = 10_000
 _BLOCKS = 6
+_GREATEST_ODDS = 4
 
 
 class Yardstick:
@@ -47,7 +47,13 @@ class Yardstick:
             name: (np.mean([score(measured) for score in scores], axis=0), _by_fold(scores, self._target, self._folds))
             for name, scores in self._scores.items()
         }
-        self._finding = search(self._target)
+        self._finding, self._expected_separation = search(self._target), np.inf
+        if self._finding and self._finding.fits:
+            score = _odds_of_source(self._finding.ratio)
+            with suppress(InputError):  # a formula that fails on these rows
+                before, after = score(measured), score(self._finding.marking.masked(measured, rng))
+                variances = np.array([before.var() / len(before), after.var() / self.rows])
+                self._expected_separation = Position("", np.array([before.mean(), after.mean()]), variances).separation
 
     @property
     def rows(self) -> int:
@@ -57,6 +63,11 @@ class Yardstick:
     def separation(self) -> float:
         """How many standard errors the source lies from the target, along the sharpest score."""
         return max(Position.of(name, ends).separation for name, ends in self._ends.items())
+
+    @property
+    def power(self) -> float:
+        """The separation, but no more than the inferred marking leads one to expect: the rest is this sample's luck."""
+        return min(self.separation, self._expected_separation)
 
     @property
     def is_explained(self) -> bool:
@@ -137,11 +148,12 @@ class Yardstick:
             "boosted trees": lambda table: by_trees(self._encoded(table)),
         }
         finding = search(target)
-        return scores | {"the inferred marking": _chance_of_source(finding.ratio) if finding else scores["products"]}
+        return scores | {"the inferred marking": _odds_of_source(finding.ratio) if finding else scores["products"]}
 
 
-def _chance_of_source(ratio: Ratio) -> _Score:
-    return lambda table: expit(-ratio(table))
+def _odds_of_source(ratio: Ratio) -> _Score:
+    """The density ratio is the score that the target's noise disturbs least. A cap keeps its mean near normal."""
+    return lambda table: np.minimum(np.exp(-ratio(table)), _GREATEST_ODDS)
 
 
 def _standardised(score: _Score, source: pa.Table) -> _Score:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from popmask.metrics.chance import Measure
 from popmask.tables.encode import Encoded
@@ -57,18 +58,22 @@ def energy_distance(
     The unbiased form is that between the samples' populations, and can fall below zero.
     """
     both = left.stacked_on(right)
-    projected = np.zeros((_DIRECTIONS, len(both)))
+    places, entries, width = [], [], 0
     for name, values, nominal in both.variables():
         gaps = np.isnan(values)
         if nominal:
-            codes = np.where(gaps, 0, values + 1).astype(np.int64)
-            projected += rng.normal(size=(_DIRECTIONS, codes.max() + 1))[:, codes]
-            continue
-        known = scale.column(name)[~np.isnan(scale.column(name))]
-        centre, deviation = (known.mean(), known.std() or 1) if len(known) else (0, 1)
-        projected += rng.normal(size=(_DIRECTIONS, 2)) @ np.array(
-            [np.where(gaps, 0, values - centre) / deviation, gaps]
-        )
+            codes, entry = np.where(gaps, 0, values + 1).astype(np.int32), np.ones(len(both))
+        else:
+            known = scale.column(name)[~np.isnan(scale.column(name))]
+            centre, deviation = (known.mean(), known.std() or 1) if len(known) else (0, 1)
+            codes, entry = gaps.astype(np.int32), np.where(gaps, 1, (values - centre) / deviation)
+        places.append(width + codes)
+        entries.append(entry)
+        # By the scale's levels, so that every estimate of one population meets the same directions.
+        width += max(int(codes.max()), int(np.nanmax(scale.column(name), initial=0)) + 1 if nominal else 1) + 1
+    starts = np.arange(len(both) + 1) * len(places)
+    one_hot = csr_array((np.ravel(entries, "F"), np.ravel(places, "F"), starts), (len(both), width))
+    projected = np.ascontiguousarray((one_hot @ rng.normal(size=(width, _DIRECTIONS))).T)
     total, pairs = 0.0, [len(side) * max(len(side) - unbiased, 1) for side in (left, right)]
     for line in projected:
         within = _summed_gaps(line[: len(left)]), _summed_gaps(line[len(left) :])

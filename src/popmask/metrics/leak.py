@@ -15,7 +15,7 @@ _TREE_ROWS = 4000
 _HINTS = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Position:
     """The mean score of source, target and candidate, each with the variance of that mean."""
 

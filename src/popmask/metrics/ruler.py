@@ -78,6 +78,11 @@ class Ruler:
         """Rows by variables. Missing values have a bin of their own."""
         return np.column_stack([scale.bins(values) for scale, values in zip(self._scales, table.values.T, strict=True)])
 
+    def normal_scores(self, table: Encoded) -> np.ndarray:
+        """Rows by variables, with 0 for missing."""
+        ranks = [scale.rank(values) for scale, values in zip(self._scales, table.values.T, strict=True)]
+        return np.asarray(np.clip(ndtri(np.column_stack(ranks)), -3, 3))
+
     def factors(self, table: Encoded) -> np.ndarray:
         """Bounded functions of single variables, standardised on the source, in the order of `owners`."""
         offered = [scale.factors(values) for scale, values in zip(self._scales, table.values.T, strict=True)]

@@ -15,17 +15,22 @@ class Links:
 
     def __init__(self, source: Encoded, ruler: Ruler) -> None:
         self._ruler = ruler
-        self._log_lifts = _log_lifts(self._counts(ruler.bins(source)), len(source))
+        counts = self._counts(ruler.bins(source))
+        self._log_lifts = _log_lifts(counts, len(source))
+        self._information = np.einsum("abij,abij->ab", counts, self._log_lifts) / len(source)
 
     def weights(self, target: Encoded) -> np.ndarray:
         """Variables by variables: positive where the target keeps the link, and negative where it is cut."""
         return np.asarray(np.einsum("abij,abij->ab", self._counts(self._ruler.bins(target)), self._log_lifts))
 
-    def standard_error(self, bins: np.ndarray, signs: np.ndarray) -> float:
-        """Of the sum of some pairs' weights, with the given signs. Links that overlap do not vary independently."""
+    def overcounting(self, bins: np.ndarray, signs: np.ndarray) -> float:
+        """By what factor a signed sum of weights overstates the evidence, because its links overlap.
+
+        A true log likelihood ratio has a variance of twice its mean.
+        """
         left, right = np.nonzero(np.triu(signs))
         by_row = self._log_lifts[left, right, bins[:, left], bins[:, right]] @ signs[left, right]
-        return float(by_row.std() * np.sqrt(len(bins)))
+        return float(max(by_row.var() / max(2 * self._information[left, right].sum(), 1e-9), 1))
 
     def _counts(self, bins: np.ndarray) -> np.ndarray:
         """Variable, variable, bin, bin."""

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
+from scipy.special import gammaln
 
 _PLAUSIBLE_NATS = 3.0
-_PLAUSIBLE_ERRORS = 1.5
+_COST_OF_A_GROUP = 2.0
 _MOST_OVERCOUNTING = 50
 
 
@@ -27,9 +28,10 @@ class _Moves:
 
 
 def cost_of(sizes: np.ndarray) -> np.ndarray:
-    """The prior against groups of these sizes, in nats. Markings tend to have few groups, and small ones."""
-    variables = sizes.sum(axis=-1)
-    return np.asarray(variables - sizes.max(axis=-1) + ((sizes > 0).sum(axis=-1) - 1) * (2 + np.log(variables)))
+    """The prior against groups of these sizes, in nats. It is a Chinese restaurant process, which favours few."""
+    occupied = np.maximum(sizes, 1)
+    ways = gammaln(sizes.sum(axis=-1)) - gammaln(occupied).sum(axis=-1)
+    return np.asarray(ways + _COST_OF_A_GROUP * ((sizes > 0).sum(axis=-1) - 1))
 
 
 def best_partition(weights: np.ndarray) -> np.ndarray:
@@ -44,23 +46,23 @@ def best_partition(weights: np.ndarray) -> np.ndarray:
 
 
 def plausible_partitions(
-    weights: np.ndarray, best: np.ndarray, standard_error: Callable[[np.ndarray], float]
+    weights: np.ndarray, best: np.ndarray, overcounting: Callable[[np.ndarray], float]
 ) -> list[np.ndarray]:
     """The neighbours of the best that cut some link which it keeps, and that the target does not rule out.
 
-    They come likeliest first. `standard_error` is that of the weights' sum under a matrix of signs.
+    They come likeliest first. `overcounting` is that of the weights' sum under a matrix of signs.
     """
     moves = _moves(weights, best)
-    losses, found = moves.cost - moves.evidence, []
+    # Where the target is silent there is doubt, however unusual the marking would be.
+    costs, found = np.minimum(moves.cost, _PLAUSIBLE_NATS - 1), []
     splits_a_group = moves.blocks.sum(axis=1) < np.bincount(best)[best[moves.blocks.argmax(axis=1)]]
     for block in np.flatnonzero(splits_a_group):
-        destination = int(losses[block].argmin())
-        loss, labels = losses[block, destination], moves.after(block, destination)
-        if loss < _PLAUSIBLE_NATS or (
-            loss < _MOST_OVERCOUNTING * _PLAUSIBLE_NATS
-            and loss < _PLAUSIBLE_ERRORS * standard_error(1.0 * _together(labels) - _together(best))
-        ):
-            found.append((loss, labels))
+        destination = int((moves.cost[block] - moves.evidence[block]).argmin())
+        against, labels = -moves.evidence[block, destination], moves.after(block, destination)
+        if 0 < against < _MOST_OVERCOUNTING * _PLAUSIBLE_NATS:
+            against /= overcounting(1.0 * _together(labels) - _together(best))
+        if against + costs[block, destination] < _PLAUSIBLE_NATS:
+            found.append((against + moves.cost[block, destination], labels))
     return [labels for _, labels in sorted(found, key=lambda entry: entry[0])]
 
 

@@ -24,7 +24,8 @@ _ANGLES = np.arange(0, 180, 0.25)
 _SMALL = np.array([(a, b) for a in range(4) for b in range(-3, 4) if math.gcd(a, b) == 1 and (a, b) > (0, 0)])
 _MOST_MIXED = 12
 _MOST_MARKED = 3
-_MOST_CONTINUOUS_VARIANTS = 3
+_REDRAWS = 3
+_CONTENDERS = 3
 _PLAUSIBLE_NATS = 3.0
 _EDGES = [0.002, 0.03, 0.15, 0.35, 0.65, 0.85, 0.97, 0.998]
 
@@ -42,7 +43,7 @@ class Proposal:
     """The prior against it, in nats."""
     evidence: float = 0.0
     variants: tuple[Coordinates, ...] = ()
-    """Nearby coordinates, with the same variables, that the target does not rule out."""
+    """For fitted coefficients: nearby values that the target does not rule out."""
 
 
 class Proposer:
@@ -63,13 +64,11 @@ class Proposer:
     def __call__(self, target: Encoded, rng: np.random.Generator) -> list[Proposal]:
         proposals, changed = [Proposal("columns")], self._most_changed(target)[:_MOST_MIXED]
         for alone in (False, True) if len(self._source.names) > 2 else (False,):
-            linear = [
-                *self._rotation(target, alone),
-                *self._small_integers(self._linear_scale, target, alone),
-            ]
+            linear = [*self._rotation(target, alone), *self._small_integers(self._linear_scale, target, alone)]
             linear += self._subspaces(target, changed, alone, max(map(_worth, linear), default=0), rng)
-            products = list(self._small_integers(self._log_scale, target, alone))
-            proposals += [max(family, key=_worth) for family in (linear, products) if family]
+            for family in linear, list(self._small_integers(self._log_scale, target, alone)):
+                ranked = sorted(family, key=_worth, reverse=True)[:_CONTENDERS]
+                proposals += [p for p in ranked if _worth(p) > _worth(ranked[0]) - _PLAUSIBLE_NATS]
         proposals = [proposal for proposal in proposals if not proposal.coordinates or _worth(proposal) > 0]
         for count in sorted({min(size, len(changed)) for size in (2, 3, 4, _MOST_MIXED)} - {0, 1}):
             columns = [name for name in self._movable if name in changed[:count]]
@@ -119,27 +118,23 @@ class Proposer:
         evidence = moments.marking_term(_SMALL)[:, :, None] + moments.moving_term(moving)[:, None, :]
         evidence += moments.rows * np.log(np.maximum(overlaps, 1))
         is_usable = (overlaps > 0) & (sizes[:, None] + sizes > 2)
-        log_prior = np.where(is_usable, -0.5 * (sizes[:, None] + sizes), -np.inf)
+        log_prior = np.where(is_usable, -1.0 * (sizes[:, None] + sizes), -np.inf)
         costs = np.tile(logsumexp(log_prior) - log_prior + math.log(len(pairs)), (len(pairs), 1, 1))
         for side, bare in enumerate([(1, 0), (0, 1)]):
             # A column of a few values can take part only by standing as it is.
             stands = (bare == _SMALL).all(axis=1)
             costs[np.ix_([pair[side] not in self._movable for pair in pairs], ~stands, ~stands)] = np.inf
         worth = evidence - costs
-        pair, marked, free = (int(index) for index in np.unravel_index(worth.argmax(), worth.shape))
-
-        def formulas(*rows: int) -> Coordinates:
-            names = [_variable_name(_SMALL[row], pairs[pair], number) for number, row in enumerate((marked, free), 1)]
-            write = _product if scale.logs else _sum
-            return {"variables": {name: write(_SMALL[row], pairs[pair]) for name, row in zip(names, rows, strict=True)}}
-
-        near = np.argwhere(worth[pair] > worth.max() - _PLAUSIBLE_NATS)
-        variants = tuple(formulas(first, second) for first, second in near if (first == marked) != (second == free))
-        best = formulas(marked, free)
-        one, other = best["variables"]
-        family, cost = ("product", _PRODUCT) if scale.logs else ("linear", _SMALL_SUM)
-        cost += costs[pair, marked, free]
-        yield Proposal(family, best, ((one,), (other,)), cost, evidence[pair, marked, free], variants)
+        family, family_cost = ("product", _PRODUCT) if scale.logs else ("linear", _SMALL_SUM)
+        write, leading = _product if scale.logs else _sum, np.argpartition(-worth, _CONTENDERS, axis=None)[:_CONTENDERS]
+        for place in leading[worth.flat[leading] > worth.max() - 2 * _PLAUSIBLE_NATS]:
+            pair, *rows = np.unravel_index(place, worth.shape)
+            formulas = {
+                _variable_name(_SMALL[row], pairs[pair], number): write(_SMALL[row], pairs[pair])
+                for number, row in enumerate(rows, 1)
+            }
+            (one, other), cost = formulas, family_cost + costs.flat[place]
+            yield Proposal(family, {"variables": formulas}, ((one,), (other,)), cost, evidence.flat[place])
 
     def _subspaces(
         self, target: Encoded, changed: list[str], alone: bool, to_beat: float, rng: np.random.Generator
@@ -161,7 +156,7 @@ class Proposer:
             return
         (marking, moving), orthogonal, cost, evidence = best
         fits, free = [(marking, moving)], null_space(moving.T)
-        for _ in range(_MOST_CONTINUOUS_VARIANTS):
+        for _ in range(_REDRAWS):
             redrawn = self._linear_scale.moments(target.rows(rng.choice(len(target), len(target))), columns, alone)
             fits.append(redrawn.best_subspace(marking, orthogonal=orthogonal)[1:])
         found, *variants = ({"map": "linear", "columns": columns, "matrix": _matrix(*fit, free)} for fit in fits)

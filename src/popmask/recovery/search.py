@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from popmask.metrics.products import Products
 from popmask.metrics.ruler import Ruler
 from popmask.randomness import sample_rows
 from popmask.recovery import partitions
+from popmask.recovery.duel import duel
 from popmask.recovery.finding import Finding
 from popmask.recovery.links import Links
 from popmask.recovery.proposals import Coordinates, Proposal, Proposer
@@ -75,6 +77,14 @@ class _Split:
         return MarkingSpec(groups=groups, **(coordinates or self.proposal.coordinates))
 
 
+class _Finalist(NamedTuple):
+    worth: float
+    """The evidence less the cost: the log of its odds against no masking."""
+    split: _Split
+    marking: Marking
+    ratio: Ratio
+
+
 class Search:
     """Keeps what it learns of the source, so that each further target costs less."""
 
@@ -96,20 +106,20 @@ class Search:
                 marking, ratio = self._weigh(split.spec())
             except InputError:  # these coordinates have no inverse once masked
                 continue
-            finalists.append((float(ratio(target).sum()) - strictness * split.cost, split, marking, ratio))
-        finalists.sort(key=lambda finalist: -finalist[0])
-        if not finalists or finalists[0][0] <= 0:
+            finalists.append(_Finalist(float(ratio(target).sum()) - strictness * split.cost, split, marking, ratio))
+        if not finalists or max(finalist.worth for finalist in finalists) <= 0:
             return None
+        finalists = self._after_duels(finalists, target, strictness)
         (worth, split, marking, ratio), *others = finalists
         bins = split.frame.ruler.bins(split.target)
         nearby = partitions.plausible_partitions(
-            split.weights, split.labels, lambda signs: split.frame.links.standard_error(bins, signs)
+            split.weights, split.labels, lambda signs: split.frame.links.overcounting(bins, signs)
         )
         cautious = partitions.refinement([split.labels, *nearby])
-        rivals = [split.spec(coordinates=variant) for variant in split.proposal.variants[:_RIVALS]]
+        rivals = [split.spec(coordinates=variant) for variant in split.proposal.variants]
         rivals += [split.spec(labels) for labels in nearby[:_RIVALS]]
         rivals += [other.spec() for other_worth, other, _, _ in others if other_worth > worth - _PLAUSIBLE_NATS]
-        chances = softmax([0, *(finalist[0] for finalist in finalists)])[1:]
+        chances = softmax([0, *(finalist.worth for finalist in finalists)])[1:]
         return Finding(
             split.proposal.family,
             marking,
@@ -151,6 +161,19 @@ class Search:
         paid = partitions.cost_of(np.array([len(labels) - one.sum(), one.sum()]))
         cost = proposal.cost + max(float(partitions.cost_of(np.bincount(labels)) - paid), 0)
         return _Split(proposal, frame, encoded, forced, labels, -partitions.cut_weight(weights, labels), cost)
+
+    def _after_duels(self, finalists: list[_Finalist], target: pa.Table, strictness: float) -> list[_Finalist]:
+        """The best first, with those that come near it weighed anew against it."""
+        champion, *challengers = sorted(finalists, key=lambda finalist: -finalist.worth)
+        weighed = [champion]
+        for challenger in challengers:
+            is_near = challenger.worth > champion.worth / 2 - _PLAUSIBLE_NATS
+            margin = duel(challenger.marking, champion.marking, self._source, target, self._rng) if is_near else None
+            if margin is not None:
+                dearer_by = strictness * (challenger.split.cost - champion.split.cost)
+                challenger = challenger._replace(worth=champion.worth + margin - dearer_by)
+            weighed.append(challenger)
+        return sorted(weighed, key=lambda finalist: -finalist.worth)
 
     def _weigh(self, spec: MarkingSpec) -> tuple[Marking, Ratio]:
         if (key := spec.model_dump_json()) not in self._weighed:

@@ -1,17 +1,16 @@
-"""The two HTML reports. They load nothing from the network, and escape every value."""
+"""The two reports of a run."""
 
 from collections.abc import Mapping
-from functools import cache
 from itertools import combinations, product
 from typing import Any
 
-import jinja2
 import pyarrow as pa
 
 from popmask.config import Config
 from popmask.errors import safe_message
 from popmask.gate.comparison import Comparison
 from popmask.release import pictures
+from popmask.release.html import render
 from popmask.release.record import RunRecord
 from popmask.tables.encode import Encoded, Encoder
 from popmask.tables.kinds import kind_of
@@ -25,7 +24,7 @@ def public_report(
 ) -> str:
     """Built from the released rows and the manifest's facts, and given nothing else."""
     encoder = Encoder(table)
-    return _render(
+    return render(
         "public.html",
         header=header,
         facts=facts,
@@ -45,7 +44,7 @@ def private_report(record: RunRecord, config: Config, comparisons: Mapping[str, 
             drawn = _pictures(featured.label, comparisons)
         except Exception as error:  # the verdict matters more than its pictures
             trouble = safe_message(error)
-    return _render("private.html", record=record, config=config, pictures=drawn, trouble=trouble)
+    return render("private.html", record=record, config=config, pictures=drawn, trouble=trouble)
 
 
 def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str, Any]:
@@ -76,18 +75,3 @@ def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str,
             comparison.encoder, comparison.in_given_order, marking.weight if marking else None
         ),
     }
-
-
-def _render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("popmask.release"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )

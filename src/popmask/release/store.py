@@ -37,13 +37,7 @@ class Run:
     def start(cls, out: Path, config: Config) -> "Run":
         started = datetime.now(UTC)
         run = cls(out.resolve() / "private" / config.name / f"{started:{_STAMP}}-{secrets.token_hex(3)}")
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-            for folder in *reversed(run.folder.parents[:2]), run.folder, run.work, run.folder / "candidates":
-                folder.mkdir(mode=0o700, exist_ok=True)
-                folder.chmod(0o700)
-        except OSError as error:
-            raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from None
+        make_private(out, run.work, run.folder / "candidates")
         seed = fresh_seed() if config.seed is None else config.seed
         run.write_text("seed.json", json.dumps({"format_version": 1, "seed": seed}))
         run.write_text("work/config.json", config.model_dump_json())
@@ -117,6 +111,17 @@ class Run:
 
     def clean_up(self) -> None:
         shutil.rmtree(self.work, ignore_errors=True)
+
+
+def make_private(out: Path, *folders: Path) -> None:
+    """Make these folders, and those between them and `out`, for their owner alone."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for folder in sorted({step for end in folders for step in (end, *end.parents) if out.resolve() in step.parents}):
+            folder.mkdir(mode=0o700, exist_ok=True)
+            folder.chmod(0o700)
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from None
 
 
 @contextmanager

@@ -1,0 +1,32 @@
+"""The study command."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from popmask.cli.output import Output
+from popmask.study.design import load_study
+
+
+def study_from(config: Path, out: Path, output: Output) -> None:
+    load_study(config)  # before the seconds that Prefect takes to start
+    output.progress("Starting Prefect")
+    import pandas as pd
+
+    from popmask.flows.launch import run_flow
+    from popmask.study.results import TARGET
+    from popmask.study.summary import summaries
+
+    results = run_flow("study", config, out)
+    lines = [line for line in summaries(pd.read_parquet(results.table)) if line.method != TARGET]
+    output.facts |= {"summaries": [asdict(line) for line in lines], "results": results.table, "report": results.report}
+    width, case = max(len(line.method) for line in lines), None
+    for line in lines:
+        if line.case != case:
+            title = "{population}, {marking}: {dimensions} columns, {source_rows:,} source and {target_rows:,} target rows"
+            output.say(title.format(**line.case), f"  {'':<{width}}  {'gain':>6}  {'leak':>5}")
+        gain, leak = (f"{found.value:.2f}" if found else "-" for found in (line.gain, line.leak))
+        counts = {**line.verdicts, "gave no estimate": sum(line.failures.values())}
+        remarks = ", ".join(f"{count} {outcome}" for outcome, count in counts.items() if count)
+        output.say(f"  {line.method:<{width}}  {gain:>6}  {leak:>5}  {remarks}".rstrip())
+        case = line.case
+    output.say("", f"Results: {results.table}", f"Report:  {results.report}")

@@ -1,0 +1,1 @@
+"""Experiments that compare estimators where the masked population is known."""

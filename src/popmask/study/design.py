@@ -1,0 +1,113 @@
+"""A study's config, and the cases that it sweeps."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from popmask.config import DataConfig, Generated, MethodEntry, Source, read_config, require_folder_name, validated
+from popmask.errors import InputError
+from popmask.marking.spec import MarkingSpec, Names, Section, as_list
+from popmask.methods.contract import Method
+from popmask.methods.estimator import FEWEST_TARGET_ROWS
+from popmask.populations import find_population
+from popmask.tables.kinds import Kind
+from popmask.tables.read import require_file
+
+Sizes = Annotated[list[Annotated[int, Field(ge=FEWEST_TARGET_ROWS)]], BeforeValidator(as_list), Field(min_length=1)]
+Methods = Annotated[list[MethodEntry], BeforeValidator(as_list), Field(min_length=1)]
+
+
+class Subject(Section):
+    """A population, with the markings to try on it. Its sizes and methods override the study's."""
+
+    name: str
+    source: Source
+    markings: dict[str, MarkingSpec] = Field(min_length=1)
+    dimensions: Annotated[list[int], BeforeValidator(as_list)] = Field([], description="For a generator.")
+    source_rows: Sizes | None = None
+    target_rows: Sizes | None = None
+    methods: Methods | None = None
+    columns: Names | None = Field(None, min_length=1)
+    where: str | None = None
+    identifiers: Names = []
+    types: dict[str, Kind] = {}
+    missing: Names = []
+
+    @property
+    def data(self) -> DataConfig:
+        return DataConfig(**{key: value for key, value in self if key in DataConfig.model_fields})
+
+
+@dataclass(frozen=True)
+class Case:
+    """One cell of the sweep, before methods and seeds."""
+
+    population: str
+    data: DataConfig
+    marking: str
+    spec: MarkingSpec
+    source_rows: int
+    target_rows: int
+    methods: dict[str, Method]
+
+
+class Study(Section):
+    name: str
+    populations: list[Subject] = Field(min_length=1)
+    source_rows: Sizes = [10_000]
+    target_rows: Sizes = [100]
+    methods: Methods = Field(["transport", "recovery"], validate_default=True)  # type: ignore[arg-type]
+    seeds: int = Field(20, ge=2)
+    seed: int = Field(0, description="Another value gives other replicates.")
+    draws: int = Field(100_000, ge=1000, description="Rows to draw from each estimate, and from the truth.")
+    gate: bool = Field(False, description="Cross-fit each estimator, and run the gate on it without the marking.")
+    distances: bool = Field(False, description="Also measure every distance, twice, against small samples.")
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        require_folder_name(self.name)
+        if len({subject.name for subject in self.populations}) < len(self.populations):
+            raise InputError("populations: two have the same name.")
+        for subject in self.populations:
+            if isinstance(subject.source, str) and subject.dimensions:
+                raise InputError(f"populations: '{subject.name}' is a file, so vary its columns, not dimensions.")
+            if isinstance(subject.source, Generated) and "rows" in subject.source.model_fields_set:
+                raise InputError(f"populations: source_rows sets the size of '{subject.name}', so leave out rows.")
+        return self
+
+    @property
+    def cases(self) -> list[Case]:
+        cases = []
+        for subject in self.populations:
+            methods = {_label(method): method for method in subject.methods or self.methods}
+            sizes = subject.source_rows or self.source_rows, subject.target_rows or self.target_rows
+            for data, (marking, spec), rows, few in product(_variants(subject), subject.markings.items(), *sizes):
+                if (case := Case(subject.name, data, marking, spec, rows, few, methods)) not in cases:
+                    cases.append(case)
+        return cases
+
+
+def load_study(path: Path) -> Study:
+    study = validated(Study, read_config(path, lambda content: content.get("populations")), path.name)
+    for subject in study.populations:
+        if isinstance(subject.source, str):
+            require_file(subject.source)
+        else:
+            find_population(subject.source.population)
+    return study
+
+
+def _variants(subject: Subject) -> list[DataConfig]:
+    if isinstance(subject.source, str) or not subject.dimensions:
+        return [subject.data]
+    option = "length" if subject.source.population == "moving_average" else "dimensions"
+    sources = [Generated(**subject.source.model_dump() | {option: count}) for count in subject.dimensions]
+    return [subject.data.model_copy(update={"source": source}) for source in sources]
+
+
+def _label(method: Method) -> str:
+    options = ", ".join(f"{key}: {value}" for key, value in method.model_dump(exclude_defaults=True).items())
+    return f"{method.name} ({options})" if options else method.name
