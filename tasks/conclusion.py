@@ -45,7 +45,9 @@ def publish(candidate: Candidate) -> Run:
 def report(run: Run) -> Run:
     progress.info("Writing the private report")
     record, reference = run.record(), reference_of(run)
-    judged = [candidate.label for candidate in record.candidates if candidate.verdict is not None and not candidate.failure]
+    judged = [
+        candidate.label for candidate in record.candidates if candidate.verdict is not None and not candidate.failure
+    ]
     comparisons = {label: comparison_of(run, label, reference) for label in judged}
     drawable = {label: comparison for label, comparison in comparisons.items() if comparison.is_comparable}
     run.write_text(run.report.name, private_report(record, run.config(), drawable))

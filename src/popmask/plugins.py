@@ -12,9 +12,9 @@ from popmask.errors import InputError, suggestion
 
 def find(kind: str, name: str, built_in: Mapping[str, Callable[..., Any]]) -> Callable[..., Any]:
     """A config can only choose among what is installed. It can never point at code."""
-    installed = {point.name: point for point in entry_points(group=f"popmask.{kind}s")}
     if name in built_in:
         return built_in[name]
+    installed = {point.name: point for point in entry_points(group=f"popmask.{kind}s")}
     if name not in installed:
         raise InputError(f"There is no {kind} '{name}'. {suggestion(name, [*built_in, *installed])}")
     function: Callable[..., Any] = installed[name].load()

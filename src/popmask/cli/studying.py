@@ -22,7 +22,9 @@ def study_from(config: Path, out: Path, output: Output) -> None:
     width, case = max(len(line.method) for line in lines), None
     for line in lines:
         if line.case != case:
-            title = "{population}, {marking}: {dimensions} columns, {source_rows:,} source and {target_rows:,} target rows"
+            title = (
+                "{population}, {marking}: {dimensions} columns, {source_rows:,} source and {target_rows:,} target rows"
+            )
             output.say(title.format(**line.case), f"  {'':<{width}}  {'gain':>6}  {'leak':>5}")
         gain, leak = (f"{found.value:.2f}" if found else "-" for found in (line.gain, line.leak))
         counts = {**line.verdicts, "gave no estimate": sum(line.failures.values())}

@@ -21,6 +21,7 @@ from popmask.randomness import sample_rows
 from popmask.recovery.ratio import Ratio
 from popmask.recovery.search import Search
 from popmask.tables.encode import Encoded, Encoder
+from popmask.threads import one_thread
 
 _Score = Callable[[pa.Table], np.ndarray]
 
@@ -33,6 +34,7 @@ _GREATEST_ODDS = 4
 class Yardstick:
     """Scores that tell the source from the target, each fitted without the fold that it measures."""
 
+    @one_thread()
     def __init__(self, source: pa.Table, target: pa.Table, rng: np.random.Generator) -> None:
         """The target's rows must be in random order."""
         self._source, self._target = source.take(sample_rows(source.num_rows, _SOURCE_ROWS, rng)), target[:_TARGET_ROWS]

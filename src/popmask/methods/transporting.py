@@ -8,6 +8,7 @@ from pydantic import Field
 from popmask.methods.estimator import Problem
 from popmask.models.marked import Draw, MarkedEstimate
 from popmask.models.transport import DRAWS, Target, Transporter
+from popmask.threads import one_thread
 
 Family = Annotated[
     Literal["auto", "linear", "gmm", "entropic"],
@@ -17,6 +18,7 @@ Family = Annotated[
 _TARGET_POINTS = 5000
 
 
+@one_thread()
 def transported(problems: Sequence[Problem], estimates: Sequence[MarkedEstimate], family: str) -> list[Draw]:
     """For each problem, draws from its estimate of M that have been moved towards its target."""
     transporters: dict[MarkedEstimate, Transporter] = {}

@@ -13,7 +13,7 @@ from popmask.tables.encode import Encoded
 
 _ADVERSARY_OUTCOMES = 3
 _FEWEST_ADVERSARY_ROWS = 60
-_BLOCK_ROWS = 1000
+BLOCK_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,10 @@ def group_dependence(table: Encoded, scale: Encoded, groups: Sequence[Sequence[s
 
     It is averaged over blocks of rows, whose cost grows with their number and not with its square.
     """
-    used = table.rows(np.arange(min(len(table), blocks * _BLOCK_ROWS)))
+    used = table.rows(np.arange(min(len(table), blocks * BLOCK_ROWS)))
     parts = [points(used.select(group), scale).astype(np.float32) for group in groups]
     splits = [(parts[position], np.hstack(parts[:position])) for position in range(1, len(parts))]
-    rows = np.array_split(np.arange(len(used)), -(-len(used) // _BLOCK_ROWS))
+    rows = np.array_split(np.arange(len(used)), -(-len(used) // BLOCK_ROWS))
     return sum(distance_correlation(left[block], right[block]) for left, right in splits for block in rows) / len(rows)
 
 

@@ -1,14 +1,13 @@
 """Boosted trees, set up once for every adversary."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from threadpoolctl import ThreadpoolController
 
 from popmask.metrics.features import ranks
 from popmask.tables.encode import Encoded
+from popmask.threads import one_thread
 
 _BINS = 250
 _LEVELS_WITH_OWN_COLUMN = 16
@@ -43,25 +42,15 @@ class BoostedTrees:
         )
 
     def fit(self, inputs: np.ndarray, outcome: np.ndarray) -> "BoostedTrees":
-        with _one_thread():
+        with one_thread():
             self._model.fit(inputs, outcome)
         return self
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        with _one_thread():
+        with one_thread():
             return np.asarray(self._model.predict(inputs))
 
     def log_odds(self, inputs: np.ndarray) -> np.ndarray:
         """For a classifier of two classes."""
-        with _one_thread():
+        with one_thread():
             return np.asarray(self._model.decision_function(inputs))
-
-
-def _one_thread() -> Any:
-    # These fits are small, and OpenMP threads that wait on a busy machine slow them many times over.
-    return _thread_pools().limit(limits=1, user_api="openmp")
-
-
-@cache
-def _thread_pools() -> Any:
-    return ThreadpoolController()

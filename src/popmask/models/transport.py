@@ -92,8 +92,12 @@ class Transporter:
             self._mixture = _mixture(self._draws[:_MIXTURE_ROWS], _COMPONENTS, self._seed)
         start, width = self._mixture, len(self._mean)
         components = int(np.clip(len(target) // (10 * (width + 1)), 2, _COMPONENTS))
-        end = _mixture(target.points(_MIXTURE_ROWS // 4 if len(target) < 500 else _MIXTURE_ROWS), components, self._seed)
-        covariances = np.array([_shrunk(c, len(target) * w) for c, w in zip(end.covariances_, end.weights_, strict=True)])
+        end = _mixture(
+            target.points(_MIXTURE_ROWS // 4 if len(target) < 500 else _MIXTURE_ROWS), components, self._seed
+        )
+        covariances = np.array(
+            [_shrunk(c, len(target) * w) for c, w in zip(end.covariances_, end.weights_, strict=True)]
+        )
         plan = gmm_ot_plan(start.means_, end.means_, start.covariances_, covariances, start.weights_, end.weights_)
         origins, ends = np.nonzero(plan > 0)
         maps = [
@@ -152,7 +156,9 @@ def barycentric_map(start: np.ndarray, end: np.ndarray, blur: float) -> Callable
         np.exp(np.maximum(weights, -60, out=weights), out=weights)
         return np.asarray(weights @ corners / weights.sum(axis=1, keepdims=True))
 
-    return lambda points: np.vstack([barycentres(part) for part in np.array_split(points, len(points) // _CHUNK_ROWS + 1)])
+    return lambda points: np.vstack(
+        [barycentres(part) for part in np.array_split(points, len(points) // _CHUNK_ROWS + 1)]
+    )
 
 
 def _covariance(points: np.ndarray) -> np.ndarray:

@@ -65,11 +65,17 @@ def train(
     if device.type == "cuda" and steps > _WARM_UP_STEPS:
         repeat, steps = _captured(advance), steps - _WARM_UP_STEPS
         progress(_WARM_UP_STEPS)
-    for start in range(0, steps, _STEPS_BETWEEN_REPORTS):
-        count = min(_STEPS_BETWEEN_REPORTS, steps - start)
-        for _ in range(count):
-            repeat()
-        progress(count)
+    # An operation here takes microseconds, so threads gain little, and on a busy machine they mostly wait.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        for start in range(0, steps, _STEPS_BETWEEN_REPORTS):
+            count = min(_STEPS_BETWEEN_REPORTS, steps - start)
+            for _ in range(count):
+                repeat()
+            progress(count)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _captured(advance: Callable[[], None]) -> Callable[[], None]:

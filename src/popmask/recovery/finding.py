@@ -15,8 +15,8 @@ class Finding:
     ratio: Ratio
     probability: float
     """Against no masking, and the other families that were tried."""
-    cautious: MarkingSpec
-    """The same, with every doubtful link cut as well."""
+    blend: tuple[tuple[float, MarkingSpec], ...]
+    """This marking and any other plausible coordinates, each with its probability and every doubtful link cut."""
     doubtful: tuple[str, ...]
     rivals: tuple[MarkingSpec, ...]
     """Other markings that the target does not rule out."""
@@ -43,4 +43,8 @@ class Finding:
     @property
     def certainty(self) -> str:
         share = "over 99%" if self.probability > 0.99 else f"{self.probability:.0%}"
-        return f"Among the families tried, this one ({self.family}) has a probability of {share}."
+        text = f"Among the families tried, this one ({self.family}) has a probability of {share}."
+        if len(self.blend) > 1:
+            others = 1 - self.blend[0][0] / sum(chance for chance, _ in self.blend)
+            text += f" Other formulas fit nearly as well, and mask {others:.0%} of the rows."
+        return text

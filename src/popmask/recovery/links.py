@@ -58,7 +58,9 @@ def _log_lifts(counts: np.ndarray, rows: int) -> np.ndarray:
     kept = (first * _beyond(strengths, (sum(sides) + luck / np.sqrt(2)) / np.sqrt(rows))[:, None]) @ second
     kept += _beyond(slopes, np.sqrt(2 / rows) * luck) * trends
     lifts = np.maximum(1 + kept / roots, 0)
-    lifts = (rows * lifts / (lifts * independent).sum(axis=(1, 2), keepdims=True) + _PSEUDO_ROWS) / (rows + _PSEUDO_ROWS)
+    lifts = (rows * lifts / (lifts * independent).sum(axis=(1, 2), keepdims=True) + _PSEUDO_ROWS) / (
+        rows + _PSEUDO_ROWS
+    )
     log_lifts = np.zeros(counts.shape)
     log_lifts[left, right] = np.where(independent > 0, np.log(lifts), 0)
     return np.asarray(log_lifts + log_lifts.transpose(1, 0, 3, 2))

@@ -71,12 +71,15 @@ class Moments:
             return parts[0] / scale, parts[0] / scale if orthogonal else parts[1] * scale
 
         def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            value, by_marking, by_moving = self._evidence_per_row(*unpack(flat))
+            try:
+                value, by_marking, by_moving = self._evidence_per_row(*unpack(flat))
+            except np.linalg.LinAlgError:  # the variables have fallen onto each other
+                return np.inf, np.zeros_like(flat)
             slopes = [(by_marking + by_moving) / scale] if orthogonal else [by_marking / scale, by_moving * scale]
             return -value, -np.ravel(slopes)
 
         first = np.ravel([start * scale] if orthogonal else [start * scale, self.seen @ start / scale])
-        found = minimize(loss, first, jac=True, method="L-BFGS-B", options={"maxiter": 100, "ftol": 1e-7})
+        found = minimize(loss, first, jac=True, method="L-BFGS-B", options={"maxiter": 100, "ftol": 1e-6})
         return float(-found.fun * self.rows), *unpack(found.x)
 
     def _marginal_modes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -85,7 +88,7 @@ class Moments:
     def _evidence_per_row(self, marking: np.ndarray, moving: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """With its gradients in W and in V."""
         overlap = marking.T @ moving
-        undo = np.linalg.pinv(overlap)
+        undo = np.linalg.inv(overlap)
         first, by_marking = _log_likelihood(marking, self.covariance, self.seen)
         second, by_moving = _log_likelihood(moving, self.precision, -self.echo)
         value = first + second + np.linalg.slogdet(overlap)[1]
@@ -100,6 +103,6 @@ def _form(matrices: np.ndarray, directions: np.ndarray) -> np.ndarray:
 def _log_likelihood(basis: np.ndarray, model: np.ndarray, seen: np.ndarray) -> tuple[float, np.ndarray]:
     """-(log|B'MB| + tr((B'MB)^-1 B'SB)) / 2, and its gradient in B."""
     modelled, observed = model @ basis, seen @ basis
-    inverse = np.linalg.pinv(basis.T @ modelled, hermitian=True)
+    inverse = np.linalg.inv(basis.T @ modelled)
     ratio = inverse @ basis.T @ observed
     return (np.linalg.slogdet(inverse)[1] - np.trace(ratio)) / 2, (modelled @ ratio - modelled - observed) @ inverse

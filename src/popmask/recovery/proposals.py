@@ -30,7 +30,9 @@ _PLAUSIBLE_NATS = 3.0
 _EDGES = [0.002, 0.03, 0.15, 0.35, 0.65, 0.85, 0.97, 0.998]
 
 # The prior against each family, in nats, before the choices within it.
-_ROTATION, _PRODUCT, _SMALL_SUM, _SUBSPACE, _OBLIQUE, _SPHERICAL = 0.0, 1.0, 4.0, 2.0, 5.0, 8.0
+_PRODUCT, _ROTATION, _SUBSPACE, _SMALL_SUM, _OBLIQUE, _SPHERICAL = 1.0, 2.0, 3.0, 4.0, 6.0, 8.0
+_ROTATION_OF_AMOUNTS = 3.0  # columns that are always positive are far more often divided than rotated
+_EACH_POWER = 1.5
 
 
 @dataclass(frozen=True)
@@ -99,13 +101,13 @@ class Proposer:
         # A quarter turn gives the same two variables.
         offsets = (_ANGLES - _ANGLES[peak] + 45) % 90 - 45
         posterior = np.exp(evidence[pair] - logsumexp(evidence[pair]))
-        shift = posterior @ offsets
-        angle, margin = (_ANGLES[peak] + shift) % 90, 1.645 * np.sqrt(posterior @ (offsets - shift) ** 2)
+        ends = np.quantile(offsets, [0.05, 0.95], weights=posterior, method="inverted_cdf")
         best, *variants = (
-            {"map": "linear", "columns": list(pairs[pair]), "angle": round(float(angle + side * margin), 1)}
-            for side in (0, -1, 1)
+            {"map": "linear", "columns": list(pairs[pair]), "angle": float(_ANGLES[peak] % 90 + offset)}
+            for offset in (0, *ends)
         )
-        cost = _ROTATION + math.log(len(pairs) * len(_ANGLES) * posterior.max())
+        cost = math.log(len(pairs) * len(_ANGLES) * posterior.max()) + _ROTATION * (len(self._source.names) > 2)
+        cost += _ROTATION_OF_AMOUNTS * set(pairs[pair]).issubset(self._positive)
         yield Proposal("linear", best, (("z1",), ("z2",)), cost, float(evidence.max()), tuple(variants))
 
     def _small_integers(self, scale: "_Normal", target: Encoded, alone: bool) -> Iterator[Proposal]:
@@ -118,7 +120,7 @@ class Proposer:
         evidence = moments.marking_term(_SMALL)[:, :, None] + moments.moving_term(moving)[:, None, :]
         evidence += moments.rows * np.log(np.maximum(overlaps, 1))
         is_usable = (overlaps > 0) & (sizes[:, None] + sizes > 2)
-        log_prior = np.where(is_usable, -1.0 * (sizes[:, None] + sizes), -np.inf)
+        log_prior = np.where(is_usable, -_EACH_POWER * (sizes[:, None] + sizes), -np.inf)
         costs = np.tile(logsumexp(log_prior) - log_prior + math.log(len(pairs)), (len(pairs), 1, 1))
         for side, bare in enumerate([(1, 0), (0, 1)]):
             # A column of a few values can take part only by standing as it is.
@@ -161,7 +163,9 @@ class Proposer:
             fits.append(redrawn.best_subspace(marking, orthogonal=orthogonal)[1:])
         found, *variants = ({"map": "linear", "columns": columns, "matrix": _matrix(*fit, free)} for fit in fits)
         names = tuple(f"z{number}" for number in range(1, len(columns) + 1))
-        yield Proposal("linear", found, (names[: moving.shape[1]], names[moving.shape[1] :]), cost, evidence, (*variants,))
+        yield Proposal(
+            "linear", found, (names[: moving.shape[1]], names[moving.shape[1] :]), cost, evidence, (*variants,)
+        )
 
 
 class _Normal:
@@ -225,7 +229,9 @@ def _quoted(name: str) -> str:
 
 def _product(powers: np.ndarray, columns: tuple[str, str]) -> str:
     terms = [(power, _quoted(name)) for power, name in zip(powers, columns, strict=True) if power]
-    written = [name + f" ** {abs(power)}" * (abs(int(power)) > 1) for power, name in sorted(terms, key=lambda t: abs(t[0]))]
+    written = [
+        name + f" ** {abs(power)}" * (abs(int(power)) > 1) for power, name in sorted(terms, key=lambda t: abs(t[0]))
+    ]
     return (" / " if powers.min() < 0 else " * ").join(written)
 
 

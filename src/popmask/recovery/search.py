@@ -23,6 +23,7 @@ from popmask.recovery.links import Links
 from popmask.recovery.proposals import Coordinates, Proposal, Proposer
 from popmask.recovery.ratio import Ratio
 from popmask.tables.encode import Encoded, Encoder
+from popmask.threads import one_thread
 
 _SOURCE_ROWS = 20_000
 _TARGET_ROWS = 5000
@@ -71,6 +72,15 @@ class _Split:
     """From pairs alone, which overlap, so it serves only to weed."""
     cost: float
 
+    @cached_property
+    def nearby(self) -> list[np.ndarray]:
+        bins, links = self.frame.ruler.bins(self.target), self.frame.links
+        return partitions.plausible_partitions(self.weights, self.labels, lambda signs: links.overcounting(bins, signs))
+
+    @cached_property
+    def cautious(self) -> np.ndarray:
+        return partitions.refinement([self.labels, *self.nearby])
+
     def spec(self, labels: np.ndarray | None = None, coordinates: Coordinates | None = None) -> MarkingSpec:
         names, labels = np.array(self.target.names), self.labels if labels is None else labels
         groups = [names[labels == label].tolist() for label in range(1, labels.max() + 1)]
@@ -95,6 +105,7 @@ class Search:
         self._weighed: dict[str, tuple[Marking, Ratio]] = {}
         self._frames = {"{}": self._columns}
 
+    @one_thread()
     def __call__(self, target: pa.Table) -> Finding | None:
         """None if no marking explains the target better than no masking does."""
         target = target.take(sample_rows(target.num_rows, _TARGET_ROWS, self._rng))
@@ -110,26 +121,24 @@ class Search:
         if not finalists or max(finalist.worth for finalist in finalists) <= 0:
             return None
         finalists = self._after_duels(finalists, target, strictness)
-        (worth, split, marking, ratio), *others = finalists
-        bins = split.frame.ruler.bins(split.target)
-        nearby = partitions.plausible_partitions(
-            split.weights, split.labels, lambda signs: split.frame.links.overcounting(bins, signs)
-        )
-        cautious = partitions.refinement([split.labels, *nearby])
+        best, chances = finalists[0], softmax([0, *(finalist.worth for finalist in finalists)])[1:]
+        plausible = [finalist for finalist in finalists if finalist.worth > best.worth - _PLAUSIBLE_NATS]
+        split, family = best.split, best.split.proposal.family
         rivals = [split.spec(coordinates=variant) for variant in split.proposal.variants]
-        rivals += [split.spec(labels) for labels in nearby[:_RIVALS]]
-        rivals += [other.spec() for other_worth, other, _, _ in others if other_worth > worth - _PLAUSIBLE_NATS]
-        chances = softmax([0, *(finalist.worth for finalist in finalists)])[1:]
+        rivals += [split.spec(labels) for labels in split.nearby[:_RIVALS]]
         return Finding(
-            split.proposal.family,
-            marking,
-            ratio,
-            probability=float(chances @ [other.proposal.family == split.proposal.family for _, other, *_ in finalists]),
-            cautious=split.spec(cautious),
-            doubtful=_set_apart(split.target.names, split.labels, cautious),
-            rivals=tuple(rivals),
+            family,
+            best.marking,
+            best.ratio,
+            probability=float(chances @ [finalist.split.proposal.family == family for finalist in finalists]),
+            blend=tuple(
+                (float(chance), finalist.split.spec(finalist.split.cautious))
+                for chance, finalist in zip(chances, plausible, strict=False)
+            ),
+            doubtful=_set_apart(split.target.names, split.labels, split.cautious),
+            rivals=(*rivals, *(finalist.split.spec() for finalist in plausible[1:])),
             angles=tuple(variant["angle"] for variant in split.proposal.variants if "angle" in variant),
-            fits=self._fits(marking, ratio, target),
+            fits=self._fits(best.marking, best.ratio, target),
         )
 
     def differs(self, target: pa.Table) -> bool:

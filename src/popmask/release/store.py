@@ -117,7 +117,9 @@ def make_private(out: Path, *folders: Path) -> None:
     """Make these folders, and those between them and `out`, for their owner alone."""
     try:
         out.mkdir(parents=True, exist_ok=True)
-        for folder in sorted({step for end in folders for step in (end, *end.parents) if out.resolve() in step.parents}):
+        for folder in sorted(
+            {step for end in folders for step in (end, *end.parents) if out.resolve() in step.parents}
+        ):
             folder.mkdir(mode=0o700, exist_ok=True)
             folder.chmod(0o700)
     except OSError as error:

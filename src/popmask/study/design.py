@@ -32,9 +32,9 @@ class Subject(Section):
     methods: Methods | None = None
     columns: Names | None = Field(None, min_length=1)
     where: str | None = None
-    identifiers: Names = []
-    types: dict[str, Kind] = {}
-    missing: Names = []
+    identifiers: Names = Field([])
+    types: dict[str, Kind] = Field({})
+    missing: Names = Field([])
 
     @property
     def data(self) -> DataConfig:
@@ -57,8 +57,8 @@ class Case:
 class Study(Section):
     name: str
     populations: list[Subject] = Field(min_length=1)
-    source_rows: Sizes = [10_000]
-    target_rows: Sizes = [100]
+    source_rows: Sizes = Field([10_000])
+    target_rows: Sizes = Field([100])
     methods: Methods = Field(["transport", "recovery"], validate_default=True)  # type: ignore[arg-type]
     seeds: int = Field(20, ge=2)
     seed: int = Field(0, description="Another value gives other replicates.")

@@ -52,7 +52,9 @@ def figure_7() -> list[Chart]:
             Series(label, colour, angles, [distance(masked(angle), other) for angle in angles])
             for label, colour, other in (("From M to T", _BLUE, MARKED), ("From Z to T", _RED, WHITE))
         ]
-        across = Axis("Angle of the marking, in degrees", 0, 90, [0, 15, 30, 45, 60, 75, 90])
+        across = Axis(
+            f"Angle of the marking. The curves cross at {crossing(distance):.1f}°", 0, 90, [0, 15, 30, 45, 60, 75, 90]
+        )
         up = Axis.linear("Distance", 0, 1.05 * max(max(line.y) for line in series))
-        charts.append(Chart(f"{name}: they cross at {crossing(distance):.1f}°", across, up, series))
+        charts.append(Chart(name, across, up, series))
     return charts

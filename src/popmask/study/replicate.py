@@ -11,7 +11,7 @@ from popmask.gate.reference import Reference
 from popmask.inputs import load_source, shuffled
 from popmask.marking.build import build_marking
 from popmask.metrics import divergences
-from popmask.metrics.dependence import group_dependence
+from popmask.metrics.dependence import BLOCK_ROWS, group_dependence
 from popmask.metrics.distances import energy_distance
 from popmask.metrics.features import points
 from popmask.randomness import Streams
@@ -48,12 +48,13 @@ class Replicate:
 
     def error(self, rows: pa.Table) -> float:
         """The energy distance to a large fresh sample of T."""
-        drawn, truth = (self._columns.encode(table) for table in (rows, self._truth))
-        return energy_distance(drawn, truth, self._scale, self.streams.generator("directions"))
+        directions = self.streams.generator("directions")
+        return energy_distance(self._columns.encode(rows), self._encoded_truth, self._scale, directions)
 
     def dependence(self, rows: pa.Table) -> float:
         """Between the true groups, by squared distance correlation."""
-        drawn, scale = (self._variables.encode(self.marking.forward(table)) for table in (rows, self.source))
+        tables = (self.marking.forward(table[: _BLOCKS * BLOCK_ROWS]) for table in (rows, self.source))
+        drawn, scale = map(self._variables.encode, tables)
         return group_dependence(drawn, scale, self.marking.groups, _BLOCKS)
 
     def distances(self, rows: pa.Table) -> dict[str, float]:
@@ -69,6 +70,10 @@ class Replicate:
             values += [ratio.kullback_leibler(), ratio.hellinger(), ratio.bhattacharyya(), ratio.total_variation()]
             found |= {name + suffix: value for name, value in zip(DISTANCES, values, strict=True)}
         return found
+
+    @cached_property
+    def _encoded_truth(self) -> Encoded:
+        return self._columns.encode(self._truth)
 
     @cached_property
     def _scale(self) -> Encoded:

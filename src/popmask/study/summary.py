@@ -109,6 +109,8 @@ def _ratio(
     """Of the means, which is steadier than the mean of the ratios."""
     if not len(above) or not below.mean() > 0:
         return None
-    seeds = np.vstack([np.arange(len(above)), np.random.default_rng(0).integers(len(above), size=(_RESAMPLES, len(above)))])
+    seeds = np.vstack(
+        [np.arange(len(above)), np.random.default_rng(0).integers(len(above), size=(_RESAMPLES, len(above)))]
+    )
     ratios = then(above.to_numpy()[seeds].mean(axis=1) / below.to_numpy()[seeds].mean(axis=1).clip(1e-12))
     return Estimate(float(ratios[0]), *np.quantile(ratios[1:], [0.05, 0.95]).tolist())

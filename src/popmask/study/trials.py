@@ -19,6 +19,7 @@ from popmask.study.design import Case, Study
 from popmask.study.replicate import Replicate
 from popmask.study.results import SOURCE, TARGET, Results, Row
 from popmask.tables.frames import content_hash, require_finite
+from popmask.threads import one_thread
 
 _SEEDS_AT_ONCE = 20
 
@@ -32,6 +33,7 @@ def require_runnable(study: Study) -> None:
         Replicate(study.model_copy(update={"draws": 1000}), case, _table(case), 0)
 
 
+@one_thread()
 def run_case(study: Study, case: Case, results: Results) -> None:
     """Store each method's results as they come, and skip those that are stored already."""
     table, entries = _table(case), {TARGET: None, SOURCE: None, **case.methods}
@@ -91,7 +93,9 @@ def _fit(study: Study, label: str, method: Method | None, replicates: list[Repli
     rngs, count = [replicate.streams.generator("method", label) for replicate in replicates], study.draws
     if not isinstance(method, Estimator):
         return lambda number: (method.fit_on_needs(inputs[number], rngs[number])(count, rngs[number]), None)
-    problems = [Problem(replicate.source, replicate.target, rng) for replicate, rng in zip(replicates, rngs, strict=True)]
+    problems = [
+        Problem(replicate.source, replicate.target, rng) for replicate, rng in zip(replicates, rngs, strict=True)
+    ]
     if not study.gate:
         outcomes = method.fit_each(problems)
         return lambda number: (sampler_of(outcomes[number])(count, rngs[number]), None)

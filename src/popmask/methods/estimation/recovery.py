@@ -1,11 +1,16 @@
 """Recovery: infer the marking from the two samples, then mask a model of the source with it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from popmask.errors import PopmaskError, RefusedError, quoted, warn
+import numpy as np
+import pyarrow as pa
+
+from popmask.errors import InputError, RefusedError, quoted, warn
 from popmask.marking.build import build_marking
+from popmask.marking.spec import MarkingSpec
+from popmask.methods.contract import Sampler
 from popmask.methods.estimator import Estimator, Outcome, Problem, for_each_source
 from popmask.models.cart import MIN_LEAF
 from popmask.models.population import fit_population
@@ -24,14 +29,12 @@ class Recovery(Estimator):
 
         meter, findings = Meter("Inferring the marking", len(problems)), []
         outcomes: list[Outcome] = []
-        models: dict[tuple[int, str], Outcome] = {}
-        for problem, search in zip(problems, for_each_source(problems, Search), strict=True):
+        searches, fitters = for_each_source(problems, Search), for_each_source(problems, _fitter)
+        for problem, search, fit in zip(problems, searches, fitters, strict=True):
             finding = search(problem.target)
             if finding and finding.fits:
                 findings.append(finding)
-                key = id(problem.source), finding.cautious.model_dump_json()
-                models[key] = models.get(key) or _masked_model(problem, finding)
-                outcomes.append(models[key])
+                outcomes.append(_blended(finding, fit))
             else:
                 outcomes.append(_refusal(problem, differs=bool(finding) or search.differs(problem.target)))
             meter.advance()
@@ -39,11 +42,31 @@ class Recovery(Estimator):
         return outcomes
 
 
-def _masked_model(problem: Problem, finding: "Finding") -> Outcome:
+def _fitter(source: pa.Table, rng: np.random.Generator) -> Callable[[MarkingSpec], Sampler]:
+    """Fits the source's masked population under a marking, once for each."""
+    models: dict[str, Sampler] = {}
+
+    def fit(spec: MarkingSpec) -> Sampler:
+        if (key := spec.model_dump_json()) not in models:
+            models[key] = fit_population(source, build_marking(source, spec), MIN_LEAF, rng)
+        return models[key]
+
+    return fit
+
+
+def _blended(finding: "Finding", fit: Callable[[MarkingSpec], Sampler]) -> Outcome:
+    """No one marking cuts the links of two formulas, so each plausible one masks its share of the rows."""
     try:
-        return fit_population(problem.source, build_marking(problem.source, finding.cautious), MIN_LEAF, problem.rng)
-    except PopmaskError:
-        return RefusedError("recovery declined: the marking that it found cannot be applied to every source row.")
+        models, chances = [fit(spec) for _, spec in finding.blend], np.array([chance for chance, _ in finding.blend])
+    except InputError:
+        return RefusedError("recovery declined: the marking that it found is undefined for some source rows.")
+
+    def sample(rows: int, rng: np.random.Generator) -> pa.Table:
+        counts = rng.multinomial(rows, chances / chances.sum())
+        parts = [model(int(count), rng) for model, count in zip(models, counts, strict=True) if count]
+        return pa.concat_tables(parts).take(rng.permutation(rows))
+
+    return sample
 
 
 def _refusal(problem: Problem, *, differs: bool) -> RefusedError:
@@ -69,6 +92,7 @@ def _report(findings: list["Finding"], fits: int) -> None:
         warn(
             f"recovery found the marking{f' in {len(same)} of {fits} fits' * (fits > 1)}: {same[0].description}. "
             + min(same, key=lambda finding: finding.probability).certainty
-            + f" The target leaves the place of {quoted(doubtful)} in doubt, so those links were cut too." * bool(doubtful)
+            + f" The target leaves the place of {quoted(doubtful)} in doubt, so those links were cut too."
+            * bool(doubtful)
             + " Anyone who has both samples could learn the same."
         )
