@@ -7,6 +7,7 @@ import pytest
 import popmask
 from benchmarks.planted import BMI
 from popmask.config import load_config
+from popmask.methods.registry import METHODS
 from tests.samples import every_type
 
 
@@ -23,9 +24,7 @@ def test_help_loads_no_heavy_library():
 def test_demo_runs_every_method(cli, prefect_server, tmp_path):
     result = json.loads(cli("demo", "--out", tmp_path, "--json").stdout)
     assert result["exit_status"] == 0
-    assert [(c["label"], c["rows"]) for c in result["candidates"]] == [
-        (m, 20_190) for m in ("swap", "resample", "transport")
-    ]
+    assert {c["label"]: c["rows"] for c in result["candidates"]} == dict.fromkeys(METHODS.keys() - {"cart"}, 20_190)
     assert cli("verify", result["release"]).exit_code == 0
 
 

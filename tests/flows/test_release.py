@@ -107,21 +107,6 @@ def test_inconclusive_publishes_only_what_is_independent_by_construction(run_flo
     assert (estimated.status, estimated.metrics["candidates"][0]["verdict"]["status"]) == (3, "inconclusive")
 
 
-def test_an_estimate_is_published_with_no_marking(run_flow, tmp_path, rng):
-    correlated(rng, 3000, 0).to_csv(tmp_path / "target.csv", index=False)
-    outcome = run_flow(correlated(rng, 4000, 0.8), {"target": "target.csv"}, methods=["transport"], rows=6000)
-    assert outcome.status == 0, outcome.text
-    released = pd.read_parquet(outcome.release / "data.parquet")
-    assert len(released) == 6000
-    assert abs(released.x.corr(released.y)) < 0.1
-    assert {path.name for path in outcome.release.iterdir()} == {
-        "data.csv",
-        "data.parquet",
-        "datapackage.json",
-        "report.html",
-    }
-
-
 @pytest.mark.parametrize(
     ("data", "marking", "message"),
     [

@@ -1,10 +1,12 @@
 """What every registered method must do."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from popmask import InputError
+from popmask import InputError, RefusedError
 from popmask.methods.contract import Inputs, Need
 from popmask.methods.registry import METHODS, make_method
 from popmask.tables.frames import from_frame
@@ -21,11 +23,13 @@ def inputs_for(frame, marked):
 
 def draw(name, inputs, rows, seed=0):
     rng = np.random.default_rng(seed)
-    return make_method(name, {}).fit_on_needs(inputs, rng)(rows, rng)
+    quick = {option: 5 for option in METHODS[name].model_fields if option.endswith("steps")}
+    return make_method(name, quick).fit_on_needs(inputs, rng)(rows, rng)
 
 
 def test_keeps_the_schema_and_gives_the_rows_asked_for(name, rng):
-    inputs = inputs_for(every_type(rng), ["number", "text", "day"])
+    frame = every_type(rng)
+    inputs = inputs_for(frame.assign(single=frame.number.round(1).astype("float32")), ["number", "text", "day"])
     rows = draw(name, inputs, 1000)
     assert rows.schema == inputs.source.schema
     assert rows.num_rows == (1000 if METHODS[name].generates else inputs.source.num_rows)
@@ -40,14 +44,21 @@ def test_a_seed_reproduces(name, people):
     assert draw(name, inputs, 200, seed=1) == draw(name, inputs, 200, seed=1) != draw(name, inputs, 200, seed=2)
 
 
+def draws_or_declines(name):
+    """Where nothing was linked, there is no marking to find."""
+    return pytest.raises(RefusedError, match="cannot be told") if name == "recovery" else nullcontext()
+
+
 def test_works_on_a_tiny_table_with_a_single_category(name, people):
-    rows = draw(name, inputs_for(people.head(20).assign(sex="female"), ["sex"]), 20)
-    assert rows["sex"].to_pylist() == ["female"] * 20
+    with draws_or_declines(name):
+        rows = draw(name, inputs_for(people.head(20).assign(sex="female"), ["sex"]), 20)
+        assert rows["sex"].to_pylist() == ["female"] * 20
 
 
 def test_works_where_no_column_varies(name):
     frame = pd.DataFrame({"a": [1.5] * 25, "b": ["x"] * 25, "c": [None] * 25})
-    assert draw(name, inputs_for(frame, ["a"]), 25).to_pydict() == frame.to_dict("list")
+    with draws_or_declines(name):
+        assert draw(name, inputs_for(frame, ["a"]), 25).to_pydict() == frame.to_dict("list")
 
 
 def test_two_rows_give_rows_or_a_plain_refusal(name, people):

@@ -1,11 +1,13 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.tree import DecisionTreeRegressor
 
 import popmask
+from popmask.models.cart import fit_cart
 from popmask.models.cells import into_cells
 from popmask.models.tree import grow
 
@@ -68,3 +70,9 @@ def test_a_category_with_many_levels_keeps_its_hierarchy(rng):
 def test_synthesize_takes_only_synthesizers(people):
     with pytest.raises(popmask.InputError, match="Choose from 'cart'"):
         popmask.synthesize(people, method="swap")
+
+
+def test_one_records_label_stays_out_however_often_weighting_repeats_it(rng):
+    table = pa.table({"job": ["clerk", "nurse"] * 300 + ["astronaut"] * 12, "rank": ["low"] * 600 + ["high"] * 12})
+    assert "astronaut" in fit_cart(table, rng)(5000, rng)["job"].to_pylist()
+    assert "astronaut" not in fit_cart(table, rng, copies=6)(5000, rng)["job"].to_pylist()

@@ -13,6 +13,7 @@ from popmask.tables.encode import Encoded
 
 _TREE_ROWS = 4000
 _HINTS = 4
+_BELOW_ALL = -1e30
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +71,7 @@ def tree_scorer(ruler: Ruler, source: Encoded, target: Encoded) -> Callable[[Enc
     def inputs(table: Encoded) -> np.ndarray:
         factors = ruler.factors(table)
         hints = factors[:, products.left[best]] * factors[:, products.right[best]]
-        return np.hstack([np.nan_to_num(table.values, nan=np.finfo(np.float32).min), hints])
+        return np.hstack([np.nan_to_num(table.values, nan=_BELOW_ALL), hints])
 
     samples = [inputs(table.rows(np.arange(min(len(table), _TREE_ROWS)))) for table in (source, target)]
     trees = BoostedTrees().fit(np.vstack(samples), np.repeat([1.0, 0.0], [len(sample) for sample in samples]))

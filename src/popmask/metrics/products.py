@@ -38,7 +38,7 @@ class Products:
         """Two-sided p-values of those gaps, allowing for rare levels that meet in a row or two."""
         errors = self.standard_errors(small)
         steps = np.maximum(self.peaks, small.peaks) / min(self.rows, small.rows) / errors
-        return 2 * upper_tail(np.abs(self.means - small.means) / errors, steps)
+        return np.asarray(2 * upper_tail(np.abs(self.means - small.means) / errors, steps))
 
     def gaps_to(self, small: "Products", alpha: float) -> np.ndarray:
         """Which means differ by enough to matter, and beyond chance over all the pairs."""

@@ -10,7 +10,7 @@ from popmask.tables.encode import Encoded
 _QUANTITY_BINS = 9
 _LEVELS = 15
 _RAREST_LEVEL = 0.01
-_KNOTS = 512
+_KNOTS = 128
 _FACTORS = 120
 _ROWS = 20_000
 
@@ -45,7 +45,7 @@ class _Scale:
         return np.where(np.isnan(values), len(self.edges) + 1, np.searchsorted(self.edges, values, "right"))
 
     def rank(self, values: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(np.interp(values, self.knots, self.ranks), nan=0.5)
+        return np.asarray(np.nan_to_num(np.interp(values, self.knots, self.ranks), nan=0.5))
 
     def factors(self, values: np.ndarray) -> list[np.ndarray]:
         """The most telling first."""
@@ -54,7 +54,11 @@ class _Scale:
             own = [bins == number for number in range(len(self.edges) + (len(self.edges) > 1))]
         else:
             rank = self.rank(values)
-            own = [np.clip(ndtri(rank), -2.5, 2.5), np.cos(2 * np.pi * rank), np.abs(rank - 0.5) > 0.48]
+            own = [
+                np.clip(ndtri(rank), -2.5, 2.5),
+                np.cos(2 * np.pi * rank, dtype=np.float32),
+                np.abs(rank - 0.5) > 0.48,
+            ]
         return own[:1] + [np.isnan(values)] * self.has_gaps + own[1:]
 
 
@@ -79,8 +83,8 @@ class Ruler:
         return np.column_stack([scale.bins(values) for scale, values in zip(self._scales, table.values.T, strict=True)])
 
     def normal_scores(self, table: Encoded) -> np.ndarray:
-        """Rows by variables, with 0 for missing."""
-        ranks = [scale.rank(values) for scale, values in zip(self._scales, table.values.T, strict=True)]
+        """Rows by any of the variables, with 0 for missing."""
+        ranks = [self._scales[self.names.index(name)].rank(values) for name, values, _ in table.variables()]
         return np.asarray(np.clip(ndtri(np.column_stack(ranks)), -3, 3))
 
     def factors(self, table: Encoded) -> np.ndarray:

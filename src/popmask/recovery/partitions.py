@@ -58,7 +58,7 @@ def plausible_partitions(
     splits_a_group = moves.blocks.sum(axis=1) < np.bincount(best)[best[moves.blocks.argmax(axis=1)]]
     for block in np.flatnonzero(splits_a_group):
         destination = int((moves.cost[block] - moves.evidence[block]).argmin())
-        against, labels = -moves.evidence[block, destination], moves.after(block, destination)
+        against, labels = -moves.evidence[block, destination], moves.after(int(block), destination)
         if 0 < against < _MOST_OVERCOUNTING * _PLAUSIBLE_NATS:
             against /= overcounting(1.0 * _together(labels) - _together(best))
         if against + costs[block, destination] < _PLAUSIBLE_NATS:

@@ -124,7 +124,7 @@ class Proposer:
         costs = np.tile(logsumexp(log_prior) - log_prior + math.log(len(pairs)), (len(pairs), 1, 1))
         for side, bare in enumerate([(1, 0), (0, 1)]):
             # A column of a few values can take part only by standing as it is.
-            stands = (bare == _SMALL).all(axis=1)
+            stands = np.equal(_SMALL, bare).all(axis=1)
             costs[np.ix_([pair[side] not in self._movable for pair in pairs], ~stands, ~stands)] = np.inf
         worth = evidence - costs
         family, family_cost = ("product", _PRODUCT) if scale.logs else ("linear", _SMALL_SUM)

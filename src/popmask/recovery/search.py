@@ -7,17 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import expit, ndtri, softmax
+from scipy.special import softmax
 
 from popmask.errors import InputError
 from popmask.marking.build import build_marking
 from popmask.marking.marking import Marking
 from popmask.marking.spec import MarkingSpec
-from popmask.metrics.products import Products
 from popmask.metrics.ruler import Ruler
 from popmask.randomness import sample_rows
-from popmask.recovery import partitions
-from popmask.recovery.duel import duel
+from popmask.recovery import fit, partitions
+from popmask.recovery.duel import Judge, duel
 from popmask.recovery.finding import Finding
 from popmask.recovery.links import Links
 from popmask.recovery.proposals import Coordinates, Proposal, Proposer
@@ -32,8 +31,6 @@ _APART = -1e9
 _PLAUSIBLE_NATS = 3.0
 _RIVALS = 4
 _ROWS_TO_DOUBLE_A_COST = 1000
-_MISFIT_ALPHA = 0.0005
-_MOST_DISPLACEMENT = 0.25
 
 
 class _Frame:
@@ -103,6 +100,7 @@ class Search:
         self._columns = _Frame(self._source, Proposal("columns"))
         self._propose = Proposer(self._columns.encoded, Encoder(self._source).quantities, self._columns.ruler)
         self._weighed: dict[str, tuple[Marking, Ratio]] = {}
+        self._judges: dict[str, Judge | None] = {}
         self._frames = {"{}": self._columns}
 
     @one_thread()
@@ -143,7 +141,7 @@ class Search:
 
     def differs(self, target: pa.Table) -> bool:
         """Whether the target can be told from the source at all."""
-        return self._has_a_gap(self._source, target)
+        return fit.differ(self._factors(self._source), self._factors(target.take(self._rng.permutation(len(target)))))
 
     def _promising_splits(self, target: pa.Table) -> list[_Split]:
         encoded = self._columns.encode(target)
@@ -177,10 +175,12 @@ class Search:
         weighed = [champion]
         for challenger in challengers:
             is_near = challenger.worth > champion.worth / 2 - _PLAUSIBLE_NATS
-            margin = duel(challenger.marking, champion.marking, self._source, target, self._rng) if is_near else None
-            if margin is not None:
+            key = challenger.marking.spec.model_dump_json() + champion.marking.spec.model_dump_json()
+            if is_near and key not in self._judges:
+                self._judges[key] = duel(challenger.marking, champion.marking, self._source, self._rng)
+            if judge := self._judges.get(key):
                 dearer_by = strictness * (challenger.split.cost - champion.split.cost)
-                challenger = challenger._replace(worth=champion.worth + margin - dearer_by)
+                challenger = challenger._replace(worth=champion.worth + judge(target) - dearer_by)
             weighed.append(challenger)
         return sorted(weighed, key=lambda finalist: -finalist.worth)
 
@@ -191,17 +191,12 @@ class Search:
         return self._weighed[key]
 
     def _fits(self, marking: Marking, ratio: Ratio, target: pa.Table) -> bool:
-        """The target must lie where the masking does, both along the way from the source and in every pair."""
-        source = self._source.slice(0, _TARGET_ROWS)
         masked = marking.masked(self._source, self._rng)
-        before, after, seen = (expit(ratio(table)) for table in (source, masked.slice(0, _TARGET_ROWS), target))
-        error = after.std() * np.sqrt(1 / len(seen) + 1 / len(after))
-        allowed = max(-ndtri(_MISFIT_ALPHA / 2) * error, _MOST_DISPLACEMENT * (after.mean() - before.mean()))
-        return bool(abs(seen.mean() - after.mean()) <= allowed) and not self._has_a_gap(masked, target)
+        ends = (ratio(table[:_TARGET_ROWS]) for table in (self._source, masked, target))
+        return not (fit.is_displaced(*ends) or fit.differ(self._factors(masked), self._factors(target)))
 
-    def _has_a_gap(self, table: pa.Table, target: pa.Table) -> bool:
-        large, small = (Products.of(self._columns.ruler.factors(self._columns.encode(t))) for t in (table, target))
-        return bool(large.gaps_to(small, _MISFIT_ALPHA).any())
+    def _factors(self, table: pa.Table) -> np.ndarray:
+        return self._columns.ruler.factors(self._columns.encode(table))
 
 
 def _set_apart(names: tuple[str, ...], best: np.ndarray, cautious: np.ndarray) -> tuple[str, ...]:

@@ -59,7 +59,7 @@ class Study(Section):
     populations: list[Subject] = Field(min_length=1)
     source_rows: Sizes = Field([10_000])
     target_rows: Sizes = Field([100])
-    methods: Methods = Field(["transport", "recovery"], validate_default=True)  # type: ignore[arg-type]
+    methods: Methods = Field(["transport", "recovery"], validate_default=True)
     seeds: int = Field(20, ge=2)
     seed: int = Field(0, description="Another value gives other replicates.")
     draws: int = Field(100_000, ge=1000, description="Rows to draw from each estimate, and from the truth.")

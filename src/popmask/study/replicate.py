@@ -18,8 +18,8 @@ from popmask.randomness import Streams
 from popmask.study.design import Case, Study
 from popmask.tables.encode import Encoded, Encoder
 
-DISTANCES = ("wasserstein_1", "wasserstein_2", "sliced_wasserstein", "energy")
-DISTANCES += ("kullback_leibler", "hellinger", "bhattacharyya", "total_variation")
+DISTANCES = ["wasserstein_1", "wasserstein_2", "sliced_wasserstein", "energy"]
+DISTANCES += ["kullback_leibler", "hellinger", "bhattacharyya", "total_variation"]
 
 _BLOCKS = 10
 _SMALL_SAMPLE = 500
@@ -59,7 +59,7 @@ class Replicate:
 
     def distances(self, rows: pa.Table) -> dict[str, float]:
         """Each distance between a small sample of the rows and one of T, and again for two other samples."""
-        found = {}
+        found: dict[str, float] = {}
         for turn, suffix in enumerate(("", "_again")):
             rng, size = self.streams.generator("distances", suffix), min(_SMALL_SAMPLE, rows.num_rows // 2)
             small = self._truth.slice(turn * _SMALL_SAMPLE, _SMALL_SAMPLE), rows.slice(turn * size, size)

@@ -85,7 +85,7 @@ def rankings(results: pd.DataFrame) -> dict[str, list[Estimate | None]]:
             taus = pd.Series([kendalltau(rows[one], rows[other]).statistic for rows in replicates]).fillna(0)
         return _ratio(taus, pd.Series(1.0, taus.index))
 
-    names = DISTANCES if replicates else ()
+    names = DISTANCES if replicates else []
     return {name: [agreement(name, other) for other in (f"{name}_again", "error", "dependence")] for name in names}
 
 

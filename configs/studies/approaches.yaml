@@ -1,0 +1,48 @@
+# Every approach on every population, from 100 target rows. data/README.md says how to get the tables.
+name: approaches
+methods: [gan, augmentation, transport, transfer, hybrid, recovery]
+source_rows: 10000
+target_rows: 100
+seeds: 20
+populations:
+  - name: normal
+    source: {population: normal, rho: 2.5}
+    markings:
+      15 degrees: {map: linear, angle: 15, marked: [z1]}
+      35 degrees: {map: linear, angle: 35, marked: [z1]}
+  - name: cube
+    source: {population: cube}
+    markings:
+      radius: {map: spherical, marked: [radius]}
+  - name: mixture
+    source: {population: mixture, dimensions: 6}
+    markings:
+      x1 and x2: {marked: [x1, x2]}
+  - name: Adult
+    source: ../../data/adult.csv.gz
+    identifiers: [fnlwgt, education-num]   # left out
+    missing: ["?"]
+    markings:
+      income: {marked: [income]}
+  - name: NHANES
+    source: ../../data/nhanes_2009_2012.csv.gz
+    columns: [Height, Weight, Age, BPSysAve, Pulse, TotChol]
+    where: Age >= 20 and not missing(Height) and not missing(Weight)
+    source_rows: 5000
+    markings:
+      BMI:
+        variables: {bmi: Weight / Height ** 2, size: Height * Weight}
+        marked: [bmi]
+  - name: Adult, two columns
+    source: ../../data/adult.csv.gz
+    identifiers: [fnlwgt, education-num]   # left out
+    missing: ["?"]
+    markings:
+      sex and relationship: {marked: [sex, relationship]}
+    methods: [transport, recovery]
+  - name: cube, large target
+    source: {population: cube}
+    markings:
+      radius: {map: spherical, marked: [radius]}
+    target_rows: 2000
+    methods: [recovery]

@@ -1,0 +1,16 @@
+# Error and leak against the target's size, and how each distance ranks the estimates.
+name: sizes
+methods: [gan, augmentation, transport, hybrid, recovery]
+target_rows: [30, 300, 3000]
+seeds: 6
+draws: 50000
+distances: true
+populations:
+  - name: normal
+    source: {population: normal, rho: 2.5}
+    markings:
+      35 degrees: {map: linear, angle: 35, marked: [z1]}
+  - name: mixture
+    source: {population: mixture, dimensions: 6}
+    markings:
+      x1 and x2: {marked: [x1, x2]}

@@ -1,0 +1,92 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from popmask import InputError
+from popmask.neural.gan import Gans, Lesson, Schedule
+from popmask.neural.networks import Perceptrons
+from popmask.neural.trainer import Pool, find_device
+
+CPU = torch.device("cpu")
+SHORT = Schedule(steps=30, batch=32, learning_rate=0.002, instance_noise=0.5)
+POINTS = np.random.default_rng(9).normal(size=(2000, 2))
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def lesson(shift):
+    return Lesson(POINTS * [1, 0.5] + shift, POINTS, len(POINTS))
+
+
+def trained(seeds, lessons, schedule=SHORT, device=CPU, progress=lambda steps: None):
+    gans = Gans(2, 16, [np.random.default_rng(seed) for seed in seeds], device)
+    return [generator(POINTS) for generator in gans.train(lessons, schedule, progress)]
+
+
+def test_batched_perceptrons_equal_torchs_own(rng):
+    networks = Perceptrons.new([3, 5, 2], rng.spawn(4), CPU)
+    networks.layers[-1][0].data.normal_()
+    rows = torch.randn(4, 7, 3)
+    plain = torch.nn.Sequential(torch.nn.Linear(3, 5), torch.nn.LeakyReLU(0.2), torch.nn.Linear(5, 2))
+    for layer, (weights, biases) in zip(plain[::2], networks.layers, strict=True):
+        layer.weight.data, layer.bias.data = weights[2].T, biases[2, 0]
+    torch.testing.assert_close(networks(rows)[2], plain(rows[2]))
+
+
+def test_a_pool_serves_every_row_equally(rng):
+    served = Pool([np.arange(10.0)[:, None]], 101, [rng], CPU).at(torch.arange(303))
+    assert set(np.bincount(served.int().numpy().ravel())) == {30, 33}
+
+
+def test_each_model_learns_its_own_lesson():
+    first, second = trained([1, 2], [lesson([1, 0]), lesson([0, -1])], replace(SHORT, steps=700, batch=128))
+    np.testing.assert_allclose([first.mean(axis=0), second.mean(axis=0)], [[1, 0], [0, -1]], atol=0.1)
+    np.testing.assert_allclose(first.std(axis=0), [1, 0.5], atol=0.12)
+
+
+def test_a_model_is_the_same_alone_and_beside_one_that_blows_up():
+    (alone,) = trained([1], [lesson(1)])
+    ruined, beside = trained([2, 1], [lesson(np.nan), lesson(1)])
+    assert np.isnan(ruined).all()
+    assert np.abs(alone - POINTS).mean() > 0.02
+    np.testing.assert_allclose(beside, alone, atol=1e-4)
+
+
+@pytest.mark.parametrize("frozen", [0, 1, 2])
+def test_frozen_layers_stay(rng, frozen):
+    gans = Gans(2, 16, [rng], CPU)
+    networks = gans._generators.curved, gans._discriminators
+    before = [[weights.clone() for weights, _ in network.layers] for network in networks]
+    gans.train([lesson(1)], replace(SHORT, frozen=frozen), lambda steps: None)
+    for network, old in zip(networks, before, strict=True):
+        stayed = [torch.equal(weights, was) for (weights, _), was in zip(network.layers, old, strict=True)]
+        assert stayed == [depth < frozen for depth in range(3)]
+
+
+def test_the_loop_reads_nothing_back_and_reports_every_step():
+    reported = []
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        trained([1], [lesson(1)], replace(SHORT, steps=5), progress=reported.append)
+
+    def outside_the_optimiser(event):  # on the CPU, Adam reads its own step count
+        return event is None or ("Optimizer" not in event.name and outside_the_optimiser(event.cpu_parent))
+
+    names = {event.name for event in profile.events() if outside_the_optimiser(event)}
+    assert "aten::baddbmm" in names
+    assert not names & {"aten::item", "aten::nonzero", "aten::normal_", "aten::random_"}
+    assert sum(reported) == 5
+
+
+def test_cuda_is_refused_without_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert find_device("auto") == CPU
+    with pytest.raises(InputError, match="finds no GPU"):
+        find_device("cuda")
+
+
+@needs_a_gpu
+def test_a_replayed_graph_gives_what_the_cpu_does():
+    lessons = [lesson(1), lesson(-1)]
+    on_the_gpu = trained([1, 2], lessons, device=find_device("cuda"))
+    np.testing.assert_allclose(on_the_gpu, trained([1, 2], lessons), atol=5e-3)
