@@ -25,7 +25,7 @@ def plain(lesson, device):
     generator = nn.ModuleList([nn.Linear(COLUMNS, COLUMNS), perceptron(COLUMNS)]).to(device)
     discriminator, batch = perceptron(1).to(device), SCHEDULE.batch
     forging, judging = list(generator.parameters()), list(discriminator.parameters())
-    optimiser = torch.optim.Adam(forging + judging, SCHEDULE.learning_rate, betas=(0.5, 0.99))
+    optimiser = torch.optim.Adam(forging + judging, SCHEDULE.learning_rate, betas=(0.5, 0.99), fused=True)
     averaged = [parameter.detach().clone() for parameter in forging]
     real, driving = (torch.tensor(rows, dtype=torch.float32, device=device) for rows in (lesson.real, lesson.driving))
     for _ in range(SCHEDULE.steps):
@@ -41,9 +41,9 @@ def plain(lesson, device):
     averaged[0].cpu()  # waits for a GPU to finish
 
 
-def batched(lesson, device):
-    gans = Gans(COLUMNS, WIDTH, np.random.default_rng(0).spawn(REPLICATES), device)
-    gans.train([lesson] * REPLICATES, SCHEDULE, lambda steps: None)
+def batched(lesson, device, models):
+    gans = Gans(COLUMNS, WIDTH, np.random.default_rng(0).spawn(models), device)
+    gans.train([lesson] * models, SCHEDULE, lambda steps: None)
 
 
 def seconds(function, *arguments):
@@ -56,10 +56,13 @@ def main():
     device, rng = find_device(sys.argv[1] if sys.argv[1:] else "auto"), np.random.default_rng(0)
     lesson = Lesson(rng.normal(size=(100, COLUMNS)), rng.normal(size=(10_000, COLUMNS)), 100)
     torch.set_num_threads(1)  # the faster setting for the plain loop too
-    times = [[seconds(function, lesson, device) for function in (plain, batched)] for _ in range(4)]
-    alone, together = 1000 * np.median(times[1:], axis=0) / SCHEDULE.steps / [1, REPLICATES]
+    loops = [(plain,), (batched, 1), (batched, REPLICATES)]
+    times = [[seconds(loop, lesson, device, *models) for loop, *models in loops] for _ in range(4)]
+    usual, alone, together = 1000 * np.median(times[1:], axis=0) / SCHEDULE.steps / [1, 1, REPLICATES]
     print(f"On {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'one CPU core'}, for each model-step:")
-    print(f"plain {alone:.3f} ms, {REPLICATES} together {together:.3f} ms: {alone / together:.1f} times the throughput")
+    print(f"{REPLICATES} together: {together:.3f} ms")
+    print(f"a plain loop: {usual:.3f} ms, or {usual / together:.1f} times as long")
+    print(f"this trainer, one model: {alone:.3f} ms, or {alone / together:.1f} times as long")
 
 
 if __name__ == "__main__":

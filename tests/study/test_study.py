@@ -125,3 +125,8 @@ def test_mistakes_are_met_before_any_work(config, changes, message):
 def test_the_examples_are_valid(path, monkeypatch):
     monkeypatch.setattr(design, "require_file", lambda location: None)
     assert design.load_study(path).cases
+
+
+def test_the_manual_lists_every_key():
+    manual = (CONFIGS.parent / "docs/studies.md").read_text()
+    assert all(f"`{key}`" in manual for key in (*design.Study.model_fields, *design.Subject.model_fields))
