@@ -1,4 +1,4 @@
-# Every approach on every population, from 100 target rows. data/README.md says how to get the tables.
+# The approaches on real and generated populations, from 100 target rows. data/README.md says how to get the tables.
 name: approaches
 methods: [gan, augmentation, transport, transfer, hybrid, recovery]
 source_rows: 10000
@@ -14,6 +14,7 @@ populations:
     source: {population: cube}
     markings:
       radius: {map: spherical, marked: [radius]}
+    methods: [augmentation, transport, recovery]
   - name: mixture
     source: {population: mixture, dimensions: 6}
     markings:
@@ -29,6 +30,7 @@ populations:
     columns: [Height, Weight, Age, BPSysAve, Pulse, TotChol]
     where: Age >= 20 and not missing(Height) and not missing(Weight)
     source_rows: 5000
+    methods: [augmentation, transport, recovery]
     markings:
       BMI:
         variables: {bmi: Weight / Height ** 2, size: Height * Weight}

@@ -1,9 +1,9 @@
 # What the gate lets through when it is not told the marking. data/README.md says how to get the tables.
 name: gate
 gate: true
-methods: [{method: augmentation, steps: 500}, {method: transport, map: linear}, recovery]
-target_rows: [100, 300]
-seeds: 10
+methods: [{method: transport, map: linear}, recovery]
+target_rows: 100
+seeds: 20
 draws: 10000
 populations:
   - name: normal
@@ -23,6 +23,7 @@ populations:
     source: ../../data/adult.csv.gz
     identifiers: [fnlwgt, education-num]   # left out
     missing: ["?"]
+    target_rows: [100, 300]
     markings:
       income: {marked: [income]}
       sex and relationship: {marked: [sex, relationship]}

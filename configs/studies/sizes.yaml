@@ -2,7 +2,7 @@
 name: sizes
 methods: [gan, augmentation, transport, hybrid, recovery]
 target_rows: [30, 300, 3000]
-seeds: 6
+seeds: 5
 draws: 50000
 distances: true
 populations:

@@ -5,18 +5,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from popmask.config import DataConfig
-from popmask.errors import InputError, require_columns
+from popmask.errors import InputError, require_columns, warn
 from popmask.marking.condition import columns_in, evaluate_condition
 from popmask.metrics.features import row_keys
 from popmask.populations import generate
 from popmask.tables.conform import conform_target
 from popmask.tables.encode import encode_together
 from popmask.tables.frames import require_finite
-from popmask.tables.kinds import is_text, plain
+from popmask.tables.kinds import blank, is_text, kind_of, plain, replace_column, to_numbers
 from popmask.tables.read import file_name, read_untyped, with_types
 from popmask.tables.write import neutralised, with_tidy_categories
 
 _BEYOND_CHANCE = 1e-6
+_RANGES_BEYOND = 3
+_FEW = 0.1
 
 
 def load_source(data: DataConfig, rng: np.random.Generator | None = None) -> pa.Table:
@@ -69,11 +71,28 @@ def accepted_target(target: pa.Table, source: pa.Table, role: str) -> pa.Table:
     """The target with the source's types, unless it is plainly not a masked sample."""
     target = conform_target(target, source, role)
     require_finite(target, role)
+    target = _without_wild_values(target, source, role)
     known, given = (row_keys(table.values) for table in encode_together(source, target))
     # By Good and Turing, this is how often a fresh record would match one of the source's.
     matching = 1 - (np.unique(known, return_counts=True)[1] == 1).sum() / max(len(known), 1)
     if matching ** len(np.unique(given)) < _BEYOND_CHANCE and np.isin(given, known).all():
         raise InputError(f"{role} is a subset of the source, so it is not masked. Give a sample of masked rows.")
+    return target
+
+
+def _without_wild_values(target: pa.Table, source: pa.Table, role: str) -> pa.Table:
+    """One mistyped value would set a small target's whole covariance."""
+    for field in source.schema:
+        known = to_numbers(source[field.name].drop_null()) if kind_of(field).is_quantity else np.empty(0)
+        if len(known) and (reach := _RANGES_BEYOND * np.ptp(known)):
+            values = to_numbers(target[field.name])
+            is_wild = (values < known.min() - reach) | (values > known.max() + reach)
+            found = f"{role}, column '{field.name}': {is_wild.sum():,} value(s) lie far outside the source's range"
+            if is_wild.sum() > _FEW * len(is_wild):
+                warn(f"{found}. Check its units.")
+            elif is_wild.any():
+                warn(f"{found}, so count as missing. The first is in row {is_wild.argmax() + 1}.")
+                target = replace_column(target, field.name, blank(target[field.name], is_wild))
     return target
 
 

@@ -95,6 +95,8 @@ def test_a_cross_fitted_candidate_must_have_the_targets_joint_distribution(linke
 def test_check_takes_a_target_in_place_of_a_marking(rng):
     source, target = correlated(rng, 3000, 0.8), correlated(rng, 500, 0)
     assert popmask.check(source, correlated(rng, 3000, 0), target=target).passed
+    with_real_rows = pd.concat([correlated(rng, 2500, 0), source[:500]])
+    assert popmask.check(source, with_real_rows, target=target)["copies"].status == "failed"
     with pytest.raises(popmask.InputError, match="without marked"):
         popmask.check(source, source, ["x"], target=target)
 
@@ -108,3 +110,23 @@ def test_an_estimated_leak_decides_before_error():
     assert select(candidates, None, leak_first=True).label == "nearly"
     assert select(candidates, None, leak_first=False).label == "leaky"
     assert select(candidates, "leaky", leak_first=True).label == "leaky"
+
+
+@pytest.mark.parametrize("change", [lambda z: z + 2, lambda z: z.where(z > 1)], ids=["shifted", "blanked"])
+def test_an_unrelated_difference_does_not_vouch_for_the_source(rng, change):
+    source, target = (correlated(rng, n, link).assign(z=rng.normal(size=n)) for n, link in [(3000, 0.2), (100, 0)])
+    reference = reference_of(source, target.assign(z=change(target.z)))
+    assert leak_of(reference, source.assign(z=change(source.z))).status == "inconclusive"
+
+
+@pytest.mark.parametrize("kind", ["interaction", "fine category"])
+def test_a_link_that_no_pair_shows_cannot_hide_behind_a_strong_one(rng, kind):
+    def table(rows, strong, is_linked):
+        (u, v), area = rng.normal(size=(2, rows)), rng.integers(150, size=rows)
+        secret = u * v > 0 if kind == "interaction" else area % 2 == 0
+        secret = secret if is_linked else rng.permutation(secret)
+        return correlated(rng, rows, strong).assign(u=u, v=v, area=area.astype(str), secret=secret)
+
+    reference = reference_of(table(5000, 0.9, True), table(150, 0, False))
+    assert leak_of(reference, table(5000, 0, True)).status == "failed"
+    assert leak_of(reference, table(5000, 0, False)).passed

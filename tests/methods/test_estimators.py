@@ -89,3 +89,11 @@ def test_a_category_only_in_the_target_is_named_by_its_column_and_never_drawn(pe
 def test_training_that_diverges_says_so(rng):
     with pytest.raises(popmask.PopmaskError, match="gan: training diverged"):
         popmask.estimate(correlated(rng, 300, 0.5), correlated(rng, 50, 0), "gan", learning_rate=50, steps=50, seed=0)
+
+
+def test_one_wild_target_value_does_not_set_the_spread(rng):
+    target = correlated(rng, 60, 0)
+    target.loc[7, "x"] = 1e6
+    with pytest.warns(popmask.PopmaskWarning, match="'x': 1 value.* far outside .* row 8"):
+        rows = popmask.estimate(correlated(rng, 1000, 0.5), target, map="linear", seed=0).sample(2000)
+    assert rows.x.std() < 1.5

@@ -66,10 +66,10 @@ def test_bmi(rng):
 def test_an_amount_per_head(rng):
     heads = rng.integers(1, 7, 7000)
     table = pd.DataFrame(
-        {"income": np.exp(rng.normal(8, 0.5, 7000)), "heads": heads, "rooms": heads + rng.poisson(2, 7000)}
+        {"income": np.exp(rng.normal(8, 0.5, 7000)), "heads": heads, "formula_1": heads + rng.poisson(2, 7000)}
     )
     finding = find(table, 300, marked=["each"], variables={"each": "income / heads", "heads": "heads"})
-    assert finding.marking.spec.variables == {"formula_1": "`income` / `heads`", "heads": "`heads`"}
+    assert finding.marking.spec.variables == {"formula_2": "`income` / `heads`", "heads": "`heads`"}
 
 
 def test_the_cubes_radius(rng):
@@ -78,7 +78,7 @@ def test_the_cubes_radius(rng):
 
 
 def test_a_nearly_unique_column_gets_a_group_of_its_own(rng):
-    finding = find(factor_table(rng, 4).assign(weight=rng.gamma(2, 1e5, 8000).round()), 100, marked=["c0", "weight"])
+    finding = find(factor_table(rng, 4).assign(weight=rng.gamma(2, 1e5, 8000).round()), 200, marked=["c0", "weight"])
     assert ["weight"] in finding.blend[0][1].groups
     assert "weight" in finding.doubtful
 

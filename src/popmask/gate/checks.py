@@ -51,6 +51,8 @@ def checks_for(promises: Collection[Promise], reference: Reference) -> list[str]
     # Whoever gives a marking or a target is asking for masking, whether or not the method offers it.
     asks_for_masking = reference.marking is not None or reference.target is not None
     owed = {*promises, *[Promise.INDEPENDENCE] * asks_for_masking}
+    if reference.target is not None:
+        owed.add(Promise.NEW_ROWS)  # with no marking, any copy of a source row may be a pair that survived
     promised = [name for promise in Promise if promise in owed for name in _BY_PROMISE[promise]]
     possible = [name for name in promised if reference.marking or name not in _NEED_A_MARKING]
     return ["schema", *possible, "range", *(["rules"] if reference.limits.rules else [])]

@@ -26,7 +26,7 @@ def check_copies(comparison: Comparison) -> Check:
         name="copies",
         status=policy.status_of(failed=bool(failed), conclusive=chance <= policy.COARSEST_RESOLUTION),
         summary=f"{share:.1%} of rows equal a unique source record, where fresh records would give {expected:.1%}."
-        + " A larger min_leaf copies less." * bool(failed),
+        + " A larger min_leaf copies less." * bool(failed and comparison.reference.target is None),
         effect=max(share - expected, 0),
         tolerance=_COPIES,
         uncertainty=chance,

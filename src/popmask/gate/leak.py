@@ -8,6 +8,7 @@ from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
 from popmask.gate.verdict import Check
+from popmask.metrics.dependence import BLOCK_ROWS
 from popmask.metrics.leak import Position
 from popmask.randomness import sample_rows
 
@@ -21,7 +22,7 @@ _ONE_SIDED_95 = float(-ndtri(0.05))
 def check_leak(comparison: Comparison) -> Check:
     reference, tolerance = comparison.reference, _tolerance(comparison.reference)
     yardstick, shortfall = reference.yardstick, target_shortfall(reference)
-    if yardstick is None or yardstick.repeats_rows or yardstick.separation <= _SEPARATED:
+    if yardstick is None or yardstick.repeats_rows or not yardstick.shows_masking or yardstick.separation <= _SEPARATED:
         status = policy.status_of(failed=False, conclusive=False)
         return Check(name="independence", status=status, summary=shortfall or "", tolerance=tolerance)
     chosen = sample_rows(comparison.candidate.num_rows, _CANDIDATE_ROWS, comparison.generator("leak"))
@@ -39,6 +40,9 @@ def check_leak(comparison: Comparison) -> Check:
     leak, bound = max([worst.leak, *leaks[:1]]), max([_upper_bound(worst), *leaks])
     beyond_chance = -ndtri(policy.INDEPENDENCE_ALPHA / (len(found) + len(links)))
     failed = any(position.excess_over(tolerance) > beyond_chance for position in bounded)
+    # These leaks have no interval, so it takes many rows and one that is nearer 1 than the tolerance to fail.
+    if yardstick.is_explained and not shortfall and candidate.num_rows >= BLOCK_ROWS:
+        failed |= min(leaks, default=0) > (1 + tolerance) / 2
     # Far past the target, a candidate's artefacts could be cancelling a real leak.
     overshoots = any(position.bounds(_ONE_SIDED_95)[1] < -tolerance for position in scores if position in bounded)
     summary = f"The estimated leak is {leak:.2f}, and at most {bound:.2f} with 95% confidence."
@@ -46,6 +50,8 @@ def check_leak(comparison: Comparison) -> Check:
         summary += " But the candidate differs from the target in ways that could hide one."
     elif shortfall:
         summary += f" {shortfall}"
+    elif max(leaks, default=0) > tolerance:
+        summary += " That much remains under a marking that the target makes plausible."
     elif leak < tolerance < bound:
         summary += " More target rows would narrow that."
     details = [f"along {p.score}: {p.leak:.2f}, at most {_upper_bound(p):.2f}" for p in scores + bounded]
@@ -58,6 +64,7 @@ def check_leak(comparison: Comparison) -> Check:
         tolerance=tolerance,
         uncertainty=bound - leak,
         details=tuple(dict.fromkeys(details)),
+        notes=("With no marking, the gate sees only the links that the target is large enough to show as cut.",),
     )
 
 
@@ -71,6 +78,11 @@ def target_shortfall(reference: Reference) -> str | None:
         return f"The source and the target need at least {policy.FEWEST_ROWS_TO_COMPARE} rows each to be compared."
     if yardstick.repeats_rows:
         return "The target repeats its rows, so it shows less than it seems to. Give each masked record once."
+    if not yardstick.shows_masking and yardstick.separation > _SEPARATED:
+        return (
+            "The target differs from the source, but not as a masking would make it, so a leak cannot be measured. "
+            "Check that both are coded alike, or give the marking."
+        )
     needed = max(2 * _ONE_SIDED_95 * (1 - tolerance) / tolerance, _SEPARATED)
     if (separation := yardstick.power) > needed:
         return None

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+from scipy.special import ndtri
 
 from popmask.errors import InputError
 from popmask.gate import policy
@@ -14,7 +15,7 @@ from popmask.marking.marking import Marking
 from popmask.methods.folds import FOLDS, folds_of
 from popmask.metrics.dependence import group_dependence
 from popmask.metrics.features import row_keys
-from popmask.metrics.leak import Position, product_scorer, tree_scorer
+from popmask.metrics.leak import Position, Scorer, prediction_scorers, product_scorer, tree_scorer
 from popmask.metrics.products import Products
 from popmask.metrics.ruler import Ruler
 from popmask.randomness import sample_rows
@@ -28,6 +29,7 @@ _Score = Callable[[pa.Table], np.ndarray]
 _SOURCE_ROWS = 15_000
 _TARGET_ROWS = 10_000
 _BLOCKS = 6
+_INFERRED = "the inferred marking"
 _GREATEST_ODDS = 4
 
 
@@ -45,12 +47,13 @@ class Yardstick:
         for fold in range(FOLDS):
             for name, score in self._fit_scores(trained, self._target.filter(self._folds != fold), search).items():
                 self._scores.setdefault(name, []).append(_standardised(score, measured))
+        self._halves = trained, measured
         self._ends = {
             name: (np.mean([score(measured) for score in scores], axis=0), _by_fold(scores, self._target, self._folds))
             for name, scores in self._scores.items()
         }
-        self._finding, self._expected_separation = search(self._target), np.inf
-        if self._finding and self._finding.fits:
+        self._finding, self._expected_separation = search(self._target), 0.0
+        if self._finding:
             score = _odds_of_source(self._finding.ratio)
             with suppress(InputError):  # a formula that fails on these rows
                 before, after = score(measured), score(self._finding.marking.masked(measured, rng))
@@ -68,8 +71,13 @@ class Yardstick:
 
     @property
     def power(self) -> float:
-        """The separation, but no more than the inferred marking leads one to expect: the rest is this sample's luck."""
-        return min(self.separation, self._expected_separation)
+        """The part of the separation that masking accounts for. The rest is luck, or some unrelated difference."""
+        seen = self.separation if self.is_explained else Position.of(_INFERRED, self._ends[_INFERRED]).separation
+        return min(seen, self._expected_separation)
+
+    @property
+    def shows_masking(self) -> bool:
+        return self._finding is not None
 
     @property
     def is_explained(self) -> bool:
@@ -104,6 +112,8 @@ class Yardstick:
         for pair in np.flatnonzero(source.gaps_to(target, policy.INDEPENDENCE_ALPHA)):
             names = dict.fromkeys(f"'{owners[i]}'" for i in (source.left[pair], source.right[pair]) if i >= 0)
             found.append(Position(" with ".join(names), means[:, pair], variances[:, pair]))
+        for name, score, ends in self._less_predictable:
+            found.append(Position.of(f"'{name}' with the rest", [*ends, score(self._encoded(candidate))]))
         return found
 
     def leaks_under_markings(self, candidate: pa.Table) -> list[float]:
@@ -130,6 +140,18 @@ class Yardstick:
         return found
 
     @cached_property
+    @one_thread()
+    def _less_predictable(self) -> list[tuple[str, Scorer, list[np.ndarray]]]:
+        """The columns that the others tell less about in the target. Pairs miss interactions and fine categories."""
+        (trained, measured), target, found = map(self._encoded, self._halves), self._encoded(self._target), []
+        beyond_chance = -ndtri(policy.INDEPENDENCE_ALPHA / len(trained.names))
+        for name, score in prediction_scorers(self._ruler, trained):
+            before, after = score(measured), score(target)
+            if before.mean() - after.mean() > beyond_chance * before.std() * np.sqrt(1 / len(before) + 1 / len(after)):
+                found.append((name, score, [before, after]))
+        return found
+
+    @cached_property
     def _products_at_the_ends(self) -> tuple[Products, Products]:
         return self._products(self._source), self._products(self._target)
 
@@ -150,7 +172,7 @@ class Yardstick:
             "boosted trees": lambda table: by_trees(self._encoded(table)),
         }
         finding = search(target)
-        return scores | {"the inferred marking": _odds_of_source(finding.ratio) if finding else scores["products"]}
+        return scores | {_INFERRED: _odds_of_source(finding.ratio) if finding else scores["products"]}
 
 
 def _odds_of_source(ratio: Ratio) -> _Score:

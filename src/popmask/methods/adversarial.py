@@ -21,10 +21,10 @@ _WIDEST_SPREAD = 3
 
 
 class Adversarial(Estimator):
-    steps: int = Field(1000, ge=1, description="Training steps.")
+    steps: int = Field(700, ge=1, description="Training steps.")
     width: int = Field(32, ge=2, description="Units in each of the two hidden layers.")
     batch: int = Field(128, ge=2, description="Rows in each step.")
-    learning_rate: float = Field(0.0005, gt=0, allow_inf_nan=False, description="The generator's.")
+    learning_rate: float = Field(0.0015, gt=0, allow_inf_nan=False, description="The generator's.")
     instance_noise: float = Field(0.7, ge=0, allow_inf_nan=False, description="In standard deviations.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to train; auto prefers a GPU.")
 

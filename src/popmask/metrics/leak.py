@@ -1,6 +1,6 @@
 """Where a candidate lies between the target and the source, which needs no marking."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +11,11 @@ from popmask.metrics.ruler import Ruler
 from popmask.metrics.trees import BoostedTrees
 from popmask.tables.encode import Encoded
 
+Scorer = Callable[[Encoded], np.ndarray]
+
 _TREE_ROWS = 4000
 _HINTS = 4
+_PRIOR_ROWS = 5
 _BELOW_ALL = -1e30
 
 
@@ -55,7 +58,7 @@ class Position:
         return float((-linear - half_width) / quadratic), float((-linear + half_width) / quadratic)
 
 
-def product_scorer(ruler: Ruler, source: Encoded, target: Encoded) -> Callable[[Encoded], np.ndarray]:
+def product_scorer(ruler: Ruler, source: Encoded, target: Encoded) -> Scorer:
     """A score that is higher for the source: a sum over the products whose means differ beyond noise."""
     products, gaps, errors = _product_gaps(ruler, source, target)
     noise = min(np.sqrt(2 * np.log(max(len(gaps), 1))), 0.8 * np.abs(gaps).max(initial=0))
@@ -63,7 +66,7 @@ def product_scorer(ruler: Ruler, source: Encoded, target: Encoded) -> Callable[[
     return lambda table: products.score(weights, ruler.factors(table))
 
 
-def tree_scorer(ruler: Ruler, source: Encoded, target: Encoded) -> Callable[[Encoded], np.ndarray]:
+def tree_scorer(ruler: Ruler, source: Encoded, target: Encoded) -> Scorer:
     """Likewise by boosted trees. With equal marginals no first split helps, so they are handed the best products."""
     products, gaps, _ = _product_gaps(ruler, source, target)
     best = np.argsort(-np.abs(gaps) * (products.left >= 0))[:_HINTS]
@@ -76,6 +79,31 @@ def tree_scorer(ruler: Ruler, source: Encoded, target: Encoded) -> Callable[[Enc
     samples = [inputs(table.rows(np.arange(min(len(table), _TREE_ROWS)))) for table in (source, target)]
     trees = BoostedTrees().fit(np.vstack(samples), np.repeat([1.0, 0.0], [len(sample) for sample in samples]))
     return lambda table: trees.predict(inputs(table))
+
+
+def prediction_scorers(ruler: Ruler, source: Encoded) -> Iterator[tuple[str, Scorer]]:
+    """For each variable, its leading factor times what the other variables predict of that factor."""
+    source = source.rows(np.arange(min(len(source), _TREE_ROWS)))
+    for name in dict.fromkeys(ruler.owners) if len(source.names) > 1 else ():
+        yield name, _prediction_scorer(ruler, source, name)
+
+
+def _prediction_scorer(ruler: Ruler, source: Encoded, name: str) -> Scorer:
+    outcome, others = ruler.leading_factor(source, name), [other for other in source.names if other != name]
+    level_means = {}
+    for other, values, nominal in source.select(others).variables():
+        if nominal:
+            codes = np.nan_to_num(values + 1).astype(np.int64)
+            level_means[other] = np.append(np.bincount(codes, outcome) / (np.bincount(codes) + _PRIOR_ROWS), 0)
+
+    def inputs(table: Encoded) -> np.ndarray:
+        columns = [np.nan_to_num(table.select(others).values, nan=_BELOW_ALL)]
+        for other, means in level_means.items():
+            columns.append(means.take(np.nan_to_num(table.column(other) + 1).astype(np.int64), mode="clip"))
+        return np.column_stack(columns)
+
+    trees = BoostedTrees(rounds=15).fit(inputs(source), outcome)
+    return lambda table: ruler.leading_factor(table, name) * trees.predict(inputs(table))
 
 
 def _product_gaps(ruler: Ruler, source: Encoded, target: Encoded) -> tuple[Products, np.ndarray, np.ndarray]:

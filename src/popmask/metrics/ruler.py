@@ -87,6 +87,10 @@ class Ruler:
         ranks = [self._scales[self.names.index(name)].rank(values) for name, values, _ in table.variables()]
         return np.asarray(np.clip(ndtri(np.column_stack(ranks)), -3, 3))
 
+    def leading_factor(self, table: Encoded, name: str) -> np.ndarray:
+        turn, position, mean, deviation = self._factors[self.owners.index(name)]
+        return np.asarray((self._scales[position].factors(table.column(name))[turn] - mean) / deviation)
+
     def factors(self, table: Encoded) -> np.ndarray:
         """Bounded functions of single variables, standardised on the source, in the order of `owners`."""
         offered = [scale.factors(values) for scale, values in zip(self._scales, table.values.T, strict=True)]

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from popmask.errors import InputError
 from popmask.models.cart import Cart, fit_cart
 from popmask.tables.encode import Encoder
 from popmask.tables.latent import LatentSpace
@@ -20,6 +21,8 @@ class MarkedEstimate:
     def __init__(self, source: pa.Table, rng: np.random.Generator) -> None:
         self._source, self._rng, self._encoder = source, rng.spawn(1)[0], Encoder(source)
         self.space = LatentSpace(self._encoder.encode(source), self._encoder.quantities)
+        if not self.space.width:
+            raise InputError("The source holds no values, so there is nothing to estimate.")
 
     @cached_property
     def _model(self) -> Cart:

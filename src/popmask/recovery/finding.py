@@ -37,7 +37,7 @@ class Finding:
             text += f" at {spec.angle:g} degrees (90% interval {self.angles[0]:g} to {self.angles[1]:g})"
         for number, row in enumerate(spec.matrix or [], 1):
             if any(f"z{number}" in group for group in spec.marked_groups):
-                text += f", with z{number}'s coefficients ({', '.join(f'{value:.2f}' for value in row)})"
+                text += f", with z{number}'s coefficients ({', '.join(f'{value:.2g}' for value in row)})"
         return text
 
     @property

@@ -11,6 +11,9 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.optimize import minimize
 
+from popmask.metrics.ruler import Ruler
+from popmask.tables.encode import Encoded
+
 _RIDGE = 1e-4
 
 
@@ -93,6 +96,35 @@ class Moments:
         second, by_moving = _log_likelihood(moving, self.precision, -self.echo)
         value = first + second + np.linalg.slogdet(overlap)[1]
         return float(value), by_marking + moving @ undo, by_moving + marking @ undo.T
+
+
+class NormalModel:
+    """Some numeric columns, or their logs, beside the leading factors of every other column."""
+
+    def __init__(self, source: Encoded, ruler: Ruler, names: list[str], *, logs: bool) -> None:
+        self.names, self.logs, self._ruler = names, logs, ruler
+        self._others = [
+            position
+            for position, owner in enumerate(ruler.owners)
+            if owner not in names and ruler.owners[:position].count(owner) < 3
+        ]
+        self._centre = np.nanmean(self._values(source), axis=0)
+        self._covariance = self._second_moments(source)
+
+    def moments(self, target: Encoded, columns: list[str] | list[tuple[str, str]], alone: bool) -> Moments:
+        """For one list of columns, or for each of many pairs."""
+        positions = np.vectorize({name: number for number, name in enumerate(self.names)}.get)(columns)
+        moments = Moments.of(self._covariance, self._second_moments(target), len(target)).among(positions)
+        return moments.alone() if alone else moments
+
+    def _values(self, table: Encoded) -> np.ndarray:
+        values = table.select(self.names).values
+        values = np.log(np.where(values > 0, values, np.nan)) if self.logs else values
+        return np.hstack([values, self._ruler.factors(table)[:, self._others]])
+
+    def _second_moments(self, table: Encoded) -> np.ndarray:
+        centred = np.nan_to_num(self._values(table) - self._centre)
+        return np.asarray(centred.T @ centred / len(table))
 
 
 def _form(matrices: np.ndarray, directions: np.ndarray) -> np.ndarray:

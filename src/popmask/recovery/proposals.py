@@ -14,7 +14,8 @@ from scipy.linalg import null_space
 from scipy.special import logsumexp
 
 from popmask.metrics.ruler import Ruler
-from popmask.recovery.moments import Moments
+from popmask.recovery import writing
+from popmask.recovery.moments import NormalModel
 from popmask.tables.encode import Encoded
 
 Coordinates = dict[str, Any]
@@ -60,7 +61,8 @@ class Proposer:
                     self._movable.append(name)
         self._positive = [name for name in self._numbers if np.nanmin(source.column(name)) > 0]
         self._linear_scale, self._log_scale = (
-            _Normal(source, ruler, names, logs=logs) for names, logs in ((self._numbers, False), (self._positive, True))
+            NormalModel(source, ruler, names, logs=logs)
+            for names, logs in ((self._numbers, False), (self._positive, True))
         )
 
     def __call__(self, target: Encoded, rng: np.random.Generator) -> list[Proposal]:
@@ -110,7 +112,7 @@ class Proposer:
         cost += _ROTATION_OF_AMOUNTS * set(pairs[pair]).issubset(self._positive)
         yield Proposal("linear", best, (("z1",), ("z2",)), cost, float(evidence.max()), tuple(variants))
 
-    def _small_integers(self, scale: "_Normal", target: Encoded, alone: bool) -> Iterator[Proposal]:
+    def _small_integers(self, scale: NormalModel, target: Encoded, alone: bool) -> Iterator[Proposal]:
         """Two variables of two columns, as sums or, on the log scale, as products."""
         pairs = [pair for pair in combinations(scale.names, 2) if set(pair) & set(self._movable)]
         if not pairs:
@@ -128,13 +130,10 @@ class Proposer:
             costs[np.ix_([pair[side] not in self._movable for pair in pairs], ~stands, ~stands)] = np.inf
         worth = evidence - costs
         family, family_cost = ("product", _PRODUCT) if scale.logs else ("linear", _SMALL_SUM)
-        write, leading = _product if scale.logs else _sum, np.argpartition(-worth, _CONTENDERS, axis=None)[:_CONTENDERS]
+        leading = np.argpartition(-worth, _CONTENDERS, axis=None)[:_CONTENDERS]
         for place in leading[worth.flat[leading] > worth.max() - 2 * _PLAUSIBLE_NATS]:
             pair, *rows = np.unravel_index(place, worth.shape)
-            formulas = {
-                _variable_name(_SMALL[row], pairs[pair], number): write(_SMALL[row], pairs[pair])
-                for number, row in enumerate(rows, 1)
-            }
+            formulas = writing.formulas(_SMALL[rows], pairs[pair], self._source.names, are_products=scale.logs)
             (one, other), cost = formulas, family_cost + costs.flat[place]
             yield Proposal(family, {"variables": formulas}, ((one,), (other,)), cost, evidence.flat[place])
 
@@ -157,44 +156,16 @@ class Proposer:
         if best is None:
             return
         (marking, moving), orthogonal, cost, evidence = best
-        fits, free = [(marking, moving)], null_space(moving.T)
+        spreads = np.sqrt(np.diag(moments.covariance))[:, None]
+        fits, free = [(marking, moving)], null_space((moving / spreads).T) / spreads
         for _ in range(_REDRAWS):
             redrawn = self._linear_scale.moments(target.rows(rng.choice(len(target), len(target))), columns, alone)
             fits.append(redrawn.best_subspace(marking, orthogonal=orthogonal)[1:])
-        found, *variants = ({"map": "linear", "columns": columns, "matrix": _matrix(*fit, free)} for fit in fits)
+        found, *variants = ({"map": "linear", "columns": columns, "matrix": writing.matrix(*fit, free)} for fit in fits)
         names = tuple(f"z{number}" for number in range(1, len(columns) + 1))
         yield Proposal(
             "linear", found, (names[: moving.shape[1]], names[moving.shape[1] :]), cost, evidence, (*variants,)
         )
-
-
-class _Normal:
-    """Some numeric columns, or their logs, beside the leading factors of every other column."""
-
-    def __init__(self, source: Encoded, ruler: Ruler, names: list[str], *, logs: bool) -> None:
-        self.names, self.logs, self._ruler = names, logs, ruler
-        self._others = [
-            position
-            for position, owner in enumerate(ruler.owners)
-            if owner not in names and ruler.owners[:position].count(owner) < 3
-        ]
-        self._centre = np.nanmean(self._values(source), axis=0)
-        self._covariance = self._second_moments(source)
-
-    def moments(self, target: Encoded, columns: list[str] | list[tuple[str, str]], alone: bool) -> Moments:
-        """For one list of columns, or for each of many pairs."""
-        positions = np.vectorize({name: number for number, name in enumerate(self.names)}.get)(columns)
-        moments = Moments.of(self._covariance, self._second_moments(target), len(target)).among(positions)
-        return moments.alone() if alone else moments
-
-    def _values(self, table: Encoded) -> np.ndarray:
-        values = table.select(self.names).values
-        values = np.log(np.where(values > 0, values, np.nan)) if self.logs else values
-        return np.hstack([values, self._ruler.factors(table)[:, self._others]])
-
-    def _second_moments(self, table: Encoded) -> np.ndarray:
-        centred = np.nan_to_num(self._values(table) - self._centre)
-        return np.asarray(centred.T @ centred / len(table))
 
 
 def _worth(proposal: Proposal) -> float:
@@ -210,32 +181,3 @@ def _same(one: Proposal, other: Proposal) -> bool:
         margin = other.variants[1]["angle"] - other.coordinates["angle"]
         return bool(one.coordinates["columns"] == other.coordinates["columns"] and abs(gap) <= margin)
     return one.coordinates == other.coordinates
-
-
-def _matrix(marking: np.ndarray, moving: np.ndarray, near: np.ndarray) -> list[list[float]]:
-    """The marked variables' coefficients, then free ones like `near` that moving leaves alone."""
-    free = near - marking @ np.linalg.lstsq(moving.T @ marking, moving.T @ near)[0]
-    rows = np.hstack([marking, free]).T
-    return [[float(f"{value:.4g}") for value in row / np.linalg.norm(row)] for row in rows]
-
-
-def _variable_name(powers: np.ndarray, columns: tuple[str, str], number: int) -> str:
-    return columns[int(powers.argmax())] if np.abs(powers).sum() == 1 else f"formula_{number}"
-
-
-def _quoted(name: str) -> str:
-    return f"`{name}`"
-
-
-def _product(powers: np.ndarray, columns: tuple[str, str]) -> str:
-    terms = [(power, _quoted(name)) for power, name in zip(powers, columns, strict=True) if power]
-    written = [
-        name + f" ** {abs(power)}" * (abs(int(power)) > 1) for power, name in sorted(terms, key=lambda t: abs(t[0]))
-    ]
-    return (" / " if powers.min() < 0 else " * ").join(written)
-
-
-def _sum(factors: np.ndarray, columns: tuple[str, str]) -> str:
-    terms = zip(np.abs(factors).tolist(), columns, strict=True)
-    written = [f"{factor} * " * (factor > 1) + _quoted(name) for factor, name in terms if factor]
-    return (" - " if factors.min() < 0 else " + ").join(written)

@@ -3,13 +3,14 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from importlib.metadata import version
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from popmask.gate.policy import LEAST_DEPENDENCE
 from popmask.release.store import make_private, owner_only
 from popmask.study.design import Case, Study
 from popmask.study.replicate import DISTANCES
@@ -49,10 +50,11 @@ class Part:
 
     @property
     def seeds(self) -> set[int]:
-        return {row["seed"] for row in self.rows}
+        """Those that are done. A failure that popmask cannot explain, such as lack of memory, may not recur."""
+        return {row["seed"] for row in self.rows if not (row.get("failure") or "").startswith("Unexpected")}
 
     def add(self, rows: list[Row]) -> None:
-        self.rows = sorted(self.rows + rows, key=lambda row: row["seed"])
+        self.rows = [row for _, row in sorted({row["seed"]: row for row in self.rows + rows}.items())]
         _write(self.rows, self._path)
 
 
@@ -86,7 +88,7 @@ class Results:
     def part(self, study: Study, case: Case, label: str, fingerprint: bytes) -> Part:
         """Named after everything that its results depend on, so that a changed study never reuses a stale one."""
         method = case.methods.get(label)
-        inputs = [FORMAT_VERSION, version("popmask"), study.seed, study.draws, study.gate, study.distances]
+        inputs = [FORMAT_VERSION, _code_hash(), study.seed, study.draws, study.gate, study.distances]
         inputs += [case.population, fingerprint.hex() or case.data.model_dump_json(), case.marking]
         inputs += [case.spec.model_dump(), case.source_rows, case.target_rows, label, method and method.model_dump()]
         return Part(self.folder / "parts" / f"{hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:24]}.parquet")
@@ -99,9 +101,15 @@ class Results:
 
         before = {replicate(row): row["dependence"] for row in rows if row["method"] == SOURCE}
         for row in rows:
-            if row["dependence"] is not None and (before[replicate(row)] or 0) > 0:
+            if row["dependence"] is not None and (before[replicate(row)] or 0) > LEAST_DEPENDENCE:
                 row["leak"] = (max(row["dependence"], 0) / before[replicate(row)]) ** 0.5
         return _write(rows, self.table)
+
+
+@cache
+def _code_hash() -> str:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
 def _write(rows: list[Row], path: Path) -> pa.Table:

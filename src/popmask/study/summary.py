@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import kendalltau
 
+from popmask.gate.policy import LEAST_DEPENDENCE
 from popmask.study.replicate import DISTANCES
 from popmask.study.results import CASE_KEYS, SOURCE, TARGET
 
@@ -26,7 +27,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Summary:
-    """One method in one case. The estimates are None where every seed failed."""
+    """One method in one case. The estimates are None where every seed failed, or there was nothing to leak."""
 
     case: dict[str, Any]
     method: str
@@ -45,6 +46,7 @@ def summaries(results: pd.DataFrame) -> list[Summary]:
         for method, rows in methods.items():
             ran = rows[rows.error.notna()]
             baseline, before = methods[TARGET].error[ran.index], methods[SOURCE].dependence[ran.index]
+            leak = _ratio(ran.dependence, before, lambda squares: np.sqrt(squares.clip(0)))
             found.append(
                 Summary(
                     case,
@@ -53,7 +55,7 @@ def summaries(results: pd.DataFrame) -> list[Summary]:
                     failures=_counts(rows.failure),
                     error=_ratio(ran.error, pd.Series(1.0, ran.index)),
                     gain=_ratio(baseline, ran.error),
-                    leak=_ratio(ran.dependence, before, lambda squares: np.sqrt(squares.clip(0))),
+                    leak=leak if before.mean() > LEAST_DEPENDENCE else None,
                     verdicts=_counts(rows.verdict),
                     leaky_passes=int(((rows.verdict == "passed") & (rows.leak > LEAKY)).sum()),
                 )

@@ -11,6 +11,7 @@ from popmask.errors import PopmaskWarning, RefusedError, safe_message
 from popmask.gate.checks import checks_for
 from popmask.gate.comparison import Comparison
 from popmask.inputs import load_source
+from popmask.methods.adversarial import Adversarial
 from popmask.methods.contract import Inputs, Method, Promise
 from popmask.methods.estimator import Estimator, Problem, sampler_of
 from popmask.methods.folds import FOLDS, fold_problems, pooled
@@ -28,9 +29,13 @@ _Drawn = tuple[pa.Table, np.ndarray | None]
 
 
 def require_runnable(study: Study) -> None:
-    """Meet every mistake in the data and the markings before any long work."""
+    """Meet every mistake in the data, the markings and the devices before any long work."""
     for case in study.cases:
         Replicate(study.model_copy(update={"draws": 1000}), case, _table(case), 0)
+    for device in {m.device for case in study.cases for m in case.methods.values() if isinstance(m, Adversarial)}:
+        from popmask.neural.trainer import find_device
+
+        find_device(device)
 
 
 @one_thread()
@@ -74,15 +79,23 @@ def _fingerprint(table: pa.Table | None) -> bytes:
 
 def _rows(study: Study, label: str, method: Method | None, replicates: list[Replicate]) -> Iterator[Row]:
     started = time.perf_counter()
-    draw = _fit(study, label, method, replicates)
+    try:
+        draw = _fit(study, label, method, replicates)
+    except Exception as error:
+        yield from ({**_identity(replicate), "failure": safe_message(error)} for replicate in replicates)
+        return
     seconds = (time.perf_counter() - started) / len(replicates)
     for number, replicate in enumerate(replicates):
-        row: Row = {"seed": replicate.seed, "dimensions": replicate.source.num_columns, "seconds": seconds}
+        row = {**_identity(replicate), "seconds": seconds}
         try:
             row |= _measures(study, label, replicate, *draw(number))
         except Exception as error:
             row |= {"failure": safe_message(error), "declined": isinstance(error, RefusedError)}
         yield row
+
+
+def _identity(replicate: Replicate) -> Row:
+    return {"seed": replicate.seed, "dimensions": replicate.source.num_columns}
 
 
 def _fit(study: Study, label: str, method: Method | None, replicates: list[Replicate]) -> Callable[[int], _Drawn]:
