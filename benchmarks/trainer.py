@@ -12,7 +12,7 @@ from popmask.neural.gan import Gans, Lesson, Schedule
 from popmask.neural.trainer import find_device
 
 REPLICATES, COLUMNS, WIDTH = 16, 2, 32
-SCHEDULE = Schedule(steps=1000, batch=128, learning_rate=0.0005, instance_noise=0.7)
+SCHEDULE = Schedule(steps=1000, batch=128, learning_rate=0.0015, instance_noise=0.7)
 
 
 def plain(lesson, device):

@@ -16,6 +16,7 @@ _CANDIDATE_ROWS = 10_000
 # Cross-fitting understates a score's variance by up to half, so this is stricter than it looks.
 _SEPARATED = 4.0
 _NOISE_ALONE = 2.0
+_LOOKS_KEPT = 0.02
 _ONE_SIDED_95 = float(-ndtri(0.05))
 
 
@@ -30,14 +31,10 @@ def check_leak(comparison: Comparison) -> Check:
     found = yardstick.positions(candidate, comparison.judging_folds[chosen])
     scores = sorted((p for p in found if p.separation > _SEPARATED), key=lambda position: -position.separation)
     links = [link for link in yardstick.link_positions(candidate) if link.separation > _SEPARATED]
-    # Where a marking explains the target, the sharpest score gives the bound. Blunter scores and single links are
-    # too noisy to be asked for a bound each, but one that looks kept counts against the rest.
-    bounded = scores[:1] if yardstick.is_explained else scores
-    for others in scores[len(bounded) :], links:
-        kept = [other for other in others if other.excess_over(tolerance) > -ndtri(0.02 / len(others))]
-        bounded = bounded + sorted(kept, key=lambda other: -other.excess_over(tolerance))[:1]
+    bounded = _deciding(scores, links, tolerance, is_explained=yardstick.is_explained)
     worst, leaks = max(bounded, key=_upper_bound), yardstick.leaks_under_markings(candidate)
     leak, bound = max([worst.leak, *leaks[:1]]), max([_upper_bound(worst), *leaks])
+
     beyond_chance = -ndtri(policy.INDEPENDENCE_ALPHA / (len(found) + len(links)))
     failed = any(position.excess_over(tolerance) > beyond_chance for position in bounded)
     # These leaks have no interval, so it takes many rows and one that is nearer 1 than the tolerance to fail.
@@ -45,21 +42,20 @@ def check_leak(comparison: Comparison) -> Check:
         failed |= min(leaks, default=0) > (1 + tolerance) / 2
     # Far past the target, a candidate's artefacts could be cancelling a real leak.
     overshoots = any(position.bounds(_ONE_SIDED_95)[1] < -tolerance for position in scores if position in bounded)
-    summary = f"The estimated leak is {leak:.2f}, and at most {bound:.2f} with 95% confidence."
-    if overshoots:
-        summary += " But the candidate differs from the target in ways that could hide one."
-    elif shortfall:
-        summary += f" {shortfall}"
-    elif max(leaks, default=0) > tolerance:
-        summary += " That much remains under a marking that the target makes plausible."
-    elif leak < tolerance < bound:
-        summary += " More target rows would narrow that."
+
+    remarks = {
+        "But the candidate differs from the target in ways that could hide one.": overshoots,
+        shortfall or "": bool(shortfall),
+        "That much remains under a marking that the target makes plausible.": max(leaks, default=0) > tolerance,
+        "More target rows would narrow that.": leak < tolerance < bound,
+    }
+    remark = next((text for text, applies in remarks.items() if applies), "")
     details = [f"along {p.score}: {p.leak:.2f}, at most {_upper_bound(p):.2f}" for p in scores + bounded]
     details += [f"under {len(leaks)} plausible marking(s): {min(leaks):.2f} to {max(leaks):.2f}"] if leaks else []
     return Check(
         name="independence",
         status=policy.status_of(failed=failed, conclusive=bound <= tolerance and not overshoots and not shortfall),
-        summary=summary,
+        summary=f"The estimated leak is {leak:.2f}, and at most {bound:.2f} with 95% confidence. {remark}".strip(),
         effect=leak,
         tolerance=tolerance,
         uncertainty=bound - leak,
@@ -93,6 +89,18 @@ def target_shortfall(reference: Reference) -> str | None:
             f"If they are masked, about {rows:,} rows or more are needed."
         )
     return f"{yardstick.rows:,} target rows are too few to rule out a leak of {tolerance:g}. About {rows:,} are needed."
+
+
+def _deciding(scores: list[Position], links: list[Position], tolerance: float, *, is_explained: bool) -> list[Position]:
+    """Where a marking explains the target, the sharpest score gives the bound.
+
+    Blunter scores and single links are too noisy to be asked for a bound each, but one that looks kept counts.
+    """
+    bounded = scores[:1] if is_explained else list(scores)
+    for others in scores[len(bounded) :], links:
+        kept = [other for other in others if other.excess_over(tolerance) > -ndtri(_LOOKS_KEPT / len(others))]
+        bounded += sorted(kept, key=lambda other: -other.excess_over(tolerance))[:1]
+    return bounded
 
 
 def _tolerance(reference: Reference) -> float:
