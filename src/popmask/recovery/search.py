@@ -78,6 +78,14 @@ class _Split:
     def cautious(self) -> np.ndarray:
         return partitions.refinement([self.labels, *self.nearby])
 
+    @property
+    def doubtful(self) -> tuple[str, ...]:
+        """The variables that caution takes away from the best-attested part of their group."""
+        attested = np.abs(self.frame.links.weights(self.target)).sum(axis=1) + 1
+        groups = [self.labels == label for label in range(self.labels.max() + 1)]
+        cores = [np.bincount(self.cautious[members], attested[members]).argmax() for members in groups]
+        return tuple(name for name, label in zip(self.target.names, self.cautious, strict=True) if label not in cores)
+
     def spec(self, labels: np.ndarray | None = None, coordinates: Coordinates | None = None) -> MarkingSpec:
         names, labels = np.array(self.target.names), self.labels if labels is None else labels
         groups = [names[labels == label].tolist() for label in range(1, labels.max() + 1)]
@@ -133,7 +141,7 @@ class Search:
                 (float(chance), finalist.split.spec(finalist.split.cautious))
                 for chance, finalist in zip(chances, plausible, strict=False)
             ),
-            doubtful=_set_apart(split.target.names, split.labels, split.cautious),
+            doubtful=split.doubtful,
             rivals=(*rivals, *(finalist.split.spec() for finalist in plausible[1:])),
             angles=tuple(variant["angle"] for variant in split.proposal.variants if "angle" in variant),
             fits=self._fits(best.marking, best.ratio, target),
@@ -197,9 +205,3 @@ class Search:
 
     def _factors(self, table: pa.Table) -> np.ndarray:
         return self._columns.ruler.factors(self._columns.encode(table))
-
-
-def _set_apart(names: tuple[str, ...], best: np.ndarray, cautious: np.ndarray) -> tuple[str, ...]:
-    """The variables that caution takes away from the bulk of their group."""
-    bulk = [np.bincount(cautious[best == label]).argmax() for label in range(best.max() + 1)]
-    return tuple(name for name, label in zip(names, cautious, strict=True) if label not in bulk)

@@ -59,11 +59,12 @@ def histograms(encoder: Encoder, tables: list[Encoded], weight: str | None) -> l
     return drawn
 
 
-def links(tables: list[Encoded], pairs: list[tuple[str, str]], at_most: int) -> list[Link]:
-    """Cramér's V of the pairs that are strongest in the first table or in the second."""
+def links(tables: list[Encoded], pairs: list[tuple[str, str]], at_most: int, *, by_loss: bool) -> list[Link]:
+    """Cramér's V of the pairs that are strongest in either of two tables, or that weaken most between them."""
     coded = [_coded(table) for table in tables]
     found = [Link(left, right, [cramers_v(codes[left], codes[right]) for codes in coded]) for left, right in pairs]
-    return sorted(found, key=lambda link: -max(link.strengths[:2]))[:at_most]
+    found.sort(key=lambda link: link.strengths[1] - link.strengths[0] if by_loss else -max(link.strengths))
+    return found[:at_most]
 
 
 def lift_grid(table: Encoded, link: Link) -> list[list[float]]:

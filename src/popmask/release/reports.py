@@ -64,7 +64,7 @@ def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str,
         source = comparison.reference.source
         tables = [comparison.encoder.encode(source), *(comparisons[label].in_given_order[1] for label in labels)]
         pairs = list(combinations(source.column_names[:_PAIRED_VARIABLES], 2))
-    links = pictures.links(tables[:2], pairs, _LINKS)
+    links = pictures.links(tables[:2], pairs, _LINKS, by_loss=comparison.reference.target is not None)
     grids = [pictures.lift_grid(table, links[0]) for table in tables]
     return {
         "links": links,

@@ -38,7 +38,8 @@ class Recovery(Estimator):
             else:
                 outcomes.append(_refusal(problem, differs=bool(finding) or search.differs(problem.target)))
             meter.advance()
-        _report(findings, len(problems))
+        if findings:
+            _report(findings, len(problems))
         return outcomes
 
 
@@ -85,14 +86,13 @@ def _refusal(problem: Problem, *, differs: bool) -> RefusedError:
 def _report(findings: list["Finding"], fits: int) -> None:
     alike = defaultdict(list)
     for finding in findings:
-        spec = finding.marking.spec
-        alike[spec.model_dump_json(exclude={"angle", "matrix"})].append(finding)
-    for same in sorted(alike.values(), key=len, reverse=True):
-        doubtful = dict.fromkeys(name for finding in same for name in finding.doubtful)
-        warn(
-            f"recovery found the marking{f' in {len(same)} of {fits} fits' * (fits > 1)}: {same[0].description}. "
-            + min(same, key=lambda finding: finding.probability).certainty
-            + f" The target leaves the place of {quoted(doubtful)} in doubt, so those links were cut too."
-            * bool(doubtful)
-            + " Anyone who has both samples could learn the same."
-        )
+        alike[finding.marking.spec.model_dump_json(exclude={"angle", "matrix"})].append(finding)
+    usual, *others = sorted(alike.values(), key=len, reverse=True)
+    sentences = [
+        f"recovery found the marking{f' in {len(usual)} of {fits} fits' * (fits > 1)}: {usual[0].description}.",
+        min(usual, key=lambda finding: finding.probability).certainty,
+        *(f"In {len(same)} it found {same[0].description}." for same in others),
+    ]
+    if doubtful := dict.fromkeys(name for finding in findings for name in finding.doubtful):
+        sentences.append(f"The target leaves the place of {quoted(doubtful)} in doubt, so those links were cut too.")
+    warn(" ".join([*sentences, "Anyone who has both samples could learn the same."]))
