@@ -23,7 +23,7 @@ def demo_config() -> dict[str, Any]:
     table = Path(package.origin).parent / "datasets" / "randhie" / "randhie.csv"
     return {
         "name": "rand-health",
-        "data": {"source": str(table), "target": {"rehearse": 200}},
+        "data": {"source": str(table), "target": {"rehearse": 1000}},
         "marking": {"marked": ["physlm", "disea", "hlthg", "hlthf", "hlthp"]},
         "methods": [name for name, method in METHODS.items() if Promise.INDEPENDENCE in method.promises],
         "publish": {"disclose_marking": True},
