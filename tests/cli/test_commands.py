@@ -6,6 +6,7 @@ import pytest
 
 import popmask
 from benchmarks.planted import BMI
+from popmask.cli import releasing
 from popmask.config import load_config
 from popmask.methods.registry import METHODS
 from tests.samples import every_type
@@ -21,10 +22,14 @@ def test_help_loads_no_heavy_library():
 
 
 @pytest.mark.xdist_group("prefect")
-def test_demo_runs_every_method(cli, prefect_server, tmp_path):
+def test_demo(cli, prefect_server, tmp_path, monkeypatch):
+    config = releasing.demo_config()
+    assert set(config["methods"]) == METHODS.keys() - {"cart"}
+    # All nine take over a minute, and .ci/run runs them from a wheel.
+    monkeypatch.setattr(releasing, "demo_config", lambda: config | {"methods": ["swap", "transport"]})
     result = json.loads(cli("demo", "--out", tmp_path, "--json").stdout)
     assert result["exit_status"] == 0
-    assert {c["label"]: c["rows"] for c in result["candidates"]} == dict.fromkeys(METHODS.keys() - {"cart"}, 20_190)
+    assert {c["label"]: c["rows"] for c in result["candidates"]} == {"swap": 20_190, "transport": 20_190}
     assert cli("verify", result["release"]).exit_code == 0
 
 
