@@ -10,9 +10,10 @@ from popmask.gate.leak import target_shortfall
 from popmask.gate.units import cluster_notes
 from popmask.gate.validation import validate_input
 from popmask.gate.verdict import Verdict
-from popmask.inputs import load_source, load_target, shuffled, split_rows
+from popmask.inputs import load_source, load_target, split_rows
 from popmask.marking.condition import evaluate_condition
 from popmask.progress import progress
+from popmask.randomness import shuffled
 from popmask.release.store import Run
 from popmask.tables.read import file_name
 from popmask.tasks.guard import guarded_task

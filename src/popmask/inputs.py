@@ -96,10 +96,6 @@ def _without_wild_values(target: pa.Table, source: pa.Table, role: str) -> pa.Ta
     return target
 
 
-def shuffled(table: pa.Table, rng: np.random.Generator) -> pa.Table:
-    return table.take(rng.permutation(table.num_rows))
-
-
 def split_rows(table: pa.Table, held_out: int, rng: np.random.Generator) -> tuple[pa.Table, pa.Table]:
     """The rest, and that many rows chosen at random."""
     order = rng.permutation(table.num_rows)

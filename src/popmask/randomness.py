@@ -6,6 +6,7 @@ import secrets
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from popmask.errors import InputError
 
@@ -37,3 +38,7 @@ def fresh_seed() -> int:
 def sample_rows(rows: int, at_most: int, rng: np.random.Generator) -> np.ndarray:
     """Row numbers in random order, without replacement."""
     return rng.choice(rows, min(rows, at_most), replace=False)
+
+
+def shuffled(table: pa.Table, rng: np.random.Generator) -> pa.Table:
+    return table.take(rng.permutation(table.num_rows))

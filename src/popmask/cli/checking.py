@@ -5,10 +5,10 @@ from pathlib import Path
 from popmask.cli.output import Output
 from popmask.config import DataConfig, GateConfig, load_config
 from popmask.errors import InputError, RefusedError
-from popmask.inputs import load_companion, load_source, load_target, shuffled
+from popmask.inputs import load_companion, load_source, load_target
 from popmask.marking.build import build_marking
 from popmask.marking.spec import MarkingSpec
-from popmask.randomness import Streams
+from popmask.randomness import Streams, shuffled
 from popmask.release.manifest import MANIFEST, differences, read_manifest
 from popmask.tables.frames import content_hash, require_finite
 from popmask.tables.read import file_name

@@ -38,22 +38,28 @@ def check_missing_rates(comparison: Comparison) -> Check:
 
 
 def check_joint_distributions(comparison: Comparison) -> Check:
+    if comparison.folds is None:
+        areas = _areas_by_group(comparison)
+    else:
+        target, candidate = comparison.in_given_order
+        folds, rng = (folds_of(len(target)), comparison.folds), comparison.generator("detection")
+        areas = {"the rows": held_out_auc(target, candidate, *folds, policy.JOINT_ALPHA, rng)}
+    subject = "The joint distribution of"
+    return _judge("joint_distributions", subject, areas, comparison.limits.max_detection, unchanged=0.5, unit="AUC")
+
+
+def _areas_by_group(comparison: Comparison) -> dict[str, Measure]:
     groups, marking = _groups(comparison), comparison.reference.marking
     within = tuple(marking.spec.within) if marking else ()
     areas = {}
-    if comparison.folds is not None:
-        target, candidate = comparison.in_given_order
-        folds, rng = (folds_of(len(target)), comparison.folds), comparison.generator("detection")
-        areas["the rows"] = held_out_auc(target, candidate, *folds, policy.JOINT_ALPHA, rng)
-    for position, group in enumerate(() if areas else groups):
+    for position, group in enumerate(groups):
         # The free group holds its weights and strata. The others must keep their relation to the strata.
         names, is_weighted = group + within * bool(position), bool(position and marking and marking.weight)
         if len(names) > 1:
             before, after = (_by_weight(side) if is_weighted else side.blurred for side in comparison.sides_for(group))
             title = quoted(names, 4) if position else "the free group" if marking else "the rows"
             areas[title] = detection_auc(before.select(names), after.select(names), policy.JOINT_ALPHA / len(groups))
-    subject = "The joint distribution of"
-    return _judge("joint_distributions", subject, areas, comparison.limits.max_detection, unchanged=0.5, unit="AUC")
+    return areas
 
 
 def _groups(comparison: Comparison) -> tuple[Group, ...]:

@@ -12,11 +12,11 @@ import pyarrow as pa
 from popmask.config import GateConfig, validated
 from popmask.errors import InputError
 from popmask.gate import policy
-from popmask.inputs import accepted_target, shuffled
+from popmask.inputs import accepted_target
 from popmask.marking.build import build_marking
 from popmask.marking.marking import Marking
 from popmask.marking.spec import MarkingSpec
-from popmask.randomness import Streams, sample_rows
+from popmask.randomness import Streams, sample_rows, shuffled
 from popmask.tables.frames import content_hash, from_frame, require_finite
 from popmask.tables.kinds import to_numbers
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from popmask.methods.estimator import Problem
 from popmask.models.marked import Draw, MarkedEstimate
 from popmask.models.transport import DRAWS, Target, Transporter
+from popmask.randomness import shuffled
 from popmask.threads import one_thread
 
 Family = Annotated[
@@ -27,7 +28,7 @@ def transported(problems: Sequence[Problem], estimates: Sequence[MarkedEstimate]
         rng, count = problem.rng, problem.target.num_rows
         if estimate not in transporters:
             transporters[estimate] = Transporter(estimate.draw(DRAWS, rng), estimate.space.is_discrete, rng)
-        points = estimate.lift(problem.target.take(rng.permutation(count)), rng, _TARGET_POINTS)
+        points = estimate.lift(shuffled(problem.target, rng), rng, _TARGET_POINTS)
         move = transporters[estimate].fit(family, Target(points.reshape(-1, count, points.shape[1])))
         return lambda rows, rng: move(estimate.draw(rows, rng), rng)
 

@@ -21,6 +21,12 @@ Scorer = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From the row numbers of two training samples to a score for every row, higher for the first sample."""
 
 
+def auc(higher: np.ndarray, lower: np.ndarray) -> float:
+    """How often a score of the first sample exceeds one of the second. Ties count half."""
+    ranked = ranks(np.concatenate([higher, lower]))
+    return float(0.5 + ranked[: len(higher)].mean() - ranked[len(higher) :].mean())
+
+
 def detection_auc(left: Encoded, right: Encoded, alpha: float) -> Measure:
     """The cross-fitted AUC of boosted trees that tell two samples apart."""
     left_keys, right_keys = _twin_keys(left), _twin_keys(right)
@@ -35,8 +41,8 @@ def detection_auc(left: Encoded, right: Encoded, alpha: float) -> Measure:
         return Measure(0.5, np.inf)
     scorer, areas = tree_scorer(both), []
     for train in fold, ~fold:
-        scores = ranks(scorer(np.flatnonzero(train & is_left), np.flatnonzero(train & ~is_left))[~train])
-        areas.append(0.5 + scores[is_left[~train]].mean() - scores[~is_left[~train]].mean())
+        scores = scorer(np.flatnonzero(train & is_left), np.flatnonzero(train & ~is_left))
+        areas.append(auc(scores[~train & is_left], scores[~train & ~is_left]))
     # The folds' errors are related, so their mean is given the variance of one.
     deviation = np.sqrt(2 * (1 / len(left_rows) + 1 / len(right_rows)) / 12)
     return Measure(float(np.mean(areas)), float(0.5 - ndtri(alpha) * deviation))
@@ -54,8 +60,7 @@ def held_out_auc(
         if len(tested) < _FEWEST_ROWS / 2:
             return Measure(0.5, np.inf)
         score = scorer(np.flatnonzero(is_small & (labels != fold)), trained)
-        scores = ranks(np.concatenate([score[tested], score[is_small & (labels == fold)]]))
-        areas.append(0.5 + scores[len(tested) :].mean() - scores[: len(tested)].mean())
+        areas.append(auc(score[is_small & (labels == fold)], score[tested]))
     deviation = np.sqrt(2 * (1 / len(own) + 2 / len(drawn)) / 12)
     return Measure(float(np.mean(areas)), float(0.5 - ndtri(alpha) * deviation))
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, ndtri
 
-from popmask.metrics.features import ranks
+from popmask.metrics.detection import auc
 from popmask.metrics.products import Products
 
 _ALPHA = 0.0005
@@ -29,8 +29,7 @@ def differ(large: np.ndarray, small: np.ndarray) -> bool:
     for trained, tested in halves, halves[::-1]:
         form = precision @ (trained.T @ trained / len(trained) - usual) @ precision
         known, seen = ((side @ form * side).sum(axis=1) for side in (large, tested))
-        ranked = ranks(np.concatenate([known, seen]))
-        area = 0.5 + ranked[len(known) :].mean() - ranked[: len(known)].mean()
+        area = auc(seen, known)
         if area - 0.5 > max(-ndtri(_ALPHA / 2) * np.sqrt((1 / len(seen) + 1 / len(known)) / 12), _MOST_DETECTION):
             return True
     return False

@@ -8,7 +8,8 @@ from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 from scipy.special import gammaln
 
-_PLAUSIBLE_NATS = 3.0
+from popmask.recovery import PLAUSIBLE_NATS
+
 _COST_OF_A_GROUP = 2.0
 _MOST_OVERCOUNTING = 50
 
@@ -54,14 +55,14 @@ def plausible_partitions(
     """
     moves = _moves(weights, best)
     # Where the target is silent there is doubt, however unusual the marking would be.
-    costs, found = np.minimum(moves.cost, _PLAUSIBLE_NATS - 1), []
+    costs, found = np.minimum(moves.cost, PLAUSIBLE_NATS - 1), []
     splits_a_group = moves.blocks.sum(axis=1) < np.bincount(best)[best[moves.blocks.argmax(axis=1)]]
     for block in np.flatnonzero(splits_a_group):
         destination = int((moves.cost[block] - moves.evidence[block]).argmin())
         against, labels = -moves.evidence[block, destination], moves.after(int(block), destination)
-        if 0 < against < _MOST_OVERCOUNTING * _PLAUSIBLE_NATS:
+        if 0 < against < _MOST_OVERCOUNTING * PLAUSIBLE_NATS:
             against /= overcounting(1.0 * _together(labels) - _together(best))
-        if against + costs[block, destination] < _PLAUSIBLE_NATS:
+        if against + costs[block, destination] < PLAUSIBLE_NATS:
             found.append((against + moves.cost[block, destination], labels))
     return [labels for _, labels in sorted(found, key=lambda entry: entry[0])]
 

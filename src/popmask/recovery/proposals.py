@@ -14,7 +14,7 @@ from scipy.linalg import null_space
 from scipy.special import logsumexp
 
 from popmask.metrics.ruler import Ruler
-from popmask.recovery import writing
+from popmask.recovery import PLAUSIBLE_NATS, writing
 from popmask.recovery.moments import NormalModel
 from popmask.tables.encode import Encoded
 
@@ -27,7 +27,6 @@ _MOST_MIXED = 12
 _MOST_MARKED = 3
 _REDRAWS = 3
 _CONTENDERS = 3
-_PLAUSIBLE_NATS = 3.0
 _EDGES = [0.002, 0.03, 0.15, 0.35, 0.65, 0.85, 0.97, 0.998]
 
 # The prior against each family, in nats, before the choices within it.
@@ -72,7 +71,7 @@ class Proposer:
             linear += self._subspaces(target, changed, alone, max(map(_worth, linear), default=0), rng)
             for family in linear, list(self._small_integers(self._log_scale, target, alone)):
                 ranked = sorted(family, key=_worth, reverse=True)[:_CONTENDERS]
-                proposals += [p for p in ranked if _worth(p) > _worth(ranked[0]) - _PLAUSIBLE_NATS]
+                proposals += [p for p in ranked if _worth(p) > _worth(ranked[0]) - PLAUSIBLE_NATS]
         proposals = [proposal for proposal in proposals if not proposal.coordinates or _worth(proposal) > 0]
         for count in sorted({min(size, len(changed)) for size in (2, 3, 4, _MOST_MIXED)} - {0, 1}):
             columns = [name for name in self._movable if name in changed[:count]]
@@ -131,7 +130,7 @@ class Proposer:
         worth = evidence - costs
         family, family_cost = ("product", _PRODUCT) if scale.logs else ("linear", _SMALL_SUM)
         leading = np.argpartition(-worth, _CONTENDERS, axis=None)[:_CONTENDERS]
-        for place in leading[worth.flat[leading] > worth.max() - 2 * _PLAUSIBLE_NATS]:
+        for place in leading[worth.flat[leading] > worth.max() - 2 * PLAUSIBLE_NATS]:
             pair, *rows = np.unravel_index(place, worth.shape)
             formulas = writing.formulas(_SMALL[rows], pairs[pair], self._source.names, are_products=scale.logs)
             (one, other), cost = formulas, family_cost + costs.flat[place]

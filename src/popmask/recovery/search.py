@@ -14,8 +14,8 @@ from popmask.marking.build import build_marking
 from popmask.marking.marking import Marking
 from popmask.marking.spec import MarkingSpec
 from popmask.metrics.ruler import Ruler
-from popmask.randomness import sample_rows
-from popmask.recovery import fit, partitions
+from popmask.randomness import sample_rows, shuffled
+from popmask.recovery import PLAUSIBLE_NATS, fit, partitions
 from popmask.recovery.duel import Judge, duel
 from popmask.recovery.finding import Finding
 from popmask.recovery.links import Links
@@ -28,7 +28,6 @@ _SOURCE_ROWS = 20_000
 _TARGET_ROWS = 5000
 _FEWEST_ROWS = 10
 _APART = -1e9
-_PLAUSIBLE_NATS = 3.0
 _RIVALS = 4
 _ROWS_TO_DOUBLE_A_COST = 1000
 
@@ -128,7 +127,7 @@ class Search:
             return None
         finalists = self._after_duels(finalists, target, strictness)
         best, chances = finalists[0], softmax([0, *(finalist.worth for finalist in finalists)])[1:]
-        plausible = [finalist for finalist in finalists if finalist.worth > best.worth - _PLAUSIBLE_NATS]
+        plausible = [finalist for finalist in finalists if finalist.worth > best.worth - PLAUSIBLE_NATS]
         split, family = best.split, best.split.proposal.family
         rivals = [split.spec(coordinates=variant) for variant in split.proposal.variants]
         rivals += [split.spec(labels) for labels in split.nearby[:_RIVALS]]
@@ -149,14 +148,14 @@ class Search:
 
     def differs(self, target: pa.Table) -> bool:
         """Whether the target can be told from the source at all."""
-        return fit.differ(self._factors(self._source), self._factors(target.take(self._rng.permutation(len(target)))))
+        return fit.differ(self._factors(self._source), self._factors(shuffled(target, self._rng)))
 
     def _promising_splits(self, target: pa.Table) -> list[_Split]:
         encoded = self._columns.encode(target)
         proposals = self._propose(encoded, self._rng) if len(encoded.names) > 1 else []
         splits = [split for proposal in proposals if (split := self._split(proposal, target)) and split.labels.any()]
         best = max((split.evidence - split.cost for split in splits), default=0)
-        return [split for split in splits if split.evidence - split.cost > min(best / 3, best) - _PLAUSIBLE_NATS]
+        return [split for split in splits if split.evidence - split.cost > min(best / 3, best) - PLAUSIBLE_NATS]
 
     def _split(self, proposal: Proposal, target: pa.Table) -> _Split | None:
         try:
@@ -182,7 +181,7 @@ class Search:
         champion, *challengers = sorted(finalists, key=lambda finalist: -finalist.worth)
         weighed = [champion]
         for challenger in challengers:
-            is_near = challenger.worth > champion.worth / 2 - _PLAUSIBLE_NATS
+            is_near = challenger.worth > champion.worth / 2 - PLAUSIBLE_NATS
             key = challenger.marking.spec.model_dump_json() + champion.marking.spec.model_dump_json()
             if is_near and key not in self._judges:
                 self._judges[key] = duel(challenger.marking, champion.marking, self._source, self._rng)

@@ -42,7 +42,8 @@ def require_runnable(study: Study) -> None:
 def run_case(study: Study, case: Case, results: Results) -> None:
     """Store each method's results as they come, and skip those that are stored already."""
     table, entries = _table(case), {TARGET: None, SOURCE: None, **case.methods}
-    parts = {label: results.part(study, case, label, _fingerprint(table)) for label in entries}
+    fingerprint = _fingerprint(table)
+    parts = {label: results.part(study, case, label, fingerprint) for label in entries}
     meter = Meter(f"Case {study.cases.index(case) + 1} of {len(study.cases)}", study.seeds * len(entries))
     for start in range(0, study.seeds, _SEEDS_AT_ONCE):
         seeds = range(start, min(start + _SEEDS_AT_ONCE, study.seeds))

@@ -15,6 +15,7 @@ from popmask.methods.estimator import Estimator, Outcome, Problem, for_each_sour
 from popmask.models.cart import MIN_LEAF
 from popmask.models.population import fit_population
 from popmask.progress import Meter
+from popmask.randomness import shuffled
 
 if TYPE_CHECKING:
     from popmask.recovery.finding import Finding
@@ -65,7 +66,7 @@ def _blended(finding: "Finding", fit: Callable[[MarkingSpec], Sampler]) -> Outco
     def sample(rows: int, rng: np.random.Generator) -> pa.Table:
         counts = rng.multinomial(rows, chances / chances.sum())
         parts = [model(int(count), rng) for model, count in zip(models, counts, strict=True) if count]
-        return pa.concat_tables(parts).take(rng.permutation(rows))
+        return shuffled(pa.concat_tables(parts), rng)
 
     return sample
 
