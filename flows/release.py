@@ -1,44 +1,86 @@
-"""The release flow: ingest, validate, mark, then each method through the gate, then select and publish."""
+"""The release flow: ingest, validate, consult the ledger, mark, each method through the gate, select, publish."""
+
+from pathlib import Path
 
 from prefect import flow
 
-from popmask.errors import PopmaskError, RefusedError
-from popmask.release.store import Run
-from popmask.tasks.candidates import Candidate, apply_method, evaluate, gate
+from popmask.config import Config, load_config
+from popmask.errors import InterruptionError, PopmaskError, RefusedError
+from popmask.release.attempts import finish
+from popmask.release.store import Run, Store
+from popmask.tasks.candidates import apply_method, evaluate, gate
 from popmask.tasks.conclusion import publish, report, select
+from popmask.tasks.guard import guarded
 from popmask.tasks.loading import reference_of
-from popmask.tasks.preparation import ingest, mark, start, validate
+from popmask.tasks.preparation import ingest, ledger, mark, start, validate
+from popmask.tasks.remote import gpu_pool, require_worker, sent_to_pool, wait_for
+from popmask.tasks.stages import Candidate
 
 
 @flow(name="release", persist_result=False, log_prints=False)
-def release(config: str, out: str = "out") -> Run:
-    """Publish a masked release. Both parameters are paths, because Prefect stores parameters."""
-    run = start(config, out)
-    try:
-        run = mark(validate(ingest(run)))
-        gated, failures = _try_methods(run) if run.record().source_passed else ([], {})
+def release(config: str, out: str = "out", dry_run: bool = False) -> Run:
+    """Publish a masked release. The config is given as a path, because Prefect stores parameters."""
+    return run_release(load_config(Path(config)), Store.at(out), dry_run)
+
+
+@guarded
+def run_release(config: Config, store: Store, dry_run: bool) -> Run:
+    store.require_writable()
+    if pool := gpu_pool(config):
+        require_worker(pool)
+    with store.name_locked(config.name):
+        run = start(store, config, dry_run)
+        # Only a run that was interrupted, or stopped by a signal, keeps its work for the next attempt.
+        try:
+            _run_stages(run)
+        except PopmaskError as error:
+            if not isinstance(error, InterruptionError):
+                finish(run)
+            raise
+        finally:
+            reference_of.cache_clear()
+        finish(run)
+    return run
+
+
+def _run_stages(run: Run) -> None:
+    run = ledger(validate(ingest(run)))
+    gated, failures = list[Candidate](), dict[str, PopmaskError]()
+    if run.record().outcome is None:
+        run = mark(run)
+        gated, failures = _try_methods(run)
         declined = [label for label, error in failures.items() if isinstance(error, RefusedError)]
-        chosen = select(run, gated, {label: str(error) for label, error in failures.items()}, declined)
-        report(publish(chosen) if chosen else run)
-        if chosen:
-            return run
-        wanted = run.config().publish.method
-        errors = {label: error for label, error in failures.items() if label not in declined}
-        if wanted in errors or (errors and not gated and not declined):
-            raise errors[wanted or next(iter(errors))]
-        raise RefusedError(f"Nothing was published: {run.record().refusal}.", run.folder)
-    finally:
-        reference_of.cache_clear()
-        run.clean_up()
+        if chosen := select(run, gated, {label: str(error) for label, error in failures.items()}, declined):
+            run = publish(chosen).run
+    record = report(run).record()
+    if record.refusal is None:
+        return
+    wanted = run.config().publish.method
+    errors = {label: error for label, error in failures.items() if not isinstance(error, RefusedError)}
+    if wanted in errors or (errors and not gated and errors == failures):
+        raise errors[wanted or next(iter(errors))]
+    raise RefusedError(f"Nothing was published: {record.refusal}.", run.folder)
 
 
 def _try_methods(run: Run) -> tuple[list[Candidate], dict[str, PopmaskError]]:
-    gated, failures = [], {}
-    for label in run.config().candidates:
-        try:
-            candidate = apply_method.with_options(name=label)(run, label)
-            candidate = evaluate.with_options(task_run_name=f"evaluate-{label}")(candidate)
-            gated.append(gate.with_options(task_run_name=f"gate-{label}")(candidate))
-        except PopmaskError as error:
-            failures[label] = error
+    """Neural methods train on their pool, if there is one, while the others run here."""
+    config, gated, failures = run.config(), [], {}
+    pool, candidates = gpu_pool(config), [Candidate(run, made.label) for made in run.record().candidates]
+    neural = [
+        c for c in candidates if config.candidates[c.label].uses_gpu and not c.stage_file("apply_method").exists()
+    ]
+    with sent_to_pool(neural if pool else [], str(pool)) as sent:
+        for candidate in sorted(candidates, key=lambda candidate: candidate in sent):
+            label = candidate.label
+            try:
+                if candidate in sent:
+                    wait_for(candidate, sent[candidate], str(pool), config.gpu.timeout)
+                else:
+                    candidate = apply_method.with_options(name=label)(candidate)
+                candidate = evaluate.with_options(task_run_name=f"evaluate-{label}")(candidate)
+                gated.append(gate.with_options(task_run_name=f"gate-{label}")(candidate))
+            except InterruptionError:
+                raise  # rows are released once, so a lesser candidate must not win by accident
+            except PopmaskError as error:
+                failures[label] = error
     return gated, failures

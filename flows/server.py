@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from uuid import UUID
 
+import httpx
 from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.events.worker import EventsWorker
@@ -27,13 +28,13 @@ def prefect_api(meanwhile: Callable[[], object] = lambda: None) -> Iterator[list
     """
     flow_runs: list[UUID] = []
     if get_current_settings().api.url:
-        _require_api()
+        require_api()
         meanwhile()
         yield flow_runs
         return
     from prefect.server.api.server import SubprocessASGIServer
 
-    os.environ.setdefault("PREFECT_SERVER_API_BLOCKS_REGISTER_ON_START", "false")
+    os.environ.setdefault("PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "false")
     server = SubprocessASGIServer()
     try:
         with ThreadPoolExecutor(1) as pool:
@@ -51,10 +52,16 @@ def prefect_api(meanwhile: Callable[[], object] = lambda: None) -> Iterator[list
         server.stop()
 
 
-def _require_api() -> None:
+def require_api() -> None:
     with get_client(sync_client=True) as client:
         if client.api_healthcheck() is not None:
             raise InputError("The Prefect API at PREFECT_API_URL does not answer. Start it, or unset the variable.")
+        try:
+            client.read_flows(limit=1)  # the health check needs no password
+        except httpx.HTTPStatusError as error:
+            status = error.response.status_code
+            remedy = "Set PREFECT_API_AUTH_STRING" if status in (401, 403) else "Check that it ends in /api"
+            raise InputError(f"The Prefect API at PREFECT_API_URL answers {status}. {remedy}.") from None
 
 
 def _settle(flow_runs: list[UUID]) -> None:

@@ -1,15 +1,75 @@
 """The study flow: every case of a sweep, then one table and one report."""
 
+from pathlib import Path
+
 from prefect import flow
 
-from popmask.study.results import Results
+from popmask.errors import InputError
+from popmask.progress import Meter
+from popmask.release.store import Store
+from popmask.study.design import Cluster, Study, load_study
+from popmask.study.results import SOURCE, TARGET, Results
+from popmask.tasks.guard import guarded
 from popmask.tasks.studies import conclude, plan, try_case
+
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 120
 
 
 @flow(name="study", persist_result=False, log_prints=False)
 def study(config: str, out: str = "out") -> Results:
     """Compare estimators where the truth is known. Finished work under `out` is not done again."""
-    results, cases = plan(config, out)
-    for number in range(cases):
-        try_case.with_options(task_run_name=f"case-{number + 1}")(results, number)
-    return conclude(results)
+    return _study(load_study(Path(config)), Store.at(out))
+
+
+@guarded
+def _study(design: Study, store: Store) -> Results:
+    store.require_writable()
+    with store.name_locked(f"_study-{design.name}"):
+        results = plan(design, store)
+        if design.dask:
+            _spread(design, design.dask, results)
+        else:
+            for number in range(len(design.cases)):
+                try_case.with_options(task_run_name=f"case-{number + 1}")(results, number)
+        return conclude(results)
+
+
+def _spread(design: Study, cluster: Cluster, results: Results) -> None:
+    """A task for each method in each case. Each stores a part of its own, so they need not wait for each other."""
+    from prefect_dask.task_runners import DaskTaskRunner
+
+    # Processes, because the estimators hold the interpreter's lock; loopback, and no dashboard.
+    local = {
+        "n_workers": cluster.workers,
+        "threads_per_worker": 1,
+        "processes": True,
+        "host": "127.0.0.1",
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    }
+    jobs = [
+        (number, labels)
+        for number, case in enumerate(design.cases)
+        for labels in [*((label,) for label in case.methods), (TARGET, SOURCE)]
+    ]
+    runner = DaskTaskRunner(
+        address=cluster.address,
+        cluster_kwargs=None if cluster.address else local,
+        client_kwargs={"timeout": _CONNECT_SECONDS},
+    )
+    with runner:
+        try:
+            runner.client.wait_for_workers(1, _WORKER_SECONDS)
+        except (OSError, ValueError):
+            raise InputError("dask: the scheduler does not answer, or has no worker. Check its address.") from None
+        futures = [
+            runner.submit(
+                try_case.with_options(task_run_name=f"case-{number + 1}-{labels[0]}"),
+                {"results": results, "number": number, "only": labels},
+            )
+            for number, labels in jobs
+        ]
+        meter = Meter("Running on Dask", len(futures))
+        for future in futures:
+            future.result()
+            meter.advance()

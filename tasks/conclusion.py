@@ -1,18 +1,20 @@
 """The tasks after the gate: select, publish and report."""
 
-import re
-
-from prefect.artifacts import create_table_artifact
-
+from popmask.errors import RefusedError
 from popmask.gate.verdict import Check, Status, Verdict
+from popmask.ledger.entries import State
 from popmask.progress import progress
 from popmask.release import publish as publication
-from popmask.release.record import RunRecord
+from popmask.release import selection
+from popmask.release.attempts import is_dry
+from popmask.release.record import Outcome, RunRecord
 from popmask.release.reports import private_report
 from popmask.release.store import Run
-from popmask.tasks.candidates import Candidate
+from popmask.storage.places import write_text
+from popmask.tasks.artifacts import show_run
 from popmask.tasks.guard import guarded_task
-from popmask.tasks.loading import comparison_of, reference_of
+from popmask.tasks.loading import comparison_of, record_warnings, reference_of
+from popmask.tasks.stages import Candidate, stage
 
 
 @guarded_task
@@ -20,44 +22,49 @@ def select(run: Run, gated: list[Candidate], failures: dict[str, str], declined:
     """The candidate to publish. Where there is none, the record says why."""
     config = run.config()
     named = config.publish.method
+    record_warnings(run)
     with run.editing() as record:
         for label, message in failures.items():
             record.candidate(label).failure = message
         for label in declined:
             check = Check(name="estimate", status=Status.INCONCLUSIVE, summary=failures[label])
             record.candidate(label).verdict = Verdict(checks=(check,))
-        chosen = publication.select(record.candidates, named, leak_first=config.marking is None)
+        chosen = selection.select(record.candidates, named, leak_first=config.marking is None)
+        record.chosen = chosen.label if chosen else None
         if chosen is None:
-            record.refusal = _refusal(record, named)
-    return next((candidate for candidate in gated if chosen and candidate.label == chosen.label), None)
+            record.outcome, record.refusal = Outcome.REFUSED, _refusal(record, named)
+        elif is_dry(run):
+            record.outcome, record.remark = Outcome.DRY_RUN, f"this was a dry run, which selected {chosen.label}"
+    return next((candidate for candidate in gated if candidate.label == record.chosen and not record.outcome), None)
 
 
-@guarded_task
-def publish(candidate: Candidate) -> Run:
-    progress.info("Publishing %s", candidate.label)
-    version = publication.publish(candidate.run, candidate.label)
-    with candidate.run.editing() as record:
-        record.published, record.version = candidate.label, version
-    return candidate.run
+@stage
+def publish(candidate: Candidate) -> None:
+    run, label = candidate.run, candidate.label
+    progress.info("Publishing %s", label)
+    with run.editing() as record:
+        try:
+            entry = publication.publish(run, label)
+        except RefusedError as error:
+            record.outcome, record.refusal = Outcome.REFUSED, str(error).rstrip(".")
+            return
+        if entry.state is State.HELD:
+            record.outcome, record.awaiting = Outcome.HELD, run.id
+            record.remark = f"{label} passed the gate, and awaits approval"
+        else:
+            record.outcome, record.published, record.version = Outcome.PUBLISHED, label, entry.version
 
 
 @guarded_task
 def report(run: Run) -> Run:
     progress.info("Writing the private report")
-    record, reference = run.record(), reference_of(run)
-    judged = [
-        candidate.label for candidate in record.candidates if candidate.verdict is not None and not candidate.failure
-    ]
-    comparisons = {label: comparison_of(run, label, reference) for label in judged}
+    record = run.record()
+    judged = [c.label for c in record.candidates if c.verdict is not None and not c.failure]
+    comparisons = {label: comparison_of(run, label, reference_of(run)) for label in judged}
     drawable = {label: comparison for label, comparison in comparisons.items() if comparison.is_comparable}
-    run.write_text(run.report.name, private_report(record, run.config(), drawable))
-    create_table_artifact(
-        _verdict_rows(record),
-        key=re.sub(r"[^a-z0-9]+", "-", f"verdicts-{record.name}".lower()),
-        description=f"Published {record.published} as {record.version}."
-        if record.published
-        else "Nothing was published.",
-    )
+    batch_rows = 0 if (is_new := run.batch()) is None else int(is_new.sum())
+    write_text(run.report, private_report(record, run.config(), drawable, batch_rows))
+    show_run(run, record)
     return run
 
 
@@ -65,13 +72,3 @@ def _refusal(record: RunRecord, named: str | None) -> str:
     if record.screening is not None and not record.source_passed:
         return f"the source {record.screening.objection}"
     return "; ".join(f"{c.label} {c.objection}" for c in record.candidates if named in (None, c.label))
-
-
-def _verdict_rows(record: RunRecord) -> list[dict[str, str]]:
-    """Names and statuses alone: effects describe the source, and Prefect is not private."""
-    verdicts = {"source": record.screening} | {candidate.label: candidate.verdict for candidate in record.candidates}
-    rows = []
-    for label, verdict in verdicts.items():
-        statuses = {"method": "error"} if verdict is None else {check.name: check.status for check in verdict.checks}
-        rows += [{"candidate": label, "check": name, "status": str(status)} for name, status in statuses.items()]
-    return rows

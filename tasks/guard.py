@@ -4,40 +4,62 @@ import functools
 import logging
 import threading
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 from uuid import UUID
 
 from prefect import Task
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
 
-from popmask.errors import PopmaskError, safe_message
+from popmask.errors import TransientError, safe_error
 from popmask.progress import progress
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _PERCENT_BETWEEN_UPDATES = 20
+_RETRY_SECONDS: list[float] = [1, 5, 20]
+
+
+def guarded(function: Callable[P, R]) -> Callable[P, R]:
+    """Raises only messages of popmask's own, with nothing chained."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            safe = safe_error(error, function.__name__.strip("_"))
+        raise safe
+
+    return call
 
 
 def guarded_task(function: Callable[P, R]) -> Task[P, R]:
-    """A task that stores no result, and raises only messages of popmask's own, with nothing chained."""
+    """A guarded task that stores no result, and is tried again only after a passing fault of a store."""
 
     @functools.wraps(function)
-    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
         progress.addHandler(bars := _ProgressBars())
         try:
-            return function(*args, **kwargs)
-        except PopmaskError as error:
-            safe = error
-        except Exception as error:
-            safe = PopmaskError(f"{function.__name__}: {safe_message(error)}")
+            return guarded(function)(*args, **kwargs)
         finally:
             progress.removeHandler(bars)
-        safe.__cause__ = safe.__context__ = None
-        raise safe
 
-    return Task(guarded, cache_policy=NO_CACHE, persist_result=False, log_prints=False)
+    return Task(
+        call,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        log_prints=False,
+        retries=len(_RETRY_SECONDS),
+        retry_delay_seconds=_RETRY_SECONDS,
+        retry_condition_fn=_is_worth_retrying,
+    )
+
+
+def _is_worth_retrying(task: Any, task_run: Any, state: State[Any]) -> bool:
+    return isinstance(state.data, TransientError)
 
 
 class _ProgressBars(logging.Handler):

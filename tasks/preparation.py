@@ -1,8 +1,8 @@
-"""The tasks before any method runs: ingest, validate and mark."""
+"""The tasks before any method runs: start, ingest, validate, consult the ledger, and mark."""
 
-from pathlib import Path
+from prefect import get_run_logger, runtime
 
-from popmask.config import Rehearsal, load_config
+from popmask.config import Config, Rehearsal
 from popmask.errors import InputError
 from popmask.gate.disclosure import check_identifiers, check_proxies, published_summary_note
 from popmask.gate.inherent import is_inherently_masked
@@ -10,38 +10,48 @@ from popmask.gate.leak import target_shortfall
 from popmask.gate.units import cluster_notes
 from popmask.gate.validation import validate_input
 from popmask.gate.verdict import Verdict
-from popmask.inputs import load_source, load_target, split_rows
+from popmask.inputs import load_source_and_file, load_target, split_rows
+from popmask.ledger.fingerprints import cells_of
 from popmask.marking.condition import evaluate_condition
 from popmask.progress import progress
 from popmask.randomness import shuffled
-from popmask.release.store import Run
+from popmask.release.attempts import begin, is_dry
+from popmask.release.record import CandidateRecord, Outcome
+from popmask.release.repeats import make_plan
+from popmask.release.store import Run, Store
 from popmask.tables.read import file_name
 from popmask.tasks.guard import guarded_task
-from popmask.tasks.loading import recording_warnings, reference_of
+from popmask.tasks.loading import keeping_warnings, record_warnings, reference_of
+from popmask.tasks.remote import close_interrupted
+from popmask.tasks.stages import stage
 
 
 @guarded_task
-def start(config: str, out: str) -> Run:
-    return Run.start(Path(out), load_config(Path(config)))
-
-
-@guarded_task
-def ingest(run: Run) -> Run:
-    data = run.config().data
-    progress.info("Reading %s", data.title)
-    with recording_warnings(run):
-        source = load_source(data, run.source_generator())
-        if isinstance(data.target, str):
-            run.put_table("target", load_target(data.target, data, source))
-    run.put_table("source", source)
-    run.derive_streams(source)
-    with run.editing() as record:
-        record.source_rows = source.num_rows
+def start(store: Store, config: Config, dry_run: bool) -> Run:
+    run, interrupted = begin(store, config, dry_run=dry_run, flow_run=runtime.flow_run.id)
+    close_interrupted([flow_run for flow_run in interrupted if flow_run != runtime.flow_run.id])
+    get_run_logger().info("%s run %s.", "Starting" if run.record().reused is None else "Resuming", run.id)
     return run
 
 
-@guarded_task
-def validate(run: Run) -> Run:
+@stage
+def ingest(run: Run) -> None:
+    data = run.config().data
+    progress.info("Reading %s", data.title)
+    with keeping_warnings(run, "ingest"):
+        source, file = load_source_and_file(data, run.source_generator())
+        if isinstance(data.target, str):
+            run.put_table("target", load_target(data.target, data, source))
+    run.put_table("source", source)
+    run.put_table("cells", cells_of(file))
+    run.derive_streams(source)
+    with run.editing() as record:
+        record.source_rows = source.num_rows
+    record_warnings(run)
+
+
+@stage
+def validate(run: Run) -> None:
     progress.info("Validating")
     config, source = run.config(), run.table("source")
     validate_input(source, config.data.title)
@@ -49,18 +59,38 @@ def validate(run: Run) -> Run:
         validate_input(run.table("target"), file_name(config.data.target))
     for number, rule in enumerate(config.gate.rules, 1):
         evaluate_condition(rule, source, f"gate.rules, rule {number}")
-    return run
 
 
-@guarded_task
-def mark(run: Run) -> Run:
+@stage
+def ledger(run: Run) -> None:
+    """Gives the record an outcome if the run ends here."""
+    progress.info("Comparing with earlier releases")
+    stop, warnings = make_plan(run)
+    if stop and is_dry(run):
+        warnings.append(f"A real run would publish nothing: {stop.reason}.")
+    elif stop:
+        if stop.outcome is Outcome.REFUSED and run.config().marking:
+            reference_of(run)  # a mistake in the marking is the better thing to say
+        with run.editing() as record:
+            record.outcome = stop.outcome
+            if stop.entry is None:
+                record.refusal = stop.reason
+            elif stop.outcome is Outcome.HELD:
+                record.remark, record.awaiting = stop.reason, stop.entry.run
+            else:
+                record.remark, record.version = stop.reason, stop.entry.version
+    record_warnings(run, *warnings)
+
+
+@stage
+def mark(run: Run) -> None:
     """Prove the marking, screen the source, and set aside the rows that estimators must not see."""
     progress.info("Marking, and looking for identifiers and proxies")
-    config, source = run.config(), run.table("source")
-    rng = run.streams().generator("held out")
+    config, rng = run.config(), run.streams().generator("held out")
     if config.marking is None and config.data.target:
-        run.put_table("target", shuffled(run.table("target"), rng))  # a row's place gives its fold
+        run.put_table("shuffled-target", shuffled(run.table("target"), rng))  # a row's place gives its fold
     reference = reference_of(run)
+    source, notes = reference.source, []
     checks = [check_identifiers(source, [*config.data.keep, config.data.unit or ""])]
     if marking := reference.marking:
         checks.append(check_proxies(reference))
@@ -75,7 +105,12 @@ def mark(run: Run) -> Run:
         record.screening = Verdict(checks=tuple(checks))
         if marking:
             record.inherently_masked = is_inherently_masked(reference)
-            record.warnings += [*published_summary_note(reference), *cluster_notes(reference)]
+            notes = [*published_summary_note(reference), *cluster_notes(reference)]
         elif reference.target is not None and record.source_passed and (shortfall := target_shortfall(reference)):
-            record.warnings.append(shortfall)
-    return run
+            notes = [shortfall]
+        record.candidates = [
+            CandidateRecord(label=label, method=method.name, options=method.model_dump())
+            for label, method in config.candidates.items()
+            if record.source_passed
+        ]
+    record_warnings(run, *notes)

@@ -11,10 +11,15 @@ os.environ.update(
 )
 os.environ.pop("PREFECT_API_URL", None)
 
+import gc
 import json
+import logging
+import secrets
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 import yaml
@@ -26,6 +31,7 @@ from popmask.cli import app
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+gc.set_threshold(100_000)  # the libraries make millions of lasting objects, which are slow to collect among
 
 
 @pytest.fixture
@@ -36,6 +42,12 @@ def rng():
 @pytest.fixture
 def people(rng):
     return planted.people(rng, 1500)
+
+
+@pytest.fixture
+def survey(rng):
+    """Narrow, so that a flow is quick, and with an identifier."""
+    return planted.people(rng, 1500)[["sex", "age", "weight"]].assign(id=[f"p{number}" for number in range(1500)])
 
 
 @pytest.fixture
@@ -91,7 +103,7 @@ class Outcome:
 def run_in(prefect_server, cli):
     """Run the release flow on a frame or a path (or `data`'s own source), with the given config keys."""
 
-    def run(folder, source, data=None, **config):
+    def run(folder, source, data=None, flags=(), **config):
         if not isinstance(source, str | Path):
             source.to_csv(folder / "source.csv", index=False)
             source = "source.csv"
@@ -101,8 +113,16 @@ def run_in(prefect_server, cli):
         if not key.exists():  # a fixed key, so that a test sees the same draws every time
             key.parent.mkdir(parents=True)
             key.write_text(json.dumps({"format_version": 1, "key": "00" * 32}))
-        result = cli("run", folder / "config.yaml", "--out", folder / "out")
+        result = cli("run", folder / "config.yaml", "--out", folder / "out", *flags)
         return Outcome(result.exit_code, result.stdout, result.stderr, folder / "out")
+
+    return run
+
+
+@pytest.fixture
+def mask_survey(run_flow):
+    def run(rows, **config):
+        return run_flow(rows, {"identifiers": ["id"]}, **{"marking": {"marked": ["weight"]}} | config)
 
     return run
 
@@ -110,3 +130,40 @@ def run_in(prefect_server, cli):
 @pytest.fixture
 def run_flow(run_in, tmp_path):
     return lambda *arguments, **keywords: run_in(tmp_path, *arguments, **keywords)
+
+
+@dataclass
+class Bucket:
+    url: str
+    writes: list[str]
+    """The path of each PUT that the server was sent, in order."""
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    app, writes, one_at_a_time = DomainDispatcherApplication(create_backend_app), [], threading.Lock()
+
+    def recording(request, respond):
+        with one_at_a_time:  # S3's conditional writes are atomic, and moto's are not
+            writes.extend([request["PATH_INFO"]] * (request["REQUEST_METHOD"] == "PUT"))
+            return app(request, respond)
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = make_server("127.0.0.1", 0, recording, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.port}")
+        for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY":
+            patch.setenv(name, "testing")
+        yield writes
+    server.shutdown()
+
+
+@pytest.fixture
+def bucket(s3_server):
+    fsspec.filesystem("s3").mkdir(name := f"bucket-{secrets.token_hex(4)}")
+    s3_server.clear()
+    return Bucket(f"s3://{name}", s3_server)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -23,6 +23,7 @@ from popmask.errors import InputError, suggestion
 from popmask.marking.spec import MarkingSpec, Names, Section, as_list
 from popmask.methods.contract import Method, Need
 from popmask.methods.registry import make_method
+from popmask.operation import GpuConfig, Retention, Schedule
 from popmask.populations import find_population
 from popmask.tables.kinds import Kind
 from popmask.tables.read import absolute, file_name, require_file
@@ -102,6 +103,8 @@ class PublishConfig(Section):
     )
     method: str | None = Field(None, description="Publish this candidate, not the one with the least error.")
     disclose_marking: bool = False
+    approval: Literal["none", "required"] = Field("none", description="Whether a person must approve each version.")
+    allow_repeats: bool = Field(False, description="Accept the risk of releasing the same source rows again.")
 
 
 class Config(Section):
@@ -115,6 +118,11 @@ class Config(Section):
     seed: int | None = Field(None, repr=False)
     gate: GateConfig = GateConfig()
     publish: PublishConfig = PublishConfig()
+    refresh: Literal["refuse", "append"] = Field("refuse", description="What to do when a released table has grown.")
+    min_new_rows: int = Field(400, ge=20, description="The fewest new rows to mask as a batch of their own.")
+    schedule: Schedule | None = None
+    gpu: GpuConfig = GpuConfig()
+    retention: Retention = Retention()
 
     @property
     def candidates(self) -> dict[str, Method]:
@@ -145,6 +153,8 @@ class Config(Section):
             raise InputError("data.target.rehearse masks source rows, so it needs a marking.")
         if self.data.unit and self.marking is None:
             raise InputError("data.unit says how to mask households, so it needs a marking.")
+        if self.refresh == "append" and (self.marking is None or not isinstance(self.data.source, str)):
+            raise InputError("refresh: append masks a file's new rows, so it needs a file and a marking.")
         for method in self.methods:
             if Need.MARKING in method.needs and self.marking is None:
                 raise InputError(f"{method.name} needs a marking. Add marking: {{marked: [COLUMN]}}.")
@@ -156,6 +166,22 @@ class Config(Section):
         if both := set(self.data.identifiers) & {*self.data.keep, *marked, self.data.weight or ""}:
             raise InputError(f"data.identifiers drops '{min(both)}', so it cannot be kept, marked or a weight as well.")
         return self
+
+    def overridden(self, labels: Collection[str], rows: int | None) -> Self:
+        """With only these of its own candidates, if any are named. Others could protect less than the holder chose."""
+        for label in labels:
+            if label not in self.candidates:
+                raise InputError(f"'{label}' is not among the config's methods. {suggestion(label, self.candidates)}")
+        if rows is not None and rows < 1:
+            raise InputError("rows must be at least 1.")
+        kept = [label for label in self.candidates if label in labels or not labels]
+        changed = self.model_copy(update={"methods": [self.candidates[k] for k in kept], "rows": rows or self.rows})
+        if (named := self.publish.method) is None:
+            return changed
+        if named not in kept:
+            raise InputError(f"The config publishes only '{named}', so that must be among the methods.")
+        relabelled = list(changed.candidates)[kept.index(named)]
+        return changed.model_copy(update={"publish": self.publish.model_copy(update={"method": relabelled})})
 
     def require_inputs(self) -> None:
         if isinstance(self.data.source, Generated):
@@ -207,8 +233,12 @@ def read_config(path: Path, data_sections: Callable[[dict[str, Any]], object]) -
     return {"name": release_name(path), **content}
 
 
+def is_release_name(name: str) -> bool:
+    return re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name) is not None
+
+
 def require_folder_name(name: str) -> None:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
+    if not is_release_name(name):
         raise InputError("name becomes a folder, so use only letters, digits, '.', '_' and '-'.")
 
 

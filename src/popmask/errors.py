@@ -5,10 +5,19 @@ and never a cell's value.
 """
 
 import difflib
+import errno
 import traceback
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+# By name, since the classes belong to whichever package serves the URL.
+_NETWORK_ERRORS = {"ConnectionError", "TimeoutError", "ClientConnectionError", "ClientPayloadError", "HTTPClientError"}
+_PASSING_TROUBLE = {"EAGAIN", "EBUSY", "EHOSTUNREACH", "EIO", "ENETDOWN", "ENETUNREACH", "EREMOTEIO", "ESTALE"}
 
 
 class PopmaskError(Exception):
@@ -28,9 +37,17 @@ class RefusedError(PopmaskError):
 
     exit_status = 3
 
-    def __init__(self, message: str, run: Path | None = None) -> None:
+    def __init__(self, message: str, run: "Path | UPath | None" = None) -> None:
         super().__init__(message)
         self.run = run
+
+
+class InterruptionError(PopmaskError):
+    """The work was sound, but a disk, a store or a worker let it down. A rerun resumes it."""
+
+
+class TransientError(InterruptionError):
+    """An interruption that is worth trying again at once."""
 
 
 class PopmaskWarning(UserWarning):
@@ -62,6 +79,29 @@ def require_columns(names: Iterable[str], known: Iterable[str], key: str) -> Non
     for name in names:
         if name not in columns:
             raise InputError(f"{key}: there is no column '{name}'. {suggestion(name, columns)}")
+
+
+def is_transient(error: BaseException | None) -> bool:
+    """Whether this, or what caused it, is a fault of the network or of a busy store."""
+    while error is not None:
+        if _NETWORK_ERRORS & {kind.__name__ for kind in type(error).__mro__}:
+            return True
+        if isinstance(error, OSError) and errno.errorcode.get(error.errno or 0) in _PASSING_TROUBLE:
+            return True
+        error = error.__cause__
+    return False
+
+
+def safe_error(error: Exception, during: str) -> PopmaskError:
+    """Any exception as one of popmask's own, with nothing chained to it."""
+    if isinstance(error, PopmaskError):
+        error.__cause__ = error.__context__ = None
+        return error
+    if is_transient(error):
+        return TransientError(f"{during}: the store did not answer. Run again to resume.")
+    if isinstance(error, OSError):
+        return InterruptionError(f"{during}: {safe_message(error)} Run again to resume.")
+    return PopmaskError(f"{during}: {safe_message(error)}")
 
 
 def safe_message(error: BaseException) -> str:

@@ -22,7 +22,11 @@ _FEW = 0.1
 
 
 def load_source(data: DataConfig, rng: np.random.Generator | None = None) -> pa.Table:
-    """`rng` is for a source that is generated."""
+    return load_source_and_file(data, rng)[0]
+
+
+def load_source_and_file(data: DataConfig, rng: np.random.Generator | None) -> tuple[pa.Table, pa.Table]:
+    """The source, and the same rows as they are stored, with every column. `rng` is for a generated source."""
     if isinstance(data.source, str):
         table, infer = read_untyped(data.source)
     else:
@@ -41,12 +45,13 @@ def load_source(data: DataConfig, rng: np.random.Generator | None = None) -> pa.
         raise InputError("data.identifiers leaves no column to release.")
     filtered_on = columns_in(data.where, known, "data.where") if data.where else []
     stored = table.select(list(dict.fromkeys(wanted + filtered_on)))
-    table = with_types(stored, file, infer=infer, types=data.types, missing=data.missing)
+    typed = with_types(stored, file, infer=infer, types=data.types, missing=data.missing)
     if data.where:
-        table = table.filter(evaluate_condition(data.where, table, "data.where"))
-        if not table.num_rows:
+        meets = evaluate_condition(data.where, typed, "data.where")
+        typed, table = typed.filter(meets), table.filter(meets)
+        if not typed.num_rows:
             raise InputError(f"data.where leaves {file} empty. Loosen the condition.")
-    return with_tidy_categories(table.select(wanted), stored)
+    return with_tidy_categories(typed.select(wanted), stored), table
 
 
 def load_companion(location: str, data: DataConfig, source: pa.Table, *, keep_index: bool) -> pa.Table:

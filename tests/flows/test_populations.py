@@ -67,6 +67,7 @@ def test_cart_publishes_rows_but_never_in_place_of_a_masking(run_flow, people, m
     outcome = run_flow(people, methods=["cart"], publish={"disclose_marking": True})
     assert (outcome.status, outcome.manifest["popmask"]["masked"]) == (0, False)
     assert not (outcome.release / "model.parquet").exists()
+    shutil.rmtree(outcome.out)
     assert "cart failed independence" in run_flow(people, methods=["cart"], marking={"marked": "weight"}).error
     monkeypatch.setattr(CartSynthesis, "fit", lambda self, inputs, rng: lambda rows, rng: inputs.source)
     assert "cart failed copies" in run_flow(people, methods=["cart"]).error

@@ -65,7 +65,7 @@ def test_the_least_error_is_published_unless_another_is_named(run_flow, people):
     errors = {candidate["label"]: candidate["error"] for candidate in outcome.metrics["candidates"]}
     assert errors["swap"] < errors["resample"]
     assert (outcome.manifest["popmask"]["method"], outcome.manifest["popmask"]["rows"]) == ("swap", len(people))
-    named = run_flow(people, **config, publish={"method": "resample"}).manifest["popmask"]
+    named = run_flow(people, **config, publish={"method": "resample", "allow_repeats": True}).manifest["popmask"]
     assert (named["method"], named["rows"]) == ("resample", 500)
 
 
@@ -74,7 +74,7 @@ def test_one_failing_method_does_not_stop_the_others(run_flow, people, monkeypat
     outcome = run_flow(people, marking=WEIGHT, methods=["swap", "resample"])
     assert (outcome.status, outcome.manifest["popmask"]["method"]) == (0, "resample")
     assert "ZeroDivisionError" in outcome.metrics["candidates"][0]["failure"]
-    alone = run_flow(people, marking=WEIGHT)
+    alone = run_flow(people, marking=WEIGHT, publish={"allow_repeats": True})
     assert (alone.status, len(alone.releases)) == (1, 1)
 
 
@@ -134,13 +134,15 @@ def test_bad_input_gets_a_short_message_and_publishes_nothing(run_flow, tmp_path
     assert not list(outcome.out.rglob("*.arrow"))
 
 
-def test_the_seed_reproduces_only_with_the_stores_key(run_flow, people):
+def test_the_seed_reproduces_only_with_the_stores_key(run_flow, people, tmp_path):
     def rows():
-        return pd.read_parquet(run_flow(people, marking=WEIGHT).release / "data.parquet")
+        outcome = run_flow(people[:300], marking=WEIGHT, flags=["--dry-run"])
+        assert (outcome.status, outcome.releases) == (0, [])
+        return pd.read_parquet(outcome.run / "candidates/swap.parquet")
 
     first = rows()
     assert first.equals(rows())
-    (run_flow(people, marking=WEIGHT).out / "private/.key.json").write_text(json.dumps({"key": "01" * 32}))
+    (tmp_path / "out/private/.key.json").write_text(json.dumps({"key": "01" * 32}))
     assert not first.equals(rows())
 
 
@@ -148,7 +150,7 @@ def test_no_cell_seed_or_key_reaches_prefect(run_flow, people, prefect_server, m
     marker, seed = "MARKER-7f3a9c", 918273645546372819
     frame = people.astype({"age": str})
     frame.loc[5, "region"] = marker
-    config = {"name": "planted", "marking": WEIGHT, "seed": seed}
+    config = {"name": "planted", "marking": WEIGHT, "seed": seed, "publish": {"allow_repeats": True}}
     outcomes = [run_flow(frame, **config), run_flow(frame, {"types": {"region": "number"}}, **config)]
     outcomes.append(run_flow(frame.assign(age=frame.age.mask(frame.index == 9, marker)), **config))
 
@@ -159,7 +161,7 @@ def test_no_cell_seed_or_key_reaches_prefect(run_flow, people, prefect_server, m
             raise RuntimeError(str(error)) from error
 
     monkeypatch.setattr(Swap, "fit", choke)
-    outcomes.append(run_flow(frame, **config))
+    outcomes.append(run_flow(frame, **config, rows=99))
     assert [outcome.status for outcome in outcomes] == [0, 2, 2, 1]
 
     with get_client(sync_client=True) as client:
@@ -197,5 +199,17 @@ def test_the_embedded_server_keeps_every_task_run(tmp_path, people):
     assert (result.returncode, result.stderr) == (0, "")
     assert json.loads(result.stdout)["published"] == "swap"
     tasks = sqlite3.connect(tmp_path / "prefect/prefect.db").execute("select name, state_type from task_run").fetchall()
-    stages = ["start", "ingest", "validate", "mark", "swap", "evaluate", "gate", "select", "publish", "report"]
+    stages = [
+        "start",
+        "ingest",
+        "validate",
+        "ledger",
+        "mark",
+        "swap",
+        "evaluate",
+        "gate",
+        "select",
+        "publish",
+        "report",
+    ]
     assert sorted((name.split("-")[0], state) for name, state in tasks) == sorted((s, "COMPLETED") for s in stages)

@@ -10,9 +10,10 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from benchmarks import planted
-from popmask.release import publish
+from popmask import PopmaskError
+from popmask.release import staging
 from popmask.release.record import RunRecord
-from popmask.release.store import move_into_place
+from popmask.release.shelf import put_in_place
 
 pytestmark = pytest.mark.xdist_group("prefect")
 HOSTILE = '<img src="x" onerror="document.title=1">'
@@ -62,7 +63,7 @@ def test_public_files_say_nothing_of_the_marking_or_the_source(outcome, run_flow
     # Another source and another marking leave every word and figure about the masking as it was.
     other = run_flow(source.assign(weight=source.weight[::-1].to_numpy()), marking={"marked": ["smoker"]})
     assert other.manifest["popmask"] == outcome.manifest["popmask"]
-    disclosed = run_flow(source, marking=MARKING, publish={"disclose_marking": True})
+    disclosed = run_flow(source, marking=MARKING, publish={"disclose_marking": True, "allow_repeats": True})
     assert disclosed.manifest["popmask"]["marking"] == MARKING
     assert "height * weight" in text(disclosed.release)
 
@@ -134,10 +135,14 @@ def test_a_failure_while_publishing_leaves_earlier_releases_and_nothing_else(run
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = snapshot(run_flow(people, marking={"marked": ["weight"]}))
-    monkeypatch.setattr(publish, "write_manifest", full_disk)
-    outcome = run_flow(people, marking={"marked": ["age"]})
+    monkeypatch.setattr(staging, "write_manifest", full_disk)
+    config = {"marking": {"marked": ["age"]}, "publish": {"allow_repeats": True}}
+    outcome = run_flow(people, **config)
     assert (outcome.status, snapshot(outcome)) == (1, before)
     assert "No space left" in outcome.error
+    monkeypatch.undo()
+    outcome = run_flow(people, **config)
+    assert (outcome.status, len(outcome.releases), "gate-swap" in outcome.metrics["reused"]) == (0, 2, True)
 
 
 @pytest.mark.parametrize("across_devices", [False, True])
@@ -152,6 +157,8 @@ def test_a_version_is_never_replaced(tmp_path, monkeypatch, across_devices):
     monkeypatch.setattr(Path, "rename", rename_within_public)
     for name in "first", "second":
         (tmp_path / name).mkdir()
-        (tmp_path / name / "data").write_text(name)
-    assert [move_into_place(tmp_path / name, tmp_path / "public/v") for name in ("first", "second")] == [True, False]
+        (tmp_path / name / "datapackage.json").write_text(name)
+    put_in_place(tmp_path / "first", tmp_path / "public/v")
+    with pytest.raises(PopmaskError, match="never replaced"):
+        put_in_place(tmp_path / "second", tmp_path / "public/v")
     assert [path.read_text() for path in tmp_path.glob("public/*/*")] == ["first"]

@@ -9,6 +9,7 @@ import yaml
 from benchmarks.public_data import CONFIGS
 from popmask import InputError
 from popmask.methods.estimation.transport import Transport
+from popmask.release.store import Store
 from popmask.study import design, summary, trials
 from popmask.study.results import SOURCE, TARGET, Results
 
@@ -31,7 +32,7 @@ def config(tmp_path):
 def run(config, tmp_path):
     def run(out="out", **changes):
         study = design.load_study(config(**changes))
-        results = Results.start(tmp_path / out, study)
+        results = Results.start(Store.at(tmp_path / out), study)
         for case in results.study().cases:
             trials.run_case(study, case, results)
         return trials.collect(study, results).to_pandas()

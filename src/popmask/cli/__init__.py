@@ -20,15 +20,18 @@ app = typer.Typer(
 )
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV or Parquet file.")]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder that gets public/ and private/.")]
+Out = Annotated[str, typer.Option(metavar="DIR", help="The folder, or fsspec URL, that holds public/ and private/.")]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. By default your login name.")]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="For the private record.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")]
 Marked = Annotated[list[str] | None, typer.Option(metavar="A,B", help="The columns to separate from the rest.")]
 Missing = Annotated[list[str] | None, typer.Option(metavar="CODE", help="Codes that mean no value, such as '?'.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Run the methods and the gate, and publish nothing.")]
 AllowProxies = Annotated[bool, typer.Option("--allow-proxies", help="Accept free columns that determine a marked one.")]
 
 
 @app.command()
-def demo(out: Out = Path("out"), as_json: Json = False) -> None:
+def demo(out: Out = "out", as_json: Json = False) -> None:
     """Mask a real table with every method, with no set-up."""
     with reporting(as_json) as output:
         from popmask.cli.releasing import demo_config, release_from
@@ -54,27 +57,32 @@ def init(
 @app.command()
 def run(
     config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")],
-    out: Out = Path("out"),
+    out: Out = "out",
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Run the release flow from a config."""
     with reporting(as_json) as output:
         from popmask.cli.releasing import release
 
-        release(config, out, output)
+        release(config, out, output, dry_run=dry_run)
 
 
 @app.command()
 def mask(
     data: Data,
     marked: Marked = None,
-    out: Out = Path("out"),
+    out: Out = "out",
     identifiers: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Columns never to release.")] = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="Release these identifier-like columns.")
     ] = None,
     missing: Missing = None,
     allow_proxies: AllowProxies = False,
+    allow_repeats: Annotated[
+        bool, typer.Option("--allow-repeats", help="Accept the risk of releasing the same rows again.")
+    ] = False,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Mask columns with swap, without a config."""
@@ -82,7 +90,8 @@ def mask(
         from popmask.cli.releasing import mask_config, release_from
 
         lists = {"identifiers": _names(identifiers), "keep": _names(keep), "missing": _names(missing)}
-        release_from(mask_config(data, _names(marked), lists, allow_proxies), out, output)
+        content = mask_config(data, _names(marked), lists, allow_proxies, allow_repeats)
+        release_from(content, out, output, dry_run=dry_run)
 
 
 @app.command()
@@ -123,7 +132,7 @@ def sample(
 @app.command()
 def study(
     config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A study's YAML config.")],
-    out: Out = Path("out"),
+    out: Out = "out",
     as_json: Json = False,
 ) -> None:
     """Compare estimators on populations whose truth is known. A second run resumes the first."""
@@ -135,14 +144,85 @@ def study(
 
 @app.command()
 def verify(
-    release: Annotated[Path, typer.Argument(metavar="RELEASE", help="A release's folder.")],
+    release: Annotated[str, typer.Argument(metavar="RELEASE", help="A release's folder or zip file.")],
     as_json: Json = False,
 ) -> None:
     """Check a downloaded release against its manifest."""
     with reporting(as_json) as output:
-        from popmask.cli.checking import verify_folder
+        from popmask.cli.checking import verify_release
 
-        verify_folder(release, output)
+        verify_release(release, output)
+
+
+@app.command()
+def releases(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this release.")] = None,
+    out: Out = "out",
+    withdraw: Annotated[str | None, typer.Option(metavar="VERSION", help="Take this version out of public/.")] = None,
+    by: By = None,
+    reason: Reason = None,
+    as_json: Json = False,
+) -> None:
+    """List what was published or is held, or withdraw a version."""
+    with reporting(as_json) as output:
+        from popmask.cli import history
+
+        if withdraw is None:
+            history.list_releases(name, out, output)
+        else:
+            history.withdraw(name, withdraw, out, history.act_of(by, reason), output)
+
+
+@app.command()
+def approve(
+    held: Annotated[str, typer.Argument(metavar="RUN", help="A held run's id or folder.")],
+    out: Out = "out",
+    reject: Annotated[bool, typer.Option("--reject", help="Discard it instead.")] = False,
+    by: By = None,
+    reason: Reason = None,
+    as_json: Json = False,
+) -> None:
+    """Publish a candidate that is held for review, exactly as it was reviewed."""
+    with reporting(as_json) as output:
+        from popmask.cli import history
+
+        history.review(held, out, history.act_of(by, reason), reject, output)
+
+
+@app.command()
+def serve(
+    configs: Annotated[Path, typer.Argument(metavar="CONFIG_DIR", help="A folder of YAML configs.")],
+    out: Out = "out",
+    port: Annotated[int, typer.Option(metavar="P", min=0, max=65535, help="Prefect's port.")] = 4200,
+    download_port: Annotated[int, typer.Option(metavar="Q", min=0, max=65535, help="The downloads' port.")] = 4201,
+    host: Annotated[str, typer.Option(metavar="IP", help="Any but loopback needs passwords.")] = "127.0.0.1",
+    download_host: Annotated[str | None, typer.Option(metavar="IP", help="By default the same as --host.")] = None,
+    download_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The downloads' address as others see it, for links.")
+    ] = None,
+    no_gpu_worker: Annotated[bool, typer.Option("--no-gpu-worker", help="If 'popmask worker' runs elsewhere.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run Prefect and its UI, workers, a deployment for each config, and a download server."""
+    with reporting(as_json) as output:
+        from popmask.cli import serving
+        from popmask.service.addresses import Address
+
+        addresses = Address(host, port), Address(download_host or host, download_port)
+        serving.serve(configs, out, *addresses, download_url, not no_gpu_worker, output)
+
+
+@app.command()
+def worker(
+    pool: Annotated[str, typer.Option(metavar="NAME", help="The work pool.")] = "gpu",
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="How many methods to train at once.")] = 1,
+    as_json: Json = False,
+) -> None:
+    """Train neural methods for the Prefect server at PREFECT_API_URL."""
+    with reporting(as_json) as output:
+        from popmask.cli.serving import run_worker
+
+        run_worker(pool, limit, output)
 
 
 def main() -> None:

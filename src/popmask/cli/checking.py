@@ -1,5 +1,8 @@
 """The commands that judge existing files: check and verify."""
 
+import tempfile
+import zipfile
+import zlib
 from pathlib import Path
 
 from popmask.cli.output import Output
@@ -10,6 +13,7 @@ from popmask.marking.build import build_marking
 from popmask.marking.spec import MarkingSpec
 from popmask.randomness import Streams, shuffled
 from popmask.release.manifest import MANIFEST, differences, read_manifest
+from popmask.storage.places import Place, place_of
 from popmask.tables.frames import content_hash, require_finite
 from popmask.tables.read import file_name
 
@@ -54,11 +58,27 @@ def check_files(
         raise RefusedError(f"{file_name(released)} {verdict.objection}.")
 
 
-def verify_folder(release: Path, output: Output) -> None:
-    folder = release.parent if release.name == MANIFEST else release
-    manifest = read_manifest(folder)
-    found = differences(folder, manifest)
+def verify_release(release: str, output: Output) -> None:
+    place = place_of(release)
+    with tempfile.TemporaryDirectory() as scratch:
+        if place.suffix.lower() == ".zip" and place.is_file():
+            place = _unpacked(place, Path(scratch))
+        folder = place.parent if place.is_file() else place
+        manifest = read_manifest(folder)
+        found = differences(folder, manifest)
     output.facts |= {"name": manifest.name, "version": manifest.version, "verified": not found, "differences": found}
     if found:
         raise RefusedError(f"{manifest.name} {manifest.version} is not as it was published. {' '.join(found)}")
     output.say(f"{manifest.name} {manifest.version} matches its manifest: {manifest.popmask.rows:,} rows.")
+
+
+def _unpacked(archive: Place, scratch: Path) -> Path:
+    try:
+        with archive.open("rb") as file, zipfile.ZipFile(file) as opened:
+            names = opened.namelist()
+            if MANIFEST not in names or len(set(names)) < len(names) or any(Path(n).name != n for n in names):
+                raise InputError(f"{archive.name} is not a release as the download server packs it. Unpack it first.")
+            opened.extractall(scratch)
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        raise InputError(f"{archive.name} is damaged or cut short. Download it again.") from None
+    return scratch

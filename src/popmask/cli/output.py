@@ -18,6 +18,7 @@ from popmask.progress import progress
 class Output:
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
+        self.caught: list[warnings.WarningMessage] = []
         self.facts: dict[str, Any] = {}
         """What --json prints, even if the command goes on to fail."""
 
@@ -25,6 +26,23 @@ class Output:
         self.progress("")
         for line in () if self._as_json else lines:
             print(line, flush=True)
+
+    def notice(self, line: str) -> None:
+        """Said at once, even with --json."""
+        self.progress("")
+        print(line, file=sys.stderr, flush=True)
+
+    def announce(self, facts: dict[str, Any]) -> None:
+        """With --json, a command that keeps running prints one line when it is ready."""
+        if self._as_json:
+            print(json.dumps(facts), flush=True)
+
+    def flush_warnings(self) -> None:
+        raised = [str(warning.message) for warning in self.caught if warning.category is PopmaskWarning]
+        for note in dict.fromkeys(raised):
+            self.facts.setdefault("warnings", []).append(note)
+            self.notice(f"Warning: {note}")
+        self.caught.clear()
 
     def progress(self, step: str) -> None:
         """Name the step under way; an empty one clears the line."""
@@ -39,15 +57,13 @@ def reporting(as_json: bool) -> Iterator[Output]:
     output, status = Output(as_json), 0
     with warnings.catch_warnings(record=True, action="ignore") as caught, _progress(shown=not as_json):
         warnings.simplefilter("always", PopmaskWarning)
+        output.caught = caught
         try:
             yield output
         except Exception as error:
             status = error.exit_status if isinstance(error, PopmaskError) else 1
             output.facts["error"] = safe_message(error)
-    if notes := list(dict.fromkeys(str(warning.message) for warning in caught if warning.category is PopmaskWarning)):
-        output.facts["warnings"] = notes
-    for note in notes:
-        print(f"Warning: {note}", file=sys.stderr)
+    output.flush_warnings()
     if status:
         print(output.facts["error"] if status == 3 else f"Error: {output.facts['error']}", file=sys.stderr)
     if as_json:

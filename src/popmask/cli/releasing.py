@@ -11,7 +11,8 @@ from popmask.config import Config, load_config, release_name, validated
 from popmask.errors import InputError, PopmaskError, RefusedError
 from popmask.methods.contract import Promise
 from popmask.methods.registry import METHODS
-from popmask.release.store import Run
+from popmask.release.links import download_links
+from popmask.release.store import Run, Store
 from popmask.tables.read import absolute
 
 
@@ -26,11 +27,13 @@ def demo_config() -> dict[str, Any]:
         "data": {"source": str(table), "target": {"rehearse": 1000}},
         "marking": {"marked": ["physlm", "disea", "hlthg", "hlthf", "hlthp"]},
         "methods": [name for name, method in METHODS.items() if Promise.INDEPENDENCE in method.promises],
-        "publish": {"disclose_marking": True},
+        "publish": {"disclose_marking": True, "allow_repeats": True},  # the table is public
     }
 
 
-def mask_config(data: str, marked: list[str], lists: dict[str, list[str]], allow_proxies: bool) -> dict[str, Any]:
+def mask_config(
+    data: str, marked: list[str], lists: dict[str, list[str]], allow_proxies: bool, allow_repeats: bool
+) -> dict[str, Any]:
     if not marked:
         raise InputError("Nothing is marked. Name at least one column, as in --marked income,health.")
     return {
@@ -38,25 +41,27 @@ def mask_config(data: str, marked: list[str], lists: dict[str, list[str]], allow
         "data": {"source": absolute(data, Path.cwd()), **lists},
         "marking": {"marked": marked},
         "gate": {"allow_proxies": allow_proxies},
+        "publish": {"allow_repeats": allow_repeats},
     }
 
 
-def release_from(content: dict[str, Any], out: Path, output: Output) -> None:
+def release_from(content: dict[str, Any], out: str, output: Output, *, dry_run: bool = False) -> None:
     """The flow takes a path, since Prefect stores its parameters and the marking is confidential."""
     validated(Config, content)
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder) / "config.yaml"
         config.write_text(json.dumps(content, ensure_ascii=False), encoding="utf-8")
-        release(config, out, output)
+        release(config, out, output, dry_run=dry_run)
 
 
-def release(config: Path, out: Path, output: Output) -> None:
+def release(config: Path, out: str, output: Output, *, dry_run: bool = False) -> None:
     load_config(config).require_inputs()  # before the seconds that Prefect takes to start
+    (store := Store.at(out)).require_writable()
     output.progress("Starting Prefect")
     from popmask.flows.launch import run_flow
 
     try:
-        _summarise(run_flow("release", config, out), output)
+        _summarise(run_flow("release", config, store.root, dry_run=dry_run), output)
     except RefusedError as error:
         if error.run:
             _summarise(Run(error.run), output)
@@ -66,7 +71,10 @@ def release(config: Path, out: Path, output: Output) -> None:
 def _summarise(run: Run, output: Output) -> None:
     record = run.record()
     folder = run.releases / record.version if record.version else None
-    output.facts |= {**record.model_dump(mode="json"), "release": folder, "report": run.report}
+    links = download_links(folder) if folder else {}
+    output.facts |= {**record.model_dump(mode="json"), "release": folder, "report": run.report, "links": links}
+    if record.reused is not None:
+        output.say(f"Resumed run {run.id}, reusing {len(record.reused)} finished stage(s).")
     width = max([len("candidate"), *(len(candidate.label) for candidate in record.candidates)])
     if record.candidates:
         output.say(f"{'candidate':<{width}}  {'error':>8}  {'leak':>5}  verdict")
@@ -78,11 +86,20 @@ def _summarise(run: Run, output: Output) -> None:
     if record.inherently_masked:
         output.say(f"Independent already, before masking: {record.inherently_masked}")
     output.say(*(f"Note: {note}" for note in record.notes))
-    if folder and record.published:
+    if record.published:
         chosen = record.candidate(record.published)
         caveat = "" if chosen.status == "passed" else ", which is independent by construction"
-        output.say("", f"Published {chosen.rows:,} rows from {chosen.label}{caveat}.", f"Release:        {folder}")
-        output.say(f"Public report:  {folder / 'report.html'}")
+        appended = "batches" in [check.name for check in chosen.verdict.checks] if chosen.verdict is not None else False
+        rows = "new rows, with the earlier ones," if appended else "rows"
+        output.say("", f"Published {chosen.rows:,} {rows} from {chosen.label}{caveat}.")
+    elif record.remark:
+        output.say(*[""] * bool(record.candidates), record.headline)
     else:
         output.say(*record.reasons)
+    if folder:
+        output.say(f"Release:        {folder}", f"Public report:  {folder / 'report.html'}")
+        output.say(*(f"Download:       {url}" for url in links.values()))
+    if record.awaiting:
+        run = Run(run.folder.parent / record.awaiting)
+        output.say(f"To review:      {run.staged}", f"To publish:     popmask approve {run.folder}")
     output.say(f"Private report: {run.report}")

@@ -11,7 +11,7 @@ from popmask.cli.output import Output
 from popmask.errors import InputError
 from popmask.models.storage import load_population, model_in
 from popmask.release.manifest import MANIFEST, read_manifest
-from popmask.release.store import owner_only
+from popmask.storage.places import owner_only
 from popmask.tables.write import write_csv, write_parquet
 
 _BATCH_ROWS = 200_000

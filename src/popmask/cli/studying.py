@@ -4,20 +4,21 @@ from dataclasses import asdict
 from pathlib import Path
 
 from popmask.cli.output import Output
+from popmask.release.store import Store
+from popmask.storage.places import read_parquet
 from popmask.study.design import load_study
 
 
-def study_from(config: Path, out: Path, output: Output) -> None:
+def study_from(config: Path, out: str, output: Output) -> None:
     load_study(config)  # before the seconds that Prefect takes to start
+    (store := Store.at(out)).require_writable()
     output.progress("Starting Prefect")
-    import pandas as pd
-
     from popmask.flows.launch import run_flow
     from popmask.study.results import TARGET
     from popmask.study.summary import summaries
 
-    results = run_flow("study", config, out)
-    lines = [line for line in summaries(pd.read_parquet(results.table)) if line.method != TARGET]
+    results = run_flow("study", config, store.root)
+    lines = [line for line in summaries(read_parquet(results.table).to_pandas()) if line.method != TARGET]
     output.facts |= {"summaries": [asdict(line) for line in lines], "results": results.table, "report": results.report}
     width, case = max(len(line.method) for line in lines), None
     for line in lines:

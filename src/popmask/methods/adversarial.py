@@ -21,6 +21,8 @@ _WIDEST_SPREAD = 3
 
 
 class Adversarial(Estimator):
+    uses_gpu = True
+
     steps: int = Field(700, ge=1, description="Training steps.")
     width: int = Field(32, ge=2, description="Units in each of the two hidden layers.")
     batch: int = Field(128, ge=2, description="Rows in each step.")

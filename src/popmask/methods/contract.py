@@ -60,6 +60,7 @@ class Method(BaseModel, ABC):
     independent_by_construction: ClassVar[bool] = False
     publishes_real_records: ClassVar[bool] = False
     keeps_units: ClassVar[bool] = False
+    uses_gpu: ClassVar[bool] = False
     generates: ClassVar[bool] = True
     """Whether it can make any number of rows, rather than one for each source row."""
 

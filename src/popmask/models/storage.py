@@ -20,6 +20,7 @@ from popmask.models.cart import Cart, Step
 from popmask.models.cells import Cells
 from popmask.models.population import MaskedPopulation
 from popmask.models.tree import Tree
+from popmask.storage.places import Place, read_parquet
 from popmask.tables.encode import Decoder
 from popmask.tables.precision import Grid
 
@@ -74,9 +75,9 @@ def save_population(population: MaskedPopulation, path: Path, rng: np.random.Gen
     pq.write_table(table, path, compression="zstd", write_page_checksum=True)
 
 
-def load_population(path: Path) -> MaskedPopulation:
+def load_population(path: Place) -> MaskedPopulation:
     try:
-        table = pq.ParquetFile(path, page_checksum_verification=True).read()
+        table = read_parquet(path)
         description = json.loads(table.schema.metadata[_KEY])
         if description["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} has a newer format than this popmask reads. Upgrade popmask.")

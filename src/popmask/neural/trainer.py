@@ -24,6 +24,10 @@ def find_device(name: str) -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
+def gpu_name() -> str | None:
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else None
+
+
 def on_device(arrays: Sequence[np.ndarray], device: torch.device) -> torch.Tensor:
     """One array for each model, as one tensor."""
     return torch.from_numpy(np.stack(arrays, dtype=np.float32)).to(device)

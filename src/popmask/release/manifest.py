@@ -10,14 +10,14 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, Field, ValidationError
 
 from popmask.errors import InputError, quoted
-from popmask.release.store import sha256_of
+from popmask.storage.places import Place, names_in, sha256_of
 from popmask.tables.kinds import Kind, stored_kind
 from popmask.tables.write import NEUTRALISATION, neutralised
 
 MANIFEST = "datapackage.json"
 FORMAT_VERSION = 1
-_MEDIA_TYPES = {"parquet": "application/vnd.apache.parquet", "csv": "text/csv", "html": "text/html"}
-_DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+MEDIA_TYPES = {"parquet": "application/vnd.apache.parquet", "csv": "text/csv", "html": "text/html"}
+DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 def write_manifest(folder: Path, table: pa.Table, header: Mapping[str, str], facts: Mapping[str, Any]) -> None:
@@ -36,7 +36,7 @@ def _resource(path: Path, table: pa.Table) -> dict[str, Any]:
         "name": path.name.replace(".", "-"),
         "path": path.name,
         "format": form,
-        "mediatype": _MEDIA_TYPES[form],
+        "mediatype": MEDIA_TYPES[form],
         "bytes": path.stat().st_size,
         "hash": _hash_of(path),
     }
@@ -48,7 +48,7 @@ def _resource(path: Path, table: pa.Table) -> dict[str, Any]:
     return {**resource, **encoding, "rows": table.num_rows, "schema": {"fields": fields, "missingValues": [""]}}
 
 
-def _hash_of(path: Path) -> str:
+def _hash_of(path: Place) -> str:
     return f"sha256:{sha256_of(path)}"
 
 
@@ -62,18 +62,20 @@ def _field_type(arrow_type: pa.DataType) -> dict[str, str]:
 class _Resource(BaseModel):
     path: str = Field(pattern=r"^[^/\\.][^/\\:]*$")
     hash: str
+    bytes: int = 0
 
-    def describes(self, file: Path) -> bool:
+    def describes(self, file: Place) -> bool:
         return self.path == file.name and self.hash == _hash_of(file)
 
 
 class _Facts(BaseModel):
     format_version: int
     rows: int
+    method: str = ""
 
 
 class Manifest(BaseModel):
-    """The part that verification needs."""
+    """The part that verification and listings need."""
 
     name: str
     version: str
@@ -81,7 +83,7 @@ class Manifest(BaseModel):
     popmask: _Facts
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Place) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise InputError(f"{folder} has no {MANIFEST}. Give the folder of one version, OUT/public/NAME/VERSION.")
@@ -96,7 +98,7 @@ def read_manifest(folder: Path) -> Manifest:
         raise InputError(f"{path} is damaged, or is not a popmask manifest. Download it again.") from None
 
 
-def differences(folder: Path, manifest: Manifest) -> list[str]:
+def differences(folder: Place, manifest: Manifest) -> list[str]:
     """Every way in which the folder is not what its manifest describes."""
     found = []
     for resource in manifest.resources:
@@ -107,15 +109,16 @@ def differences(folder: Path, manifest: Manifest) -> list[str]:
             found.append(f"{resource.path} does not match its SHA-256.")
         elif _rows_in(path) not in (None, manifest.popmask.rows):
             found.append(f"{resource.path} does not have the manifest's {manifest.popmask.rows:,} rows.")
-    listed = {MANIFEST, *_DESKTOP_LITTER, *(resource.path for resource in manifest.resources)}
-    if strangers := sorted(path.name for path in folder.iterdir() if path.name not in listed):
+    listed = {MANIFEST, *DESKTOP_LITTER, *(resource.path for resource in manifest.resources)}
+    if strangers := [name for name in names_in(folder) if name not in listed]:
         found.append(f"The manifest does not list {quoted(strangers)}.")
     return found
 
 
-def _rows_in(path: Path) -> int | None:
+def _rows_in(path: Place) -> int | None:
     if path.name == "data.parquet":
-        return int(pq.read_metadata(path).num_rows)
+        with path.open("rb") as file:
+            return int(pq.read_metadata(file).num_rows)
     if path.name == "data.csv":
         # Line breaks inside quotes belong to a cell.
         outside_quotes = path.read_bytes().split(b'"')[::2]

@@ -1,11 +1,27 @@
 """The private record of a run, stored as metrics.json."""
 
 from datetime import datetime
-from typing import Any, Literal
+from enum import StrEnum
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 from popmask.gate.verdict import Verdict
+from popmask.ledger.entries import Act
+
+_T = TypeVar("_T")
+_Optional = Annotated[_T | None, Field(exclude_if=lambda value: value is None)]
+
+
+class Outcome(StrEnum):
+    PUBLISHED = "published"
+    UNCHANGED = "unchanged"
+    WAITING = "waiting"
+    HELD = "held"
+    DRY_RUN = "dry run"
+    REFUSED = "refused"
+    REJECTED = "rejected"
+    ABANDONED = "abandoned"
 
 
 class CandidateRecord(BaseModel):
@@ -55,10 +71,31 @@ class RunRecord(BaseModel):
     published: str | None = None
     """The label of the published candidate."""
     version: str | None = None
+    """The version that this run published, or found to be up to date."""
     refusal: str | None = None
+    outcome: _Optional[Outcome] = None
+    remark: _Optional[str] = None
+    """Why nothing was published although nothing was refused."""
+    chosen: _Optional[str] = None
+    """The label of the candidate that was selected, whether or not it was published."""
+    awaiting: _Optional[str] = None
+    """The run to approve: this one, or an earlier one on the same input."""
+    review: _Optional[Act] = None
+    """Who approved or rejected it."""
+    reused: _Optional[list[str]] = None
+    """The stages that an interrupted attempt had finished."""
 
     def candidate(self, label: str) -> CandidateRecord:
         return next(candidate for candidate in self.candidates if candidate.label == label)
+
+    @property
+    def headline(self) -> str:
+        """One sentence that is fit for Prefect."""
+        if self.published:
+            return f"Published {self.published} as {self.version}."
+        if self.outcome is Outcome.REJECTED:
+            return f"Run {self.run} was rejected."
+        return f"Nothing {'new ' * (self.version is not None)}was published: {self.refusal or self.remark}."
 
     @property
     def source_passed(self) -> bool:
@@ -66,9 +103,9 @@ class RunRecord(BaseModel):
 
     @property
     def featured(self) -> CandidateRecord | None:
-        """The published candidate or, failing that, the one that came nearest."""
-        if self.published:
-            return self.candidate(self.published)
+        """The selected candidate or, failing that, the one that came nearest."""
+        if label := self.published or self.chosen:
+            return self.candidate(label)
         judged = [
             (len(c.verdict.objections), position, c)
             for position, c in enumerate(self.candidates)

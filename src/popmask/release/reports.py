@@ -35,8 +35,8 @@ def public_report(
     )
 
 
-def private_report(record: RunRecord, config: Config, comparisons: Mapping[str, Comparison]) -> str:
-    """`comparisons` holds the candidates that can be drawn, by label."""
+def private_report(record: RunRecord, config: Config, comparisons: Mapping[str, Comparison], batch_rows: int) -> str:
+    """`comparisons` holds the candidates that can be drawn, by label. `batch_rows` is 0 unless appending."""
     featured = record.featured
     drawn, trouble = {}, None
     if featured and featured.label in comparisons:
@@ -44,7 +44,7 @@ def private_report(record: RunRecord, config: Config, comparisons: Mapping[str, 
             drawn = _pictures(featured.label, comparisons)
         except Exception as error:  # the verdict matters more than its pictures
             trouble = safe_message(error)
-    return render("private.html", record=record, config=config, pictures=drawn, trouble=trouble)
+    return render("private.html", record=record, config=config, pictures=drawn, trouble=trouble, batch_rows=batch_rows)
 
 
 def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str, Any]:

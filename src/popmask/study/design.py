@@ -1,6 +1,7 @@
 """A study's config, and the cases that it sweeps."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Self
@@ -54,6 +55,19 @@ class Case:
     methods: dict[str, Method]
 
 
+class Cluster(Section):
+    """A Dask cluster: a running one, or local processes for the length of the study."""
+
+    address: str | None = Field(None, description="A scheduler's, such as tcp://HOST:8786.")
+    workers: int | None = Field(None, ge=1, description="How many local processes to start.")
+
+    @model_validator(mode="after")
+    def _is_one_or_the_other(self) -> Self:
+        if (self.address is None) == (self.workers is None):
+            raise InputError("give either address or workers.")
+        return self
+
+
 class Study(Section):
     name: str
     populations: list[Subject] = Field(min_length=1)
@@ -65,6 +79,7 @@ class Study(Section):
     draws: int = Field(100_000, ge=1000, description="Rows to draw from each estimate, and from the truth.")
     gate: bool = Field(False, description="Cross-fit each estimator, and run the gate on it without the marking.")
     distances: bool = Field(False, description="Also measure every distance, twice, against small samples.")
+    dask: Cluster | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -92,6 +107,8 @@ class Study(Section):
 
 def load_study(path: Path) -> Study:
     study = validated(Study, read_config(path, lambda content: content.get("populations")), path.name)
+    if study.dask and find_spec("prefect_dask") is None:
+        raise InputError(f"{path.name}: dask needs popmask's dask extra. In a checkout, run: pip install '.[dask]'")
     for subject in study.populations:
         if isinstance(subject.source, str):
             require_file(subject.source)

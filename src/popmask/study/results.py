@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from popmask.gate.policy import LEAST_DEPENDENCE
-from popmask.release.store import make_private, owner_only
+from popmask.release.store import Store
+from popmask.storage.places import Place, owner_only, read_parquet
 from popmask.study.design import Case, Study
 from popmask.study.replicate import DISTANCES
 
@@ -41,10 +42,10 @@ CASE_KEYS = _SCHEMA.names[:5]
 class Part:
     """The results of one method in one case, by seed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Place) -> None:
         self._path = path
         try:
-            self.rows: list[Row] = pq.read_table(path).to_pylist()
+            self.rows: list[Row] = read_parquet(path).to_pylist()
         except (OSError, pa.ArrowInvalid):  # absent or damaged, and either way to be made again
             self.rows = []
 
@@ -62,12 +63,11 @@ class Part:
 class Results:
     """A reference to the folder."""
 
-    folder: Path
+    folder: Place
 
     @classmethod
-    def start(cls, out: Path, study: Study) -> "Results":
-        folder = out.resolve() / "private" / study.name / "study"
-        make_private(out, folder / "parts")
+    def start(cls, store: Store, study: Study) -> "Results":
+        folder = store.private / study.name / "study"
         with owner_only(folder / "study.json") as path:
             design = study.model_dump(mode="json", exclude_unset=True)
             path.write_text(json.dumps({"format_version": FORMAT_VERSION, "study": design}, indent=2))
@@ -78,11 +78,11 @@ class Results:
         return Study.model_validate(json.loads((self.folder / "study.json").read_bytes())["study"])
 
     @property
-    def table(self) -> Path:
+    def table(self) -> Place:
         return self.folder / "results.parquet"
 
     @property
-    def report(self) -> Path:
+    def report(self) -> Place:
         return self.folder / "report.html"
 
     def part(self, study: Study, case: Case, label: str, fingerprint: bytes) -> Part:
@@ -112,7 +112,7 @@ def _code_hash() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
-def _write(rows: list[Row], path: Path) -> pa.Table:
+def _write(rows: list[Row], path: Place) -> pa.Table:
     table = pa.Table.from_pylist(rows, _SCHEMA)
     with owner_only(path) as draft:
         pq.write_table(table, draft)

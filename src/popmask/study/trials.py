@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -39,9 +39,10 @@ def require_runnable(study: Study) -> None:
 
 
 @one_thread()
-def run_case(study: Study, case: Case, results: Results) -> None:
-    """Store each method's results as they come, and skip those that are stored already."""
+def run_case(study: Study, case: Case, results: Results, only: Collection[str] = ()) -> None:
+    """Store each method's results as they come, and skip those that are stored already. `only` takes some labels."""
     table, entries = _table(case), {TARGET: None, SOURCE: None, **case.methods}
+    entries = {label: method for label, method in entries.items() if label in only or not only}
     fingerprint = _fingerprint(table)
     parts = {label: results.part(study, case, label, fingerprint) for label in entries}
     meter = Meter(f"Case {study.cases.index(case) + 1} of {len(study.cases)}", study.seeds * len(entries))

@@ -1,12 +1,15 @@
 """Reading CSV and Parquet files into typed tables."""
 
+import hashlib
 import json
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from lzma import LZMAError
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 import fsspec
 import numpy as np
@@ -14,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from popmask.errors import InputError, quoted, require_columns, warn
+from popmask.errors import InputError, TransientError, is_transient, quoted, require_columns, warn
 from popmask.tables import text
 from popmask.tables.delimited import split_csv
 from popmask.tables.kinds import (
@@ -110,25 +113,52 @@ def read_file(
     return with_types(table, file_name(location), infer=infer, types=types or {}, missing=missing)
 
 
+def file_digest(location: str) -> str:
+    """Tells whether a file has changed."""
+    digest = hashlib.sha256()
+    with _opened(location, compression=None) as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
 def _read_bytes(location: str | Path) -> bytes:
+    with _opened(location, compression="infer") as file:
+        return bytes(file.read())
+
+
+@contextmanager
+def _opened(location: str | Path, compression: str | None) -> Iterator[IO[bytes]]:
     require_file(location)
     try:
         # Opened through the file system itself, because fsspec.open would take [ and * for a pattern.
         if is_url(location):
             system, path = fsspec.url_to_fs(str(location))
+            system.invalidate_cache()  # a remembered size would cut a grown file short
         else:
             system, path = fsspec.filesystem("file"), str(location)
-        with system.open(path, "rb", compression="infer") as file:
-            return bytes(file.read())
-    except FileNotFoundError:
-        problem = "does not exist. Check the address"
-    except PermissionError:
-        problem = "cannot be read: permission denied"
-    except (ImportError, ValueError):
-        problem = "cannot be opened. Check the address, and install the fsspec package for its protocol"
-    except (OSError, EOFError, LZMAError, zipfile.BadZipFile, zlib.error):
-        problem = "is damaged or cut short. Fetch or export it again"
-    raise InputError(f"{file_name(location)} {problem}.")
+        with system.open(path, "rb", compression=compression) as file:
+            yield file
+    except Exception as error:
+        if is_transient(error):
+            raise TransientError(
+                f"{file_name(location)} cannot be reached. Check the address and the network."
+            ) from None
+        if problem := _problem_with_file(error):
+            raise InputError(f"{file_name(location)} {problem}.") from None
+        raise
+
+
+def _problem_with_file(error: Exception) -> str | None:
+    if isinstance(error, FileNotFoundError):
+        return "does not exist. Check the address"
+    if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+        return "cannot be read: permission denied"
+    if isinstance(error, ImportError | ValueError):
+        return "cannot be opened. Check the address, and install the fsspec package for its protocol"
+    if isinstance(error, OSError | EOFError | LZMAError | zipfile.BadZipFile | zlib.error):
+        return "is damaged or cut short. Fetch or export it again"
+    return None
 
 
 def _read_parquet(content: bytes, name: str) -> pa.Table:

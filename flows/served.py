@@ -1,0 +1,67 @@
+"""The flows that are deployed. The config and the store come from the worker's environment, never from a form.
+
+Each imports its work only when it runs, so that deploying them is quick.
+"""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from prefect import flow, runtime
+from prefect.client.schemas.objects import State
+from prefect.states import Completed
+from pydantic import Field
+
+from popmask.catalogue import CONFIGS, OUT, find_config
+from popmask.errors import InputError
+from popmask.release.store import Run, Store
+from popmask.storage.places import place_of
+from popmask.storage.pulse import beating
+from popmask.tasks.remote import pulse_file, require_under_way
+from popmask.tasks.stages import Candidate
+
+Methods = Annotated[
+    list[str] | None, Field(description="Try only these of the config's methods. Choose none to try all.")
+]
+Rows = Annotated[int | None, Field(ge=1, description="How many rows to draw, for methods that can. swap ignores it.")]
+DryRun = Annotated[bool, Field(description="Run the methods and the gate, and publish nothing.")]
+
+
+@flow(name="release", persist_result=False, log_prints=False)
+def release(methods: Methods = None, rows: Rows = None, dry_run: DryRun = False) -> State[Any]:
+    """Publish the release that this deployment is named after."""
+    from popmask.flows.release import run_release
+
+    config = find_config(Path(_setting(CONFIGS)), str(runtime.deployment.name)).overridden(methods or [], rows)
+    record = run_release(config, Store.at(_setting(OUT)), dry_run).record()
+    return Completed(name=str(record.outcome).capitalize(), message=record.headline)
+
+
+@flow(name="approve", persist_result=False, log_prints=False)
+def approve(
+    run: Annotated[str, Field(min_length=1, description="The held run's id, from its artifact.")],
+    approver: Annotated[str, Field(min_length=1, description="Your name, for the private record.")],
+    reject: Annotated[bool, Field(description="Discard the candidate, and publish nothing.")] = False,
+) -> State[Any]:
+    """Publish a release that is held for review, exactly as it was reviewed."""
+    from popmask.tasks.review import review
+
+    record = review(Store.at(_setting(OUT)), run, approver, reject)
+    return Completed(name=str(record.outcome).capitalize(), message=record.headline)
+
+
+@flow(name="estimate", persist_result=False, log_prints=False)
+def estimate(run: str, label: str) -> None:
+    """One neural method of a release. The release starts this itself."""
+    candidate = Candidate(Run(place_of(run)), label)
+    require_under_way(candidate)
+    with beating(pulse_file(candidate)):  # before the imports, which are slow on a busy host
+        from popmask.tasks.training import train
+
+        train(candidate)
+
+
+def _setting(variable: str) -> str:
+    if not (value := os.environ.get(variable)):
+        raise InputError(f"This worker has no {variable}. Start it with 'popmask serve', or set the variable.")
+    return value

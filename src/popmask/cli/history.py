@@ -1,0 +1,68 @@
+"""The commands that act on what has been staged or published: releases and approve."""
+
+from dataclasses import asdict
+
+from popmask.cli.output import Output
+from popmask.errors import InputError, suggestion
+from popmask.ledger.entries import Act
+from popmask.release import history
+from popmask.release.links import download_links
+from popmask.release.store import Store
+
+
+def list_releases(name: str | None, out: str, output: Output) -> None:
+    lines = history.history(Store.at(out))
+    if name and name not in (names := {line.name for line in lines}):
+        raise InputError(f"There is no release '{name}'. {suggestion(name, sorted(names)) if names else ''}".strip())
+    lines = [line for line in lines if name in (None, line.name)]
+    output.facts["releases"] = [
+        {key: value.model_dump(mode="json") if isinstance(value, Act) else value for key, value in asdict(line).items()}
+        for line in lines
+    ]
+    rows = [[line.name, line.version, line.state, line.method, f"{line.rows:,}", _remarks(line)] for line in lines]
+    table = [["name", "version", "state", "method", "rows", ""], *rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    text = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    output.say(*text if lines else ["Nothing has been published."])
+
+
+def _remarks(line: history.Line) -> str:
+    remarks = [f"adds to {line.extends}"] if line.extends else []
+    if line.state in ("held", "superseded", "interrupted"):
+        remarks.append(f"run {line.run}")
+    for verb, act in ("approved", line.approval), ("withdrawn", line.withdrawal):
+        if act:
+            remarks.append(f"{verb} by {act.by} on {act.at:%Y-%m-%d}" + f" ({act.reason})" * bool(act.reason))
+    return "; ".join(remarks)
+
+
+def withdraw(name: str | None, version: str, out: str, act: Act, output: Output) -> None:
+    store = Store.at(out)
+    if "/" in version:
+        name, version = version.rstrip("/").split("/")[-2:]
+    owners = [line.name for line in history.history(store) if line.version == version]
+    if name is None and len(owners) != 1:
+        raise InputError("Say which release and version, as in: popmask releases NAME --withdraw VERSION")
+    entry, holding = history.withdraw(store, name or owners[0], version, act)
+    output.facts |= {"name": entry.name, "withdrawn": entry.version, "still_in": [later.version for later in holding]}
+    output.say(
+        f"Withdrew {entry.title}. Its files are in {store.private / entry.name / 'withdrawn'}.",
+        "Copies that were downloaded remain, so the ledger still counts its rows as released.",
+        *(f"Version {later.version} holds its rows too, and is still published." for later in holding),
+    )
+
+
+def review(text: str, out: str, act: Act, reject: bool, output: Output) -> None:
+    run = history.find_run(history.store_holding(text, out), text)
+    entry = (history.reject if reject else history.approve)(run, act)
+    output.facts |= {"name": entry.name, "run": run.id, "by": act.by, "outcome": run.record().outcome}
+    if reject:
+        output.say(f"Rejected run {run.id}. Nothing was published.")
+        return
+    folder = run.releases / entry.version
+    output.facts |= {"version": entry.version, "release": folder, "links": download_links(folder)}
+    output.say(f"Published {entry.title}, approved by {(entry.approval or act).by}.", f"Release: {folder}")
+
+
+def act_of(by: str | None, reason: str | None) -> Act:
+    return Act(by=by.strip(), reason=reason) if by and by.strip() else Act(reason=reason)

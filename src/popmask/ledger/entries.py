@@ -1,0 +1,167 @@
+"""The ledger's folder, OUT/private/.ledger: one entry for each version that was staged, published or withdrawn."""
+
+import getpass
+import hmac
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+from functools import cached_property
+from typing import Literal
+
+import pyarrow as pa
+from pydantic import BaseModel, Field
+
+from popmask.errors import PopmaskError
+from popmask.ledger.views import View, load_views
+from popmask.storage.keys import stored_key
+from popmask.storage.places import Place, names_in, remove, write_text
+
+FORMAT_VERSION = 1
+_REMEDY = "Restore it from a backup: without it, popmask cannot tell which rows were released."
+
+
+class State(StrEnum):
+    STAGED = "staged"
+    HELD = "held"
+    PUBLISHING = "publishing"
+    """Some files may be public, so its rows count as released."""
+    PUBLISHED = "published"
+    WITHDRAWN = "withdrawn"
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"
+
+
+class Act(BaseModel):
+    """Who did something, and when."""
+
+    by: str = Field(default_factory=_user)
+    at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    reason: str | None = None
+
+
+class Entry(BaseModel):
+    format_version: Literal[1] = 1
+    name: str
+    version: str
+    state: State
+    method: str
+    rows: int
+    run: str | None = None
+    """None for a version that is older than the ledger, of which nothing below is known."""
+    source_rows: int = 0
+    """With those of the versions that it extends."""
+    columns: list[str] = []
+    is_conclusive: bool = True
+    extends: str | None = None
+    request: str | None = None
+    """A keyed digest of the input and config."""
+    lineage: str | None = None
+    """The same of the settings that appended batches must share."""
+    files: dict[str, str] = {}
+    batch_sha256: str | None = None
+    """Of its own masked rows, if they were kept for appending to."""
+    key_check: str | None = None
+    """Tells which key made its fingerprints, if it has any."""
+    shares_rows_with: list[str] = []
+    """Runs, whether or not they had been published by then."""
+    allows_repeats: bool = False
+    approval: Act | None = None
+    withdrawal: Act | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.version}"
+
+    @property
+    def is_released(self) -> bool:
+        return self.state not in (State.STAGED, State.HELD)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    folder: Place
+
+    @cached_property
+    def key(self) -> bytes:
+        """Its own, since the store's key may be replaced and this one may not."""
+        return stored_key(self.folder / ".key.json", _REMEDY)
+
+    def digest(self, text: str) -> str:
+        return hmac.digest(self.key, f"digest {text}".encode(), "sha256").hex()
+
+    @property
+    def key_check(self) -> str:
+        return self.digest("")[:16]
+
+    def entries(self) -> list[Entry]:
+        folders = [self.folder / name for name in names_in(self.folder) if not name.startswith(".")]
+        files = [folder / name for folder in folders for name in names_in(folder) if name.endswith(".json")]
+        return [_read(file) for file in files if not file.name.startswith(".")]
+
+    def save(self, entry: Entry) -> None:
+        write_text(self._file(entry, ".json"), entry.model_dump_json(indent=2))
+
+    def forget(self, entry: Entry) -> None:
+        if entry.is_released:
+            raise PopmaskError(f"{entry.title} was released, so the ledger keeps it.")
+        for file in self._file(entry, ".json"), self.views_file(entry), self.batch_file(entry):
+            remove(file)
+
+    def views_file(self, entry: Entry) -> Place:
+        return self._file(entry, ".fingerprints.parquet")
+
+    def batch_file(self, entry: Entry) -> Place:
+        return self._file(entry, ".batch.parquet")
+
+    def views(self, entry: Entry) -> list[View]:
+        if entry.key_check != self.key_check:
+            raise PopmaskError(
+                f"{self.folder / '.key.json'} is not the key that {entry.title} was entered with. {_REMEDY}"
+            )
+        try:
+            return load_views(self.views_file(entry))
+        except (OSError, pa.ArrowException, ValueError, KeyError, TypeError) as error:
+            if isinstance(error, OSError) and error.errno and not isinstance(error, FileNotFoundError):
+                raise
+            raise PopmaskError(f"{self.views_file(entry)} is missing or damaged. {_REMEDY}") from None
+
+    def _file(self, entry: Entry, suffix: str) -> Place:
+        return self.folder / entry.name / f"{entry.version}{suffix}"
+
+
+def _read(file: Place) -> Entry:
+    try:
+        content = json.loads(file.read_bytes())
+        if content["format_version"] > FORMAT_VERSION:
+            raise PopmaskError(f"{file} has a newer format than this popmask reads. Upgrade popmask.")
+        return Entry.model_validate(content)
+    except (ValueError, KeyError, TypeError):
+        raise PopmaskError(f"{file} is damaged. {_REMEDY}") from None
+
+
+def obstacle(entry: Entry, entries: list[Entry]) -> str | None:
+    """Why an entry that is not yet released no longer may be."""
+    for other in entries:
+        if (other.name, other.version) == (entry.name, entry.extends) and other.state is not State.PUBLISHED:
+            return f"it adds to {other.title}, which has been withdrawn"
+        shares_rows = other.run in entry.shares_rows_with or entry.run in other.shares_rows_with
+        if shares_rows and other.is_released and not entry.allows_repeats:
+            return f"it shares source rows with {other.title}, which was released first"
+    return None
+
+
+def batches_of(entry: Entry, entries: list[Entry]) -> list[Entry]:
+    """The entries whose masked rows this version holds, earliest first."""
+    by_version = {other.version: other for other in entries if other.name == entry.name}
+    batches = [entry]
+    while (earlier := batches[0].extends) is not None:
+        if earlier not in by_version:
+            raise PopmaskError(f"The ledger's entry for {entry.name} {earlier} is missing. {_REMEDY}")
+        batches.insert(0, by_version[earlier])
+    return batches

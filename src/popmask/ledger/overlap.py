@@ -1,0 +1,118 @@
+"""Whether a table holds rows that an earlier release was made from.
+
+Two people can have equal rows, so the question is whether more rows match than chance explains. Among values that
+occur twice in the two tables together, chance puts a known share of the pairs across the tables, and the rest inside
+one. A shared row always makes a pair across.
+"""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from scipy import special
+
+from popmask.ledger.fingerprints import Fingerprints
+from popmask.ledger.views import Span, View, whole_views
+
+_WHOLE_ROW_ALPHA = 1e-3
+# Parts of rows are tested many times over, and match by chance more often.
+_PARTIAL_ALPHA = 1e-6
+# Where rows come close to repeating, a table without duplicates is only lucky. This tolerates three equal rows.
+_UNSEEN_DUPLICATES = 0.25
+_MOST = 0.5
+_NEARLY_EQUAL = 0.1
+_TELLING = 0.1
+
+
+@dataclass(frozen=True)
+class Overlap:
+    equal_rows: int
+    """In the widest set of columns that both tables have, if that includes all the released ones."""
+    evidence: str | None
+    """Completes 'this table ... the source of that release', or is None if chance explains the equal rows."""
+
+
+class _Pairing:
+    """How often each fingerprint occurs in the earlier table and in the present one."""
+
+    def __init__(self, view: View, rows: Fingerprints) -> None:
+        present = view.of(rows)
+        pooled = np.union1d(view.fingerprints, present.fingerprints)
+        self.before, self.now = np.zeros((2, len(pooled)), np.int64)
+        self.before[np.searchsorted(pooled, view.fingerprints)] = view.counts
+        self.now[np.searchsorted(pooled, present.fingerprints)] = present.counts
+        self.equal = int(np.minimum(self.before, self.now).sum())
+        is_pair = self.before + self.now == 2
+        self._pairs, self._across = int(is_pair.sum()), int((is_pair & (self.before == 1)).sum())
+        total = view.rows + len(rows)
+        self._share_across = 2 * view.rows * len(rows) / (total * (total - 1))
+
+    def exceeds_duplicates(self, at_least: float) -> bool:
+        """Takes the pairs inside the tables as the true rate, so that where there are none, one match can be enough."""
+        expected = (self._pairs - self._across) * self._share_across / max(1 - self._share_across, 1e-9)
+        return self._across > 0 and bool(special.pdtrc(self._across - 1, max(expected, at_least)) < _WHOLE_ROW_ALPHA)
+
+    @property
+    def chance(self) -> float:
+        """Of so many pairs across or, where values repeat, of counts that agree as closely as these."""
+        paired = special.bdtrc(self._across - 1, self._pairs, self._share_across) if self._across else 1
+        cells, misfit = len(self.now), float(((self.before - self.now) ** 2 / (self.before + self.now)).sum())
+        is_alike = cells > 1 and misfit <= _NEARLY_EQUAL * cells
+        # Counts are whole numbers, so a perfect fit is not infinitely unlikely.
+        step = float((1 / (self.before + self.now)).sum()) / 4
+        return float(min(paired, special.chdtr(cells, misfit + step) if is_alike else 1))
+
+
+def overlap(views: list[View], rows: Fingerprints, *, is_remainder: bool = False) -> Overlap:
+    """`is_remainder` says that the earlier rows were taken out of this table, so common rows are no sign of them."""
+    widest = next((view for view in whole_views(views) if set(view.columns) <= set(rows.columns)), None)
+    equal = 0
+    if widest and (equal := (pairing := _Pairing(widest, rows)).equal):
+        found = f"has {equal:,} row{'s' * (equal > 1)} in common with"
+        if pairing.exceeds_duplicates(_UNSEEN_DUPLICATES * _may_repeat(views, widest, rows)):
+            return Overlap(equal, found)
+        if equal >= _MOST * min(widest.rows, len(rows)) and not is_remainder:
+            return Overlap(equal, f"has no identifier column to show that it holds other people, and {found}")
+    evidence = _partial_evidence(views, rows)
+    names = views[0].columns
+    if not evidence and len(names) == len(rows.columns) and set(names) != set(rows.columns):
+        evidence = _partial_evidence(views, rows.renamed(names))
+    return Overlap(equal, evidence)
+
+
+def _may_repeat(views: list[View], widest: View, rows: Fingerprints) -> bool:
+    """Whether two people could have equal rows, although none in either table do."""
+    nearly = [view for view in views if view.span is Span.ALL_BUT_ONE]
+    comes_close = not nearly or any(view.counts.max() > 1 for view in nearly)
+    return comes_close and not rows.has_identifier(widest.columns)
+
+
+def _partial_evidence(views: list[View], rows: Fingerprints) -> str | None:
+    shared = [view for view in views if set(view.columns) <= set(rows.columns)]
+    for view in shared:
+        if view.span is not Span.ONE and _Pairing(view, rows).chance < _PARTIAL_ALPHA:
+            return f"shares rows, over {view.span}, with"
+    varying = [view for view in shared if view.span is Span.ONE and len(view.counts) > 1]
+    for _, columns in groupby(varying, lambda view: view.rows):
+        chances = sorted(_Pairing(view, rows).chance for view in columns)
+        telling = [chance for chance in chances if chance < _TELLING]
+        # One column can be equal by design, such as a serial number, so most must agree, and the best is left out.
+        if len(telling) > _MOST * len(chances) and np.prod(telling[1:]) < _WHOLE_ROW_ALPHA:
+            return f"has, in {len(telling)} columns, nearly the same values as"
+    return None
+
+
+def rows_beyond(earlier: list[View], rows: Fingerprints) -> np.ndarray | None:
+    """Which rows remain once those of these whole views are taken out. None if some of those are missing."""
+    columns = earlier[0].columns
+    if any(set(view.columns) != set(columns) for view in earlier) or not set(columns) <= set(rows.columns):
+        return None
+    fingerprints = rows.over(columns)
+    order = np.argsort(fingerprints, kind="stable")
+    gone = np.sort(np.concatenate([np.repeat(view.fingerprints, view.counts) for view in earlier]))
+    places = np.searchsorted(fingerprints[order], gone) + np.arange(len(gone)) - np.searchsorted(gone, gone)
+    if places.max() >= len(rows) or (fingerprints[order[places]] != gone).any():
+        return None
+    remains = np.ones(len(rows), bool)
+    remains[order[places]] = False
+    return remains

@@ -1,0 +1,92 @@
+"""What the ledger keeps of a release's source rows: their fingerprints over several sets of columns."""
+
+import json
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from popmask.ledger.fingerprints import Fingerprints, column_key
+from popmask.storage.places import Place, owner_only, read_parquet
+
+FORMAT_VERSION = 1
+_EVERYTHING = 2**64 - 1
+_SAMPLED = 1024
+_ROWS_TO_SET_A_CEILING = 100_000
+# With fewer, the rest could be a grid, such as region by month, that two unrelated tables share.
+_FEWEST_COLUMNS_TO_LEAVE_ONE_OUT = 4
+
+
+class Span(StrEnum):
+    FILE = "every column of the file"
+    RELEASED = "the released columns"
+    ALL_BUT_ONE = "all released columns but one"
+    ONE = "one released column"
+
+
+@dataclass(frozen=True)
+class View:
+    span: Span
+    columns: list[str]
+    rows: int
+    ceiling: int
+    """Only fingerprints up to this are kept, which samples the same rows from any table that holds them."""
+    fingerprints: np.ndarray
+    counts: np.ndarray
+
+    def of(self, rows: Fingerprints) -> "View":
+        """The same view of another table."""
+        return _view(self.span, self.columns, rows.over(self.columns), self.ceiling)
+
+
+def views_of(rows: Fingerprints, released: list[str], with_earlier: Fingerprints | None = None) -> list[View]:
+    """Whole for the file and the released columns, and sampled for the rest. `with_earlier` is for a batch."""
+    columns = list(dict.fromkeys(map(column_key, released)))
+    whole = {Span.FILE: rows.columns, Span.RELEASED: columns}
+    if len(rows.columns) == len(columns):
+        del whole[Span.RELEASED]
+    views = [_view(span, names, rows.over(names), _EVERYTHING) for span, names in whole.items()]
+    if len(columns) >= _FEWEST_COLUMNS_TO_LEAVE_ONE_OUT:
+        views += [_sampled(Span.ALL_BUT_ONE, [name for name in columns if name != gone], rows) for gone in columns]
+    tables = [rows] if with_earlier is None else [rows, with_earlier]
+    return views + [_sampled(Span.ONE, [name], table) for table in tables for name in columns]
+
+
+def whole_views(views: list[View]) -> list[View]:
+    """Widest first."""
+    return [view for view in views if view.span in (Span.FILE, Span.RELEASED)]
+
+
+def _view(span: Span, columns: list[str], fingerprints: np.ndarray, ceiling: int) -> View:
+    return View(
+        span, columns, len(fingerprints), ceiling, *np.unique(fingerprints[fingerprints <= ceiling], return_counts=True)
+    )
+
+
+def _sampled(span: Span, columns: list[str], rows: Fingerprints) -> View:
+    fingerprints, ceiling = rows.over(columns), _EVERYTHING
+    for part in fingerprints[:_ROWS_TO_SET_A_CEILING], fingerprints:  # the first pass spares sorting them all
+        if len(distinct := np.unique(part[part <= ceiling])) > _SAMPLED:
+            ceiling = int(distinct[_SAMPLED - 1])
+    return _view(span, columns, fingerprints, ceiling)
+
+
+def save_views(views: list[View], place: Place) -> None:
+    described = [[view.span, view.columns, view.rows, view.ceiling, len(view.counts)] for view in views]
+    table = pa.table(
+        {name: np.concatenate([getattr(view, name) for view in views]) for name in ("fingerprints", "counts")},
+        metadata={"popmask": json.dumps({"format_version": FORMAT_VERSION, "views": described})},
+    )
+    with owner_only(place) as draft:
+        pq.write_table(table, draft, compression="zstd", use_dictionary=["counts"], write_page_checksum=True)
+
+
+def load_views(place: Place) -> list[View]:
+    table, views, start = read_parquet(place), [], 0
+    fingerprints, counts = (column.to_numpy() for column in table.columns)
+    for span, columns, rows, ceiling, length in json.loads(table.schema.metadata[b"popmask"])["views"]:
+        part = slice(start, start := start + length)
+        views.append(View(Span(span), columns, rows, ceiling, fingerprints[part], counts[part]))
+    return views

@@ -1,0 +1,125 @@
+"""Starting a run or resuming an interrupted one, and clearing old ones away. The caller holds the name's lock."""
+
+import hashlib
+import json
+from datetime import UTC, datetime, timedelta
+from importlib.metadata import version as installed_version
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from popmask.config import Config
+from popmask.ledger.entries import State, obstacle
+from popmask.operation import Retention
+from popmask.release.history import settled_entries
+from popmask.release.record import Outcome
+from popmask.release.store import STAMP, Run, Store
+from popmask.storage.places import names_in, remove, write_text
+from popmask.tables.read import file_digest
+
+
+class Attempt(BaseModel):
+    """Kept in a run's work folder, so its presence marks the run as unfinished."""
+
+    digest: str
+    """Of all that the stages' results depend on."""
+    is_dry: bool
+    flow_run: str | None
+
+
+def attempt_of(run: Run) -> Attempt | None:
+    try:
+        return Attempt.model_validate_json((run.work / "attempt.json").read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
+
+
+def is_dry(run: Run) -> bool:
+    attempt = attempt_of(run)
+    return attempt is None or attempt.is_dry
+
+
+def begin(store: Store, config: Config, *, dry_run: bool, flow_run: str | None) -> tuple[Run, list[str]]:
+    """The run to work in, and the flow runs that were interrupted in this or any other run of the name."""
+    attempt = Attempt(digest=_digest(config, dry_run), is_dry=dry_run, flow_run=flow_run)
+    unfinished = {run: attempt_of(run) for run in store.runs(config.name) if run.work.exists()}
+    run = next((run for run, found in unfinished.items() if found and found.digest == attempt.digest), None)
+    for other in () if dry_run else unfinished.keys() - {run}:
+        _abandon(other)
+    if run is None:
+        run = Run.start(store, config)
+    else:
+        _prepare_to_resume(run, config)
+    write_text(run.work / "attempt.json", attempt.model_dump_json())
+    return run, [found.flow_run for found in unfinished.values() if found and found.flow_run]
+
+
+def finish(run: Run) -> None:
+    retention = run.config().retention
+    remove(run.work / "attempt.json")  # first, so that a half-removed folder is never resumed
+    remove(run.work)
+    if retention != Retention():
+        _prune(run, retention)
+
+
+def _digest(config: Config, dry_run: bool) -> str:
+    files = [
+        file_digest(location) for location in (config.data.source, config.data.target) if isinstance(location, str)
+    ]
+    settings = config.model_dump_json(exclude={"schedule", "gpu", "retention"})
+    return hashlib.sha256(json.dumps([installed_version("popmask"), settings, files, dry_run]).encode()).hexdigest()
+
+
+def _prepare_to_resume(run: Run, config: Config) -> None:
+    run.save_config(config)  # the sections that the digest leaves out may have changed
+    _remove_drafts(run)
+    with run.editing() as record:
+        record.reused = [stage for stage in names_in(run.work / "stages") if not stage.startswith(".")]
+
+
+def _remove_drafts(run: Run) -> None:
+    """Those of the work folder go with it."""
+    if isinstance(run.folder, Path):
+        for draft in run.folder.glob(".*"):
+            remove(draft)
+
+
+def _abandon(run: Run) -> None:
+    """Its input or config has changed since, so what it had made ready must never be published."""
+    store = run.store
+    with store.ledger_locked():
+        entry = next((entry for entry in settled_entries(store) if entry.run == run.id), None)
+        if entry and entry.state is State.PUBLISHING:
+            return  # some of its files are public, and only resuming it can complete them
+        if entry is None or entry.state is State.STAGED:
+            remove(run.staged)
+        if entry and entry.state is State.STAGED:
+            store.ledger.forget(entry)
+    if run.has_record:
+        with run.editing() as record:
+            if record.outcome is None and entry and entry.state is State.PUBLISHED:
+                record.outcome, record.published, record.version = Outcome.PUBLISHED, record.chosen, entry.version
+            elif record.outcome is None:
+                record.outcome = Outcome.HELD if entry and entry.state is State.HELD else Outcome.ABANDONED
+    _remove_drafts(run)
+    remove(run.work / "attempt.json")
+    remove(run.work)
+
+
+def _prune(current: Run, retention: Retention) -> None:
+    store = current.store
+    others = [run for run in store.runs(current.name) if run != current]
+    expired = set(others[: max(len(others) + 1 - retention.runs, 0)] if retention.runs else [])
+    if retention.days:
+        oldest = f"{datetime.now(UTC) - timedelta(days=retention.days):{STAMP}}"
+        expired |= {run for run in others if run.id < oldest}
+    with store.ledger_locked():
+        entries = settled_entries(store)
+        by_run = {entry.run: entry for entry in entries}
+        for run in expired:
+            entry = by_run.get(run.id)
+            if entry and not entry.is_released and obstacle(entry, entries):
+                store.ledger.forget(entry)
+            elif entry and entry.state not in (State.PUBLISHED, State.WITHDRAWN):
+                continue  # it awaits approval, or the rest of its publication
+            remove(run.folder)

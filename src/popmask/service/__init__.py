@@ -1,0 +1,1 @@
+"""The long-running service: a Prefect server, workers, deployments and the download server."""

@@ -1,0 +1,77 @@
+"""A Prefect process worker."""
+
+import asyncio
+import os
+import shlex
+import signal
+import socket
+import sys
+from contextlib import suppress
+from typing import Any
+
+from prefect import get_client
+from prefect.settings import PREFECT_WORKER_QUERY_SECONDS, get_current_settings, temporary_settings
+from prefect.workers.process import ProcessJobConfiguration, ProcessWorker
+
+from popmask.config import validated
+from popmask.errors import InputError
+from popmask.flows.server import require_api
+from popmask.operation import GpuConfig
+from popmask.service.deployments import deploy_estimation
+
+_HEARTBEAT_SECONDS = 10
+_QUERY_SECONDS = 2
+
+
+class _InstalledCode(ProcessJobConfiguration):
+    """Starts the engine directly. With no command, Prefect first starts a process to fetch code that we have."""
+
+    def prepare_for_flow_run(self, *arguments: Any, **options: Any) -> None:
+        self.command = shlex.join([sys.executable, "-m", "prefect.engine"])
+        super().prepare_for_flow_run(*arguments, **options)
+
+
+def worker_name(pool: str, process: int) -> str:
+    return f"{pool} on {socket.gethostname()}, process {process}"
+
+
+def device_notice(pool: str) -> str:
+    from popmask.neural.trainer import gpu_name
+
+    name = gpu_name()
+    return (
+        f"The {pool} worker trains on {name}." if name else f"The {pool} worker finds no CUDA, so it trains on the CPU."
+    )
+
+
+def join(pool: str) -> None:
+    """Make the pool, and the deployment through which releases send it their methods."""
+    if not get_current_settings().api.url:
+        raise InputError("A worker needs a Prefect server. Set PREFECT_API_URL, as in http://127.0.0.1:4200/api.")
+    validated(GpuConfig, {"pool": pool})
+    require_api()
+    with get_client(sync_client=True) as client:
+        deploy_estimation(client, pool)
+
+
+def work(pool: str, limit: int) -> None:
+    """Until SIGINT or SIGTERM, which also ends the runs under way."""
+    with temporary_settings(set_defaults={PREFECT_WORKER_QUERY_SECONDS: _QUERY_SECONDS}):
+        asyncio.run(_work(pool, limit))
+
+
+async def _work(pool: str, limit: int) -> None:
+    worker = ProcessWorker(
+        pool,
+        name=worker_name(pool, os.getpid()),
+        limit=limit,
+        prefetch_seconds=1,
+        heartbeat_interval_seconds=_HEARTBEAT_SECONDS,
+        create_pool_if_not_found=False,
+    )
+    worker.job_configuration = _InstalledCode
+    working = asyncio.create_task(worker.start(printer=lambda _: None))
+    for number in signal.SIGINT, signal.SIGTERM:
+        asyncio.get_running_loop().add_signal_handler(number, working.cancel)
+    with suppress(asyncio.CancelledError):
+        await working

@@ -1,0 +1,1 @@
+"""Files and locks that behave alike on a disk and at any fsspec URL."""

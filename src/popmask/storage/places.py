@@ -1,0 +1,174 @@
+"""Reading and writing a place, which is a local path or an fsspec URL."""
+
+import hashlib
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from upath import UPath
+
+from popmask.errors import InputError
+
+Place = Path | UPath
+
+
+def place_of(location: str | Path) -> Place:
+    """An absolute place."""
+    text = str(location)
+    if "://" not in text or text.startswith("file://"):
+        return Path(text.removeprefix("file://")).resolve()
+    parts = urlsplit(text)
+    if parts.password or parts.query:
+        raise InputError("Prefect stores a store's address, so give its credentials in the environment, not the URL.")
+    try:
+        place = UPath(text)
+        place.fs.dircache.use_listings_cache = False  # other processes write here too
+    except (ImportError, ValueError):
+        package = "popmask's s3 extra" if parts.scheme.startswith("s3") else "the fsspec package for that protocol"
+        raise InputError(
+            f"Cannot open {parts.scheme}:// addresses. Check the spelling, or install {package}."
+        ) from None
+    return place
+
+
+def is_object_store(place: Place) -> bool:
+    """Such a store has no folders, and shows a file only once it is whole."""
+    return not isinstance(place, Path) and bool(place.fs.async_impl)
+
+
+def make_folder(folder: Place, mode: int = 0o700) -> None:
+    if isinstance(folder, Path):
+        if not folder.is_dir():
+            make_folder(folder.parent, mode)
+            folder.mkdir(mode, exist_ok=True)
+    elif not is_object_store(folder):  # where this would make a misspelt bucket
+        folder.fs.makedirs(folder.path, exist_ok=True)
+
+
+def names_in(folder: Place) -> list[str]:
+    try:
+        return sorted(child.name for child in folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+@contextmanager
+def owner_only(place: Place) -> Iterator[Path]:
+    """A local file to write, which takes the given place only when it is complete."""
+    make_folder(place.parent)
+    handle, name = tempfile.mkstemp(dir=place.parent if isinstance(place, Path) else None, prefix=".")
+    draft = Path(name)
+    try:
+        yield draft
+        if isinstance(place, Path):
+            os.fsync(handle)
+            draft.replace(place)
+        else:
+            with _whole(place) as path:
+                place.fs.put_file(name, path)
+    finally:
+        os.close(handle)
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def owner_only_folder(place: Place, drafted_in: Place) -> Iterator[Path]:
+    """A local folder to fill, whose files replace the place's and are then read-only."""
+    nearby = drafted_in if isinstance(drafted_in, Path) else None
+    with tempfile.TemporaryDirectory(dir=nearby, prefix=".") as parent:
+        (draft := Path(parent) / "draft").mkdir(0o700)
+        yield draft
+        remove(place)
+        for file in draft.iterdir():
+            file.chmod(0o400)
+            if not isinstance(place, Path):
+                with _whole(place / file.name) as path:
+                    place.fs.put_file(str(file), path)
+        if isinstance(place, Path):
+            draft.rename(place)
+
+
+@contextmanager
+def _whole(place: UPath) -> Iterator[str]:
+    make_folder(place.parent)
+    if is_object_store(place):
+        yield place.path
+    else:
+        yield (hidden := place.with_name(f".{secrets.token_hex(8)}").path)
+        place.fs.mv(hidden, place.path)
+
+
+def write_text(place: Place, text: str) -> None:
+    with owner_only(place) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def create(place: Place, text: str) -> bool:
+    """Write a file unless it exists. Of several processes that try at once, one succeeds."""
+    make_folder(place.parent)
+    if place.exists():
+        return False
+    try:
+        if isinstance(place, Path):
+            write_text(draft := place.with_name(f".{secrets.token_hex(8)}"), text)
+            try:
+                place.hardlink_to(draft)
+            finally:
+                draft.unlink()
+        else:
+            place.fs.pipe_file(place.path, text.encode(), mode="create")
+    except OSError:
+        if not place.exists():
+            raise
+    with suppress(FileNotFoundError):
+        return place.read_text() == text
+    return False
+
+
+def copy(source: Place, destination: Place) -> None:
+    if isinstance(source, UPath) and isinstance(destination, UPath) and is_object_store(destination):
+        destination.fs.cp_file(source.path, destination.path)
+        return
+    with source.open("rb") as reading, owner_only(destination) as draft, draft.open("wb") as writing:
+        shutil.copyfileobj(reading, writing, 1 << 20)
+
+
+def remove(place: Place) -> None:
+    """A file or a whole folder, if it is there."""
+    with suppress(FileNotFoundError):
+        if not isinstance(place, Path):
+            place.fs.rm(place.path, recursive=True)
+        elif place.is_dir() and not place.is_symlink():
+            shutil.rmtree(place)
+        else:
+            place.unlink()
+
+
+def read_parquet(place: Place) -> pa.Table:
+    return pq.ParquetFile(arrow_input(place), page_checksum_verification=True).read()
+
+
+def arrow_input(place: Place) -> pa.NativeFile:
+    return pa.OSFile(str(place)) if isinstance(place, Path) else pa.BufferReader(place.read_bytes())
+
+
+def sha256_of(place: Place) -> str:
+    digest = hashlib.sha256()
+    with place.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def signed_url(place: Place, seconds: int) -> str | None:
+    """A link that needs no credentials until it expires, where the file system offers one."""
+    with suppress(NotImplementedError):
+        return None if isinstance(place, Path) else str(place.fs.sign(place.path, expiration=seconds))
+    return None

@@ -1,0 +1,130 @@
+"""Running a method as a flow run of its own, on another work pool, and watching over it."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from uuid import UUID
+
+import httpx
+from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterParentFlowRunId
+from prefect.client.schemas.objects import FlowRun, WorkerStatus
+from prefect.deployments import run_deployment
+from prefect.exceptions import ObjectNotFound, PrefectException
+from prefect.states import Cancelled, Cancelling, Crashed
+
+from popmask.config import Config
+from popmask.errors import InterruptionError
+from popmask.progress import progress
+from popmask.release.attempts import attempt_of
+from popmask.storage.places import Place
+from popmask.storage.pulse import Listener
+from popmask.tasks.guard import guarded
+from popmask.tasks.stages import Candidate, has_finished
+
+GPU_POOL = "POPMASK_GPU_POOL"
+_POLL_SECONDS = 1
+_START_SECONDS = 300
+
+
+def gpu_pool(config: Config) -> str | None:
+    """Where the config's neural methods run, if it has any and they do not run in this process."""
+    if not any(method.uses_gpu for method in config.methods):
+        return None
+    return config.gpu.pool or os.environ.get(GPU_POOL) or None
+
+
+def pulse_file(candidate: Candidate) -> Place:
+    return candidate.run.work / f"pulse-{candidate.label}"
+
+
+@guarded
+def require_under_way(candidate: Candidate) -> None:
+    run = candidate.run
+    if attempt_of(run) is None or candidate.label not in run.config().candidates:
+        raise InterruptionError(f"This worker finds no such run under way at {run.folder}. It must share the store.")
+
+
+def require_worker(pool: str) -> None:
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        client.read_deployment_by_name(f"estimate/{pool}")
+        if any(worker.status == WorkerStatus.ONLINE for worker in client.read_workers_for_work_pool(pool)):
+            return
+    raise InterruptionError(
+        f"No worker is alive on the work pool '{pool}'. Start one with 'popmask worker --pool {pool}', with the same "
+        "PREFECT_API_URL as this run."
+    )
+
+
+@contextmanager
+def sent_to_pool(candidates: list[Candidate], pool: str) -> Iterator[dict[Candidate, UUID]]:
+    """Their flow runs. Those that are unfinished when the block ends, for whatever reason, are cancelled."""
+    sent: dict[Candidate, UUID] = {}
+    try:
+        for candidate in candidates:
+            flow_run = run_deployment(
+                f"estimate/{pool}",
+                parameters={"run": str(candidate.run.folder), "label": candidate.label},
+                flow_run_name=f"{candidate.run.name}-{candidate.label}",
+                timeout=0,
+            )
+            assert isinstance(flow_run, FlowRun)
+            sent[candidate] = flow_run.id
+        yield sent
+    finally:
+        with _best_effort() as client:
+            for flow_run_id in sent.values():
+                _cancel(client, client.read_flow_run(flow_run_id))
+
+
+def wait_for(candidate: Candidate, flow_run_id: UUID, pool: str, seconds: float) -> None:
+    """Returns once the method has made its rows, or raises its error."""
+    place, started = f"{candidate.label}, on the work pool '{pool}',", time.monotonic()
+    progress.info("Waiting for %s on the work pool '%s'", candidate.label, pool)
+    listener, queued_at = None, started
+    with get_client(sync_client=True) as client:
+        while (state := client.read_flow_run(flow_run_id).state) and not state.is_final():
+            if time.monotonic() - started > seconds:
+                raise InterruptionError(
+                    f"{place} took over {seconds:,.0f} s. Raise gpu.timeout, and run again to resume."
+                )
+            if state.is_scheduled():
+                require_worker(pool)
+                queued_at = time.monotonic()
+            elif state.is_pending():
+                is_lost = time.monotonic() - queued_at > _START_SECONDS
+            else:
+                is_lost = (listener := listener or Listener(pulse_file(candidate))).finds_silence()
+            if not state.is_scheduled() and is_lost:  # with its worker dead too, nothing else would end it
+                client.set_flow_run_state(flow_run_id, Crashed(message="Its process stopped responding."), force=True)
+            time.sleep(_POLL_SECONDS)
+    if not has_finished(candidate.stage_file("apply_method")):
+        ending = f"{state.name}: {state.message}".rstrip(".") if state and state.message else state and state.name
+        raise InterruptionError(f"{place} did not finish ({ending}). Run again to resume.")
+
+
+def close_interrupted(flow_runs: list[str]) -> None:
+    """A killed run stays Running in Prefect, and its methods keep their workers, until someone says otherwise."""
+    for flow_run_id in map(UUID, flow_runs):
+        with _best_effort() as client:
+            children = FlowRunFilter(parent_flow_run_id=FlowRunFilterParentFlowRunId(any_=[flow_run_id]))
+            for child in client.read_flow_runs(flow_run_filter=children):
+                _cancel(client, child)
+            if (state := client.read_flow_run(flow_run_id).state) and not state.is_final():
+                client.set_flow_run_state(flow_run_id, Crashed(message="Its process ended early."), force=True)
+
+
+def _cancel(client: SyncPrefectClient, flow_run: FlowRun) -> None:
+    if flow_run.state and not flow_run.state.is_final() and not flow_run.state.is_cancelling():
+        # Only a worker can stop a process, and it watches for Cancelling.
+        ending = Cancelled if flow_run.state.is_scheduled() else Cancelling
+        client.set_flow_run_state(flow_run.id, ending(message="Its release no longer waits for it."))
+
+
+@contextmanager
+def _best_effort() -> Iterator[SyncPrefectClient]:
+    """For tidying up, which must not hide why it was needed."""
+    with get_client(sync_client=True) as client, suppress(PrefectException, httpx.HTTPError):
+        yield client

@@ -1,0 +1,50 @@
+import json
+
+import pytest
+
+pytestmark = pytest.mark.xdist_group("prefect")
+HELD = {"publish": {"approval": "required"}}
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_approval_publishes_the_reviewed_bytes_and_nothing_else(mask_survey, survey, cli):
+    outcome = mask_survey(survey[:500], **HELD)
+    run, out = outcome.run, ["--out", outcome.out]
+    assert (outcome.status, outcome.releases, f"popmask approve {run}" in outcome.text) == (0, [], True)
+    reviewed = files_in(run / "release")
+    again = mask_survey(survey[:500], **HELD, retention={"runs": 1})
+    assert (again.metrics["awaiting"], again.metrics["candidates"]) == (run.name, [])
+    assert cli("approve", again.run).exit_code == 2
+
+    for name in "release/data.csv", "release/notes.txt", "candidates/swap.parquet":
+        file = run / name
+        original = file.read_bytes() if file.exists() else None
+        file.unlink(missing_ok=True)
+        file.write_text("changed")
+        assert (cli("approve", run).exit_code, outcome.releases) == (3, [])
+        file.write_bytes(original) if original else file.unlink()
+
+    (outcome.out.parent / "source.csv").unlink()
+    assert cli("approve", run.name, "--by", "the reviewer", *out).exit_code == 0
+    assert files_in(outcome.release) == reviewed
+    record = json.loads((run / "metrics.json").read_text())
+    assert (record["review"]["by"], record["version"]) == ("the reviewer", outcome.release.name)
+    assert "approved by the reviewer" in cli("releases", *out).stdout
+    assert "published already" in cli("approve", run).stderr
+    assert cli("approve", run, "--reject").exit_code == 2
+
+
+def test_of_two_held_runs_on_the_same_rows_only_one_can_be_approved(mask_survey, survey, cli):
+    first = mask_survey(survey[:500], **HELD).run
+    outcome = mask_survey(survey[:501], **HELD, name="other")
+    second = outcome.run
+    assert cli("approve", second).exit_code == 0
+    refused = cli("approve", first)
+    assert (refused.exit_code, "which was released first" in refused.stderr, len(outcome.releases)) == (3, True, 1)
+    assert "superseded" in cli("releases", "--out", outcome.out).stdout
+    assert cli("approve", first, "--reject").exit_code == 0
+    assert not (first / "release").exists()
+    assert "it is marked rejected" in cli("approve", first).stderr

@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks import ledger as trials
+from benchmarks import planted
+from benchmarks.ledger import fingerprints, is_repeat
+from popmask.ledger.fingerprints import Fingerprints, cells_of
+from popmask.ledger.overlap import overlap, rows_beyond
+from popmask.ledger.views import load_views, save_views, views_of
+from popmask.tables.read import read_untyped
+from tests.samples import every_type
+
+
+def whole(rows):
+    return rows.over(rows.columns)
+
+
+def test_a_row_has_one_fingerprint_in_csv_and_parquet(tmp_path, rng):
+    frame = every_type(rng)
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.iloc[::-1, ::-1].rename(columns=str.upper).to_csv(tmp_path / "a.csv", index=False)
+    typed, text = (Fingerprints.of(cells_of(read_untyped(tmp_path / f"a.{e}")[0]), b"k") for e in ("parquet", "csv"))
+    assert (whole(typed) == whole(text)[::-1]).all()
+
+
+def test_fingerprints_depend_on_the_key_and_on_which_column_holds_a_value():
+    frame = pd.DataFrame({"a": [1, 2], "b": [2, 1]})
+    assert len({*whole(fingerprints(frame)), *whole(fingerprints(frame, b"other"))}) == 4
+
+
+def test_columns_that_cannot_be_released_are_left_out():
+    assert cells_of(pa.table({"a": [1], "list": [[1]], "blob": [b"\xff"], "none": [None]})).column_names == [
+        "a",
+        "none",
+    ]
+
+
+@given(st.lists(st.sets(st.sampled_from("abcde"), min_size=1), max_size=6))
+def test_a_fingerprint_does_not_depend_on_those_asked_for_before(requests):
+    frame = pd.DataFrame(np.arange(15).reshape(3, 5), columns=list("abcde"))
+    rows = fingerprints(frame)
+    for columns in requests:
+        assert (rows.over(columns) == whole(fingerprints(frame[sorted(columns)]))).all()
+
+
+@pytest.mark.parametrize("change", list(trials.LATER)[:-1])
+def test_shared_rows_are_seen_and_other_rows_are_not(change, rng):
+    people = planted.people(rng, 3000).assign(id=range(3000))
+    assert is_repeat(people[:1500], trials.LATER[change](people[:1500], people[1500:])) != ("false alarm" in change)
+
+
+def test_serial_numbers_that_start_again_are_no_sign_of_shared_rows(rng):
+    assert not is_repeat(*(planted.people(rng, 1000).assign(serial=range(1000)) for _ in range(2)))
+
+
+def test_equal_rows_are_judged_against_chance(rng):
+    def sample(levels):
+        return pd.DataFrame(rng.integers(levels, size=(2000, 3)), columns=list("abc"))
+
+    earlier, later = sample(50), sample(50)
+    found = overlap(views_of(fingerprints(earlier), list(earlier)), fingerprints(later))
+    assert (found.equal_rows, found.evidence) == (pytest.approx(2000**2 / 50**3, abs=15), None)
+    assert is_repeat(earlier, pd.concat([earlier[:100], later]))
+    # Where most rows match anyway, nothing shows that the people differ.
+    assert is_repeat(sample(3), sample(3))
+
+
+def test_new_identifiers_do_not_hide_the_same_answers(rng):
+    answers = pd.DataFrame(rng.integers(3, size=(2000, 3)), columns=list("abc"))
+    views = views_of(fingerprints(answers.assign(id=range(2000))), list(answers))
+    assert overlap(views, fingerprints(answers[1:].assign(id=range(5000, 6999)))).evidence
+    others = pd.DataFrame(rng.integers(3, size=(2000, 3)), columns=list("abc")).assign(id=range(5000, 7000))
+    assert overlap(views, fingerprints(others)).evidence is None
+
+
+@given(*[st.lists(st.integers(0, 5), min_size=1)] * 2)
+def test_rows_beyond_is_the_difference_of_multisets(earlier, later):
+    views = views_of(fingerprints(pd.DataFrame({"a": earlier})), ["a"])
+    remains = rows_beyond(views[:1], fingerprints(pd.DataFrame({"a": later})))
+    if all(earlier.count(value) <= later.count(value) for value in earlier):
+        assert sorted([*earlier, *np.array(later)[remains]]) == sorted(later)
+    else:
+        assert remains is None
+
+
+def test_stored_views_hold_no_cell(tmp_path, people):
+    views = views_of(fingerprints(people.assign(name="MARKER")), list(people))
+    save_views(views, tmp_path / "views.parquet")
+    loaded = load_views(tmp_path / "views.parquet")
+    assert [(v.span, v.columns, v.rows, v.ceiling, list(v.fingerprints), list(v.counts)) for v in loaded] == [
+        (v.span, v.columns, v.rows, v.ceiling, list(v.fingerprints), list(v.counts)) for v in views
+    ]
+    stored = np.concatenate([view.fingerprints for view in loaded])
+    assert not np.isin(cells_of(pa.table({"weight": people.weight}))[0].to_numpy(), stored).any()

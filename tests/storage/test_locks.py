@@ -1,0 +1,73 @@
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from popmask.errors import InterruptionError
+from popmask.storage import locks, pulse
+from popmask.storage.places import create, place_of, write_text
+
+
+@pytest.fixture(params=["disk", "memory", "s3"])
+def folder(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "_POLL_SECONDS", 0.02)
+    if request.param == "s3":
+        return place_of(request.getfixturevalue("bucket").url)
+    return tmp_path if request.param == "disk" else place_of(f"memory://{tmp_path.name}")
+
+
+def test_holders_take_turns(folder):
+    inside, seen = [], []
+
+    def hold(number):
+        with locks.locked(folder / "lock", "a test") as assure:
+            inside.append(number)
+            time.sleep(0.02)
+            assure()
+            seen.append(len(inside))
+            inside.remove(number)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(hold, range(8)))
+    assert seen == [1] * 8
+
+
+def test_a_file_is_created_once(folder):
+    assert [create(folder / "key", text) for text in ("first", "second")] == [True, False]
+    assert (folder / "key").read_text() == "first"
+
+
+def test_a_silent_holder_loses_its_lease_and_learns_of_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(pulse, "SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(pulse, "BEAT_SECONDS", 600)
+    lock = place_of(f"memory://{tmp_path.name}") / "lock"
+    with locks.locked(lock, "a test") as stalled, locks.locked(lock, "a test") as successor:
+        successor()
+        with pytest.raises(InterruptionError, match="took its lock"):
+            stalled()
+
+
+def test_a_pulse_is_heard_until_it_stops(tmp_path, monkeypatch):
+    monkeypatch.setattr(pulse, "SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr(pulse, "BEAT_SECONDS", 0.01)
+    write_text(tmp_path / "pulse", "old")
+    listener = pulse.Listener(tmp_path / "pulse")
+    listener.finds_silence()
+    time.sleep(0.1)
+    assert listener.finds_silence()
+    with pulse.beating(tmp_path / "pulse"):
+        while (tmp_path / "pulse").read_text() == "old":
+            time.sleep(0.01)
+        assert not listener.finds_silence()
+
+
+def test_a_killed_process_keeps_no_lock(tmp_path):
+    code = "import sys, pathlib, popmask.storage.locks as l\nwith l.locked(pathlib.Path(sys.argv[1]), ''): input('held\\n')"
+    command = [sys.executable, "-c", code, tmp_path / "lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
+        assert holder.stdout.readline() == "held\n"
+        holder.kill()
+    with locks.locked(tmp_path / "lock", "a test"):
+        assert holder.returncode == -9
