@@ -1,6 +1,7 @@
 """Wall time of the command line beside an empty flow: python -m benchmarks.speed"""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -13,10 +14,11 @@ from benchmarks import public_data
 REPEATS = 3
 
 
-def compare(commands: dict[str, list[str]], environment: dict[str, str]) -> None:
+def compare(commands: dict[str, list[str]], environment: dict[str, str], out: str) -> None:
     times = {name: [] for name in commands}
     for _ in range(REPEATS):  # in turns, so that a busy spell weighs on all alike
         for name, arguments in commands.items():
+            shutil.rmtree(out, ignore_errors=True)  # or the ledger would find nothing new to do
             start = time.perf_counter()
             subprocess.run([sys.executable, *arguments], env=environment, check=True, stdout=subprocess.DEVNULL)
             times[name].append(time.perf_counter() - start)
@@ -39,16 +41,16 @@ def main() -> None:
             "swap, the whole table": [*popmask, "mask", str(nhanes), "--marked=INDFMPIR", "--identifiers=SEQN", *out],
         }
         print("No server")
-        compare({"--help": [*popmask, "--help"]}, dict(os.environ))
+        compare({"--help": [*popmask, "--help"]}, dict(os.environ), out[1])
         subprocess.run([sys.executable, *commands["empty flow"]], check=True)  # creates the database
         print("Embedded server")
-        compare(commands, dict(os.environ))
+        compare(commands, dict(os.environ), out[1])
 
         from popmask.flows.server import get_current_settings, prefect_api
 
         with prefect_api():
             print("Running server")
-            compare(commands, {**os.environ, "PREFECT_API_URL": get_current_settings().api.url})
+            compare(commands, {**os.environ, "PREFECT_API_URL": get_current_settings().api.url}, out[1])
 
 
 if __name__ == "__main__":

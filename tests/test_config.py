@@ -50,6 +50,15 @@ def test_a_method_may_be_used_twice(load):
         (VALID + "marking: {marked: [b]}", "line 3: the key 'marking' is given twice"),
         (VALID + "name: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("data: t.csv", "data must hold keys, such as 'source'"),
+        (VALID + "schedule: '61 3 * * *'", "schedule.cron: .* not a valid cron line: bad minute"),
+        (VALID + "schedule: {cron: '0 0 30 2 *'}", "not a valid cron line"),
+        (VALID + "schedule: {cron: '* * * * * *'}", "five fields"),
+        (VALID + "schedule: {cron: '0 3 * * *', interval: 1h}", "either cron or interval"),
+        (VALID + "schedule: {interval: often}", "such as 90s"),
+        (VALID + "schedule: {interval: 1h, timezone: Europe/Lundon}", "Did you mean 'Europe/London'"),
+        (VALID + "schedule: {intervall: 1h}", "Did you mean 'interval'"),
+        (VALID + "publish: {approval: true}", "'none' or 'required'"),
+        ("data: {source: t.csv}\nmethods: cart\nrefresh: append", "needs a file and a marking"),
         ("just words", "not a config"),
     ],
 )
@@ -57,6 +66,23 @@ def test_mistakes_get_one_plain_line(load, text, message):
     with pytest.raises(InputError, match=message) as raised:
         load(text)
     assert "\n" not in str(raised.value)
+
+
+def test_durations(load):
+    assert [load(VALID + f"gpu: {{timeout: {text}}}").gpu.timeout for text in ("90", "1.5h", "2 days")] == [
+        90,
+        5400,
+        172_800,
+    ]
+
+
+def test_overrides_choose_only_among_the_configs_methods(load):
+    loaded = load(VALID + "methods: [population, {method: population, min_leaf: 50}]\npublish: {method: population-2}")
+    narrowed = loaded.overridden(["population-2"], 7)
+    assert (narrowed.candidates[narrowed.publish.method].min_leaf, len(narrowed.methods), narrowed.rows) == (50, 1, 7)
+    for labels, message in (["swap"], "not among the config's"), (["population"], "publishes only"):
+        with pytest.raises(InputError, match=message):
+            loaded.overridden(labels, None)
 
 
 def test_the_reference_lists_every_key():

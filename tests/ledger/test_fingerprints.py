@@ -12,6 +12,7 @@ from popmask.ledger.fingerprints import Fingerprints, cells_of
 from popmask.ledger.overlap import overlap, rows_beyond
 from popmask.ledger.views import load_views, save_views, views_of
 from popmask.tables.read import read_untyped
+from popmask.tables.text import DATETIME, NUMBER, ZONE
 from tests.samples import every_type
 
 
@@ -37,6 +38,20 @@ def test_columns_that_cannot_be_released_are_left_out():
         "a",
         "none",
     ]
+
+
+@given(
+    st.lists(st.none() | st.text() | st.from_regex(NUMBER, fullmatch=True) | st.from_regex(DATETIME + ZONE), min_size=1)
+)
+def test_any_text_has_a_fingerprint(cells):
+    assert len(cells_of(pa.table({"a": pa.array(cells, pa.string())}))) == len(cells)
+
+
+def test_odd_types_and_names_that_differ_only_in_case():
+    odd = [pa.float16(), pa.float32(), pa.decimal128(30, 2), pa.uint64(), pa.string_view(), pa.string()]
+    cells = cells_of(pa.table({str(kind): pa.array([1, 2]).cast(pa.string()).cast(kind) for kind in odd}))
+    assert all(column.equals(cells[0]) for column in cells.columns)
+    assert len(set(whole(fingerprints(pd.DataFrame({"a": [1, 1, 2], "A": [1, 2, 1]}))))) == 3
 
 
 @given(st.lists(st.sets(st.sampled_from("abcde"), min_size=1), max_size=6))

@@ -7,13 +7,13 @@ from pathlib import Path
 import frictionless
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from benchmarks import planted
 from popmask import PopmaskError
 from popmask.release import staging
 from popmask.release.record import RunRecord
 from popmask.release.shelf import put_in_place
+from tests.browser import browsing, needs_chromium
 
 pytestmark = pytest.mark.xdist_group("prefect")
 HOSTILE = '<img src="x" onerror="document.title=1">'
@@ -68,13 +68,9 @@ def test_public_files_say_nothing_of_the_marking_or_the_source(outcome, run_flow
     assert "height * weight" in text(disclosed.release)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+@needs_chromium
 def test_reports_in_a_browser(outcome, source):
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        page, requests = browser.new_page(bypass_csp=True), []
-        page.on("request", lambda request: requests.append(request.url))
+    with browsing(bypass_csp=True) as (page, requests):
         reports = [(folder / "report.html").as_uri() for folder in (outcome.release, outcome.run)]
         for report in reports:
             page.goto(report)

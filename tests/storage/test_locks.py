@@ -64,7 +64,8 @@ def test_a_pulse_is_heard_until_it_stops(tmp_path, monkeypatch):
 
 
 def test_a_killed_process_keeps_no_lock(tmp_path):
-    code = "import sys, pathlib, popmask.storage.locks as l\nwith l.locked(pathlib.Path(sys.argv[1]), ''): input('held\\n')"
+    code = "import sys, pathlib; from popmask.storage.locks import locked\n"
+    code += "with locked(pathlib.Path(sys.argv[1]), ''): input('held\\n')"
     command = [sys.executable, "-c", code, tmp_path / "lock"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
         assert holder.stdout.readline() == "held\n"

@@ -40,7 +40,7 @@ def test_a_store_in_a_bucket(release_to, bucket, survey, cli, tmp_path, monkeypa
     assert release_to(survey[:501])["exit_status"] == 3  # one file is public, so its rows are spent
 
     result = release_to(survey[:500])
-    assert ("warnings" in result, "gate-swap" in result["reused"]) == (False, True)
+    assert (result["warnings"], "gate-swap" in result["reused"]) == ([], True)
     assert [path for path in bucket.writes if "/public/job/" in path][-1].endswith("/datapackage.json")
     for name, url in result["links"].items():
         assert httpx.get(url.split("?")[0]).status_code == 403

@@ -131,3 +131,15 @@ def test_the_examples_are_valid(path, monkeypatch):
 def test_the_manual_lists_every_key():
     manual = (CONFIGS.parent / "docs/studies.md").read_text()
     assert all(f"`{key}`" in manual for key in (*design.Study.model_fields, *design.Subject.model_fields))
+
+
+@pytest.mark.xdist_group("prefect")
+def test_a_dask_cluster_gives_what_one_process_would(cli, prefect_server, config, run, tmp_path):
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=1, host="127.0.0.1", scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster:
+        path = config(dask={"address": cluster.scheduler_address})
+        result = json.loads(cli("study", path, "--out", tmp_path / "spread", "--json").stdout)
+        assert cluster.scheduler.n_tasks == 2
+    spread = pd.read_parquet(result["results"])
+    pd.testing.assert_frame_equal(spread.drop(columns="seconds"), run().drop(columns="seconds"))

@@ -7,27 +7,24 @@ fingerprint over any set of columns is one pass over numbers. They are stored: n
 import hashlib
 import hmac
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from popmask.tables.kinds import blank, plain
-from popmask.tables.text import DATETIME, NO_VALUE, NUMBER, matches, without
+from popmask.tables.kinds import blank, is_maskable, plain
+from popmask.tables.text import DATETIME, NO_VALUE, NUMBER, ZONE, matches, without
 
 _MISSING = np.uint64(2**64 - 1)
 
 
 def cells_of(table: pa.Table) -> pa.Table:
     """One 64-bit number for each cell, the same whether it was stored as text or with a type."""
-    columns = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        try:
-            columns[name] = _numbers(plain(column))
-        except pa.ArrowException:  # nested or binary, and so never released
-            continue
-    return pa.table(columns)
+    return pa.table(
+        {field.name: _numbers(plain(table[field.name])) for field in table.schema if is_maskable(field.type)}
+    )
 
 
 def _numbers(column: pa.ChunkedArray) -> np.ndarray:
@@ -36,7 +33,7 @@ def _numbers(column: pa.ChunkedArray) -> np.ndarray:
     encoded = column.cast(pa.large_string()).combine_chunks().dictionary_encode(null_encoding="encode")
     text = without(pc.utf8_trim_whitespace(encoded.dictionary), NO_VALUE)
     is_number = matches(text, NUMBER)
-    numbers = _bits(blank(text, ~is_number).cast(pa.float64()))
+    numbers = _bits(pc.utf8_ltrim(blank(text, ~is_number), "+").cast(pa.float64()))
     is_word = ~is_number & np.asarray(text.is_valid())
     words = _in_one_spelling(text.filter(is_word)).to_pylist()
     digests = b"".join(hashlib.blake2b(word.encode(), digest_size=8).digest() for word in words)
@@ -51,6 +48,10 @@ def _bits(column: pa.ChunkedArray) -> np.ndarray:
 
 def _in_one_spelling(words: pa.Array) -> pa.Array:
     words = pc.if_else(matches(words, "(?i)true|false"), pc.utf8_lower(words), words)
+    if (is_zoned := matches(words, DATETIME + ZONE)).any():
+        with suppress(pa.ArrowInvalid):  # such as a 13th month
+            utc = blank(words, ~is_zoned).cast(pa.timestamp("us", "UTC")).cast(pa.timestamp("us"))
+            words = pc.if_else(is_zoned, utc.cast(words.type), words)
     moments = pc.replace_substring(words, "T", " ")
     moments = pc.replace_substring_regex(pc.replace_substring_regex(moments, r"\.0+$", ""), " 00:00(:00)?$", "")
     return pc.if_else(matches(words, DATETIME), moments, words)
@@ -64,7 +65,12 @@ class Fingerprints:
     """Of one table's rows, over whichever columns are asked for."""
 
     def __init__(self, cells: Mapping[str, np.ndarray], key: bytes) -> None:
-        self._cells, self._key = {column_key(name): values for name, values in cells.items()}, key
+        self._cells, self._key = dict[str, np.ndarray](), key
+        for name, values in cells.items():
+            namesake = self._cells.get(column_key(name))  # columns whose names differ only in case count as one
+            self._cells[column_key(name)] = (
+                values if namesake is None else self._encipher("namesake", namesake) + values
+            )
         self._enciphered: dict[str, np.ndarray] = {}
         self._last_sum: tuple[frozenset[str], np.ndarray] | None = None
         self.columns = list(self._cells)

@@ -27,6 +27,7 @@ from popmask.storage.places import (
     names_in,
     owner_only,
     place_of,
+    read_bytes,
     remove,
     signed_url,
     write_text,
@@ -162,9 +163,9 @@ class Run:
         return self.work / "stages" / stage
 
     def config(self) -> Config:
-        content = json.loads((self.work / "config.json").read_bytes())
+        content = json.loads(read_bytes(self.work / "config.json"))
         with suppress(FileNotFoundError):
-            content |= json.loads((self.work / "batch.json").read_bytes())
+            content |= json.loads(read_bytes(self.work / "batch.json"))
         return Config.model_validate(content)
 
     def save_config(self, config: Config) -> None:
@@ -187,7 +188,7 @@ class Run:
         return (self.folder / "metrics.json").exists()
 
     def record(self) -> RunRecord:
-        return RunRecord.model_validate_json((self.folder / "metrics.json").read_bytes())
+        return RunRecord.model_validate_json(read_bytes(self.folder / "metrics.json"))
 
     def save(self, record: RunRecord) -> None:
         write_text(self.folder / "metrics.json", record.model_dump_json(indent=2))

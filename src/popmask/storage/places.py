@@ -105,6 +105,11 @@ def _whole(place: UPath) -> Iterator[str]:
         place.fs.mv(hidden, place.path)
 
 
+def read_bytes(place: Place) -> bytes:
+    """In one request, so that a file that is being replaced is seen in one state or the other."""
+    return place.read_bytes() if isinstance(place, Path) else bytes(place.fs.cat_file(place.path))
+
+
 def write_text(place: Place, text: str) -> None:
     with owner_only(place) as draft:
         draft.write_text(text, encoding="utf-8")
@@ -128,7 +133,7 @@ def create(place: Place, text: str) -> bool:
         if not place.exists():
             raise
     with suppress(FileNotFoundError):
-        return place.read_text() == text
+        return read_bytes(place) == text.encode()
     return False
 
 
@@ -156,7 +161,7 @@ def read_parquet(place: Place) -> pa.Table:
 
 
 def arrow_input(place: Place) -> pa.NativeFile:
-    return pa.OSFile(str(place)) if isinstance(place, Path) else pa.BufferReader(place.read_bytes())
+    return pa.OSFile(str(place)) if isinstance(place, Path) else pa.BufferReader(read_bytes(place))
 
 
 def sha256_of(place: Place) -> str:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from popmask.storage.places import Place
+from popmask.storage.places import Place, read_bytes
 
 BEAT_SECONDS = 3.0
 SILENCE_SECONDS = 30.0
@@ -38,6 +38,6 @@ class Listener:
     def finds_silence(self) -> bool:
         """Whether the file has stood still for too long. Ask every second or so."""
         with suppress(FileNotFoundError):
-            if (beat := self.place.read_bytes()) != self.heard:
+            if (beat := read_bytes(self.place)) != self.heard:
                 self.heard, self._since = beat, time.monotonic()
         return time.monotonic() - self._since > SILENCE_SECONDS

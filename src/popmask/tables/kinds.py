@@ -55,6 +55,12 @@ def is_text(arrow_type: pa.DataType) -> bool:
     return bool(pa.types.is_string(arrow_type) or pa.types.is_large_string(arrow_type))
 
 
+def is_maskable(arrow_type: pa.DataType) -> bool:
+    kind = arrow_type.value_type if pa.types.is_dictionary(arrow_type) else arrow_type
+    tests = pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary, pa.types.is_binary_view
+    return not (any(test(kind) for test in tests) or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType))
+
+
 def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """The values themselves, without dictionary encoding."""
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column

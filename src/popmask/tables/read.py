@@ -24,6 +24,7 @@ from popmask.tables.kinds import (
     Kind,
     as_category,
     blank,
+    is_maskable,
     is_text,
     missing_mask,
     plain,
@@ -185,8 +186,7 @@ def _supported(column: pa.ChunkedArray, place: str) -> pa.ChunkedArray:
         return column.cast(pa.string())
     if pa.types.is_float16(kind):
         return column.cast(pa.float32())
-    is_binary = pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
-    if is_binary or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
+    if not is_maskable(kind):
         raise InputError(f"{place} has a type that cannot be masked. Convert it, or leave it out with data.columns.")
     return column
 

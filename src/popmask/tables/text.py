@@ -14,7 +14,7 @@ _LEADING_ZERO = r"0\d+(\.\d*)?"
 _BOOLEAN = r"(?i)true|false"
 _DATE = r"\d{4}-\d\d-\d\d"
 DATETIME = _DATE + r"([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
-_ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
+ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
 _LOCAL_DATE = r"\d{1,4}[./-](\d{1,2}|[A-Za-z]{3})[./-]\d{1,4}([T ].*)?|\d{1,2} \pL+ \d{4}|\pL+ \d{1,2},? \d{4}"
 _FORMATTED_NUMBER = r"[(+\-\x{2212}]?\p{Sc}?[\s\x{a0}]?[\-\x{2212}]?\d[\d.,'\s\x{a0}\x{202f}]*[%\p{Sc})\-]?"
 # Missing only in a column that is otherwise typed, so the country NA and the answer None stay text.
@@ -71,7 +71,7 @@ def _kind_of_text(distinct: pa.Array) -> Kind | None:
     for kind, pattern in (
         (Kind.BOOLEAN, _BOOLEAN),
         (Kind.DATE, _DATE),
-        (Kind.DATETIME, f"{DATETIME}{_ZONE}?"),
+        (Kind.DATETIME, f"{DATETIME}{ZONE}?"),
     ):
         if matches(distinct, pattern).all():
             return kind
@@ -97,7 +97,7 @@ def _convert(cells: pa.ChunkedArray, kind: Kind) -> pa.ChunkedArray:
     if kind is Kind.INTEGER:
         return pc.replace_substring_regex(cells, r"^\+|\.0*$", "").cast(pa.int64())
     if kind is Kind.DATETIME:
-        zone = "UTC" if matches(cells, f".*:\\d\\d(\\.\\d+)?{_ZONE}").any() else None
+        zone = "UTC" if matches(cells, f".*:\\d\\d(\\.\\d+)?{ZONE}").any() else None
         unit = "ns" if matches(cells, r".*\.\d{7}.*").any() else "us"
         return cells.cast(pa.timestamp(unit, zone))
     return cells.cast({Kind.NUMBER: pa.float64(), Kind.BOOLEAN: pa.bool_(), Kind.DATE: pa.date32()}[kind])

@@ -1,0 +1,158 @@
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import httpx
+import pandas as pd
+import pytest
+
+from tests.service.running import is_running, serving, until, write_config
+
+pytestmark = [pytest.mark.drill, pytest.mark.xdist_group("drills")]
+REHEARSED = {"target": {"rehearse": 100}}
+
+
+def gan(steps):
+    return {"methods": ["swap", {"method": "gan", "steps": steps}]}
+
+
+@pytest.fixture
+def postgres():
+    if not shutil.which("pg_ctl"):
+        pytest.skip("pg_ctl is not on PATH")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL will not run as root
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def control(*arguments):
+            command = [
+                Path(shutil.which("pg_ctl")).resolve(),
+                "-D",
+                f"{folder}/data",
+                "-l",
+                f"{folder}/log",
+                *arguments,
+            ]
+            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
+
+        control("initdb", "-o", "-U prefect -A trust -E UTF8")
+        control("start", "-o", f"-h 127.0.0.1 -p {port} -k {folder}")
+        yield f"postgresql+asyncpg://prefect@127.0.0.1:{port}/postgres"
+        control("stop", "-m", "immediate")
+
+
+def test_a_schedule_on_postgresql_with_passwords(tmp_path, survey, postgres, cli):
+    config = {"schedule": {"interval": "30s"}, "refresh": "append"}
+    write_config(tmp_path, "job", survey[:600], **config)
+    passwords = {"PREFECT_SERVER_API_AUTH_STRING": "staff:one", "POPMASK_DOWNLOAD_AUTH": "reader:two"}
+    with serving(
+        tmp_path, auth=("staff", "one"), PREFECT_SERVER_DATABASE_CONNECTION_URL=postgres, **passwords
+    ) as service:
+
+        def endings():
+            return [run["state_name"] for run in service.runs_of("release/job") if run["state_type"] == "COMPLETED"]
+
+        until(lambda: "Unchanged" in endings())
+        assert len(service.versions("job")) == 1
+        write_config(tmp_path, "job", survey, **config)
+        until(lambda: endings().count("Published") == 2)
+        assert [len(pd.read_csv(version / "data.csv")) for version in service.versions("job")] == [600, 1500]
+        assert all(run["auto_scheduled"] for run in service.runs_of("release/job"))
+
+        latest = f"{service.addresses['downloads']}/job/latest/data.csv"
+        assert httpx.get(latest, auth=("reader", "two"), follow_redirects=True).text.count("\n") == 1501
+        assert httpx.get(latest, auth=("staff", "one")).status_code == 401
+        assert httpx.post(f"{service.addresses['api']}/flows/filter", auth=("reader", "two")).status_code == 401
+        assert not list(tmp_path.rglob("prefect.db"))
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    write_config(folder, "idle", pd.DataFrame({"id": [1]}))
+    with serving(folder) as running:
+        yield running
+
+
+def training(service, name, rows, **config):
+    """Start a release, and wait until its gan has trained for a while."""
+    write_config(service.folder, name, rows.assign(id=rows.id + name), REHEARSED, **config)
+    until(lambda: "id" in service.deployment(f"release/{name}"))
+    flow_run = service.start(f"release/{name}")
+    (child,) = until(lambda: service.children(flow_run))
+    until(lambda: service.ask("artifacts/filter", flow_runs={"id": {"any_": [child["id"]]}}))
+    return flow_run, child["id"], service.worker("gpu").children()
+
+
+@pytest.mark.parametrize("with_its_worker", [False, True])
+def test_training_is_killed(service, survey, cli, with_its_worker):
+    name = f"killed-{with_its_worker}".lower()
+    rows = survey.assign(weight=survey.weight + 0.01 * with_its_worker)[750 * with_its_worker :][:750]
+    flow_run, child, processes = training(service, name, rows, **gan(4000))
+    for process in [service.worker("gpu")] * with_its_worker + processes:
+        process.kill()
+    ending = service.ending(flow_run)
+    assert (ending["type"], "did not finish" in ending["message"]) == ("FAILED", True), ending
+    assert (service.ending(child)["type"], service.versions(name)) == ("CRASHED", [])
+    assert service.ending(service.start(f"release/{name}"))["name"] == "Published"
+    (metrics,) = service.folder.glob(f"out/private/{name}/*/metrics.json")
+    assert "gate-swap" in json.loads(metrics.read_text())["reused"]
+    assert cli("verify", *service.versions(name)).exit_code == 0
+
+
+def test_cancellation_reaches_the_gpu_worker(service, survey):
+    flow_run, child, processes = training(service, "cancelled", survey, **gan(10**6), publish={"allow_repeats": True})
+    service.ask(f"flow_runs/{flow_run}/set_state", state={"type": "CANCELLING"})
+    assert [service.ending(run)["type"] for run in (flow_run, child)] == ["CANCELLED", "CANCELLED"]
+    until(lambda: not any(map(is_running, processes)))
+    assert service.versions("cancelled") == []
+
+
+def test_a_time_out_stops_the_training(service, survey):
+    config = {**gan(10**6), "gpu": {"timeout": 40}, "publish": {"allow_repeats": True}}
+    flow_run, child, processes = training(service, "slow", survey, **config)
+    assert "took over 40 s" in service.ending(flow_run)["message"]
+    assert service.ending(child)["type"] == "CANCELLED"
+    until(lambda: not any(map(is_running, processes)))
+
+
+def test_job_variables_change_nothing(service, survey):
+    write_config(service.folder, "fixed", survey, publish={"allow_repeats": True})
+    until(lambda: "id" in service.deployment("release/fixed"))
+    variables = {"command": "false", "env": {"POPMASK_OUT": str(service.folder / "elsewhere")}}
+    path = f"deployments/{service.deployment('release/fixed')['id']}/create_flow_run"
+    assert service.ending(service.ask(path, job_variables=variables)["id"])["name"] == "Published"
+    assert (len(service.versions("fixed")), (service.folder / "elsewhere").exists()) == (1, False)
+
+
+def test_a_separate_worker_serves_a_run_from_the_command_line(service, survey, tmp_path):
+    environment = os.environ | {"PREFECT_API_URL": service.addresses["api"]}
+    popmask = [sys.executable, "-m", "popmask"]
+    config = write_config(tmp_path, "job", survey, REHEARSED, **gan(5), gpu={"pool": "cards"})
+    run = [*popmask, "run", config, "--out", tmp_path / "out"]
+    assert "No worker is alive" in subprocess.run(run, env=environment, capture_output=True, text=True).stderr
+    with subprocess.Popen([*popmask, "worker", "--pool", "cards"], env=environment, stdout=subprocess.PIPE) as worker:
+        try:
+            until(lambda: service.api.get("work_pools/cards").json().get("status") == "READY")
+            assert subprocess.run(run, env=environment).returncode == 0
+        finally:
+            worker.terminate()
+    assert (worker.returncode, [r["state_type"] for r in service.runs_of("estimate/cards")]) == (0, ["COMPLETED"])
+
+
+def test_nothing_outlives_a_killed_service(tmp_path, survey):
+    write_config(tmp_path, "job", survey)
+    with serving(tmp_path) as service:
+        processes = service.processes()
+        service.process.send_signal(signal.SIGKILL)
+        until(lambda: not any(map(is_running, processes)))
+    assert len(processes) >= 3

@@ -1,0 +1,124 @@
+import base64
+import json
+import signal
+import socket
+
+import httpx
+import pytest
+from prefect.settings import PREFECT_API_URL, temporary_settings
+
+from popmask.catalogue import read_catalogue
+from tests.browser import browsing, needs_chromium
+from tests.service.running import is_running, serving, until, write_config
+
+NEURAL = {"methods": ["swap", "resample", {"method": "gan", "steps": 5}], "publish": {"approval": "required"}}
+
+
+def submit(page):
+    with page.expect_response("**/create_flow_run") as answer:
+        page.get_by_role("button", name="Submit").click()
+    return answer.value.json()["id"]
+
+
+def open_artifact(page, service, flow_run, key):
+    page.goto(f"{service.addresses['ui']}/v2/runs/flow-run/{flow_run}?tab=Artifacts")
+    page.get_by_role("link", name=key).click()
+
+
+@needs_chromium
+@pytest.mark.xdist_group("service")
+def test_from_the_form_to_a_verified_download(tmp_path, survey, cli):
+    marker = "MARKER-51c2"
+    write_config(tmp_path, "job", survey[:600].replace({"male": marker}), {"target": {"rehearse": 100}}, **NEURAL)
+    write_config(tmp_path, "yearly", survey, schedule={"cron": "0 3 29 2 *", "timezone": "Asia/Tokyo"})
+    write_config(tmp_path, "broken", survey, schedule="every day")
+    with serving(tmp_path) as service, browsing() as (page, requests):
+        ui, form = service.addresses["ui"], service.deployment("release/job")
+        assert service.addresses["deployments"] == ["release/job", "release/yearly"]
+        assert "Not deployed: broken.yaml: schedule.cron" in service.notices
+        assert list(form["parameter_openapi_schema"]["properties"]) == ["methods", "rows", "dry_run"]
+        for parameters in {"seed": 1}, {"config": "other.yaml"}, {"methods": ["cart"]}:
+            with pytest.raises(httpx.HTTPStatusError):
+                service.start("release/job", **parameters)
+        foreign = {"Origin": "http://example.test", "Access-Control-Request-Method": "POST"}
+        assert service.api.options("flow_runs/filter", headers=foreign).is_client_error
+
+        page.goto(f"{ui}/v2/deployments/deployment/{form['id']}/run")
+        page.get_by_role("button", name="Select Methods").click()
+        for method in "swap", "gan":
+            page.get_by_role("option", name=method).click()
+        page.keyboard.press("Escape")
+        flow_run = submit(page)
+        page.goto("about:blank")  # the UI's polling would compete with the run
+        assert service.ending(flow_run)["name"] == "Held"
+        (training,) = service.children(flow_run)
+        assert (training["name"], training["work_pool_name"], training["state_type"]) == ("job-gan", "gpu", "COMPLETED")
+        (record,) = [json.loads(path.read_text()) for path in tmp_path.glob("out/private/job/*/metrics.json")]
+        assert [(c["label"], c["rows"]) for c in record["candidates"]] == [("swap", 600), ("gan", 600)]
+
+        open_artifact(page, service, flow_run, "picture-job")
+        picture = page.locator("img[src^='data:image/svg']")
+        assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 300
+        assert b"independence" in base64.b64decode(picture.get_attribute("src").split(",")[1])
+        open_artifact(page, service, flow_run, "release-job")
+        page.get_by_role("link", name="approve or reject it").click()
+        page.get_by_role("textbox", name="Approver").fill("the reviewer")
+        approval = submit(page)
+        page.goto("about:blank")
+        assert service.ending(approval)["name"] == "Published"
+        open_artifact(page, service, approval, "release-job")
+        with page.expect_download() as download:
+            page.get_by_role("link", name=".zip").click()
+        download.value.save_as(tmp_path / download.value.suggested_filename)
+        assert "600 rows" in cli("verify", tmp_path / download.value.suggested_filename).stdout
+        assert "approved by the reviewer" in cli("releases", "--out", tmp_path / "out").stdout
+        assert {httpx.URL(url).host for url in requests if url.startswith("http")} == {"127.0.0.1"}
+
+        (schedule,) = service.deployment("release/yearly")["schedules"]
+        assert schedule["schedule"]["timezone"] == "Asia/Tokyo"
+        write_config(tmp_path, "yearly", survey)
+        (tmp_path / "configs/job.yaml").unlink()
+        until(lambda: not service.deployment("release/yearly")["schedules"])
+        assert "id" not in service.deployment("release/job")
+
+        processes = service.processes()
+        listening = [c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"]
+        assert set(listening) == {"127.0.0.1"}
+        service.process.send_signal(signal.SIGINT)
+        assert (service.process.wait(), [process for process in processes if is_running(process)]) == (0, [])
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "out/private/.service").glob("*.*"))
+    assert (b"job-gan" in stored, marker.encode() in stored) == (True, False)
+
+
+def test_each_obstacle_is_named_before_anything_starts(tmp_path, survey, cli, monkeypatch):
+    def refusal(*options, api=None, configs=tmp_path / "configs"):
+        with temporary_settings({PREFECT_API_URL: api}):
+            result = cli("serve", configs, "--out", tmp_path / "out", "--port=0", "--download-port=0", *options)
+        assert (result.exit_code, (tmp_path / "out").exists()) == (2, False)
+        return result.stderr
+
+    write_config(tmp_path, "job", survey)
+    with socket.create_server(("127.0.0.1", 0)) as taken, socket.socket() as closed:
+        port = taken.getsockname()[1]
+        assert f"Port {port} is in use. Stop what holds it, or choose another --port." in refusal("--port", port)
+        assert "another --download-port" in refusal("--download-port", port)
+        closed.bind(("127.0.0.1", 0))
+        assert "does not answer" in refusal(api=f"http://127.0.0.1:{closed.getsockname()[1]}/api")
+    assert "Cannot write to" in refusal("--out", tmp_path / "job.csv")
+    assert "is not a folder" in refusal(configs=tmp_path / "absent")
+    assert "holds no valid config" in refusal(configs=tmp_path)
+
+    monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it listened without a password"))
+    assert "Set POPMASK_DOWNLOAD_AUTH" in refusal("--download-host", "0.0.0.0")
+    monkeypatch.setenv("POPMASK_DOWNLOAD_AUTH", "reader:")
+    assert "USER:PASSWORD" in refusal("--host", "0.0.0.0")
+    monkeypatch.setenv("POPMASK_DOWNLOAD_AUTH", "reader:word")
+    assert "Set PREFECT_SERVER_API_AUTH_STRING" in refusal("--host", "0.0.0.0")
+
+
+def test_two_configs_of_one_name_are_both_left_out(tmp_path, survey):
+    for file in "a", "b", "c":
+        path = write_config(tmp_path, file, survey[:5])
+        path.write_text(path.read_text() + "name: same\n" * (file != "c"))
+    catalogue = read_catalogue(tmp_path / "configs")
+    assert (list(catalogue.configs), list(catalogue.problems)) == (["c"], ["a.yaml", "b.yaml"])
