@@ -16,11 +16,13 @@ from popmask.ledger.overlap import overlap
 from popmask.ledger.views import views_of
 
 ROWS = 2000
+FOUR = ["age", "education", "sex", "income"]
 TABLES = {
     "Adult": ("adult.csv.gz", None),
     "NHANES": (public_data.NHANES, None),
     "ACS": ("acs_ma2019.csv.gz", None),
-    "Adult, 4 columns": ("adult.csv.gz", ["age", "education", "sex", "income"]),
+    "Adult, 4 columns": ("adult.csv.gz", FOUR),
+    "The same, with an id": ("adult.csv.gz", FOUR),
 }
 
 
@@ -61,13 +63,14 @@ def main(trials: int) -> None:
     found = {}
     for title, (name, columns) in TABLES.items():
         table, counts = pd.read_csv(public_data.require(name), usecols=columns), dict.fromkeys(LATER, 0)
+        identified = (lambda frame: frame.assign(id=frame.index)) if title.endswith("an id") else (lambda frame: frame)
         for seed in range(trials):
             rng = np.random.default_rng(seed)
             drawn = table.sample(2 * ROWS, random_state=rng).sample(frac=1, axis=1, random_state=rng)
             key, old, new = rng.bytes(32), drawn[:ROWS], drawn[ROWS:]
-            views = views_of(fingerprints(old, key), list(old))
+            views = views_of(fingerprints(identified(old), key), list(old))
             for change, later in LATER.items():
-                counts[change] += overlap(views, fingerprints(later(old, new), key)).evidence is not None
+                counts[change] += overlap(views, fingerprints(identified(later(old, new)), key)).evidence is not None
         found[title] = counts
     print(f"Refusals in {trials} trials, after a release of {ROWS:,} rows:\n{pd.DataFrame(found).to_string()}")
 

@@ -2,7 +2,6 @@
 
 from popmask.errors import RefusedError
 from popmask.gate.verdict import Check, Status, Verdict
-from popmask.ledger.entries import State
 from popmask.progress import progress
 from popmask.release import publish as publication
 from popmask.release import selection
@@ -44,15 +43,9 @@ def publish(candidate: Candidate) -> None:
     progress.info("Publishing %s", label)
     with run.editing() as record:
         try:
-            entry = publication.publish(run, label)
+            record.follow(publication.publish(run, label))
         except RefusedError as error:
             record.outcome, record.refusal = Outcome.REFUSED, str(error).rstrip(".")
-            return
-        if entry.state is State.HELD:
-            record.outcome, record.awaiting = Outcome.HELD, run.id
-            record.remark = f"{label} passed the gate, and awaits approval"
-        else:
-            record.outcome, record.published, record.version = Outcome.PUBLISHED, label, entry.version
 
 
 @guarded_task

@@ -65,9 +65,11 @@ def validate(run: Run) -> None:
 def ledger(run: Run) -> None:
     """Gives the record an outcome if the run ends here."""
     progress.info("Comparing with earlier releases")
-    stop, warnings = make_plan(run)
+    with keeping_warnings(run, "ledger"):
+        stop = make_plan(run)
+    record_warnings(run)
     if stop and is_dry(run):
-        warnings.append(f"A real run would publish nothing: {stop.reason}.")
+        record_warnings(run, f"A real run would publish nothing: {stop.reason}.")
     elif stop:
         if stop.outcome is Outcome.REFUSED and run.config().marking:
             reference_of(run)  # a mistake in the marking is the better thing to say
@@ -79,7 +81,6 @@ def ledger(run: Run) -> None:
                 record.remark, record.awaiting = stop.reason, stop.entry.run
             else:
                 record.remark, record.version = stop.reason, stop.entry.version
-    record_warnings(run, *warnings)
 
 
 @stage

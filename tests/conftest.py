@@ -121,8 +121,8 @@ def run_in(prefect_server, cli):
 
 @pytest.fixture
 def mask_survey(run_flow):
-    def run(rows, **config):
-        return run_flow(rows, {"identifiers": ["id"]}, **{"marking": {"marked": ["weight"]}} | config)
+    def run(rows, identifiers=("id",), **config):
+        return run_flow(rows, {"identifiers": list(identifiers)}, **{"marking": {"marked": ["weight"]}} | config)
 
     return run
 

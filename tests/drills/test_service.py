@@ -11,6 +11,10 @@ from pathlib import Path
 import httpx
 import pandas as pd
 import pytest
+from prefect import get_client
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.settings import get_current_settings
+from prefect.workers.process import ProcessWorker
 
 from tests.service.running import is_running, serving, until, write_config
 
@@ -156,3 +160,23 @@ def test_nothing_outlives_a_killed_service(tmp_path, survey):
         service.process.send_signal(signal.SIGKILL)
         until(lambda: not any(map(is_running, processes)))
     assert len(processes) >= 3
+
+
+def test_prefect_yaml_on_a_stock_worker(tmp_path, survey, prefect_server):
+    write_config(tmp_path, "body-measures", survey)
+    settings = {"POPMASK_CONFIGS": str(tmp_path / "configs"), "POPMASK_OUT": str(tmp_path / "out")}
+    environment = os.environ | settings | {"PREFECT_API_URL": get_current_settings().api.url}
+
+    def prefect(*arguments):
+        subprocess.run(
+            [sys.executable, "-m", "prefect", "--no-prompt", *arguments], cwd=tmp_path, env=environment, check=True
+        )
+
+    with get_client(sync_client=True) as client:
+        template = ProcessWorker.get_default_base_job_template()
+        for pool in "cpu", "gpu":
+            client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
+    prefect("deploy", "--all", "--prefect-file", Path(__file__).parents[2] / "deploy/prefect.yaml")
+    prefect("deployment", "run", "release/body-measures")
+    prefect("worker", "start", "--pool", "cpu", "--type", "process", "--install-policy", "never", "--run-once")
+    assert len(list(tmp_path.glob("out/public/body-measures/*/data.csv"))) == 1

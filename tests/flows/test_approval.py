@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -48,3 +49,13 @@ def test_of_two_held_runs_on_the_same_rows_only_one_can_be_approved(mask_survey,
     assert cli("approve", first, "--reject").exit_code == 0
     assert not (first / "release").exists()
     assert "it is marked rejected" in cli("approve", first).stderr
+    assert "which was rejected" in mask_survey(survey[:500], **HELD).error
+
+
+def test_a_corrected_config_supersedes_what_was_held(mask_survey, survey, cli):
+    careless = mask_survey(survey[:500], **HELD).run
+    corrected = mask_survey(survey[:500], identifiers=["id", "age"], **HELD).run
+    assert "the config has changed since" in cli("approve", careless).stderr
+    shutil.rmtree(corrected)
+    outcome = mask_survey(survey[:500], identifiers=["id", "age"], **HELD)
+    assert (cli("approve", outcome.run).exit_code, len(outcome.releases)) == (0, 1)

@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -65,13 +66,14 @@ def test_a_grown_table_is_appended_to_in_batches(mask_survey, survey, cli):
     before = rows_of(second.release)
 
     for changed, reason in [
-        (survey.drop(index=3), "changed or removed"),
+        (survey.assign(id=survey.id.mask(survey.index == 3, "a twin")), "changed or removed"),
+        (survey[950:], "changed or removed"),
         (survey.assign(weight=survey.weight.mask(survey.index == 700, 1)), "changed or removed"),
         (pd.concat([survey, survey[:1]]), "has 1 row in common"),
     ]:
         assert reason in mask_survey(changed, **APPEND).error
     assert "marking have changed" in mask_survey(survey, **APPEND, marking={"marked": "age"}).error
-    third = mask_survey(survey, **APPEND)
+    third = mask_survey(survey.assign(exported="today"), **APPEND, identifiers=["id", "exported"])
     assert (len(rows_of(third.release)), contains(rows_of(third.release), before)) == (1500, True)
 
 
@@ -109,6 +111,29 @@ def test_a_withdrawn_version_is_kept_private_and_still_counts(mask_survey, surve
     assert cli("releases", "test", "--withdraw", release.name, *out).exit_code == 2
     assert "was withdrawn" in mask_survey(survey[:500], publish={"allow_repeats": True}).error
     assert (mask_survey(survey, **APPEND).status, outcome.releases) == (3, [])
+    assert cli("releases", "--reinstate", f"test/{release.name}", *out).exit_code == 0
+    assert (release / "data.csv").read_bytes() == published
+    assert mask_survey(survey[:500]).metrics["outcome"] == "unchanged"
+
+
+def test_a_withdrawn_batch_of_common_rows_is_not_masked_again(run_flow, survey, cli):
+    rows, config = survey.assign(old=survey.age > 50)[["sex", "old"]], {"marking": {"marked": "old"}, **APPEND}
+    run_flow(rows[:500], **config)
+    second = run_flow(rows[:900], **config)
+    assert cli("releases", "--withdraw", second.release.name, "--out", second.out).exit_code == 0
+    assert "(withdrawn)" in run_flow(rows, **config).error
+
+
+def test_changed_codes_and_types_are_not_passed_over(run_flow, survey):
+    rows = survey.drop(columns="id").assign(
+        zip=(survey.age // 10).astype(str), insured=np.where(survey.age > 40, "TRUE", "FALSE")
+    )
+    config = {"data": {"types": {"zip": "category"}}, "marking": {"marked": "weight"}}
+    run_flow(rows[:500], **config)
+    assert run_flow(rows[:500].assign(zip="0" + rows.zip), **config).status == 3
+    rows.loc[500::3, "insured"] = "unknown"
+    outcome = run_flow(rows[:900], **config, **APPEND)
+    assert (outcome.status, "'insured' has changed its type" in outcome.error) == (2, True)
 
 
 def test_a_store_from_before_the_ledger_is_listed_and_warned_of(mask_survey, survey, tmp_path, cli):
@@ -130,7 +155,10 @@ def stored_ledger(tmp_path):
 def test_a_ledger_of_format_1_still_knows_its_rows(run_flow, stored_ledger, tmp_path):
     (entry,) = Store.at(tmp_path / "out").ledger.entries()
     assert entry.model_dump(mode="json") == json.loads(next(stored_ledger.glob("*/*.json")).read_text())
-    assert "has 40 rows in common" in run_flow(FORMAT_1 / "source.csv", marking={"marked": "weight"}).error
+    assert (
+        "has 40 rows in common"
+        in run_flow(FORMAT_1 / "source.csv", {"identifiers": "id"}, marking={"marked": "weight"}).error
+    )
 
 
 @pytest.mark.parametrize("pattern", [".key.json", "*/*.fingerprints.parquet", "*/*.json"])

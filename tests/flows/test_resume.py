@@ -121,7 +121,7 @@ def test_retention_removes_old_runs_and_nothing_else(mask_survey, survey):
     mask_survey(survey[:500], retention={"days": 1})
     assert (list(runs.glob("2020*")), published.exists()) == ([], True)
     last = mask_survey(survey[:500], retention={"runs": 1})
-    assert set(runs.iterdir()) == {last.run, runs / "study"}
+    assert set(runs.iterdir()) == {published, last.run, runs / "study"}
     assert (len(last.releases), mask_survey(survey[:501]).status) == (1, 3)
 
 

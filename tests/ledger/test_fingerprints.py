@@ -72,6 +72,16 @@ def test_serial_numbers_that_start_again_are_no_sign_of_shared_rows(rng):
     assert not is_repeat(*(planted.people(rng, 1000).assign(serial=range(1000)) for _ in range(2)))
 
 
+@pytest.mark.parametrize("others", [0, 970])
+def test_an_identifier_outlasts_changes_to_the_other_columns(rng, others):
+    people = planted.people(rng, 2000).assign(id=range(2000), exported="monday")
+    views = views_of(fingerprints(people[:1000]), list(people)[:-2], ["id"])
+    later = trials.recoded(people[others:][:1000].drop(columns="region").assign(exported="friday"), 2)
+    assert f"shares {1000 - others:,} identifiers" in overlap(views, fingerprints(later)).evidence
+    assert overlap(views, fingerprints(people[999:].assign(exported="friday"))).equal_rows == 1
+    assert overlap(views, fingerprints(people[1000:].assign(id=range(1000)))).evidence is None
+
+
 def test_equal_rows_are_judged_against_chance(rng):
     def sample(levels):
         return pd.DataFrame(rng.integers(levels, size=(2000, 3)), columns=list("abc"))

@@ -6,8 +6,12 @@ import socket
 import httpx
 import pytest
 from prefect.settings import PREFECT_API_URL, temporary_settings
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.testclient import TestClient
 
 from popmask.catalogue import read_catalogue
+from popmask.service.prefect_server import Patient
 from tests.browser import browsing, needs_chromium
 from tests.service.running import is_running, serving, until, write_config
 
@@ -114,6 +118,17 @@ def test_each_obstacle_is_named_before_anything_starts(tmp_path, survey, cli, mo
     assert "USER:PASSWORD" in refusal("--host", "0.0.0.0")
     monkeypatch.setenv("POPMASK_DOWNLOAD_AUTH", "reader:word")
     assert "Set PREFECT_SERVER_API_AUTH_STRING" in refusal("--host", "0.0.0.0")
+
+
+def test_a_busy_database_is_asked_again():
+    bodies = []
+
+    async def app(scope, receive, send):
+        bodies.append(body := await Request(scope, receive).body())
+        await Response(body, 503 if len(bodies) < 3 else 201)(scope, receive, send)
+
+    answer = TestClient(Patient(app)).post("/", content=b"form")
+    assert (answer.status_code, answer.content, bodies) == (201, b"form", [b"form"] * 3)
 
 
 def test_two_configs_of_one_name_are_both_left_out(tmp_path, survey):

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from popmask.cli.output import reporting
+from popmask.errors import InputError
 
 app = typer.Typer(
     help="Publish data whose sensitive variables cannot be tied to the rest.",
@@ -159,6 +160,7 @@ def releases(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this release.")] = None,
     out: Out = "out",
     withdraw: Annotated[str | None, typer.Option(metavar="VERSION", help="Take this version out of public/.")] = None,
+    reinstate: Annotated[str | None, typer.Option(metavar="VERSION", help="Put a withdrawn version back.")] = None,
     by: By = None,
     reason: Reason = None,
     as_json: Json = False,
@@ -167,7 +169,11 @@ def releases(
     with reporting(as_json) as output:
         from popmask.cli import history
 
-        if withdraw is None:
+        if withdraw is not None and reinstate is not None:
+            raise InputError("Give either --withdraw or --reinstate.")
+        if reinstate is not None:
+            history.reinstate(name, reinstate, out, output)
+        elif withdraw is None:
             history.list_releases(name, out, output)
         else:
             history.withdraw(name, withdraw, out, history.act_of(by, reason), output)

@@ -1,7 +1,5 @@
 """The commands that act on what has been staged or published: releases and approve."""
 
-from dataclasses import asdict
-
 from popmask.cli.output import Output
 from popmask.errors import InputError, suggestion
 from popmask.ledger.entries import Act
@@ -15,10 +13,7 @@ def list_releases(name: str | None, out: str, output: Output) -> None:
     if name and name not in (names := {line.name for line in lines}):
         raise InputError(f"There is no release '{name}'. {suggestion(name, sorted(names)) if names else ''}".strip())
     lines = [line for line in lines if name in (None, line.name)]
-    output.facts["releases"] = [
-        {key: value.model_dump(mode="json") if isinstance(value, Act) else value for key, value in asdict(line).items()}
-        for line in lines
-    ]
+    output.facts["releases"] = [line.model_dump(mode="json") for line in lines]
     rows = [[line.name, line.version, line.state, line.method, f"{line.rows:,}", _remarks(line)] for line in lines]
     table = [["name", "version", "state", "method", "rows", ""], *rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -30,20 +25,34 @@ def _remarks(line: history.Line) -> str:
     remarks = [f"adds to {line.extends}"] if line.extends else []
     if line.state in ("held", "superseded", "interrupted"):
         remarks.append(f"run {line.run}")
-    for verb, act in ("approved", line.approval), ("withdrawn", line.withdrawal):
+    for verb, act in ("approved", line.approval), ("rejected", line.rejection), ("withdrawn", line.withdrawal):
         if act:
             remarks.append(f"{verb} by {act.by} on {act.at:%Y-%m-%d}" + f" ({act.reason})" * bool(act.reason))
     return "; ".join(remarks)
 
 
+def _named(store: Store, name: str | None, version: str) -> tuple[str, str]:
+    """From NAME and VERSION, NAME/VERSION, or a version that only one release has."""
+    if "/" in version.strip("/"):
+        name, version = version.strip("/").split("/")[-2:]
+    owners = [line.name for line in history.history(store) if line.version == version]
+    if name is None and not owners:
+        raise InputError(f"There is no version '{version}'. 'popmask releases' lists them.")
+    if name is None and len(owners) > 1:
+        raise InputError(f"More than one release has that version. Write {owners[0]}/{version}, for instance.")
+    return name or owners[0], version
+
+
+def reinstate(name: str | None, version: str, out: str, output: Output) -> None:
+    store = Store.at(out)
+    entry = history.reinstate(store, *_named(store, name, version))
+    output.facts |= {"name": entry.name, "reinstated": entry.version}
+    output.say(f"{entry.title} is published again.")
+
+
 def withdraw(name: str | None, version: str, out: str, act: Act, output: Output) -> None:
     store = Store.at(out)
-    if "/" in version:
-        name, version = version.rstrip("/").split("/")[-2:]
-    owners = [line.name for line in history.history(store) if line.version == version]
-    if name is None and len(owners) != 1:
-        raise InputError("Say which release and version, as in: popmask releases NAME --withdraw VERSION")
-    entry, holding = history.withdraw(store, name or owners[0], version, act)
+    entry, holding = history.withdraw(store, *_named(store, name, version), act)
     output.facts |= {"name": entry.name, "withdrawn": entry.version, "still_in": [later.version for later in holding]}
     output.say(
         f"Withdrew {entry.title}. Its files are in {store.private / entry.name / 'withdrawn'}.",

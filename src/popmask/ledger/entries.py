@@ -28,6 +28,7 @@ class State(StrEnum):
     """Some files may be public, so its rows count as released."""
     PUBLISHED = "published"
     WITHDRAWN = "withdrawn"
+    REJECTED = "rejected"
 
 
 def _user() -> str:
@@ -45,6 +46,15 @@ class Act(BaseModel):
     reason: str | None = None
 
 
+class Request(BaseModel):
+    """Keyed digests of what a run asked for."""
+
+    inputs: str
+    settings: str
+    masking: str
+    """The settings that appended batches must share."""
+
+
 class Entry(BaseModel):
     format_version: Literal[1] = 1
     name: str
@@ -59,10 +69,7 @@ class Entry(BaseModel):
     columns: list[str] = []
     is_conclusive: bool = True
     extends: str | None = None
-    request: str | None = None
-    """A keyed digest of the input and config."""
-    lineage: str | None = None
-    """The same of the settings that appended batches must share."""
+    request: Request | None = None
     files: dict[str, str] = {}
     batch_sha256: str | None = None
     """Of its own masked rows, if they were kept for appending to."""
@@ -72,6 +79,7 @@ class Entry(BaseModel):
     """Runs, whether or not they had been published by then."""
     allows_repeats: bool = False
     approval: Act | None = None
+    rejection: Act | None = None
     withdrawal: Act | None = None
 
     @property
@@ -80,7 +88,11 @@ class Entry(BaseModel):
 
     @property
     def is_released(self) -> bool:
-        return self.state not in (State.STAGED, State.HELD)
+        return self.state in (State.PUBLISHING, State.PUBLISHED, State.WITHDRAWN)
+
+    @property
+    def is_pending(self) -> bool:
+        return self.state in (State.STAGED, State.HELD)
 
 
 @dataclass(frozen=True)
@@ -110,8 +122,18 @@ class Ledger:
     def forget(self, entry: Entry) -> None:
         if entry.is_released:
             raise PopmaskError(f"{entry.title} was released, so the ledger keeps it.")
-        for file in self._file(entry, ".json"), self.views_file(entry), self.batch_file(entry):
-            remove(file)
+        remove(self._file(entry, ".json"))
+        self._remove_rows(entry)
+
+    def reject(self, entry: Entry, act: Act) -> None:
+        """The entry stays, so that a schedule does not ask the same again."""
+        entry.state, entry.rejection, entry.key_check, entry.batch_sha256 = State.REJECTED, act, None, None
+        self.save(entry)
+        self._remove_rows(entry)
+
+    def _remove_rows(self, entry: Entry) -> None:
+        remove(self.views_file(entry))
+        remove(self.batch_file(entry))
 
     def views_file(self, entry: Entry) -> Place:
         return self._file(entry, ".fingerprints.parquet")
@@ -146,14 +168,26 @@ def _read(file: Place) -> Entry:
 
 
 def obstacle(entry: Entry, entries: list[Entry]) -> str | None:
-    """Why an entry that is not yet released no longer may be."""
+    """Why a pending entry can no longer be released. The entries are in order of version."""
+    is_later = False
     for other in entries:
-        if (other.name, other.version) == (entry.name, entry.extends) and other.state is not State.PUBLISHED:
+        is_namesake = other.name == entry.name
+        if is_namesake and other.version == entry.version:
+            is_later = True
+            continue
+        if is_namesake and other.version == entry.extends and other.state is not State.PUBLISHED:
             return f"it adds to {other.title}, which has been withdrawn"
-        shares_rows = other.run in entry.shares_rows_with or entry.run in other.shares_rows_with
+        is_sibling = is_namesake and entry.extends and other.extends == entry.extends and not other.withdrawal
+        shares_rows = is_sibling or other.run in entry.shares_rows_with or entry.run in other.shares_rows_with
         if shares_rows and other.is_released and not entry.allows_repeats:
             return f"it shares source rows with {other.title}, which was released first"
+        if is_namesake and is_later and other.state is not State.REJECTED and _settings(other) != _settings(entry):
+            return f"the config has changed since, and run {other.run} has the new one"
     return None
+
+
+def _settings(entry: Entry) -> str | None:
+    return entry.request.settings if entry.request else None
 
 
 def batches_of(entry: Entry, entries: list[Entry]) -> list[Entry]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from popmask.tables.kinds import blank, is_maskable, plain
+from popmask.tables.kinds import blank, is_maskable, is_text, plain, replace_column
 from popmask.tables.text import DATETIME, NO_VALUE, NUMBER, ZONE, matches, without
 
 _MISSING = np.uint64(2**64 - 1)
@@ -25,6 +25,16 @@ def cells_of(table: pa.Table) -> pa.Table:
     return pa.table(
         {field.name: _numbers(plain(table[field.name])) for field in table.schema if is_maskable(field.type)}
     )
+
+
+def exact_cells_of(table: pa.Table) -> pa.Table:
+    """For a typed table, in which the text 007 is not the text 7."""
+    for field in table.schema:
+        if is_text(field.type):
+            table = replace_column(
+                table, field.name, pc.binary_join_element_wise("'", plain(table[field.name]).cast(pa.string()), "'", "")
+            )
+    return cells_of(table)
 
 
 def _numbers(column: pa.ChunkedArray) -> np.ndarray:
@@ -82,9 +92,13 @@ class Fingerprints:
     def __len__(self) -> int:
         return len(self._cells[self.columns[0]])
 
-    def has_identifier(self, among: Iterable[str]) -> bool:
-        """Whether one of these columns tells every row apart."""
-        return any(pc.count_distinct(pa.array(self._cells[name])).as_py() == len(self) for name in among)
+    def tells_rows_apart(self, column: str) -> bool:
+        return bool(pc.count_distinct(pa.array(self._cells[column])).as_py() == len(self))
+
+    def agreement(self, column: str) -> float:
+        """The chance that two rows have the same value there."""
+        counts = pc.value_counts(pa.array(self._cells[column])).field("counts").to_numpy()
+        return float(((counts / len(self)) ** 2).sum())
 
     def renamed(self, names: Iterable[str]) -> "Fingerprints":
         return Fingerprints(dict(zip(names, self._cells.values(), strict=True)), self._key)

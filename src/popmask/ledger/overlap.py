@@ -22,12 +22,13 @@ _UNSEEN_DUPLICATES = 0.25
 _MOST = 0.5
 _NEARLY_EQUAL = 0.1
 _TELLING = 0.1
+_NEARLY_CONSTANT = 0.9
 
 
 @dataclass(frozen=True)
 class Overlap:
     equal_rows: int
-    """In the widest set of columns that both tables have, if that includes all the released ones."""
+    """Over at least the released columns."""
     evidence: str | None
     """Completes 'this table ... the source of that release', or is None if chance explains the equal rows."""
 
@@ -65,49 +66,71 @@ class _Pairing:
 
 def overlap(views: list[View], rows: Fingerprints, *, is_remainder: bool = False) -> Overlap:
     """`is_remainder` says that the earlier rows were taken out of this table, so common rows are no sign of them."""
-    widest = next((view for view in whole_views(views) if set(view.columns) <= set(rows.columns)), None)
+    fitting = [view for view in views if view.fits(rows)]
+    whole = whole_views(fitting)
+    if any(view.span is Span.IDENTIFIED for view in whole):
+        whole = [view for view in whole if view.span is not Span.RELEASED]
+    # A narrower view matters where an unreleased column, such as the date of the export, has changed throughout.
     equal = 0
-    if widest and (equal := (pairing := _Pairing(widest, rows)).equal):
-        found = f"has {equal:,} row{'s' * (equal > 1)} in common with"
-        if pairing.exceeds_duplicates(_UNSEEN_DUPLICATES * _may_repeat(views, widest, rows)):
-            return Overlap(equal, found)
-        if equal >= _MOST * min(widest.rows, len(rows)) and not is_remainder:
-            return Overlap(equal, f"has no identifier column to show that it holds other people, and {found}")
-    evidence = _partial_evidence(views, rows)
+    for view in whole[:1] if is_remainder else whole:
+        if equal := (pairing := _Pairing(view, rows)).equal:
+            found = f"has {equal:,} row{'s' * (equal > 1)} in common with"
+            if pairing.exceeds_duplicates(_UNSEEN_DUPLICATES * _may_repeat(views, view, rows)):
+                return Overlap(equal, found)
+            if equal >= _MOST * min(view.rows, len(rows)) and not is_remainder:
+                return Overlap(equal, f"has no identifier column to show that it holds other people, and {found}")
+    evidence = _same_people(fitting, rows) or _same_values(fitting, rows)
     names = views[0].columns
     if not evidence and len(names) == len(rows.columns) and set(names) != set(rows.columns):
-        evidence = _partial_evidence(views, rows.renamed(names))
+        evidence = _same_values(views, rows.renamed(names))
     return Overlap(equal, evidence)
 
 
-def _may_repeat(views: list[View], widest: View, rows: Fingerprints) -> bool:
+def _may_repeat(views: list[View], whole: View, rows: Fingerprints) -> bool:
     """Whether two people could have equal rows, although none in either table do."""
     nearly = [view for view in views if view.span is Span.ALL_BUT_ONE]
     comes_close = not nearly or any(view.counts.max() > 1 for view in nearly)
-    return comes_close and not rows.has_identifier(widest.columns)
+    return comes_close and not any(map(rows.tells_rows_apart, whole.columns))
 
 
-def _partial_evidence(views: list[View], rows: Fingerprints) -> str | None:
-    shared = [view for view in views if set(view.columns) <= set(rows.columns)]
-    for view in shared:
-        if view.span is not Span.ONE and _Pairing(view, rows).chance < _PARTIAL_ALPHA:
-            return f"shares rows, over {view.span}, with"
-    varying = [view for view in shared if view.span is Span.ONE and len(view.counts) > 1]
-    for _, columns in groupby(varying, lambda view: view.rows):
-        chances = sorted(_Pairing(view, rows).chance for view in columns)
-        telling = [chance for chance in chances if chance < _TELLING]
-        # One column can be equal by design, such as a serial number, so most must agree, and the best is left out.
-        if len(telling) > _MOST * len(chances) and np.prod(telling[1:]) < _WHOLE_ROW_ALPHA:
-            return f"has, in {len(telling)} columns, nearly the same values as"
+def _same_people(views: list[View], rows: Fingerprints) -> str | None:
+    """Serial numbers start again in every table, so shared identifiers count only if their rows agree too."""
+    for identifier in (view for view in views if view.span is Span.IDENTIFIER):
+        if not (shared := _Pairing(identifier, rows).equal):
+            continue
+        chances: list[float] = []
+        for view in views:
+            is_its = view.span is Span.IDENTIFIER_AND_ONE and view.columns[:-1] == identifier.columns
+            if is_its and (by_chance := rows.agreement(view.columns[-1])) < _NEARLY_CONSTANT:
+                # Where an identifier repeats, a row has more than one other to agree with.
+                by_chance = min(by_chance * view.sampled_share * identifier.rows / len(identifier.counts), 1)
+                chances.append(float(special.bdtrc(min(_Pairing(view, rows).equal, shared) - 1, shared, by_chance)))
+        if _most_agree(chances):
+            return f"shares {shared:,} identifiers, and most of their values, with"
     return None
+
+
+def _same_values(views: list[View], rows: Fingerprints) -> str | None:
+    for view in views:
+        is_wide = view.span in (Span.FILE, Span.RELEASED, Span.ALL_BUT_ONE)
+        if is_wide and _Pairing(view, rows).chance < _PARTIAL_ALPHA:
+            return f"shares rows, over {view.span}, with"
+    varying = [view for view in views if view.span is Span.ONE and len(view.counts) > 1]
+    for _, columns in groupby(varying, lambda view: view.rows):
+        if _most_agree([_Pairing(view, rows).chance for view in columns]):
+            return "has, column by column, nearly the same values as"
+    return None
+
+
+def _most_agree(chances: list[float]) -> bool:
+    """One column can be equal by design, such as the month, so most must agree, and the best is left out."""
+    telling = sorted(chance for chance in chances if chance < _TELLING)
+    return len(telling) > _MOST * len(chances) and bool(np.prod(telling[1:]) < _WHOLE_ROW_ALPHA)
 
 
 def rows_beyond(earlier: list[View], rows: Fingerprints) -> np.ndarray | None:
     """Which rows remain once those of these whole views are taken out. None if some of those are missing."""
-    columns = earlier[0].columns
-    if any(set(view.columns) != set(columns) for view in earlier) or not set(columns) <= set(rows.columns):
-        return None
-    fingerprints = rows.over(columns)
+    fingerprints = rows.over(earlier[0].columns)
     order = np.argsort(fingerprints, kind="stable")
     gone = np.sort(np.concatenate([np.repeat(view.fingerprints, view.counts) for view in earlier]))
     places = np.searchsorted(fingerprints[order], gone) + np.arange(len(gone)) - np.searchsorted(gone, gone)

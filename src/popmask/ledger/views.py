@@ -1,8 +1,10 @@
 """What the ledger keeps of a release's source rows: their fingerprints over several sets of columns."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,8 @@ from popmask.storage.places import Place, owner_only, read_parquet
 FORMAT_VERSION = 1
 _EVERYTHING = 2**64 - 1
 _SAMPLED = 1024
+_IDENTIFIERS = 2
+_ROWS_PER_IDENTIFIER = 10  # as in households or a panel. Anything coarser does not name people
 _ROWS_TO_SET_A_CEILING = 100_000
 # With fewer, the rest could be a grid, such as region by month, that two unrelated tables share.
 _FEWEST_COLUMNS_TO_LEAVE_ONE_OUT = 4
@@ -21,9 +25,12 @@ _FEWEST_COLUMNS_TO_LEAVE_ONE_OUT = 4
 
 class Span(StrEnum):
     FILE = "every column of the file"
+    IDENTIFIED = "an identifier and the released columns"
     RELEASED = "the released columns"
     ALL_BUT_ONE = "all released columns but one"
     ONE = "one released column"
+    IDENTIFIER = "an identifier"
+    IDENTIFIER_AND_ONE = "an identifier and one released column"
 
 
 @dataclass(frozen=True)
@@ -36,27 +43,46 @@ class View:
     fingerprints: np.ndarray
     counts: np.ndarray
 
+    @property
+    def sampled_share(self) -> float:
+        return self.ceiling / _EVERYTHING
+
+    def fits(self, rows: Fingerprints) -> bool:
+        return set(self.columns) <= set(rows.columns)
+
     def of(self, rows: Fingerprints) -> "View":
         """The same view of another table."""
         return _view(self.span, self.columns, rows.over(self.columns), self.ceiling)
 
 
-def views_of(rows: Fingerprints, released: list[str], with_earlier: Fingerprints | None = None) -> list[View]:
-    """Whole for the file and the released columns, and sampled for the rest. `with_earlier` is for a batch."""
-    columns = list(dict.fromkeys(map(column_key, released)))
-    whole = {Span.FILE: rows.columns, Span.RELEASED: columns}
-    if len(rows.columns) == len(columns):
-        del whole[Span.RELEASED]
-    views = [_view(span, names, rows.over(names), _EVERYTHING) for span, names in whole.items()]
+def views_of(
+    rows: Fingerprints, released: Sequence[str], identifiers: Sequence[str] = (), whole: Fingerprints | None = None
+) -> list[View]:
+    """`whole` is the source that a batch was taken from."""
+    columns, whole = list(dict.fromkeys(map(column_key, released))), rows if whole is None else whole
+    keys = _identifiers(whole, columns, [column_key(name) for name in identifiers])
+    spans = [(Span.FILE, rows.columns), *((Span.IDENTIFIED, [*key, *columns]) for key in keys)]
+    spans += [(Span.RELEASED, columns)] * (len(columns) < len(rows.columns))
+    spans += [(Span.IDENTIFIER, key) for key in keys]
+    views = [_view(span, names, rows.over(names), _EVERYTHING) for span, names in spans]
+    views += [_sampled(Span.IDENTIFIER_AND_ONE, [*key, name], rows) for key in keys for name in columns]
     if len(columns) >= _FEWEST_COLUMNS_TO_LEAVE_ONE_OUT:
         views += [_sampled(Span.ALL_BUT_ONE, [name for name in columns if name != gone], rows) for gone in columns]
-    tables = [rows] if with_earlier is None else [rows, with_earlier]
-    return views + [_sampled(Span.ONE, [name], table) for table in tables for name in columns]
+    return views + [_sampled(Span.ONE, [name], table) for table in dict.fromkeys([rows, whole]) for name in columns]
+
+
+def _identifiers(rows: Fingerprints, released: list[str], listed: list[str]) -> list[list[str]]:
+    """Unreleased columns that tell the rows apart: each alone or, failing that, the listed ones together."""
+    unreleased = [name for name in dict.fromkeys([*listed, *rows.columns]) if name in {*rows.columns} - {*released}]
+    alone = list(islice(([name] for name in unreleased if rows.tells_rows_apart(name)), _IDENTIFIERS))
+    if alone or not (together := [name for name in unreleased if name in listed]):
+        return alone
+    return [together] * (len(rows) <= _ROWS_PER_IDENTIFIER * len(np.unique(rows.over(together))))
 
 
 def whole_views(views: list[View]) -> list[View]:
-    """Widest first."""
-    return [view for view in views if view.span in (Span.FILE, Span.RELEASED)]
+    """Those of every row, over at least the released columns. Widest first."""
+    return [view for view in views if view.span in (Span.FILE, Span.IDENTIFIED, Span.RELEASED)]
 
 
 def _view(span: Span, columns: list[str], fingerprints: np.ndarray, ceiling: int) -> View:

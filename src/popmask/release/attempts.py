@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from popmask.config import Config
 from popmask.ledger.entries import State, obstacle
 from popmask.operation import Retention
-from popmask.release.history import settled_entries
+from popmask.release.history import run_of, settled_entries
 from popmask.release.record import Outcome
 from popmask.release.store import STAMP, Run, Store
 from popmask.storage.places import names_in, remove, write_text
@@ -55,7 +55,7 @@ def begin(store: Store, config: Config, *, dry_run: bool, flow_run: str | None) 
 
 
 def finish(run: Run) -> None:
-    retention = run.config().retention
+    retention = Retention() if is_dry(run) else run.config().retention
     remove(run.work / "attempt.json")  # first, so that a half-removed folder is never resumed
     remove(run.work)
     if retention != Retention():
@@ -97,10 +97,9 @@ def _abandon(run: Run) -> None:
             store.ledger.forget(entry)
     if run.has_record:
         with run.editing() as record:
-            if record.outcome is None and entry and entry.state is State.PUBLISHED:
-                record.outcome, record.published, record.version = Outcome.PUBLISHED, record.chosen, entry.version
-            elif record.outcome is None:
-                record.outcome = Outcome.HELD if entry and entry.state is State.HELD else Outcome.ABANDONED
+            if entry:
+                record.follow(entry)
+            record.outcome = record.outcome or Outcome.ABANDONED
     _remove_drafts(run)
     remove(run.work / "attempt.json")
     remove(run.work)
@@ -116,10 +115,11 @@ def _prune(current: Run, retention: Retention) -> None:
     with store.ledger_locked():
         entries = settled_entries(store)
         by_run = {entry.run: entry for entry in entries}
-        for run in expired:
+        published = [entry for entry in entries if entry.name == current.name and entry.state is State.PUBLISHED]
+        for run in expired - {run_of(store, latest) for latest in published[-1:]}:
             entry = by_run.get(run.id)
-            if entry and not entry.is_released and obstacle(entry, entries):
+            if entry and entry.is_pending and obstacle(entry, entries):
                 store.ledger.forget(entry)
-            elif entry and entry.state not in (State.PUBLISHED, State.WITHDRAWN):
+            elif entry and (entry.is_pending or entry.state is State.PUBLISHING):
                 continue  # it awaits approval, or the rest of its publication
             remove(run.folder)

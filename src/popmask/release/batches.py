@@ -1,5 +1,7 @@
 """Joining a masked batch of new rows to the masked rows of earlier versions."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 
@@ -11,7 +13,7 @@ from popmask.release.repeats import plan_of
 from popmask.release.store import Run
 from popmask.storage.places import read_parquet, sha256_of
 from popmask.tables.encode import combination_codes
-from popmask.tables.kinds import plain, replace_column
+from popmask.tables.kinds import Kind, is_text, plain, replace_column, stored_kind
 from popmask.tables.write import with_tidy_categories
 
 
@@ -44,13 +46,21 @@ def _stored_batch(run: Run, entry: Entry, schema: pa.Schema) -> pa.Table:
     file = run.store.ledger.batch_file(entry)
     if not file.exists() or sha256_of(file) != entry.batch_sha256:
         raise PopmaskError(f"{file} is missing or damaged, so nothing can be appended to it. Restore it from a backup.")
-    stored, columns = read_parquet(file), []
-    for field in schema:
-        column = stored[field.name]
-        try:
-            if column.type != field.type:
-                column = plain(column).cast(getattr(field.type, "value_type", field.type)).cast(field.type)
-        except pa.ArrowException:
-            raise InputError(f"Column '{field.name}' has changed its type since {entry.title}.") from None
-        columns.append(column)
-    return pa.table(columns, schema)
+    stored = read_parquet(file)
+    return pa.table([_retyped(stored[field.name], field, entry) for field in schema], schema)
+
+
+def _retyped(column: pa.ChunkedArray, field: pa.Field, entry: Entry) -> pa.ChunkedArray:
+    """Numbers that became text would be spelt unlike the new rows', which splits categories and shows the batch."""
+    if column.type == field.type:
+        return column
+    if column.null_count == len(column):
+        return pa.chunked_array([pa.nulls(len(column), field.type)])
+    kinds = {stored_kind(column.type), stored_kind(field.type)}
+    with suppress(pa.ArrowException):
+        if is_text(column.type) == is_text(field.type) and (len(kinds) == 1 or kinds == {Kind.INTEGER, Kind.NUMBER}):
+            return plain(column).cast(getattr(field.type, "value_type", field.type)).cast(field.type)
+    raise InputError(
+        f"Column '{field.name}' has changed its type since {entry.title}. "
+        "Correct the new values, or list their codes under data.missing."
+    )

@@ -1,13 +1,14 @@
 """A version's life after it is staged: approved or rejected, published, withdrawn."""
 
-from dataclasses import dataclass
 from pathlib import Path
+
+from pydantic import BaseModel
 
 from popmask.config import is_release_name
 from popmask.errors import InputError, RefusedError, quoted, suggestion
 from popmask.ledger.entries import Act, Entry, State, obstacle
 from popmask.release import shelf
-from popmask.release.manifest import DESKTOP_LITTER, read_manifest
+from popmask.release.manifest import DESKTOP_LITTER, differences, read_manifest
 from popmask.release.record import Outcome
 from popmask.release.store import Run, Store
 from popmask.storage.locks import Assurance
@@ -24,6 +25,9 @@ def settled_entries(store: Store) -> list[Entry]:
         elif not names_in(folder) and run_of(store, entry).staged.exists():
             entry.state, entry.approval = State.HELD if entry.approval else State.STAGED, None
         store.ledger.save(entry)
+    for entry in [entry for entry in entries if entry.is_pending and not names_in(run_of(store, entry).staged)]:
+        store.ledger.forget(entry)  # its run's folder was deleted
+        entries.remove(entry)
     return sorted(entries, key=lambda entry: (entry.name, shelf.version_order(entry.version)))
 
 
@@ -33,7 +37,7 @@ def run_of(store: Store, entry: Entry) -> Run:
 
 def let_out(store: Store, entry: Entry, entries: list[Entry], assure: Assurance) -> None:
     """The only way into the public folder. The ledger learns of it first, so that no crash can hide a release."""
-    if not entry.is_released and (reason := obstacle(entry, entries)):
+    if entry.is_pending and (reason := obstacle(entry, entries)):
         raise RefusedError(f"{entry.title} cannot be published: {reason}.")
     run = run_of(store, entry)
     for name in DESKTOP_LITTER & set(names_in(run.staged)):
@@ -81,8 +85,7 @@ def approve(run: Run, act: Act) -> Entry:
             let_out(store, entry, entries, assure)
         elif record.outcome is Outcome.PUBLISHED:
             raise InputError(f"Run {run.id} was published already, as {entry.title}.")
-        record.outcome, record.published, record.version = Outcome.PUBLISHED, record.chosen, entry.version
-        record.review, record.awaiting, record.remark = entry.approval, None, None
+        record.follow(entry)
         run.save(record)
     return entry
 
@@ -93,10 +96,10 @@ def reject(run: Run, act: Act) -> Entry:
         entry = _entry_under_review(run, settled_entries(store))
         if entry.is_released:
             raise InputError(f"Run {run.id} was published already. Withdraw it with 'popmask releases --withdraw'.")
-        store.ledger.forget(entry)
+        store.ledger.reject(entry, act)
         remove(run.staged)
         with run.editing() as record:
-            record.outcome, record.review, record.awaiting, record.remark = Outcome.REJECTED, act, None, None
+            record.follow(entry)
     return entry
 
 
@@ -129,6 +132,23 @@ def withdraw(store: Store, name: str, version: str, act: Act) -> tuple[Entry, li
     return entry, [later for later in entries if later.version in holding and later.state is State.PUBLISHED]
 
 
+def reinstate(store: Store, name: str, version: str) -> Entry:
+    """Put a withdrawn version back as it was, which shows nothing that was not public before."""
+    kept = store.private / name / "withdrawn" / version
+    with store.ledger_locked():
+        entry = next(
+            (entry for entry in settled_entries(store) if (entry.name, entry.version) == (name, version)), None
+        )
+        if entry is None or not shelf.is_whole(kept):
+            raise InputError(f"{name} has no withdrawn version '{version}' that is whole.")
+        if found := differences(kept, read_manifest(kept)):
+            raise RefusedError(f"{kept} is not as it was published. {' '.join(found)}")
+        entry.state, entry.withdrawal = State.PUBLISHED, None
+        store.ledger.save(entry)
+        shelf.put_in_place(kept, store.public / name / version)
+    return entry
+
+
 def all_entries(store: Store) -> list[Entry]:
     """With the public versions that are older than the ledger. Call it under the ledger's lock."""
     entries = settled_entries(store)
@@ -145,8 +165,7 @@ def all_entries(store: Store) -> list[Entry]:
     return sorted(entries, key=lambda entry: (entry.name, shelf.version_order(entry.version)))
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(BaseModel):
     """One version, as the history shows it."""
 
     name: str
@@ -157,6 +176,7 @@ class Line:
     run: str | None
     extends: str | None
     approval: Act | None
+    rejection: Act | None
     withdrawal: Act | None
 
 
@@ -168,11 +188,8 @@ def history(store: Store) -> list[Line]:
         raise InputError(f"There is no store at {where}. Give the --out that the runs used.")
     with store.ledger_locked():
         entries = all_entries(store)
-    return [
-        Line(e.name, e.version, _state(store, e, entries), e.method, e.rows, e.run, e.extends, e.approval, e.withdrawal)
-        for e in entries
-        if e.state is not State.STAGED
-    ]
+    shown = [entry for entry in entries if entry.state is not State.STAGED]
+    return [Line.model_validate(dict(entry) | {"state": str(_state(store, entry, entries))}) for entry in shown]
 
 
 def _state(store: Store, entry: Entry, entries: list[Entry]) -> str:

@@ -24,7 +24,7 @@ def publish(run: Run, label: str) -> Entry:
     with store.ledger_locked() as assure:
         entries = settled_entries(store)
         entry = next(entry for entry in entries if entry.run == run.id)
-        if not entry.is_released and (reason := obstacle(entry, entries)):
+        if entry.is_pending and (reason := obstacle(entry, entries)):
             store.ledger.forget(entry)
             remove(run.staged)
             raise RefusedError(reason)
@@ -51,16 +51,15 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
         is_conclusive=candidate.status == "passed",
         extends=plan.extends,
         request=plan.request,
-        lineage=plan.lineage,
         files=files,
         allows_repeats=config.publish.allow_repeats,
     )
     if config.marking and isinstance(config.data.source, str):  # kept even if refresh: append comes only later
         copy(run.candidate_file(label), ledger.batch_file(entry))
         entry.batch_sha256 = candidate.sha256
-    fingerprints, with_earlier = fingerprints_of(run) if is_fingerprinted(config) else (None, None)
+    fingerprints, whole = fingerprints_of(run) if is_fingerprinted(config) else (None, None)
     if fingerprints is not None:
-        save_views(views_of(fingerprints, entry.columns, with_earlier), ledger.views_file(entry))
+        save_views(views_of(fingerprints, entry.columns, config.data.identifiers, whole), ledger.views_file(entry))
         entry.key_check = ledger.key_check
     with run.store.ledger_locked():
         if fingerprints is not None:  # a run of another name may have got here since the plan was made

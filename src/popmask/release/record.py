@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, Field, computed_field
 
 from popmask.gate.verdict import Verdict
-from popmask.ledger.entries import Act
+from popmask.ledger.entries import Act, Entry, State
 
 _T = TypeVar("_T")
 _Optional = Annotated[_T | None, Field(exclude_if=lambda value: value is None)]
@@ -87,6 +87,19 @@ class RunRecord(BaseModel):
 
     def candidate(self, label: str) -> CandidateRecord:
         return next(candidate for candidate in self.candidates if candidate.label == label)
+
+    def follow(self, entry: Entry) -> None:
+        """Say what the ledger says of this run's version."""
+        self.review, self.awaiting, self.remark = entry.approval or entry.rejection, None, None
+        if entry.state is State.HELD:
+            self.outcome, self.awaiting = Outcome.HELD, self.run
+            self.remark = f"{self.chosen} passed the gate, and awaits approval"
+        elif entry.state is State.PUBLISHED:
+            self.outcome, self.published, self.version = Outcome.PUBLISHED, self.chosen, entry.version
+        elif entry.state is State.WITHDRAWN:
+            self.outcome, self.refusal = Outcome.REFUSED, f"its version, {entry.version}, has been withdrawn"
+        else:
+            self.outcome = Outcome.REJECTED if entry.state is State.REJECTED else Outcome.ABANDONED
 
     @property
     def headline(self) -> str:

@@ -66,20 +66,12 @@ def _stop_when_orphaned(parent: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _serve_prefect(socket_number: int) -> None:
-    import socket
-
-    import uvicorn
-    from prefect.server.api.server import create_app
-
-    settings = uvicorn.Config(create_app(final=True), log_level="warning", timeout_graceful_shutdown=3)
-    uvicorn.Server(settings).run([socket.socket(fileno=socket_number)])
-
-
 def _main(role: str, *arguments: str) -> None:
     threading.Thread(target=_stop_when_orphaned, args=[os.dup(0)], daemon=True).start()
     if role == "server":
-        _serve_prefect(int(arguments[0]))
+        from popmask.service.prefect_server import serve_prefect
+
+        serve_prefect(int(arguments[0]))
     else:
         from popmask.service.worker import work
 

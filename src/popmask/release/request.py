@@ -1,0 +1,40 @@
+"""Digests of what a run asks for, by which a later run knows whether it asks the same.
+
+Defaults are left out, so that a key added in a later popmask changes none of them.
+"""
+
+import hashlib
+import json
+
+import numpy as np
+
+from popmask.config import Config
+from popmask.ledger.entries import Request
+from popmask.ledger.fingerprints import Fingerprints, exact_cells_of
+from popmask.release.store import Run
+from popmask.tables.frames import content_hash
+
+
+def request_of(run: Run) -> Request:
+    config, ledger = run.config(), run.store.ledger
+    rows = Fingerprints.of(exact_cells_of(run.table("source")), ledger.key)
+    inputs = [hashlib.sha256(np.sort(rows.over(rows.columns)).tobytes()).hexdigest()]
+    if isinstance(config.data.target, str):
+        inputs.append(content_hash(run.table("target")).hex())
+    parts = {"inputs": inputs, "settings": _settings(config), "masking": _masking(config)}
+    return Request(**{name: ledger.digest(json.dumps(part, sort_keys=True)) for name, part in parts.items()})
+
+
+def _masking(config: Config) -> object:
+    return [config.marking and config.marking.model_dump(exclude_defaults=True), config.data.weight, config.data.unit]
+
+
+def _settings(config: Config) -> object:
+    paths = {key for key in ("source", "target") if isinstance(getattr(config.data, key), str)}
+    return [
+        config.data.model_dump(mode="json", exclude_defaults=True, exclude=paths),
+        [[method.name, method.model_dump(exclude_defaults=True)] for method in config.methods],
+        config.gate.model_dump(exclude_defaults=True),
+        config.publish.model_dump(exclude_defaults=True, exclude={"approval", "allow_repeats"}),
+        [_masking(config), config.rows, config.seed],
+    ]

@@ -1,0 +1,56 @@
+"""Prefect's server and UI, on a socket that the supervisor has claimed."""
+
+import asyncio
+import socket
+from collections import deque
+
+import uvicorn
+from prefect.server.api.server import create_app
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_BUSY = 503
+_PAUSES = (0.1, 0.2, 0.5, 1, 2)
+
+
+def serve_prefect(socket_number: int) -> None:
+    settings = uvicorn.Config(Patient(create_app(final=True)), log_level="warning", timeout_graceful_shutdown=3)
+    uvicorn.Server(settings).run([socket.socket(fileno=socket_number)])
+
+
+class Patient:
+    """Repeats a request that met a locked SQLite database. Prefect's client does so itself; its UI does not."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        received: list[Message] = []
+        for pause in _PAUSES if scope["type"] == "http" else ():
+            if await self._attempt(scope, received, receive, send, withhold=_BUSY):
+                return
+            await asyncio.sleep(pause)
+        await self._attempt(scope, received, receive, send, withhold=None)
+
+    async def _attempt(
+        self, scope: Scope, received: list[Message], receive: Receive, send: Send, withhold: int | None
+    ) -> bool:
+        """Whether the answer was sent."""
+        replay, is_sent = deque(received), True
+
+        async def receive_again() -> Message:
+            if replay:
+                return replay.popleft()
+            message = await receive()
+            if withhold:
+                received.append(message)
+            return message
+
+        async def send_unless_withheld(message: Message) -> None:
+            nonlocal is_sent
+            if message["type"] == "http.response.start":
+                is_sent = message["status"] != withhold
+            if is_sent:
+                await send(message)
+
+        await self._app(dict(scope), receive_again, send_unless_withheld)
+        return is_sent
