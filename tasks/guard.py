@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 from uuid import UUID
 
+import httpx
 from prefect import Task
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 
-from popmask.errors import TransientError, safe_error
+from popmask.errors import InterruptionError, PopmaskError, TransientError, safe_error
 from popmask.progress import progress
 
 P = ParamSpec("P")
@@ -29,6 +30,8 @@ def guarded(function: Callable[P, R]) -> Callable[P, R]:
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             return function(*args, **kwargs)
+        except httpx.HTTPError:
+            safe: PopmaskError = InterruptionError("The Prefect API failed to answer. Run again to resume.")
         except Exception as error:
             safe = safe_error(error, function.__name__.strip("_"))
         raise safe

@@ -25,7 +25,7 @@ def test_help_loads_no_heavy_library():
 def test_demo(cli, prefect_server, tmp_path, monkeypatch):
     config = releasing.demo_config()
     assert set(config["methods"]) == METHODS.keys() - {"cart"}
-    # All nine take over a minute, and .ci/run runs them from a wheel.
+    # All nine take over a minute, so that is a drill.
     monkeypatch.setattr(releasing, "demo_config", lambda: config | {"methods": ["swap", "transport"]})
     result = json.loads(cli("demo", "--out", tmp_path, "--json").stdout)
     assert result["exit_status"] == 0

@@ -5,9 +5,11 @@ import socket
 
 import httpx
 import pytest
+from prefect.server.api.server import custom_internal_exception_handler
 from prefect.settings import PREFECT_API_URL, temporary_settings
-from starlette.requests import Request
+from starlette.applications import Starlette
 from starlette.responses import Response
+from starlette.routing import Route
 from starlette.testclient import TestClient
 
 from popmask.catalogue import read_catalogue
@@ -123,10 +125,14 @@ def test_each_obstacle_is_named_before_anything_starts(tmp_path, survey, cli, mo
 def test_a_busy_database_is_asked_again():
     bodies = []
 
-    async def app(scope, receive, send):
-        bodies.append(body := await Request(scope, receive).body())
-        await Response(body, 503 if len(bodies) < 3 else 201)(scope, receive, send)
+    async def busy_twice(request):
+        bodies.append(body := await request.body())
+        if len(bodies) < 3:
+            raise TimeoutError
+        return Response(body, 201)
 
+    routes = [Route("/", busy_twice, methods=["POST"])]
+    app = Starlette(routes=routes, exception_handlers={Exception: custom_internal_exception_handler})
     answer = TestClient(Patient(app)).post("/", content=b"form")
     assert (answer.status_code, answer.content, bodies) == (201, b"form", [b"form"] * 3)
 

@@ -5,6 +5,7 @@ from popmask.errors import InputError, suggestion
 from popmask.ledger.entries import Act
 from popmask.release import history
 from popmask.release.links import download_links
+from popmask.release.review import approve, find_run, reject, store_holding
 from popmask.release.store import Store
 
 
@@ -61,11 +62,11 @@ def withdraw(name: str | None, version: str, out: str, act: Act, output: Output)
     )
 
 
-def review(text: str, out: str, act: Act, reject: bool, output: Output) -> None:
-    run = history.find_run(history.store_holding(text, out), text)
-    entry = (history.reject if reject else history.approve)(run, act)
+def review(text: str, out: str, act: Act, is_rejected: bool, output: Output) -> None:
+    run = find_run(store_holding(text, out), text)
+    entry = (reject if is_rejected else approve)(run, act)
     output.facts |= {"name": entry.name, "run": run.id, "by": act.by, "outcome": run.record().outcome}
-    if reject:
+    if is_rejected:
         output.say(f"Rejected run {run.id}. Nothing was published.")
         return
     folder = run.releases / entry.version

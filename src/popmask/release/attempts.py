@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from popmask.config import Config
 from popmask.ledger.entries import State, obstacle
 from popmask.operation import Retention
-from popmask.release.history import run_of, settled_entries
+from popmask.release.outlet import run_of, settled_entries
 from popmask.release.record import Outcome
 from popmask.release.store import STAMP, Run, Store
 from popmask.storage.places import names_in, remove, write_text

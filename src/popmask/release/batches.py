@@ -8,7 +8,7 @@ import pyarrow as pa
 from popmask.errors import InputError, PopmaskError
 from popmask.ledger.entries import Entry, batches_of
 from popmask.marking.pairing import recipients
-from popmask.release.history import settled_entries
+from popmask.release.outlet import settled_entries
 from popmask.release.repeats import plan_of
 from popmask.release.store import Run
 from popmask.storage.places import read_parquet, sha256_of

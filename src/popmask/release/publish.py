@@ -7,7 +7,7 @@ from popmask.ledger.entries import Entry, State, obstacle
 from popmask.ledger.views import save_views, views_of
 from popmask.release import shelf
 from popmask.release.batches import earlier_batches
-from popmask.release.history import let_out, settled_entries
+from popmask.release.outlet import let_out, settled_entries
 from popmask.release.repeats import compare, fingerprints_of, is_fingerprinted, plan_of
 from popmask.release.staging import stage
 from popmask.release.store import Run

@@ -11,7 +11,7 @@ from popmask.ledger.fingerprints import Fingerprints
 from popmask.ledger.overlap import Overlap, overlap
 from popmask.release import shelf
 from popmask.release.growth import batch_config, new_rows
-from popmask.release.history import all_entries
+from popmask.release.outlet import all_entries
 from popmask.release.record import Outcome
 from popmask.release.request import request_of
 from popmask.release.store import Run

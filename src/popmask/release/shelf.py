@@ -78,6 +78,8 @@ def take_down(version: Place, kept: Place) -> None:
 
 
 def _copy_all(source: Place, destination: Place) -> None:
+    for left_by_a_crash in (name for name in names_in(destination) if name.startswith(".")):
+        remove(destination / left_by_a_crash)
     for name in sorted(names_in(source), key=lambda name: name == MANIFEST):
         copy(source / name, destination / name)
 

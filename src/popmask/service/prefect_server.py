@@ -52,5 +52,9 @@ class Patient:
             if is_sent:
                 await send(message)
 
-        await self._app(dict(scope), receive_again, send_unless_withheld)
+        try:
+            await self._app(dict(scope), receive_again, send_unless_withheld)
+        except Exception:
+            if is_sent:  # Starlette raises an error again after answering it
+                raise
         return is_sent

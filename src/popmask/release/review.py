@@ -1,0 +1,68 @@
+"""Approving or rejecting a held run."""
+
+from popmask.config import is_release_name
+from popmask.errors import InputError, RefusedError
+from popmask.ledger.entries import Act, Entry, State
+from popmask.release.outlet import let_out, settled_entries
+from popmask.release.record import Outcome
+from popmask.release.store import Run, Store
+from popmask.storage.places import names_in, place_of, remove, sha256_of
+
+
+def find_run(store: Store, text: str) -> Run:
+    """From its id, NAME/RUN, or its folder in this store."""
+    wanted = text.strip().rstrip("/").split("/")[-1]
+    names = [name for name in names_in(store.private) if is_release_name(name)]
+    found = next((run for name in names for run in store.runs(name) if run.id == wanted), None)
+    if found is None:
+        raise InputError(f"There is no such run in {store.root}. 'popmask releases' lists those that are held.")
+    return found
+
+
+def store_holding(text: str, out: str) -> Store:
+    """A run's folder names its own store."""
+    folder = place_of(text)
+    is_run = folder.parent.parent.name == "private" and Run(folder).has_record
+    return Run(folder).store if is_run else Store.at(out)
+
+
+def approve(run: Run, act: Act) -> Entry:
+    store = run.store
+    with store.name_locked(run.name), store.ledger_locked() as assure:
+        entries = settled_entries(store)
+        entry = _entry_under_review(run, entries)
+        record = run.record()
+        if entry.state is not State.PUBLISHED:
+            judged = record.candidate(str(record.chosen))
+            file = run.candidate_file(judged.label)
+            if not file.exists() or sha256_of(file) != judged.sha256:
+                raise RefusedError(f"{file} is not as the gate left it, so it was not published.")
+            entry.approval = act
+            let_out(store, entry, entries, assure)
+        elif record.outcome is Outcome.PUBLISHED:
+            raise InputError(f"Run {run.id} was published already, as {entry.title}.")
+        record.follow(entry)
+        run.save(record)
+    return entry
+
+
+def reject(run: Run, act: Act) -> Entry:
+    store = run.store
+    with store.name_locked(run.name), store.ledger_locked():
+        entry = _entry_under_review(run, settled_entries(store))
+        if entry.is_released:
+            raise InputError(f"Run {run.id} was published already. Withdraw it with 'popmask releases --withdraw'.")
+        store.ledger.reject(entry, act)
+        remove(run.staged)
+        with run.editing() as record:
+            record.follow(entry)
+    return entry
+
+
+def _entry_under_review(run: Run, entries: list[Entry]) -> Entry:
+    entry = next((entry for entry in entries if entry.run == run.id), None)
+    was_held = entry and (entry.state is State.HELD or entry.approval) and entry.state is not State.WITHDRAWN
+    if entry is None or not was_held or not run.has_record or run.record().chosen is None:
+        outcome = entry.state if entry else run.record().outcome if run.has_record else None
+        raise InputError(f"Run {run.id} is not held for approval{f' (it is marked {outcome})' if outcome else ''}.")
+    return entry
