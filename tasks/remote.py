@@ -74,7 +74,7 @@ def sent_to_pool(candidates: list[Candidate], pool: str) -> Iterator[dict[Candid
             sent[candidate] = flow_run.id
         yield sent
     finally:
-        with _best_effort() as client:
+        with best_effort() as client:
             for flow_run_id in sent.values():
                 _cancel(client, client.read_flow_run(flow_run_id))
 
@@ -108,7 +108,7 @@ def wait_for(candidate: Candidate, flow_run_id: UUID, pool: str, seconds: float)
 def close_interrupted(flow_runs: list[str]) -> None:
     """A killed run stays Running in Prefect, and its methods keep their workers, until someone says otherwise."""
     for flow_run_id in map(UUID, flow_runs):
-        with _best_effort() as client:
+        with best_effort() as client:
             children = FlowRunFilter(parent_flow_run_id=FlowRunFilterParentFlowRunId(any_=[flow_run_id]))
             for child in client.read_flow_runs(flow_run_filter=children):
                 _cancel(client, child)
@@ -124,7 +124,7 @@ def _cancel(client: SyncPrefectClient, flow_run: FlowRun) -> None:
 
 
 @contextmanager
-def _best_effort() -> Iterator[SyncPrefectClient]:
+def best_effort() -> Iterator[SyncPrefectClient]:
     """For tidying up, which must not hide why it was needed."""
     with get_client(sync_client=True) as client, suppress(PrefectException, httpx.HTTPError):
         yield client

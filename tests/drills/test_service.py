@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -151,6 +152,18 @@ def test_a_separate_worker_serves_a_run_from_the_command_line(service, survey, t
         finally:
             worker.terminate()
     assert (worker.returncode, [r["state_type"] for r in service.runs_of("estimate/cards")]) == (0, ["COMPLETED"])
+
+
+def test_a_run_that_is_stopped_with_the_service_is_marked_crashed(tmp_path, survey):
+    write_config(tmp_path, "job", survey)
+    with serving(tmp_path) as service:
+        flow_run = service.start("release/job")
+        until(lambda: service.state(flow_run)["type"] == "RUNNING")
+    database = sqlite3.connect(tmp_path / "out/private/.service/prefect.db")
+    assert (service.process.returncode, database.execute("select state_type from flow_run").fetchall()) == (
+        0,
+        [("CRASHED",)],
+    )
 
 
 def test_nothing_outlives_a_killed_service(tmp_path, survey):

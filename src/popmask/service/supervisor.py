@@ -25,7 +25,7 @@ from popmask.service.addresses import DOWNLOAD_AUTH, PREFECT_AUTH, Address
 from popmask.service.deployments import CPU_POOL, GPU_POOL, deploy_releases
 from popmask.service.downloads import download_app
 from popmask.service.parts import Part
-from popmask.service.worker import worker_name
+from popmask.service.worker import close_runs_of, worker_name
 from popmask.tasks import remote
 
 _START_SECONDS = 300
@@ -91,7 +91,7 @@ class Service:
             deploy_releases(client, self.catalogue.configs)
         self._stack.enter_context(self._serving_downloads())
         progress.info("Starting the workers")
-        self._stack.callback(lambda: self._stop(list(self._workers.values())))
+        self._stack.callback(self._stop_workers)
         for pool in [CPU_POOL, GPU_POOL] if self._settings.has_gpu_worker else [CPU_POOL]:
             arguments = ["worker", pool, str(_RUNS_AT_ONCE[pool])]
             self._workers[pool] = Part(f"{pool} worker", arguments, environment, self.home / f"{pool}.log")
@@ -110,9 +110,10 @@ class Service:
         """Restart a worker that has died, and follow changes to the configs."""
         while not stop.wait(_WATCH_SECONDS):
             _require_alive(self._server)
-            for worker in (worker for worker in self._workers.values() if not worker.is_alive):
+            for pool, worker in [(pool, worker) for pool, worker in self._workers.items() if not worker.is_alive]:
                 self._tell(f"The {worker.title} stopped, and is being started again. See {worker.log}.")
                 worker.stop()
+                close_runs_of(worker_name(pool, worker.id))
                 worker.start()
             try:
                 if (state := self._config_state()) != self._seen:
@@ -188,6 +189,11 @@ class Service:
                 raise PopmaskError(f"The service did not start in {_START_SECONDS} s. See the logs in {self.home}.")
             if stop.wait(0.2):
                 raise StoppedWhileStartingError
+
+    def _stop_workers(self) -> None:
+        self._stop(list(self._workers.values()))
+        for pool, worker in self._workers.items():
+            close_runs_of(worker_name(pool, worker.id))
 
     @staticmethod
     def _stop(parts: list[Part]) -> None:

@@ -10,7 +10,10 @@ from contextlib import suppress
 from typing import Any
 
 from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterState, FlowRunFilterStateType
+from prefect.client.schemas.objects import StateType
 from prefect.settings import PREFECT_WORKER_QUERY_SECONDS, get_current_settings, temporary_settings
+from prefect.states import Crashed
 from prefect.workers.process import ProcessJobConfiguration, ProcessWorker
 
 from popmask.config import validated
@@ -18,6 +21,7 @@ from popmask.errors import InputError
 from popmask.flows.server import require_api
 from popmask.operation import GpuConfig
 from popmask.service.deployments import deploy_estimation
+from popmask.tasks.remote import best_effort
 
 _HEARTBEAT_SECONDS = 10
 _QUERY_SECONDS = 2
@@ -33,6 +37,15 @@ class _InstalledCode(ProcessJobConfiguration):
 
 def worker_name(pool: str, process: int) -> str:
     return f"{pool} on {socket.gethostname()}, process {process}"
+
+
+def close_runs_of(worker: str) -> None:
+    """They ended with their worker, and would otherwise be shown as running."""
+    unfinished = FlowRunFilterStateType(any_=[StateType.PENDING, StateType.RUNNING])
+    with best_effort() as client:
+        for run in client.read_flow_runs(flow_run_filter=FlowRunFilter(state=FlowRunFilterState(type=unfinished))):
+            if run.labels.get("prefect.worker.name") == worker:
+                client.set_flow_run_state(run.id, Crashed(message="Its worker stopped."), force=True)
 
 
 def device_notice(pool: str) -> str:
