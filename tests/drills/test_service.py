@@ -17,7 +17,9 @@ from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.settings import get_current_settings
 from prefect.workers.process import ProcessWorker
 
+from tests.browser import browsing, needs_chromium
 from tests.service.running import is_running, serving, until, write_config
+from tests.service.ui import download_zip, open_artifact, open_form, submit
 
 pytestmark = [pytest.mark.drill, pytest.mark.xdist_group("drills")]
 REHEARSED = {"target": {"rehearse": 100}}
@@ -112,6 +114,27 @@ def test_training_is_killed(service, survey, cli, with_its_worker):
     (metrics,) = service.folder.glob(f"out/private/{name}/*/metrics.json")
     assert "gate-swap" in json.loads(metrics.read_text())["reused"]
     assert cli("verify", *service.versions(name)).exit_code == 0
+
+
+@needs_chromium
+def test_training_on_the_gpu_pool_and_approval_in_the_ui(service, survey, cli, tmp_path):
+    write_config(
+        service.folder, "held", survey, REHEARSED, **gan(5), publish={"approval": "required", "allow_repeats": True}
+    )
+    until(lambda: "id" in service.deployment("release/held"))
+    with browsing() as (page, _):
+        open_form(page, service, "release/held")
+        assert service.ending(flow_run := submit(page))["name"] == "Held"
+        (child,) = service.children(flow_run)
+        assert (child["name"], child["work_pool_name"], child["state_type"]) == ("held-gan", "gpu", "COMPLETED")
+        page.goto(f"{service.addresses['ui']}/v2/runs/flow-run/{flow_run}?tab=Artifacts")
+        page.get_by_role("link", name="release-held").click()
+        page.get_by_role("link", name="approve or reject it").click()
+        page.get_by_role("textbox", name="Approver").fill("the reviewer")
+        assert service.ending(approval := submit(page))["name"] == "Published"
+        open_artifact(page, service, approval, "release-held")
+        assert cli("verify", download_zip(page, tmp_path)).exit_code == 0
+    assert "approved by the reviewer" in cli("releases", "held", "--out", service.folder / "out").stdout
 
 
 def test_cancellation_reaches_the_gpu_worker(service, survey):

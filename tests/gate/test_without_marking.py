@@ -13,8 +13,8 @@ from popmask.gate.verdict import Check, Verdict
 from popmask.methods.estimator import Problem
 from popmask.methods.folds import fold_problems, pooled
 from popmask.populations import generate
-from popmask.release.publish import select
 from popmask.release.record import CandidateRecord
+from popmask.release.selection import select
 from popmask.tables.frames import from_frame
 from tests.samples import correlated
 

@@ -12,8 +12,9 @@ from popmask.ledger.fingerprints import Fingerprints, cells_of
 from popmask.ledger.overlap import overlap, rows_beyond
 from popmask.ledger.views import load_views, save_views, views_of
 from popmask.tables.read import read_untyped
-from popmask.tables.text import DATETIME, NUMBER, ZONE
 from tests.samples import every_type
+
+ODD_TIMES = ["2020-13-01T00:00Z", "0001-01-01 00:00:00.123456789+14", "2020-01-01Z"]
 
 
 def whole(rows):
@@ -40,9 +41,7 @@ def test_columns_that_cannot_be_released_are_left_out():
     ]
 
 
-@given(
-    st.lists(st.none() | st.text() | st.from_regex(NUMBER, fullmatch=True) | st.from_regex(DATETIME + ZONE), min_size=1)
-)
+@given(st.lists(st.none() | st.text() | st.text("+-.019eE") | st.sampled_from(ODD_TIMES), min_size=1))
 def test_any_text_has_a_fingerprint(cells):
     assert len(cells_of(pa.table({"a": pa.array(cells, pa.string())}))) == len(cells)
 

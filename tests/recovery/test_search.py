@@ -31,6 +31,7 @@ def factor_table(rng, columns, rows=8000):
     return pd.DataFrame(values + rng.normal(size=(rows, columns))).add_prefix("c")
 
 
+@pytest.mark.drill
 def test_three_groups_among_a_hundred_columns(rng):
     table, groups = factor_table(rng, 100), [["c3", "c50", "c77"], [f"c{number}" for number in range(10, 30)]]
     found = groups_of(find(table, 200, groups=groups))

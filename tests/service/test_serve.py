@@ -1,5 +1,4 @@
 import base64
-import json
 import signal
 import socket
 
@@ -16,30 +15,18 @@ from popmask.catalogue import read_catalogue
 from popmask.service.prefect_server import Patient
 from tests.browser import browsing, needs_chromium
 from tests.service.running import is_running, serving, until, write_config
-
-NEURAL = {"methods": ["swap", "resample", {"method": "gan", "steps": 5}], "publish": {"approval": "required"}}
-
-
-def submit(page):
-    with page.expect_response("**/create_flow_run") as answer:
-        page.get_by_role("button", name="Submit").click()
-    return answer.value.json()["id"]
-
-
-def open_artifact(page, service, flow_run, key):
-    page.goto(f"{service.addresses['ui']}/v2/runs/flow-run/{flow_run}?tab=Artifacts")
-    page.get_by_role("link", name=key).click()
+from tests.service.ui import download_zip, open_artifact, open_form, submit
 
 
 @needs_chromium
 @pytest.mark.xdist_group("service")
 def test_from_the_form_to_a_verified_download(tmp_path, survey, cli):
     marker = "MARKER-51c2"
-    write_config(tmp_path, "job", survey[:600].replace({"male": marker}), {"target": {"rehearse": 100}}, **NEURAL)
+    write_config(tmp_path, "job", survey[:600].replace({"male": marker}), methods=["swap", "resample"])
     write_config(tmp_path, "yearly", survey, schedule={"cron": "0 3 29 2 *", "timezone": "Asia/Tokyo"})
     write_config(tmp_path, "broken", survey, schedule="every day")
-    with serving(tmp_path) as service, browsing() as (page, requests):
-        ui, form = service.addresses["ui"], service.deployment("release/job")
+    with serving(tmp_path, "--no-gpu-worker") as service, browsing() as (page, requests):
+        form = service.deployment("release/job")
         assert service.addresses["deployments"] == ["release/job", "release/yearly"]
         assert "Not deployed: broken.yaml: schedule.cron" in service.notices
         assert list(form["parameter_openapi_schema"]["properties"]) == ["methods", "rows", "dry_run"]
@@ -49,35 +36,18 @@ def test_from_the_form_to_a_verified_download(tmp_path, survey, cli):
         foreign = {"Origin": "http://example.test", "Access-Control-Request-Method": "POST"}
         assert service.api.options("flow_runs/filter", headers=foreign).is_client_error
 
-        page.goto(f"{ui}/v2/deployments/deployment/{form['id']}/run")
+        open_form(page, service, "release/job")
         page.get_by_role("button", name="Select Methods").click()
-        for method in "swap", "gan":
-            page.get_by_role("option", name=method).click()
+        page.get_by_role("option", name="resample").click()
         page.keyboard.press("Escape")
-        flow_run = submit(page)
-        page.goto("about:blank")  # the UI's polling would compete with the run
-        assert service.ending(flow_run)["name"] == "Held"
-        (training,) = service.children(flow_run)
-        assert (training["name"], training["work_pool_name"], training["state_type"]) == ("job-gan", "gpu", "COMPLETED")
-        (record,) = [json.loads(path.read_text()) for path in tmp_path.glob("out/private/job/*/metrics.json")]
-        assert [(c["label"], c["rows"]) for c in record["candidates"]] == [("swap", 600), ("gan", 600)]
-
+        page.get_by_role("spinbutton", name="Rows").fill("700")
+        assert service.ending(flow_run := submit(page))["name"] == "Published"
         open_artifact(page, service, flow_run, "picture-job")
         picture = page.locator("img[src^='data:image/svg']")
         assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 300
         assert b"independence" in base64.b64decode(picture.get_attribute("src").split(",")[1])
         open_artifact(page, service, flow_run, "release-job")
-        page.get_by_role("link", name="approve or reject it").click()
-        page.get_by_role("textbox", name="Approver").fill("the reviewer")
-        approval = submit(page)
-        page.goto("about:blank")
-        assert service.ending(approval)["name"] == "Published"
-        open_artifact(page, service, approval, "release-job")
-        with page.expect_download() as download:
-            page.get_by_role("link", name=".zip").click()
-        download.value.save_as(tmp_path / download.value.suggested_filename)
-        assert "600 rows" in cli("verify", tmp_path / download.value.suggested_filename).stdout
-        assert "approved by the reviewer" in cli("releases", "--out", tmp_path / "out").stdout
+        assert "700 rows" in cli("verify", download_zip(page, tmp_path)).stdout
         assert {httpx.URL(url).host for url in requests if url.startswith("http")} == {"127.0.0.1"}
 
         (schedule,) = service.deployment("release/yearly")["schedules"]
@@ -93,7 +63,7 @@ def test_from_the_form_to_a_verified_download(tmp_path, survey, cli):
         service.process.send_signal(signal.SIGINT)
         assert (service.process.wait(), [process for process in processes if is_running(process)]) == (0, [])
     stored = b"".join(path.read_bytes() for path in (tmp_path / "out/private/.service").glob("*.*"))
-    assert (b"job-gan" in stored, marker.encode() in stored) == (True, False)
+    assert (b"gate-resample" in stored, marker.encode() in stored) == (True, False)
 
 
 def test_each_obstacle_is_named_before_anything_starts(tmp_path, survey, cli, monkeypatch):

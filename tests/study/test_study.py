@@ -133,7 +133,8 @@ def test_the_manual_lists_every_key():
     assert all(f"`{key}`" in manual for key in (*design.Study.model_fields, *design.Subject.model_fields))
 
 
-@pytest.mark.xdist_group("prefect")
+@pytest.mark.drill
+@pytest.mark.xdist_group("drills")
 def test_a_dask_cluster_gives_what_one_process_would(cli, prefect_server, config, run, tmp_path):
     from distributed import LocalCluster
 

@@ -1,0 +1,28 @@
+"""Steps in the Prefect UI."""
+
+
+def open_form(page, service, deployment):
+    page.goto(f"{service.addresses['ui']}/v2/deployments/deployment/{service.deployment(deployment)['id']}/run")
+
+
+def submit(page):
+    """The new flow run."""
+    with page.expect_response("**/create_flow_run") as answer:
+        page.get_by_role("button", name="Submit").click()
+    flow_run = answer.value.json()["id"]
+    page.goto("about:blank")  # the UI's polling would compete with the run
+    return flow_run
+
+
+def open_artifact(page, service, flow_run, key):
+    (found,) = service.ask(
+        "artifacts/filter", flow_runs={"id": {"any_": [flow_run]}}, artifacts={"key": {"any_": [key]}}
+    )
+    page.goto(f"{service.addresses['ui']}/v2/artifacts/artifact/{found['id']}")
+
+
+def download_zip(page, folder):
+    with page.expect_download() as download:
+        page.get_by_role("link", name=".zip").click()
+    download.value.save_as(path := folder / download.value.suggested_filename)
+    return path
