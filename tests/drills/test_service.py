@@ -124,14 +124,16 @@ def test_training_on_the_gpu_pool_and_approval_in_the_ui(service, survey, cli, t
     until(lambda: "id" in service.deployment("release/held"))
     with browsing() as (page, _):
         open_form(page, service, "release/held")
-        assert service.ending(flow_run := submit(page))["name"] == "Held"
+        flow_run = submit(page)
+        assert service.ending(flow_run)["name"] == "Held"
         (child,) = service.children(flow_run)
         assert (child["name"], child["work_pool_name"], child["state_type"]) == ("held-gan", "gpu", "COMPLETED")
         page.goto(f"{service.addresses['ui']}/v2/runs/flow-run/{flow_run}?tab=Artifacts")
         page.get_by_role("link", name="release-held").click()
         page.get_by_role("link", name="approve or reject it").click()
         page.get_by_role("textbox", name="Approver").fill("the reviewer")
-        assert service.ending(approval := submit(page))["name"] == "Published"
+        approval = submit(page)
+        assert service.ending(approval)["name"] == "Published"
         open_artifact(page, service, approval, "release-held")
         assert cli("verify", download_zip(page, tmp_path)).exit_code == 0
     assert "approved by the reviewer" in cli("releases", "held", "--out", service.folder / "out").stdout

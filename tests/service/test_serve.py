@@ -41,7 +41,8 @@ def test_from_the_form_to_a_verified_download(tmp_path, survey, cli):
         page.get_by_role("option", name="resample").click()
         page.keyboard.press("Escape")
         page.get_by_role("spinbutton", name="Rows").fill("700")
-        assert service.ending(flow_run := submit(page))["name"] == "Published"
+        flow_run = submit(page)
+        assert service.ending(flow_run)["name"] == "Published"
         open_artifact(page, service, flow_run, "picture-job")
         picture = page.locator("img[src^='data:image/svg']")
         assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 300
