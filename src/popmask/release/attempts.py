@@ -56,8 +56,7 @@ def begin(store: Store, config: Config, *, dry_run: bool, flow_run: str | None) 
 
 def finish(run: Run) -> None:
     retention = Retention() if is_dry(run) else run.config().retention
-    remove(run.work / "attempt.json")  # first, so that a half-removed folder is never resumed
-    remove(run.work)
+    _remove_work(run)
     if retention != Retention():
         _prune(run, retention)
 
@@ -75,6 +74,11 @@ def _prepare_to_resume(run: Run, config: Config) -> None:
     _remove_drafts(run)
     with run.editing() as record:
         record.reused = [stage for stage in names_in(run.work / "stages") if not stage.startswith(".")]
+
+
+def _remove_work(run: Run) -> None:
+    remove(run.work / "attempt.json")  # first, so that a half-removed folder is never resumed
+    remove(run.work)
 
 
 def _remove_drafts(run: Run) -> None:
@@ -101,8 +105,7 @@ def _abandon(run: Run) -> None:
                 record.follow(entry)
             record.outcome = record.outcome or Outcome.ABANDONED
     _remove_drafts(run)
-    remove(run.work / "attempt.json")
-    remove(run.work)
+    _remove_work(run)
 
 
 def _prune(current: Run, retention: Retention) -> None:

@@ -7,7 +7,9 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedIOBase
 from pathlib import Path
+from typing import cast
 from urllib.parse import urlsplit
 
 import pyarrow as pa
@@ -165,11 +167,8 @@ def arrow_input(place: Place) -> pa.NativeFile:
 
 
 def sha256_of(place: Place) -> str:
-    digest = hashlib.sha256()
     with place.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(cast(BufferedIOBase, file), "sha256").hexdigest()
 
 
 def signed_url(place: Place, seconds: int) -> str | None:

@@ -7,9 +7,9 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from io import BufferedIOBase
 from lzma import LZMAError
 from pathlib import Path, PurePosixPath
-from typing import IO
 
 import fsspec
 import numpy as np
@@ -116,11 +116,8 @@ def read_file(
 
 def file_digest(location: str) -> str:
     """Tells whether a file has changed."""
-    digest = hashlib.sha256()
     with _opened(location, compression=None) as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _read_bytes(location: str | Path) -> bytes:
@@ -129,7 +126,7 @@ def _read_bytes(location: str | Path) -> bytes:
 
 
 @contextmanager
-def _opened(location: str | Path, compression: str | None) -> Iterator[IO[bytes]]:
+def _opened(location: str | Path, compression: str | None) -> Iterator[BufferedIOBase]:
     require_file(location)
     try:
         # Opened through the file system itself, because fsspec.open would take [ and * for a pattern.
