@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import torch
 from prefect import get_client
+from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterType
 
 import popmask
 from popmask.flows import server
@@ -39,7 +40,8 @@ def test_with_no_marking_the_best_safe_estimate_is_published(run_flow, tmp_path,
     assert "recovery found the marking" in (outcome.run / "report.html").read_text()
     with get_client(sync_client=True) as client:
         server._settle([run.id for run in client.read_flow_runs()])
-        bars = {found.description: found.data for found in client.read_artifacts() if found.type == "progress"}
+        only_bars = ArtifactFilter(type=ArtifactFilterType(any_=["progress"]))
+        bars = {found.description: found.data for found in client.read_artifacts(artifact_filter=only_bars)}
     assert bars["Training gan"] == bars["Inferring the marking"] == 100
     stored = b"".join(path.read_bytes() for path in prefect_server.rglob("*") if path.is_file())
     assert b"hidden-7c1e" not in stored

@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 from prefect import get_client
+from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterKey
+from prefect.client.schemas.sorting import FlowRunSort
 
 import popmask
 from benchmarks import public_data
@@ -165,11 +167,12 @@ def test_no_cell_seed_or_key_reaches_prefect(run_flow, people, prefect_server, m
     assert [outcome.status for outcome in outcomes] == [0, 2, 2, 1]
 
     with get_client(sync_client=True) as client:
-        server._settle([run.id for run in client.read_flow_runs()])
-        artifact = client.read_artifacts()
+        server._settle([run.id for run in client.read_flow_runs(sort=FlowRunSort.START_TIME_DESC, limit=4)])
+        # Unfiltered, the server gives 200 of every test's artifacts, in no fixed order.
+        own = ArtifactFilter(key=ArtifactFilterKey(any_=["verdicts-planted"]))
+        verdicts = [json.loads(found.data) for found in client.read_artifacts(artifact_filter=own)]
     stored = b"".join(path.read_bytes() for path in prefect_server.rglob("*") if path.is_file())
     assert b"Unexpected RuntimeError" in stored
-    verdicts = [json.loads(found.data) for found in artifact if found.key == "verdicts-planted"]
     assert any({"candidate": "swap", "check": "independence", "status": "passed"} in table for table in verdicts)
     public = b"".join(path.read_bytes() for path in outcomes[0].release.iterdir())
     for secret in marker, str(seed), "00" * 32:
