@@ -11,8 +11,9 @@ import pandas as pd
 import pyarrow as pa
 
 from benchmarks import planted, public_data
-from popmask.ledger.fingerprints import Fingerprints, cells_of
+from popmask.ledger.fingerprints import cells_of
 from popmask.ledger.overlap import overlap
+from popmask.ledger.rows import Fingerprints
 from popmask.ledger.views import views_of
 
 ROWS = 2000

@@ -1,11 +1,14 @@
 """The release flow: ingest, validate, consult the ledger, mark, each method through the gate, select, publish."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from prefect import flow
 
+from popmask.cluster import on_dask
 from popmask.config import Config, load_config
 from popmask.errors import InterruptionError, PopmaskError, RefusedError
+from popmask.operation import Cluster
 from popmask.release.attempts import finish
 from popmask.release.store import Run, Store
 from popmask.tasks.candidates import apply_method, evaluate, gate
@@ -32,7 +35,8 @@ def run_release(config: Config, store: Store, dry_run: bool) -> Run:
         run = start(store, config, dry_run)
         # Only a run that was interrupted, or stopped by a signal, keeps its work for the next attempt.
         try:
-            _run_stages(run)
+            with _engine(config, run):
+                _run_stages(run)
         except PopmaskError as error:
             if not isinstance(error, InterruptionError):
                 finish(run)
@@ -41,6 +45,10 @@ def run_release(config: Config, store: Store, dry_run: bool) -> Run:
             reference_of.cache_clear()
         finish(run)
     return run
+
+
+def _engine(config: Config, run: Run) -> AbstractContextManager[None]:
+    return on_dask(config.dask or Cluster(workers=2), run.work) if config.engine == "dask" else nullcontext()
 
 
 def _run_stages(run: Run) -> None:

@@ -4,16 +4,14 @@ from pathlib import Path
 
 from prefect import flow
 
-from popmask.errors import InputError
+from popmask.cluster import CONNECT_SECONDS, local_options, require_workers
+from popmask.operation import Cluster
 from popmask.progress import Meter
 from popmask.release.store import Store
-from popmask.study.design import Cluster, Study, load_study
+from popmask.study.design import Study, load_study
 from popmask.study.results import SOURCE, TARGET, Results
 from popmask.tasks.guard import guarded
 from popmask.tasks.studies import conclude, plan, try_case
-
-_CONNECT_SECONDS = 10
-_WORKER_SECONDS = 120
 
 
 @flow(name="study", persist_result=False, log_prints=False)
@@ -39,14 +37,6 @@ def _spread(design: Study, cluster: Cluster, results: Results) -> None:
     """A task for each method in each case. Each stores a part of its own, so they need not wait for each other."""
     from prefect_dask.task_runners import DaskTaskRunner
 
-    # Processes, because the estimators hold the interpreter's lock; loopback, and no dashboard.
-    local = {
-        "n_workers": cluster.workers,
-        "threads_per_worker": 1,
-        "processes": True,
-        "host": "127.0.0.1",
-        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    }
     jobs = [
         (number, labels)
         for number, case in enumerate(design.cases)
@@ -54,14 +44,11 @@ def _spread(design: Study, cluster: Cluster, results: Results) -> None:
     ]
     runner = DaskTaskRunner(
         address=cluster.address,
-        cluster_kwargs=None if cluster.address else local,
-        client_kwargs={"timeout": _CONNECT_SECONDS},
+        cluster_kwargs=None if cluster.address else local_options(cluster),
+        client_kwargs={"timeout": CONNECT_SECONDS},
     )
     with runner:
-        try:
-            runner.client.wait_for_workers(1, _WORKER_SECONDS)
-        except (OSError, ValueError):
-            raise InputError("dask: the scheduler does not answer, or has no worker. Check its address.") from None
+        require_workers(runner.client)
         futures = [
             runner.submit(
                 try_case.with_options(task_run_name=f"case-{number + 1}-{labels[0]}"),

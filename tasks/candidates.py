@@ -9,7 +9,7 @@ from popmask.gate.comparison import Comparison
 from popmask.gate.error import error_of
 from popmask.gate.expectations import run_gate
 from popmask.gate.verdict import Verdict
-from popmask.methods.contract import Inputs, Need, Sampler
+from popmask.methods.contract import Inputs, Need, PartwiseMethod, Sampler
 from popmask.methods.estimator import Estimator, Problem
 from popmask.methods.folds import fold_problems, pooled
 from popmask.models.population import MaskedPopulation
@@ -20,7 +20,7 @@ from popmask.release.selection import may_publish
 from popmask.release.store import Run
 from popmask.storage.places import owner_only, sha256_of
 from popmask.tables.write import write_parquet
-from popmask.tasks.loading import comparison_of, keeping_warnings, reference_of, reference_on
+from popmask.tasks.loading import comparison_of, glance_at, keeping_warnings, reference_of, reference_on
 from popmask.tasks.stages import Candidate, stage
 
 
@@ -31,8 +31,12 @@ def apply_method(candidate: Candidate) -> None:
     progress.info("Running %s", label)
     config, reference = run.config(), reference_of(run)
     method, marking = config.candidates[label], reference.marking
-    rng, count = reference.streams.generator("method", label), config.rows or reference.source.num_rows
+    rng, count = reference.streams.generator("method", label), config.rows or reference.all_rows.num_rows
     with keeping_warnings(run, f"method-{label}"):
+        if isinstance(method, PartwiseMethod) and marking and (reference.whole is not None or config.engine == "dask"):
+            with owner_only(run.candidate_file(label)) as path:
+                write_parquet(method.in_parts(run.rows_to_protect(), marking, run.work / f"scratch-{label}", rng), path)
+            return
         if isinstance(method, Estimator) and reference.target is not None:
             method.require_enough(reference.target)
             outcomes = method.fit_each(fold_problems(Problem(reference.source, reference.target, rng)))
@@ -48,7 +52,7 @@ def _fit_whole(run: Run, label: str, rng: np.random.Generator) -> Sampler:
     config, reference = run.config(), reference_of(run)
     method = config.candidates[label]
     is_rehearsed = Need.TARGET in method.needs and run.has_table("rehearsal-source")
-    source = run.table("rehearsal-source") if is_rehearsed else reference.source
+    source = run.table("rehearsal-source") if is_rehearsed else reference.all_rows.table()
     target = run.table("target") if run.has_table("target") else None
     sampler = method.fit_on_needs(Inputs(source, reference.marking, target), rng)
     # This model holds the marking and nothing else that is secret. No other model may ever leave.
@@ -65,10 +69,9 @@ def _fit_whole(run: Run, label: str, rng: np.random.Generator) -> Sampler:
 def evaluate(candidate: Candidate) -> None:
     run, label = candidate.run, candidate.label
     progress.info("Evaluating %s", label)
-    comparison = comparison_of(run, label, reference_of(run))
-    error = error_of(comparison)
+    error = error_of(glance_at(run, label, reference_of(run)))
     with run.editing() as record:
-        record.candidate(label).rows, record.candidate(label).error = comparison.rows.num_rows, error
+        record.candidate(label).rows, record.candidate(label).error = run.candidate(label).num_rows, error
 
 
 @stage
@@ -79,7 +82,7 @@ def gate(candidate: Candidate) -> None:
     digests = sha256_of(run.candidate_file(label)), sha256_of(model) if model.exists() else None
     verdict = run_gate(comparison_of(run, label, reference), checks_for(method.promises, reference))
     if may_publish(method, verdict) and (earlier := earlier_batches(run)):
-        whole = Comparison(reference_on(run, run.table("source")), with_earlier_batches(run, label, earlier))
+        whole = Comparison(reference_on(run, run.source()), with_earlier_batches(run, label, earlier))
         check = check_batches(whole, were_conclusive=all(entry.is_conclusive for entry in earlier))
         verdict = Verdict(checks=(*verdict.checks, check))
     with run.editing() as record:

@@ -12,7 +12,7 @@ from popmask.release.store import Run
 from popmask.storage.places import write_text
 from popmask.tasks.artifacts import show_run
 from popmask.tasks.guard import guarded_task
-from popmask.tasks.loading import comparison_of, record_warnings, reference_of
+from popmask.tasks.loading import glance_at, record_warnings, reference_of
 from popmask.tasks.stages import Candidate, stage
 
 
@@ -53,7 +53,7 @@ def report(run: Run) -> Run:
     progress.info("Writing the private report")
     record = run.record()
     judged = [c.label for c in record.candidates if c.verdict is not None and not c.failure]
-    comparisons = {label: comparison_of(run, label, reference_of(run)) for label in judged}
+    comparisons = {label: glance_at(run, label, reference_of(run)) for label in judged}
     drawable = {label: comparison for label, comparison in comparisons.items() if comparison.is_comparable}
     batch_rows = 0 if (is_new := run.batch()) is None else int(is_new.sum())
     write_text(run.report, private_report(record, run.config(), drawable, batch_rows))

@@ -6,14 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
+import numpy as np
 import pyarrow as pa
 
-from popmask.errors import PopmaskWarning
+from popmask.errors import InputError, PopmaskWarning
+from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
-from popmask.marking.build import build_marking
+from popmask.gate.sampling import can_be_sampled, sample_positions
+from popmask.marking.build import build_marking, confirm_marking
+from popmask.marking.marking import Marking
 from popmask.release.store import Run
-from popmask.storage.places import names_in, read_parquet, write_text
+from popmask.storage.places import names_in, write_text
+from popmask.tables.parts import Parts
 
 
 @lru_cache(maxsize=1)
@@ -22,17 +27,42 @@ def reference_of(run: Run) -> Reference:
     return reference_on(run, run.rows_to_protect())
 
 
-def reference_on(run: Run, source: pa.Table) -> Reference:
-    config = run.config()
-    marking = build_marking(source, config.marking, config.data.weight, config.data.unit) if config.marking else None
-    target = run.table("shuffled-target") if config.data.target and not marking else None
-    return Reference(source, run.streams(), marking, target, config.gate)
+def reference_on(run: Run, rows: Parts) -> Reference:
+    config, streams = run.config(), run.streams()
+
+    def marking_on(table: pa.Table, positions: np.ndarray | None = None) -> Marking | None:
+        data, spec = config.data, config.marking
+        return build_marking(table, spec, data.weight, data.unit, positions) if spec else None
+
+    target = run.table("shuffled-target") if config.data.target and not config.marking else None
+    if rows.num_rows > policy.LARGE_ROWS and target is None and config.data.unit is None:
+        positions = sample_positions(rows.num_rows, streams)
+        marking = marking_on(sample := rows.take(positions), positions)
+        if can_be_sampled(rows, marking):
+            if marking:
+                confirm_marking(marking, rows)
+            return Reference(sample, streams, marking, limits=config.gate, whole=rows)
+        if config.engine == "dask":
+            raise InputError(
+                f"marking.within makes more than {policy.MOST_SAMPLED_STRATA} strata, the limit for engine: dask. "
+                "Merge levels, or leave engine out."
+            )
+    return Reference(source := rows.table(), streams, marking_on(source), target, config.gate)
 
 
 def comparison_of(run: Run, label: str, reference: Reference) -> Comparison:
     """Read back from the file, so that the rows are judged exactly as they would be published."""
     folds = run.table(f"folds-{label}")["fold"].to_numpy() if run.has_table(f"folds-{label}") else None
-    return Comparison(reference, read_parquet(run.candidate_file(label)), folds)
+    rows = run.candidate(label)
+    # The checks pass over the rows several times, and decoding them once is worth the memory.
+    return Comparison(reference, rows if run.config().engine == "dask" else rows.table(), folds)
+
+
+def glance_at(run: Run, label: str, reference: Reference) -> Comparison:
+    """Enough for an error or a picture. A large candidate's first rows are a sample, since its order is random."""
+    if reference.whole is None:
+        return comparison_of(run, label, reference)
+    return Comparison(reference, run.candidate(label).head(policy.SAMPLE_ROWS))
 
 
 @contextmanager

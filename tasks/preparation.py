@@ -1,5 +1,6 @@
 """The tasks before any method runs: start, ingest, validate, consult the ledger, and mark."""
 
+import pyarrow as pa
 from prefect import get_run_logger, runtime
 
 from popmask.config import Config, Rehearsal
@@ -10,16 +11,18 @@ from popmask.gate.leak import target_shortfall
 from popmask.gate.units import cluster_notes
 from popmask.gate.validation import validate_input
 from popmask.gate.verdict import Verdict
-from popmask.inputs import load_source_and_file, load_target, split_rows
-from popmask.ledger.fingerprints import cells_of
+from popmask.inputs import load_target, split_rows
 from popmask.marking.condition import evaluate_condition
 from popmask.progress import progress
 from popmask.randomness import shuffled
 from popmask.release.attempts import begin, is_dry
+from popmask.release.formats import require_fit
+from popmask.release.intake import take_in, take_in_by_parts
 from popmask.release.record import CandidateRecord, Outcome
 from popmask.release.repeats import make_plan
 from popmask.release.store import Run, Store
-from popmask.tables.read import file_name
+from popmask.tables.files import file_name
+from popmask.tables.parts import Parts
 from popmask.tasks.guard import guarded_task
 from popmask.tasks.loading import keeping_warnings, record_warnings, reference_of
 from popmask.tasks.remote import close_interrupted
@@ -36,15 +39,14 @@ def start(store: Store, config: Config, dry_run: bool) -> Run:
 
 @stage
 def ingest(run: Run) -> None:
-    data = run.config().data
-    progress.info("Reading %s", data.title)
+    config = run.config()
+    progress.info("Reading %s", config.data.title)
     with keeping_warnings(run, "ingest"):
-        source, file = load_source_and_file(data, run.source_generator())
-        if isinstance(data.target, str):
-            run.put_table("target", load_target(data.target, data, source))
-    run.put_table("source", source)
-    run.put_table("cells", cells_of(file))
-    run.derive_streams(source)
+        run.derive_streams(take_in_by_parts(run) if config.engine == "dask" else take_in(run))
+        pa.default_memory_pool().release_unused()
+        source = run.source()
+        if isinstance(config.data.target, str):
+            run.put_table("target", load_target(config.data.target, config.data, source.table()))
     with run.editing() as record:
         record.source_rows = source.num_rows
     record_warnings(run)
@@ -53,12 +55,14 @@ def ingest(run: Run) -> None:
 @stage
 def validate(run: Run) -> None:
     progress.info("Validating")
-    config, source = run.config(), run.table("source")
+    config, source = run.config(), run.source()
     validate_input(source, config.data.title)
     if isinstance(config.data.target, str):
-        validate_input(run.table("target"), file_name(config.data.target))
+        validate_input(Parts.of(run.table("target")), file_name(config.data.target))
     for number, rule in enumerate(config.gate.rules, 1):
-        evaluate_condition(rule, source, f"gate.rules, rule {number}")
+        evaluate_condition(rule, source.head(1), f"gate.rules, rule {number}")
+    generates = any(method.generates for method in config.methods)
+    require_fit(config.publish.formats, (generates and config.rows) or source.num_rows, source)
 
 
 @stage
@@ -91,15 +95,15 @@ def mark(run: Run) -> None:
     if config.marking is None and config.data.target:
         run.put_table("shuffled-target", shuffled(run.table("target"), rng))  # a row's place gives its fold
     reference = reference_of(run)
-    source, notes = reference.source, []
-    checks = [check_identifiers(source, [*config.data.keep, config.data.unit or ""])]
+    source, notes = reference.all_rows, []
+    checks = [check_identifiers(run.rows_to_protect(), [*config.data.keep, config.data.unit or ""])]
     if marking := reference.marking:
         checks.append(check_proxies(reference))
-        marking.masked(source, rng)  # a map that fails only on new pairs is still the config's fault
+        marking.masked(reference.source, rng)  # a map that fails only on new pairs is still the config's fault
         if isinstance(rehearsal := config.data.target, Rehearsal):
             if 2 * rehearsal.rehearse > source.num_rows:
                 raise InputError(f"data.target.rehearse can take at most half of the {source.num_rows:,} source rows.")
-            rest, held_out = split_rows(marking.blanked(source), rehearsal.rehearse, rng)
+            rest, held_out = split_rows(marking.blanked(source.table()), rehearsal.rehearse, rng)
             run.put_table("rehearsal-source", rest)
             run.put_table("target", marking.masked(held_out, rng))
     with run.editing() as record:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from popmask.config import DataConfig, validated
+from popmask.config import validated
 from popmask.errors import InputError, quoted, warn
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import MARKING_KEYWORDS, reference_for_frame
@@ -20,6 +20,7 @@ from popmask.metrics.identifiers import identifier_columns
 from popmask.randomness import Streams
 from popmask.tables.frames import content_hash, from_frame, require_finite, to_frame, to_frame_like
 from popmask.tables.read import read_file
+from popmask.tables.reading import Reading
 
 
 def read_table(
@@ -27,13 +28,16 @@ def read_table(
     *,
     types: Mapping[str, str] | None = None,
     missing: Sequence[str | float] = (),
+    **settings: Any,
 ) -> pd.DataFrame:
-    """Read a CSV or Parquet file as the pipeline does.
+    """Read a file as the pipeline does, with a warning for each guess.
 
-    `types` overrides inferred column types, and `missing` lists codes that mean no value.
+    `types` overrides inferred column types, and `missing` lists codes that mean no value. `settings` are the other
+    keys of a config's data section that say how to read, such as `decimal`, `dates`, `header` and `sheet`.
     """
-    data = validated(DataConfig, {"source": os.fspath(path), "types": types or {}, "missing": missing})
-    return to_frame(read_file(os.fspath(path), types=data.types, missing=data.missing))
+    return to_frame(
+        read_file(os.fspath(path), validated(Reading, {"types": types or {}, "missing": missing, **settings}))
+    )
 
 
 def mask(
@@ -52,6 +56,7 @@ def mask(
     weights `resample`. Keep `seed` secret: with the frame, it undoes the masking.
     """
     from popmask.gate.disclosure import check_proxies
+    from popmask.gate.sampling import sampled
     from popmask.gate.strata import check_strata
     from popmask.gate.units import cluster_notes
 
@@ -69,11 +74,14 @@ def mask(
     masked = sampler(_row_count(source.num_rows if rows is None else rows), rng)
 
     _warn_of_identifiers(source.drop_columns([marking.unit] if marking.unit else []))
+    reference = sampled(reference)
     strata = check_strata(Comparison(reference, masked))
     for note in [*check_proxies(reference).notes, *cluster_notes(reference), *[strata.summary] * (not strata.passed)]:
         warn(note)
     if marking.unit and isinstance(frame.dtypes.iloc[source.column_names.index(marking.unit)], pd.CategoricalDtype):
-        frame = frame.iloc[:0].astype({described["unit"]: object})  # the new numbers are not among its categories
+        frame = frame.iloc[:0].astype(
+            {frame.columns[source.column_names.index(marking.unit)]: object}
+        )  # the new numbers are not among its categories
     return to_frame_like(masked, frame)
 
 

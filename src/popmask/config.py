@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-import yaml
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -20,13 +19,16 @@ from pydantic import (
 )
 
 from popmask.errors import InputError, suggestion
-from popmask.marking.spec import MarkingSpec, Names, Section, as_list
-from popmask.methods.contract import Method, Need
+from popmask.marking.spec import MarkingSpec
+from popmask.methods.contract import Method, Need, PartwiseMethod
 from popmask.methods.registry import make_method
-from popmask.operation import GpuConfig, Retention, Schedule
+from popmask.operation import Cluster, GpuConfig, Retention, Schedule
 from popmask.populations import find_population
-from popmask.tables.kinds import Kind
-from popmask.tables.read import absolute, file_name, require_file
+from popmask.sections import Names, Section, as_list
+from popmask.tables.files import absolute, file_name, require_file
+from popmask.tables.names import all_spelt_as, spelt_as
+from popmask.tables.reading import Reading
+from popmask.yaml_file import read_yaml
 
 
 def _as_method(entry: object) -> object:
@@ -67,22 +69,28 @@ _PATH_OR_KEYS = Discriminator(lambda value: "" if isinstance(value, str) else " 
 Source = Annotated[Annotated[str, Tag("")] | Annotated[Generated, Tag(" ")], _PATH_OR_KEYS]
 Target = Annotated[Annotated[str, Tag("")] | Annotated[Rehearsal, Tag(" ")], _PATH_OR_KEYS]
 
+_COLUMN_LISTS = ("columns", "identifiers", "keep")
 
-class DataConfig(Section):
+
+class DataConfig(Reading):
     source: Source = Field(description="A path relative to the config, an fsspec URL, or a population to draw from.")
     target: Target | None = Field(None, description="A sample of the masked population, for estimators.")
     columns: Names | None = Field(None, min_length=1, description="Use only these columns.")
     where: str | None = Field(None, description="Use only the rows that meet this condition.")
     identifiers: Names = Field([], description="Columns that are never released.")
     keep: Names = Field([], description="Columns to release although they look like identifiers.")
-    types: dict[str, Kind] = Field({}, description="Column types that override inference.")
-    missing: Names = Field([], description="Codes that mean no value, in any column.")
     weight: str | None = Field(None, description="The column of survey weights.")
     unit: str | None = Field(None, description="The column that names each row's household or series.")
 
     @property
     def title(self) -> str:
         return file_name(self.source) if isinstance(self.source, str) else f"The population '{self.source.population}'"
+
+    def spelt_as(self, columns: Collection[str]) -> Self:
+        """With names in the letter case of the file's."""
+        lists = {key: all_spelt_as(names, columns) for key in _COLUMN_LISTS if (names := getattr(self, key))}
+        roles = {key: spelt_as(name, columns) for key in ("weight", "unit") if (name := getattr(self, key))}
+        return self.with_types_spelt_as(columns).model_copy(update=lists | roles)
 
 
 class GateConfig(Section):
@@ -97,10 +105,15 @@ class GateConfig(Section):
     allow_proxies: bool = False
 
 
+def _by_suffix(name: object) -> object:
+    return {"excel": "xlsx", "stata": "dta", "spss": "sav"}.get(name.lower(), name) if isinstance(name, str) else name
+
+
+Format = Annotated[Literal["parquet", "csv", "xlsx", "dta", "sav"], BeforeValidator(_by_suffix)]
+
+
 class PublishConfig(Section):
-    formats: Annotated[list[Literal["parquet", "csv"]], BeforeValidator(as_list)] = Field(
-        ["parquet", "csv"], min_length=1
-    )
+    formats: Annotated[list[Format], BeforeValidator(as_list)] = Field(["parquet", "csv"], min_length=1)
     method: str | None = Field(None, description="Publish this candidate, not the one with the least error.")
     disclose_marking: bool = False
     approval: Literal["none", "required"] = Field("none", description="Whether a person must approve each version.")
@@ -121,6 +134,8 @@ class Config(Section):
     refresh: Literal["refuse", "append"] = Field("refuse", description="What to do when a released table has grown.")
     min_new_rows: int = Field(400, ge=20, description="The fewest new rows to mask as a batch of their own.")
     schedule: Schedule | None = None
+    engine: Literal["memory", "dask"] = Field("memory", description="dask masks Parquet that does not fit in memory.")
+    dask: Cluster | None = Field(None, description="By default two local workers.")
     gpu: GpuConfig = GpuConfig()
     retention: Retention = Retention()
 
@@ -167,6 +182,23 @@ class Config(Section):
             raise InputError(f"data.identifiers drops '{min(both)}', so it cannot be kept, marked or a weight as well.")
         return self
 
+    @model_validator(mode="after")
+    def _suits_its_engine(self) -> Self:
+        if self.engine != "dask":
+            if self.dask:
+                raise InputError("dask describes the cluster of engine: dask, so set that too.")
+            return self
+        needing_memory = {
+            **{method.name: not isinstance(method, PartwiseMethod) for method in self.methods},
+            "a generated source": not isinstance(self.data.source, str),
+            "data.unit": self.data.unit,
+            "data.target": self.data.target,
+            "refresh: append": self.refresh == "append",
+        }
+        if found := next((what for what, is_asked in needing_memory.items() if is_asked), None):
+            raise InputError(f"engine: dask masks a Parquet table with swap. For {found}, leave engine out.")
+        return self
+
     def overridden(self, labels: Collection[str], rows: int | None) -> Self:
         """With only these of its own candidates, if any are named. Others could protect less than the holder chose."""
         for label in labels:
@@ -188,7 +220,7 @@ class Config(Section):
             find_population(self.data.source.population)
         for location in self.data.source, self.data.target:
             if isinstance(location, str):
-                require_file(location)
+                require_file(location, or_folder=True)
 
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -222,7 +254,7 @@ def load_config(path: Path) -> Config:
 def read_config(path: Path, data_sections: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
     """A config's keys, with a name, and with absolute paths in the list of sections that the function picks out."""
     require_file(path)
-    content = _read_yaml(path)
+    content = read_yaml(path)
     sections = data_sections(content)
     for data in sections if isinstance(sections, list) else ():
         for key in ("source", "target") if isinstance(data, dict) else ():
@@ -245,41 +277,6 @@ def require_folder_name(name: str) -> None:
 def release_name(location: str | Path) -> str:
     """A usable name from a file's."""
     return re.sub(r"[^A-Za-z0-9_]+", "-", file_name(location).split(".")[0]).strip("-_")[:100] or "release"
-
-
-class _StrictLoader(yaml.SafeLoader):
-    """Refuses a repeated key, where YAML would silently keep the last, and reads no and on as text."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise InputError(f"line {key.start_mark.line + 1}: the key '{key.value}' is given twice.")
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-    def construct_yaml_bool(self, node: yaml.ScalarNode) -> Any:
-        return {"true": True, "false": False}.get(node.value.lower(), node.value)
-
-
-_StrictLoader.add_constructor("tag:yaml.org,2002:bool", _StrictLoader.construct_yaml_bool)
-
-
-def _read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        content = yaml.load(path.read_bytes(), _StrictLoader)
-    except InputError as error:
-        raise InputError(f"{path.name}, {error}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        raise InputError(
-            f"{path.name}{f', line {mark.line + 1}' if mark else ''}: not valid YAML in UTF-8. "
-            "Indent with spaces, and put quotes around a value that starts with a backtick or holds ': '."
-        ) from None
-    if not isinstance(content, dict):
-        raise InputError(f"{path.name} is not a config: it has no keys. 'popmask init DATA' writes one.")
-    return {str(key): value for key, value in content.items() if value is not None}
 
 
 def _keys_under(model: type[BaseModel], path: list[str]) -> list[str]:

@@ -1,9 +1,12 @@
 """From a config's data section to tables."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from popmask import limits
 from popmask.config import DataConfig
 from popmask.errors import InputError, require_columns, warn
 from popmask.marking.condition import columns_in, evaluate_condition
@@ -11,9 +14,16 @@ from popmask.metrics.features import row_keys
 from popmask.populations import generate
 from popmask.tables.conform import conform_target
 from popmask.tables.encode import encode_together
+from popmask.tables.files import file_name
+from popmask.tables.formats.statistical import variable_names
 from popmask.tables.frames import require_finite
-from popmask.tables.kinds import blank, is_text, kind_of, plain, replace_column, to_numbers
-from popmask.tables.read import file_name, read_untyped, with_types
+from popmask.tables.kinds import Kind, blank, is_text, kind_of, plain, replace_column, to_numbers
+from popmask.tables.labels import Labels
+from popmask.tables.names import all_spelt_as
+from popmask.tables.read import read_stored, typed, warn_of
+from popmask.tables.reading import Reading
+from popmask.tables.stored import Stored
+from popmask.tables.typed import with_types
 from popmask.tables.write import neutralised, with_tidy_categories
 
 _BEYOND_CHANCE = 1e-6
@@ -21,18 +31,52 @@ _RANGES_BEYOND = 3
 _FEW = 0.1
 
 
+@dataclass(frozen=True)
+class Source:
+    table: pa.Table
+    stored: pa.Table
+    """The same rows as the file has them, with every column."""
+    labels: dict[str, Labels]
+
+
 def load_source(data: DataConfig, rng: np.random.Generator | None = None) -> pa.Table:
-    return load_source_and_file(data, rng)[0]
+    return read_source(data, rng).table
 
 
-def load_source_and_file(data: DataConfig, rng: np.random.Generator | None) -> tuple[pa.Table, pa.Table]:
-    """The source, and the same rows as they are stored, with every column. `rng` is for a generated source."""
+def read_source(data: DataConfig, rng: np.random.Generator | None) -> Source:
+    """`rng` is for a generated source."""
     if isinstance(data.source, str):
-        table, infer = read_untyped(data.source)
+        stored = read_stored(data.source, data)
+        warn_of(stored.guesses)
     else:
         drawn = data.source
-        table, infer = generate(drawn.population, drawn.rows, drawn.options, np.random.default_rng(rng)), False
-    file, known = data.title, table.column_names
+        stored = Stored(generate(drawn.population, drawn.rows, drawn.options, np.random.default_rng(rng)))
+    source, unfiltered = selected(stored, data, data.title)
+    require_rows(source.table.num_rows, data)
+    return replace(source, table=with_tidy_categories(source.table, unfiltered))
+
+
+def selected(stored: Stored, data: DataConfig, file: str) -> tuple[Source, pa.Table]:
+    """The rows and columns that the config asks for, and the same columns with every row."""
+    known, table = stored.table.column_names, stored.table
+    data = data.spelt_as(known)
+    wanted = _wanted(data, known)
+    used = list(dict.fromkeys(wanted + (columns_in(data.where, known, "data.where") if data.where else [])))
+    reading = data.model_copy(update={"types": {name: kind for name, kind in data.types.items() if name in used}})
+    whole = typed(replace(stored, table=table.select(used)), reading, file)
+    chosen, labels = whole.table.select(wanted), {name: whole.labels[name] for name in wanted if name in whole.labels}
+    if not data.where:
+        return Source(chosen, table, labels), chosen
+    meets = evaluate_condition(data.where, whole.table, "data.where")
+    return Source(chosen.filter(meets), table.filter(meets), labels), chosen
+
+
+def require_rows(rows: int, data: DataConfig) -> None:
+    if not rows:
+        raise InputError(f"data.where leaves {data.title} empty. Loosen the condition.")
+
+
+def _wanted(data: DataConfig, known: list[str]) -> list[str]:
     for key in "columns", "identifiers", "keep", "types":
         require_columns(getattr(data, key) or [], known, f"data.{key}")
     roles = {key: name for key in ("weight", "unit") if (name := getattr(data, key))}
@@ -43,32 +87,56 @@ def load_source_and_file(data: DataConfig, rng: np.random.Generator | None) -> t
     wanted = [name for name in chosen if name not in data.identifiers or name == data.unit]
     if not wanted:
         raise InputError("data.identifiers leaves no column to release.")
-    filtered_on = columns_in(data.where, known, "data.where") if data.where else []
-    stored = table.select(list(dict.fromkeys(wanted + filtered_on)))
-    typed = with_types(stored, file, infer=infer, types=data.types, missing=data.missing)
-    if data.where:
-        meets = evaluate_condition(data.where, typed, "data.where")
-        typed, table = typed.filter(meets), table.filter(meets)
-        if not typed.num_rows:
-            raise InputError(f"data.where leaves {file} empty. Loosen the condition.")
-    return with_tidy_categories(typed.select(wanted), stored), table
+    if len(wanted) > limits.COLUMNS_TO_MASK:
+        raise InputError(
+            f"{data.title} has {len(wanted):,} columns to release, and the limit is {limits.COLUMNS_TO_MASK:,}. "
+            "Choose among them with data.columns."
+        )
+    return wanted
 
 
-def load_companion(location: str, data: DataConfig, source: pa.Table, *, keep_index: bool) -> pa.Table:
-    """A target or a release, with its text still untyped, since the source decides the types."""
-    texts = [plain(column) for column in source.columns if is_text(column.type)]
-    has_empty_text = any(pc.any(pc.equal(text, "")).as_py() for text in texts)
-    table, _ = read_untyped(location, keep_index=keep_index, keep_empty_text=has_empty_text)
-    written_as = neutralised(pa.array(source.column_names)).to_pylist()
-    original_names = dict(zip(written_as, source.column_names, strict=True))
-    table = table.rename_columns([original_names.get(name, name) for name in table.column_names])
-    return with_types(table, file_name(location), infer=False, types={}, missing=data.missing)
+def load_companion(location: str, data: DataConfig, source: pa.Table, *, is_release: bool) -> pa.Table:
+    """A target or a release, with its text still untyped, since the source decides the types.
+
+    A release is judged as it stands: its index, which can undo the masking, and its empty rows are kept.
+    """
+    texts = {name: plain(source[name]) for name in source.column_names if is_text(source[name].type)}
+    has_empty_text = any(pc.any(pc.equal(text, "")).as_py() for text in texts.values())
+    shared = {"missing", "dates", *(() if is_release else ("decimal", "empty_rows"))}
+    settings = data.model_dump(include=shared) | ({"empty_rows": "keep"} if is_release else {})
+    reading = Reading(**settings, types=dict.fromkeys(texts, Kind.CATEGORY))
+    stored = read_stored(location, reading, keep_index=is_release, keep_empty_text=has_empty_text)
+    warn_of(stored.guesses)
+    names = _source_names(stored.table.column_names, data, source.column_names)
+    columns = []
+    for own, name in zip(stored.table.column_names, names, strict=True):
+        column, labels = stored.table.select([own]), stored.labels.get(own)
+        column = with_types(column, file_name(location), missing=data.missing)[own]
+        is_coded = name in source.column_names and name not in texts and not pa.types.is_boolean(source[name].type)
+        columns.append(labels.applied_to(column) if labels and not is_coded and labels.cover(column) else column)
+    return pa.table(columns, names=names)
+
+
+def _source_names(names: list[str], data: DataConfig, known: list[str]) -> list[str]:
+    """Undo what a release's format, or another hand, has done to the column names."""
+    if isinstance(data.header, list) and names == [f"column_{at}" for at in range(1, len(data.header) + 1)]:
+        return data.header
+    for spelling in (
+        neutralised(pa.array(known)).to_pylist(),
+        variable_names(known, "dta"),
+        variable_names(known, "sav"),
+    ):
+        originals = dict(zip(spelling, known, strict=True))
+        if set(names) >= set(spelling) - set(known) != set():
+            names = [originals.get(name, name) for name in names]
+    respelt = all_spelt_as(names, known)
+    return respelt if len(set(respelt)) == len(respelt) else names
 
 
 def load_target(location: str, data: DataConfig, source: pa.Table) -> pa.Table:
-    table = load_companion(location, data, source, keep_index=False)
+    table = load_companion(location, data, source, is_release=False)
     left_out = [name for name in table.column_names if name not in source.column_names]
-    unwanted = [name for name in left_out if data.columns or name in data.identifiers]
+    unwanted = [name for name in left_out if data.columns or name in all_spelt_as(data.identifiers, left_out)]
     return accepted_target(table.drop_columns(unwanted), source, f"The target {file_name(location)}")
 
 

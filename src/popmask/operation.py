@@ -9,7 +9,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from popmask.errors import InputError, suggestion
-from popmask.marking.spec import Section
+from popmask.sections import Section
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION = r"(\d+(?:\.\d+)?) *(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?)"
@@ -72,6 +72,19 @@ class Schedule(Section):
 class GpuConfig(Section):
     pool: PoolName | None = Field(None, description="The work pool for neural methods. popmask serve's is gpu.")
     timeout: Duration = Field(3600, description="How long to wait for each of them.")
+
+
+class Cluster(Section):
+    """A Dask cluster: a running one, or local processes for the length of the run."""
+
+    address: str | None = Field(None, description="A scheduler's, such as tcp://HOST:8786.")
+    workers: int | None = Field(None, ge=1, description="How many local processes to start.")
+
+    @model_validator(mode="after")
+    def _is_one_or_the_other(self) -> Self:
+        if (self.address is None) == (self.workers is None):
+            raise InputError("give either address or workers.")
+        return self
 
 
 class Retention(Section):

@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 from benchmarks import ledger as trials
 from benchmarks import planted
 from benchmarks.ledger import fingerprints, is_repeat
-from popmask.ledger.fingerprints import Fingerprints, cells_of
+from popmask.ledger.fingerprints import cells_of
 from popmask.ledger.overlap import overlap, rows_beyond
+from popmask.ledger.rows import Fingerprints
 from popmask.ledger.views import load_views, save_views, views_of
-from popmask.tables.read import read_untyped
+from popmask.tables.read import read_stored
+from popmask.tables.reading import Reading
 from tests.samples import every_type
 
 ODD_TIMES = ["2020-13-01T00:00Z", "0001-01-01 00:00:00.123456789+14", "2020-01-01Z"]
@@ -25,7 +27,8 @@ def test_a_row_has_one_fingerprint_in_csv_and_parquet(tmp_path, rng):
     frame = every_type(rng)
     frame.to_parquet(tmp_path / "a.parquet")
     frame.iloc[::-1, ::-1].rename(columns=str.upper).to_csv(tmp_path / "a.csv", index=False)
-    typed, text = (Fingerprints.of(cells_of(read_untyped(tmp_path / f"a.{e}")[0]), b"k") for e in ("parquet", "csv"))
+    files = (read_stored(tmp_path / f"a.{form}", Reading()).table for form in ("parquet", "csv"))
+    typed, text = (Fingerprints.of(cells_of(table), b"k") for table in files)
     assert (whole(typed) == whole(text)[::-1]).all()
 
 

@@ -13,6 +13,7 @@ from popmask.inputs import load_companion
 from popmask.tables.conform import conform
 from popmask.tables.kinds import Kind
 from popmask.tables.read import read_file
+from popmask.tables.reading import Reading
 from popmask.tables.write import with_tidy_categories, write_csv
 
 ROWS = st.tuples(
@@ -31,7 +32,7 @@ def test_csv_gives_every_value_back(rows):
     table = table.set_column(5, "c", table["c"].cast(pa.string()))
     with tempfile.TemporaryDirectory() as folder:
         write_csv([table], Path(folder) / "t.csv")
-        back = read_file(Path(folder) / "t.csv", types={"c": Kind.CATEGORY})
+        back = read_file(Path(folder) / "t.csv", Reading(types={"c": Kind.CATEGORY}))
     assert back.schema.types == table.schema.types
     assert conform(back, table, "").to_pydict() == table.to_pydict()
 
@@ -57,6 +58,6 @@ def test_a_dictionary_does_not_spell_out_the_first_rows():
 def test_times_durations_and_empty_text_can_be_checked_from_csv(tmp_path):
     table = pa.table({"t": [time(1, 2, 3), None], "d": [timedelta(seconds=1.5), timedelta(-1)], "s": ["", None]})
     write_csv([table], tmp_path / "t.csv")
-    back = load_companion(str(tmp_path / "t.csv"), DataConfig(source=""), table, keep_index=True)
+    back = load_companion(str(tmp_path / "t.csv"), DataConfig(source=""), table, is_release=True)
     assert back["d"].to_pylist() == ["PT1.5S", "-PT86400S"]
     assert conform(back, table, "") == table

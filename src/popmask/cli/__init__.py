@@ -20,13 +20,19 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV or Parquet file.")]
+Data = Annotated[
+    str, typer.Argument(metavar="DATA", help="A CSV, Parquet, Excel, JSON Lines, SAS, Stata or SPSS file.")
+]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The folder, or fsspec URL, that holds public/ and private/.")]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. By default your login name.")]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="For the private record.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")]
 Marked = Annotated[list[str] | None, typer.Option(metavar="A,B", help="The columns to separate from the rest.")]
 Missing = Annotated[list[str] | None, typer.Option(metavar="CODE", help="Codes that mean no value, such as '?'.")]
+Read = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="A data key that says how to read the file, such as dates=day-first."),
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Run the methods and the gate, and publish nothing.")]
 AllowProxies = Annotated[bool, typer.Option("--allow-proxies", help="Accept free columns that determine a marked one.")]
 
@@ -46,13 +52,15 @@ def init(
     config: Annotated[Path | None, typer.Option("--output", metavar="FILE", help="By default NAME.yaml.")] = None,
     marked: Marked = None,
     missing: Missing = None,
+    read: Read = None,
     as_json: Json = False,
 ) -> None:
     """Write a commented config for a table."""
     with reporting(as_json) as output:
+        from popmask.cli.reading import reading_from
         from popmask.cli.starter import write_starter
 
-        write_starter(data, config, _names(marked), _names(missing), output)
+        write_starter(data, config, _names(marked), reading_from(read, _names(missing)), output)
 
 
 @app.command()
@@ -79,6 +87,7 @@ def mask(
         list[str] | None, typer.Option(metavar="A,B", help="Release these identifier-like columns.")
     ] = None,
     missing: Missing = None,
+    read: Read = None,
     allow_proxies: AllowProxies = False,
     allow_repeats: Annotated[
         bool, typer.Option("--allow-repeats", help="Accept the risk of releasing the same rows again.")
@@ -88,10 +97,12 @@ def mask(
 ) -> None:
     """Mask columns with swap, without a config."""
     with reporting(as_json) as output:
+        from popmask.cli.reading import reading_from
         from popmask.cli.releasing import mask_config, release_from
 
-        lists = {"identifiers": _names(identifiers), "keep": _names(keep), "missing": _names(missing)}
-        content = mask_config(data, _names(marked), lists, allow_proxies, allow_repeats)
+        settings = reading_from(read, _names(missing)).model_dump(mode="json", exclude_defaults=True)
+        settings |= {"identifiers": _names(identifiers), "keep": _names(keep)}
+        content = mask_config(data, _names(marked), settings, allow_proxies, allow_repeats)
         release_from(content, out, output, dry_run=dry_run)
 
 
@@ -105,14 +116,17 @@ def check(
         str | None, typer.Option(metavar="FILE", help="In place of a marking: masked rows that it was not fitted to.")
     ] = None,
     missing: Missing = None,
+    read: Read = None,
     allow_proxies: AllowProxies = False,
     as_json: Json = False,
 ) -> None:
     """Run the gate on anyone's release."""
     with reporting(as_json) as output:
         from popmask.cli.checking import check_files
+        from popmask.cli.reading import reading_from
 
-        check_files(original, released, _names(marked), config, target, _names(missing), allow_proxies, output)
+        reading = reading_from(read, _names(missing))
+        check_files(original, released, _names(marked), config, target, reading, allow_proxies, output)
 
 
 @app.command()

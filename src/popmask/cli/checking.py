@@ -14,8 +14,9 @@ from popmask.marking.spec import MarkingSpec
 from popmask.randomness import Streams, shuffled
 from popmask.release.manifest import MANIFEST, differences, read_manifest
 from popmask.storage.places import Place, place_of
+from popmask.tables.files import file_name
 from popmask.tables.frames import content_hash, require_finite
-from popmask.tables.read import file_name
+from popmask.tables.reading import Reading
 
 
 def check_files(
@@ -24,7 +25,7 @@ def check_files(
     marked: list[str],
     config: Path | None,
     target: str | None,
-    missing: list[str],
+    reading: Reading,
     allow_proxies: bool,
     output: Output,
 ) -> None:
@@ -37,7 +38,8 @@ def check_files(
         data, described, limits = loaded.data, loaded.marking, loaded.gate
     if described is None and target is None:
         raise InputError(f"{config} has no marking to check against. Add marking: {{marked: [COLUMN]}}, or --target.")
-    data = data.model_copy(update={"source": original, "missing": [*data.missing, *missing]})
+    given = reading.model_dump(exclude_defaults=True) | {"missing": [*data.missing, *reading.missing]}
+    data = data.model_copy(update={"source": original, **given})
     limits = limits.model_copy(update={"allow_proxies": limits.allow_proxies or allow_proxies})
 
     output.progress("Reading")
@@ -46,7 +48,7 @@ def check_files(
     streams = Streams.derive(0, content_hash(source))
     masked = shuffled(load_target(target, data, source), streams.generator("folds")) if target else None
     marking = build_marking(source, described, data.weight, data.unit) if described and not target else None
-    rows = load_companion(released, data, source, keep_index=True)  # a stored index can undo the masking
+    rows = load_companion(released, data, source, is_release=True)
     output.progress("Checking")
     from popmask.gate.audit import audit
     from popmask.gate.reference import Reference

@@ -13,7 +13,7 @@ from popmask.methods.contract import Promise
 from popmask.methods.registry import METHODS
 from popmask.release.links import download_links
 from popmask.release.store import Run, Store
-from popmask.tables.read import absolute
+from popmask.tables.files import absolute
 
 
 def demo_config() -> dict[str, Any]:
@@ -32,13 +32,13 @@ def demo_config() -> dict[str, Any]:
 
 
 def mask_config(
-    data: str, marked: list[str], lists: dict[str, list[str]], allow_proxies: bool, allow_repeats: bool
+    data: str, marked: list[str], settings: dict[str, Any], allow_proxies: bool, allow_repeats: bool
 ) -> dict[str, Any]:
     if not marked:
         raise InputError("Nothing is marked. Name at least one column, as in --marked income,health.")
     return {
         "name": release_name(data),
-        "data": {"source": absolute(data, Path.cwd()), **lists},
+        "data": {"source": absolute(data, Path.cwd()), **settings},
         "marking": {"marked": marked},
         "gate": {"allow_proxies": allow_proxies},
         "publish": {"allow_repeats": allow_repeats},

@@ -8,13 +8,22 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from popmask.cli.hunches import hunches
 from popmask.cli.output import Output
 from popmask.config import release_name
 from popmask.errors import InputError, require_columns
 from popmask.metrics.identifiers import identifier_columns
+from popmask.tables.files import file_name, files_under, is_url
+from popmask.tables.formats import parquet
 from popmask.tables.kinds import kind_of, plain
-from popmask.tables.read import is_url, read_file
+from popmask.tables.names import all_spelt_as
+from popmask.tables.read import read_stored, typed, without_index
+from popmask.tables.reading import Reading
+from popmask.tables.stored import Guess, Stored
 
+_MOST_CELLS = 100_000_000
+_STRETCHES = 5
+_CHOICES = {"dates": "day-first            # or month-first", "decimal": '","', "footer": "1"}
 _TEMPLATE = """\
 name: {name}
 
@@ -25,7 +34,7 @@ data:
   keep: []
   # Codes that mean no value, such as ["?", -8]. An empty cell always does.
   missing: {missing}
-  # weight: w                   # survey weights
+{settings}  # weight: w                   # survey weights
   # unit: household             # rows that belong together
   # columns: [a, b]             # use only these columns
   # where: age >= 20            # use only these rows
@@ -46,27 +55,32 @@ marking:
   #   size: height * weight
 
 methods: [swap]                 # also resample and population, and transport given a target
-# rows: 100000                  # for every method but swap
+{engine}# rows: 100000                  # for every method but swap
 
 publish:
-  formats: [parquet, csv]
+  formats: [parquet, csv]       # also xlsx, dta and sav
   disclose_marking: false       # whether recipients are told what is marked
 """
 
 
-def write_starter(data: str, path: Path | None, marked: list[str], missing: list[str], output: Output) -> None:
+def write_starter(data: str, path: Path | None, marked: list[str], reading: Reading, output: Output) -> None:
     name = release_name(data)
     path = path or Path(f"{name}.yaml")
-    table = read_file(data, missing=missing)
+    stored, rows, engine = _read(data, reading)
+    guesses, table = stored.guesses, typed(stored, reading, file_name(data)).table
+    marked = all_spelt_as(marked, table.column_names)
+    doubts = {field.name: found for field in table.schema if (found := hunches(table[field.name], field))}
     require_columns(marked, table.column_names, "--marked")
     identifiers = {column: why for column, why in identifier_columns(table).items() if column not in marked}
     text = _TEMPLATE.format(
         name=_yaml(name),
         source=_yaml(data if is_url(data) else os.path.relpath(Path(data).resolve(), path.resolve().parent)),
         identifiers="".join(f"\n    - {_yaml(column)}  # {why}" for column, why in identifiers.items()) or " []",
-        missing=_yaml_list(missing),
-        types="\n".join(_type_line(table, field) for field in table.schema),
+        missing=_yaml_list(reading.missing),
+        settings=_settings(reading, guesses),
+        types="\n".join(_type_line(table, field, doubts.get(field.name, [])) for field in table.schema),
         marked=_yaml_list(marked),
+        engine=engine,
     )
     try:
         with path.open("x", encoding="utf-8") as file:
@@ -76,18 +90,58 @@ def write_starter(data: str, path: Path | None, marked: list[str], missing: list
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     types = {field.name: kind_of(field) for field in table.schema}
-    output.facts |= {"config": path, "rows": table.num_rows, "types": types, "identifiers": list(identifiers)}
+    output.facts |= {"config": path, "rows": rows, "types": types, "identifiers": list(identifiers)}
+    flagged = [guess.message for guess in guesses] + [f"'{name}': {'. '.join(own)}." for name, own in doubts.items()]
+    output.facts["guesses"] = flagged
     output.say(
-        f"Wrote {path} for {table.num_rows:,} rows and {table.num_columns} columns.",
+        f"Wrote {path} for {rows:,} rows and {table.num_columns} columns.",
+        *(f"Guess: {guess.message}" for guess in guesses if guess.is_doubtful),
+        *[f"It flags {len(flagged)} guess(es), each with the word GUESS."] * bool(flagged),
         f"Check it{'' if marked else ', fill in marking.marked'}, then: popmask run {path}",
     )
 
 
-def _type_line(table: pa.Table, field: pa.Field) -> str:
+def _read(data: str, reading: Reading) -> tuple[Stored, int, str]:
+    """The table, its number of rows, and a line on the engine. Parquet has its types, so part of it is enough."""
+    if files_under(data) is not None or parquet.is_parquet(data):
+        pieces = parquet.by_row_group(parquet.pieces_of(data))
+        rows = sum(piece.rows for piece in pieces)
+        if pieces and rows * len(pieces[0].schema) > _MOST_CELLS:
+            chosen = pieces[:: -(-len(pieces) // _STRETCHES)]
+            size = _MOST_CELLS // (_STRETCHES * len(pieces[0].schema) * len(chosen))
+            table = without_index(pa.concat_tables(next(piece.stream(size)) for piece in chosen))
+            engine = (
+                f"# engine: dask                  # if it does not fit in memory. Counts are of {len(table):,} rows\n"
+            )
+            return Stored(table), rows, engine
+    stored = read_stored(data, reading)
+    return stored, stored.table.num_rows, ""
+
+
+def _settings(reading: Reading, guesses: list[Guess]) -> str:
+    """What was given, and each guess under a comment. A guess that is written down no longer warns."""
+    given = reading.model_dump(mode="json", exclude_defaults=True, exclude={"missing"})
+    lines = [f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in given.items()]
+    for key in dict.fromkeys(guess.key for guess in guesses):
+        own = [guess for guess in guesses if guess.key == key]
+        lines += [f"  # GUESS: {_one_line(guess.message)}" for guess in own]
+        values = {json.dumps(guess.value, ensure_ascii=False) for guess in own}
+        if key not in given and len(values) == 1 and values != {"null"}:
+            lines.append(f"  {key}: {values.pop()}")
+        elif key not in given and key in _CHOICES:
+            lines.append(f"  # {key}: {_CHOICES[key]}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _type_line(table: pa.Table, field: pa.Field, doubts: list[str]) -> str:
     column = plain(table[field.name])
     gaps = f", {column.null_count:,} missing" * bool(column.null_count)
-    entry = f"{_yaml(field.name)}: {kind_of(field)}"
-    return f"  #   {entry:<30} # {pc.count_distinct(column).as_py():,} distinct{gaps}"
+    entry, flags = f"{_yaml(field.name)}: {kind_of(field)}", "".join(f". GUESS: {doubt}" for doubt in doubts)
+    return f"  #   {entry:<30} # {pc.count_distinct(column).as_py():,} distinct{gaps}{flags}"
 
 
 def _yaml(text: str) -> str:

@@ -1,7 +1,9 @@
 """A candidate beside its reference, in the views that the checks share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,7 @@ import pyarrow as pa
 from popmask.errors import InputError
 from popmask.gate import policy
 from popmask.gate.reference import Reference
+from popmask.gate.sampling import sample_positions
 from popmask.marking.marking import Group
 from popmask.marking.pairing import first_rows
 from popmask.methods.folds import folds_of
@@ -16,6 +19,10 @@ from popmask.metrics.dependence import Groups
 from popmask.metrics.features import fellow_members, row_keys
 from popmask.tables.conform import conform
 from popmask.tables.encode import Encoded, Encoder
+from popmask.tables.kinds import plain
+from popmask.tables.parts import Parts
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -62,14 +69,44 @@ class Split:
 
 
 class Comparison:
-    def __init__(self, reference: Reference, rows: pa.Table, folds: np.ndarray | None = None) -> None:
+    def __init__(self, reference: Reference, rows: pa.Table | Parts, folds: np.ndarray | None = None) -> None:
         """`folds` is for rows that were fitted to the target: for each, the fold that its model did not see."""
-        self.reference, self.limits, self.rows, self.folds = reference, reference.limits, rows, folds
+        self.reference, self.limits, self.folds = reference, reference.limits, folds
+        self._given = rows if isinstance(rows, Parts) else Parts.of(rows)
+        self._remembered: dict[object, Any] = {}
+        self.is_sampled = reference.whole is not None
+
+    @cached_property
+    def rows(self) -> pa.Table:
+        """As they were given. Beside a large source, a sample of them."""
+        if not self.is_sampled:
+            return self._given.table()
+        return self._given.take(sample_positions(self._given.num_rows, self.reference.streams))
+
+    @property
+    def all_rows(self) -> Parts:
+        """The whole of what `candidate` may be a sample of."""
+        if not self.is_sampled:
+            return Parts.single(self.candidate)
+        if any(plain(self.rows[field.name]).type != field.type for field in self.candidate.schema):
+            raise InputError("The release's column types are not the source's.")
+        return self._given
 
     @property
     def judging_folds(self) -> np.ndarray:
         """Rows that owe nothing to the target can be judged by any fold."""
         return self.generator("folds").permutation(folds_of(self.rows.num_rows)) if self.folds is None else self.folds
+
+    def remembered(self, work: "Callable[[Comparison], _T]") -> _T:
+        """A result that several checks share."""
+        if work not in self._remembered:
+            self._remembered[work] = work(self)
+        return cast(_T, self._remembered[work])
+
+    def sample_note(self, what: str, rows: int) -> tuple[str, ...]:
+        """For a check's details, if it did not use every row."""
+        total = self._given.num_rows
+        return (f"{what}: a random sample of at most {rows:,} of the {total:,} rows",) * (total > rows)
 
     def generator(self, purpose: str) -> np.random.Generator:
         return self.reference.streams.generator("gate", purpose)
@@ -95,12 +132,12 @@ class Comparison:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(*self._variables)
+        return Encoder(*self.variables)
 
     @cached_property
     def in_given_order(self) -> list[Encoded]:
         """Baseline and candidate in the marking's coordinates."""
-        return [self.encoder.encode(table) for table in self._variables]
+        return [self.encoder.encode(table) for table in self.variables]
 
     @cached_property
     def sides(self) -> tuple[Side, Side]:
@@ -145,7 +182,7 @@ class Comparison:
         return splits
 
     @cached_property
-    def _variables(self) -> list[pa.Table]:
+    def variables(self) -> list[pa.Table]:
         marking = self.reference.marking
         return [marking.forward(table) if marking else table for table in (self.baseline, self.candidate)]
 

@@ -4,23 +4,23 @@ import numpy as np
 
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
+from popmask.gate.lookup import look_up
 from popmask.gate.verdict import Check
 from popmask.metrics.chance import critical_value
-from popmask.metrics.features import row_keys
-from popmask.tables.encode import encode_together
 
 _COPIES = 0.1
 
 
 def check_copies(comparison: Comparison) -> Check:
-    source, candidate = (row_keys(t.values) for t in encode_together(comparison.reference.source, comparison.candidate))
-    records, counts = np.unique(source, return_counts=True)
-    share = float(np.isin(candidate, records[counts == 1]).mean())
+    source, candidate = comparison.reference.all_rows, comparison.all_rows
+    key = (tuple(source.schema.names),)
+    matches = look_up([key], source, candidate, None)[key]
+    share = matches.found_unique / candidate.num_rows
     # By Good and Turing, this is how often a fresh record of the population would match a unique one.
-    expected = 2 * (counts == 2).sum() / len(source)
-    rate = max(expected, 1 / len(source))
-    deviation = np.sqrt(rate * (2 / len(source) + 1 / len(candidate)))
-    chance = critical_value(policy.COPIES_ALPHA, 2 / min(len(source), len(candidate)) / deviation) * deviation
+    expected = 2 * matches.doubles / source.num_rows
+    rate = max(expected, 1 / source.num_rows)
+    deviation = np.sqrt(rate * (2 / source.num_rows + 1 / candidate.num_rows))
+    chance = critical_value(policy.COPIES_ALPHA, 2 / min(source.num_rows, candidate.num_rows) / deviation) * deviation
     failed = share - expected > max(_COPIES, chance)
     return Check(
         name="copies",

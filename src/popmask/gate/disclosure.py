@@ -3,26 +3,29 @@
 from collections.abc import Collection
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
 from popmask.errors import quoted
 from popmask.gate import policy
-from popmask.gate.comparison import Comparison
+from popmask.gate.lookup import Matches
 from popmask.gate.reference import Reference
 from popmask.gate.verdict import Check
 from popmask.marking.pairing import first_rows
 from popmask.metrics.arithmetic import shared_combination
-from popmask.metrics.features import row_keys
 from popmask.metrics.identifiers import identifier_columns
 from popmask.metrics.proxies import DETERMINED, Proxy, find_proxy
 from popmask.tables.encode import Encoder
+from popmask.tables.parts import Parts
 
 _PROXY_ROWS = 10_000
+_IDENTIFIER_ROWS = 2_000_000
 
 
-def check_identifiers(source: pa.Table, kept: Collection[str]) -> Check:
-    found = {name: reason for name, reason in identifier_columns(source).items() if name not in kept}
+def identifiers_in(source: Parts) -> dict[str, str]:
+    return identifier_columns(source.stretches(_IDENTIFIER_ROWS))
+
+
+def check_identifiers(source: Parts, kept: Collection[str]) -> Check:
+    found = {name: reason for name, reason in identifiers_in(source).items() if name not in kept}
     summary = "No column looks like an identifier."
     if found:
         listed = "; ".join(f"'{name}' looks like an identifier: {reason}" for name, reason in found.items())
@@ -62,21 +65,18 @@ def check_proxies(reference: Reference) -> Check:
         summary=summary,
         effect=max((proxy.score for proxy in complete), default=None),
         tolerance=DETERMINED,
+        details=(f"A random sample of {_PROXY_ROWS:,} rows was searched",) * (len(rows) > _PROXY_ROWS),
         notes=tuple(notes),
     )
 
 
-def real_record_notes(comparison: Comparison) -> tuple[str, ...]:
+def real_record_notes(free_records: Matches, source_rows: int) -> tuple[str, ...]:
     """What it means that the candidate's free records are the source's own, if they are."""
-    marking = comparison.reference.require_marking()
-    names = [name for name in marking.free if name not in comparison.reference.rounding] or marking.free
-    before, after = (pd.Series(row_keys(table.select(names).values)) for table in comparison.in_given_order)
-    unique = before[~before.duplicated(keep=False)]
-    if not len(unique) or unique.isin(after).mean() < 0.25:
+    if not free_records.singles or free_records.found_unique < 0.25 * free_records.singles:
         return ()
     return (
-        f"Masking is not anonymisation: the free records are real, and {len(unique) / len(before):.1%} of them are "
-        "unique in the source. To hide who is in the data, use the population method, whose rows are new.",
+        f"Masking is not anonymisation: the free records are real, and {free_records.singles / source_rows:.1%} of "
+        "them are unique in the source. To hide who is in the data, use the population method, whose rows are new.",
     )
 
 

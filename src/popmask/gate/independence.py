@@ -39,7 +39,11 @@ def check_independence(comparison: Comparison) -> Check:
         effect=worst.leak,
         tolerance=tolerance,
         uncertainty=worst.resolution,
-        details=tuple(_detail(*entry) for entry in everything),
+        details=(
+            *(_detail(*entry) for entry in everything),
+            *comparison.sample_note("For distance correlation", _DISTANCE_ROWS),
+            *comparison.sample_note("For the scan and the trees", _MODEL_ROWS),
+        ),
         notes=(f"{unjudged:,} rows are in a stratum too small to test for independence.",)
         * (conclusive and unjudged > 0),
     )

@@ -23,6 +23,12 @@ FEWEST_ROWS_TO_COMPARE = 20
 # A squared distance correlation below this is too near its own noise to serve as a denominator.
 LEAST_DEPENDENCE = 0.005
 
+# Above so many rows, the models see a sample, and only the counts see every row.
+LARGE_ROWS = 200_000
+SAMPLE_ROWS = 100_000
+# Each stratum leaves one pair in place when a sample is paired anew, which must stay far below max_surviving.
+MOST_SAMPLED_STRATA = 500
+
 
 def status_of(*, failed: bool, conclusive: bool = True) -> Status:
     if failed:

@@ -7,11 +7,12 @@ import numpy as np
 from popmask.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison, Side
+from popmask.gate.tallies import tallied_variables
 from popmask.gate.verdict import Check
 from popmask.marking.marking import Group
 from popmask.methods.folds import folds_of
 from popmask.metrics.chance import Measure
-from popmask.metrics.detection import detection_auc, held_out_auc
+from popmask.metrics.detection import DETECTION_ROWS, detection_auc, held_out_auc
 from popmask.metrics.distances import Sample, kolmogorov_smirnov, total_variation
 from popmask.tables.encode import Encoded
 
@@ -45,7 +46,10 @@ def check_joint_distributions(comparison: Comparison) -> Check:
         folds, rng = (folds_of(len(target)), comparison.folds), comparison.generator("detection")
         areas = {"the rows": held_out_auc(target, candidate, *folds, policy.JOINT_ALPHA, rng)}
     subject = "The joint distribution of"
-    return _judge("joint_distributions", subject, areas, comparison.limits.max_detection, unchanged=0.5, unit="AUC")
+    check = _judge("joint_distributions", subject, areas, comparison.limits.max_detection, unchanged=0.5, unit="AUC")
+    is_modelled = any(area != Measure(0.5, 0.5) for area in areas.values())
+    sampled = comparison.sample_note("For the trees", DETECTION_ROWS) * is_modelled
+    return check.model_copy(update={"details": (*check.details, *sampled)})
 
 
 def _areas_by_group(comparison: Comparison) -> dict[str, Measure]:
@@ -68,6 +72,9 @@ def _groups(comparison: Comparison) -> tuple[Group, ...]:
 
 
 def _variables(comparison: Comparison) -> Iterator[tuple[str, bool, list[Sample]]]:
+    if comparison.is_sampled:
+        yield from comparison.remembered(tallied_variables)
+        return
     for group in _groups(comparison):
         sides = comparison.sides_for(group)
         for name, _, nominal in sides[0].blurred.select(group).variables():

@@ -19,6 +19,7 @@ from popmask.marking.spec import MarkingSpec
 from popmask.randomness import Streams, sample_rows, shuffled
 from popmask.tables.frames import content_hash, from_frame, require_finite
 from popmask.tables.kinds import to_numbers
+from popmask.tables.parts import Parts
 
 if TYPE_CHECKING:
     from popmask.gate.yardstick import Yardstick
@@ -35,6 +36,12 @@ class Reference:
     target: pa.Table | None = None
     """Masked rows, in random order. They stand in for the marking where there is none."""
     limits: GateConfig = field(default_factory=GateConfig)
+    whole: Parts | None = None
+    """Every row of a large source. `source` is then a random sample of them, in their order."""
+
+    @property
+    def all_rows(self) -> Parts:
+        return Parts.single(self.source) if self.whole is None else self.whole
 
     def require_marking(self) -> Marking:
         if self.marking is None:

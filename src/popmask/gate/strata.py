@@ -1,24 +1,30 @@
 """The check on rows that can exchange values only among themselves."""
 
+from functools import partial
+
 import numpy as np
+import pyarrow as pa
 
 from popmask.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.verdict import Check
+from popmask.marking.marking import Marking
 from popmask.marking.pairing import first_rows
 from popmask.tables.kinds import missing_mask
 
 
 def check_strata(comparison: Comparison) -> Check:
     """A formula's inputs are blank together, and every stratum has enough rows to hide among."""
-    marking, candidate = comparison.reference.require_marking(), comparison.candidate
+    marking, candidate = comparison.reference.require_marking(), comparison.all_rows
     problems, notes = [], []
     for system in marking.systems:
-        gaps = np.array([missing_mask(candidate[name]) for name in system.inputs])
-        if partial := (gaps.any(axis=0) & ~gaps.all(axis=0)).sum():
-            problems.append(f"{partial:,} rows show only some of {quoted(system.inputs)}, which cannot be masked.")
-        if lacking := gaps.any(axis=0).sum():
+        lacking, blank = np.sum(list(candidate.map(partial(_count_gaps, system.inputs))), axis=0)
+        if lacking > blank:
+            problems.append(
+                f"{lacking - blank:,} rows show only some of {quoted(system.inputs)}, which cannot be masked."
+            )
+        if lacking:
             notes.append(
                 f"{lacking:,} rows lack one of {quoted(system.inputs)}, so all of these are blank there. "
                 "This missingness stays linked to the free variables."
@@ -34,14 +40,28 @@ def check_strata(comparison: Comparison) -> Check:
     )
 
 
+def _count_gaps(names: tuple[str, ...], part: pa.Table) -> tuple[int, int]:
+    """The rows that lack any of these, and that lack all."""
+    gaps = np.array([missing_mask(part[name]) for name in names])
+    return int(gaps.any(axis=0).sum()), int(gaps.all(axis=0).sum())
+
+
+def _tally_cells(marking: Marking, part: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """The cells' hashes. For each, its rows or units, and then its rows with a value in each group."""
+    variables, hashes = marking.forward(part), marking.cell_hashes(part)
+    distinct = np.unique(hashes)
+    cells = np.searchsorted(distinct, hashes)
+    counted = [cells[first_rows(marking.units(part))] if marking.unit_groups else cells]
+    counted += [cells[np.any([~missing_mask(variables[name]) for name in group], axis=0)] for group in marking.groups]
+    return distinct, np.array([np.bincount(rows, minlength=len(distinct)) for rows in counted])
+
+
 def _small_cells(comparison: Comparison) -> list[str]:
-    marking, source = comparison.reference.require_marking(), comparison.baseline
-    variables, cells = marking.forward(source), marking.cells(source)
-    holds_values = [
-        np.bincount(cells, np.any([~missing_mask(variables[name]) for name in group], axis=0)) > 0
-        for group in marking.groups
-    ]
-    sizes = np.bincount(cells[first_rows(marking.units(source))] if marking.unit_groups else cells)
+    marking = comparison.reference.require_marking()
+    hashes, counts = zip(*comparison.reference.all_rows.map(partial(_tally_cells, marking)), strict=True)
+    cells = np.unique(np.concatenate(hashes), return_inverse=True)[1]
+    sizes, *with_values = (np.bincount(cells, line).astype(np.int64) for line in np.hstack(counts))
+    holds_values = [rows > 0 for rows in with_values]
     fewest = comparison.limits.min_stratum if len(sizes) > 1 else policy.FEWEST_ROWS_TO_HIDE_IN
     small = (sizes < fewest) & (np.sum(holds_values, axis=0) > 1)
     if not small.any():

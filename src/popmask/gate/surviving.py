@@ -6,32 +6,29 @@ from popmask.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison, Side, Split
 from popmask.gate.disclosure import real_record_notes
+from popmask.gate.lookup import Matches, look_up
+from popmask.gate.surviving_in_parts import search_all_rows
 from popmask.gate.verdict import Check
+from popmask.marking.marking import Group
 from popmask.metrics import pairs
 from popmask.metrics.chance import Measure
 from popmask.metrics.dependence import Groups
 from popmask.metrics.features import row_keys
 
 _CONTROL_ROWS = 40_000
+_Results = list[tuple[str, Measure]]
 
 
 def check_surviving_pairs(comparison: Comparison) -> Check:
     tolerance = comparison.limits.max_surviving
-    splits = comparison.splits(pairwise=True)
-    rng = comparison.generator("controls")
-    controls = _correct_maskings(comparison, rng) if comparison.reference.rounding else []
-    results: list[tuple[str, Measure]] = []
-    small = []
-    for split in splits:
-        measures = _surviving_shares(comparison, split, controls, policy.SURVIVING_ALPHA / len(splits))
-        results += [(what + split.place, found) for what, found in measures]
-        small += [split] * (not split.could_show(min(found.chance for _, found in measures)))
+    search = _in_all_parts if comparison.is_sampled else _in_each_stratum
+    results, unjudged, records = search(comparison)
     if not results:
         return Check(name="surviving_pairs", status=policy.status_of(failed=False), summary="One group never varies.")
     shown = [result for result in results if result[1].is_shown]
     what, worst = max(shown, key=lambda result: result[1].value) if shown else results[0]
     failed = bool(shown) and worst.value > tolerance
-    conclusive = sum(split.share for split in small) <= policy.MAX_LEAK
+    conclusive = unjudged <= policy.MAX_LEAK
     if shown:
         summary = f"{worst.value:.1%} of rows still hold a source pair, beyond chance ({what})."
     elif conclusive:
@@ -48,19 +45,59 @@ def check_surviving_pairs(comparison: Comparison) -> Check:
         details=tuple(
             f"{what}: {found.value:.2%}; chance reaches {min(found.chance, 1):.2%}" for what, found in results
         ),
-        notes=real_record_notes(comparison),
+        notes=real_record_notes(records, comparison.reference.all_rows.num_rows),
     )
 
 
-def _surviving_shares(
-    comparison: Comparison, split: Split, controls: list[Side], alpha: float
-) -> list[tuple[str, Measure]]:
+def _in_each_stratum(comparison: Comparison) -> tuple[_Results, float, Matches]:
+    """The results, the share of rows in strata too small to judge, and how the free records match."""
+    reference, splits = comparison.reference, comparison.splits(pairwise=True)
+    controls = _correct_maskings(comparison, comparison.generator("controls")) if reference.rounding else []
+    results, unjudged = [], 0.0
+    for split in splits:
+        measures = _surviving_shares(comparison, split, controls, policy.SURVIVING_ALPHA / len(splits))
+        results += [(what + split.place, found) for what, found in measures]
+        unjudged += split.share * (not split.could_show(min(found.chance for _, found in measures)))
+    key = (_free_record(comparison),)
+    return results, unjudged, look_up([key], reference.all_rows, comparison.all_rows, reference.marking)[key]
+
+
+def _in_all_parts(comparison: Comparison) -> tuple[_Results, float, Matches]:
+    marking, rows = comparison.reference.require_marking(), comparison.all_rows.num_rows
+    records = [_free_record(comparison), *marking.groups[1:]]
+    shares, matches = search_all_rows(comparison, records, policy.SURVIVING_ALPHA / 2)
+    results = [(f"{quoted(search.marked)} with {_record(comparison, search.free)}", found) for search, found in shares]
+    if comparison.reference.rounding or any(own.found < rows for own in matches):
+        for split in (splits := comparison.splits(pairwise=True)):
+            near = _nearly_surviving(comparison, split, policy.SURVIVING_ALPHA / 2 / len(splits))
+            results += [(f"{what}{split.place}, in samples", found) for what, found in near]
+    return results, float(rows < policy.ENOUGH_ROWS), matches[0]
+
+
+def _free_record(comparison: Comparison) -> Group:
+    free = comparison.reference.require_marking().free
+    return tuple(name for name in free if name not in comparison.reference.rounding) or free
+
+
+def _record(comparison: Comparison, names: Group) -> str:
+    is_free = names[0] in comparison.reference.require_marking().free
+    return "the free record" if is_free and len(names) > 1 else quoted(names)
+
+
+def _nearly_surviving(comparison: Comparison, split: Split, alpha: float) -> _Results:
+    near = pairs.nearly_surviving_shares(
+        split.groups(split.source.blurred), split.groups(split.candidate.blurred), alpha
+    )
+    record = _record(comparison, split.free)
+    return [(f"'{name}' with the nearest match of {record}", found) for name, found in near.items()]
+
+
+def _surviving_shares(comparison: Comparison, split: Split, controls: list[Side], alpha: float) -> _Results:
     source, candidate = split.groups(split.source.exact), split.groups(split.candidate.exact)
     chosen = [(side.strata == split.label) & (side.stands_for_unit | (not split.is_by_unit)) for side in controls]
     correct = [split.groups(side.exact.rows(rows)) for side, rows in zip(controls, chosen, strict=True) if rows.any()]
     searches = list(pairs.searches(source))
     level = alpha / (len(searches) + 1)
-    record = "the free record" if split.free[0] in comparison.reference.require_marking().free else quoted(split.free)
     results = []
     for search in searches:
         keys = search.keys(source), search.keys(candidate)
@@ -68,14 +105,9 @@ def _surviving_shares(
             found = pairs.surviving_share_against(*keys, [search.keys(groups) for groups in correct], level)
         else:
             found = pairs.surviving_share(*keys, level, candidate.cells)
-        results.append(
-            (f"{quoted(search.marked)} with {record if search.free == split.free else quoted(search.free)}", found)
-        )
+        results.append((f"{quoted(search.marked)} with {_record(comparison, search.free)}", found))
     if _has_new_values(source, candidate):
-        near = pairs.nearly_surviving_shares(
-            split.groups(split.source.blurred), split.groups(split.candidate.blurred), level
-        )
-        results += [(f"'{name}' with the nearest match of {record}", found) for name, found in near.items()]
+        results += _nearly_surviving(comparison, split, level)
     return results
 
 

@@ -39,7 +39,9 @@ def check_units(comparison: Comparison) -> Check:
 def cluster_notes(reference: Reference) -> list[str]:
     """Warn of marked values that repeat in clusters but are masked row by row."""
     marking = reference.require_marking()
-    variables = marking.forward(reference.source)
+    variables = marking.forward(
+        reference.source if reference.whole is None else reference.whole.head(policy.SAMPLE_ROWS)
+    )
     table = Encoder(variables).encode(variables)
     by_row = [name for group in marking.groups[1:] if group not in marking.unit_groups for name in group]
     clustered = [name for name in by_row if _repeats_in_clusters(table.column(name), table.select(marking.free))]

@@ -4,13 +4,17 @@ import sys
 
 import great_expectations.expectations as gxe
 import pyarrow as pa
+import pyarrow.compute as pc
 from great_expectations.expectations.expectation import Expectation
 
 from popmask.errors import InputError
+from popmask.gate import policy
 from popmask.gate.suites import validate
+from popmask.tables.parts import Parts
 
 
-def validate_input(table: pa.Table, role: str) -> None:
+def validate_input(rows: Parts, role: str) -> None:
+    table = rows.table() if rows.num_rows <= policy.LARGE_ROWS else pa.concat_tables(rows.map(_extreme_rows))
     demands: list[tuple[Expectation, str]] = [
         (gxe.ExpectTableRowCountToBeBetween(min_value=2), "needs at least two rows"),
         (
@@ -27,3 +31,13 @@ def validate_input(table: pa.Table, role: str) -> None:
     for (_, complaint), result in zip(demands, results, strict=True):
         if result is None or not result.success:
             raise InputError(f"{role} {complaint}.")
+
+
+def _extreme_rows(part: pa.Table) -> pa.Table:
+    """Two rows, with each number's least and greatest value, which meet the suite only if all rows do."""
+    rows = part.take([0, 0])
+    for position, field in enumerate(part.schema):
+        if pa.types.is_floating(field.type):
+            ends = list(pc.min_max(part[position]).as_py().values())
+            rows = rows.set_column(position, field, pa.array(ends, field.type))
+    return rows

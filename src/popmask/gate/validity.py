@@ -1,5 +1,8 @@
 """Checks that the candidate is a well-formed table of the source's kind."""
 
+from functools import partial, reduce
+from itertools import chain
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,40 +12,28 @@ from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.verdict import Check
 from popmask.marking.condition import evaluate_condition
+from popmask.tables.hashes import are_among, value_hashes
 from popmask.tables.kinds import Kind, kind_of, plain, stored_kind, to_numbers
 
 
 def check_schema(comparison: Comparison) -> Check:
-    source = comparison.reference.source
     try:
-        candidate = comparison.candidate
+        rows = comparison.all_rows
     except InputError as error:
         return Check(name="schema", status=policy.status_of(failed=True), summary=str(error))
-    problems = [] if candidate.num_rows else ["The release has no rows."]
-    for field in source.schema:
-        column = candidate[field.name]
-        if stored_kind(column.type) is Kind.NUMBER:
-            values = to_numbers(column.drop_null())
-            if not np.isfinite(values).all():
-                problems.append(f"'{field.name}' holds infinite values.")
-            elif kind_of(field) is Kind.INTEGER and (values % 1).any():
-                problems.append(f"'{field.name}' holds fractions, where the source has whole numbers.")
+    found = rows.map(partial(_faulty_numbers, comparison.reference.source.schema))
+    problems = list(dict.fromkeys(chain.from_iterable(found))) if rows.num_rows else ["The release has no rows."]
     summary = " ".join(problems) or "The columns and their types are the source's."
     return Check(name="schema", status=policy.status_of(failed=bool(problems)), summary=summary)
 
 
 def check_range(comparison: Comparison) -> Check:
-    source, candidate, marking = (
-        comparison.reference.source,
-        comparison.candidate,
-        comparison.reference.marking,
-    )
-    outside = {
-        field.name: _outside(candidate[field.name], source[field.name], kind_of(field)) for field in source.schema
-    }
-    outside.pop(marking.unit or "" if marking else "", None)  # units are renumbered
-    columns = [name for name, rows in outside.items() if rows.any()]
-    share = float(np.any(list(outside.values()), axis=0).mean())
+    source, candidate, marking = comparison.reference.all_rows, comparison.all_rows, comparison.reference.marking
+    fields = [field for field in source.schema if not marking or field.name != marking.unit]  # units are renumbered
+    extents = reduce(partial(_widest, fields), source.map(partial(_extents, fields)))
+    share, *shares = np.sum(list(candidate.map(partial(_count_outside, fields, extents))), axis=0) / candidate.num_rows
+    outside = {field.name: own for field, own in zip(fields, shares, strict=True) if own}
+    columns = list(outside)
     summary = "Every value is within the source's range."
     if columns:
         computed = {name for system in marking.systems for name in system.grids} if marking else set()
@@ -52,16 +43,16 @@ def check_range(comparison: Comparison) -> Check:
             else "The method makes values of its own."
         )
         summary = f"{share:.2%} of rows leave the source's range in {quoted(columns)}. {cause}"
-    details = tuple(f"'{name}': {outside[name].mean():.2%} of rows" for name in columns)
-    return _note_or_limit("range", summary, share, comparison.limits.max_out_of_range, details)
+    details = tuple(f"'{name}': {outside[name]:.2%} of rows" for name in columns)
+    return _note_or_limit("range", summary, float(share), comparison.limits.max_out_of_range, details)
 
 
 def check_rules(comparison: Comparison) -> Check:
-    tables = comparison.reference.source, comparison.candidate
+    tables = comparison.reference.all_rows, comparison.all_rows
     details, worst, summary = [], 0.0, "No edit rule is broken."
     for number, rule in enumerate(comparison.limits.rules, 1):
-        truths = (evaluate_condition(rule, table, f"gate.rules, rule {number}") for table in tables)
-        before, after = (1 - float(np.mean(np.asarray(truth.fill_null(True)))) for truth in truths)
+        count = partial(_count_broken, rule, f"gate.rules, rule {number}")
+        before, after = (sum(rows.map(count)) / rows.num_rows for rows in tables)
         details.append(f"Edit rule {number} is broken in {after:.2%} of rows, against {before:.2%} in the source.")
         if after > worst:
             worst, summary = after, f"{details[-1]} A rule that spans both groups does not survive masking."
@@ -81,9 +72,56 @@ def _note_or_limit(name: str, summary: str, share: float, limit: float | None, d
     )
 
 
-def _outside(column: pa.ChunkedArray, model: pa.ChunkedArray, kind: Kind) -> np.ndarray:
-    present = np.asarray(column.is_valid())
-    if not kind.is_quantity:
-        return np.asarray(present & ~np.asarray(pc.is_in(plain(column), pc.unique(plain(model)))))
-    known, values = to_numbers(model.drop_null()), to_numbers(column)
-    return np.asarray((values < known.min()) | (values > known.max())) if len(known) else present
+def _faulty_numbers(schema: pa.Schema, part: pa.Table) -> list[str]:
+    problems = []
+    for field in schema:
+        if stored_kind(part[field.name].type) is Kind.NUMBER:
+            values = to_numbers(part[field.name].drop_null())
+            if not np.isfinite(values).all():
+                problems.append(f"'{field.name}' holds infinite values.")
+            elif kind_of(field) is Kind.INTEGER and (values % 1).any():
+                problems.append(f"'{field.name}' holds fractions, where the source has whole numbers.")
+    return problems
+
+
+def _count_broken(rule: str, key: str, part: pa.Table) -> int:
+    return int((~np.asarray(evaluate_condition(rule, part, key).fill_null(True))).sum())
+
+
+def _extents(fields: list[pa.Field], part: pa.Table) -> list[np.ndarray]:
+    """In ascending order, a quantity's two ends, or the hashes of all of a category's values."""
+    extents = []
+    for field in fields:
+        column = plain(part[field.name]).drop_null()
+        if kind_of(field).is_quantity:
+            extents.append(_ends(to_numbers(column)))
+        else:
+            extents.append(np.unique(value_hashes(pa.chunked_array([pc.unique(column)]))))
+    return extents
+
+
+def _widest(fields: list[pa.Field], left: list[np.ndarray], right: list[np.ndarray]) -> list[np.ndarray]:
+    both = (np.union1d(*pair) for pair in zip(left, right, strict=True))
+    return [_ends(own) if kind_of(field).is_quantity else own for field, own in zip(fields, both, strict=True)]
+
+
+def _ends(values: np.ndarray) -> np.ndarray:
+    return np.array([values.min(), values.max()]) if len(values) else values
+
+
+def _count_outside(fields: list[pa.Field], extents: list[np.ndarray], part: pa.Table) -> list[int]:
+    """The rows with any value outside, and then those for each column."""
+    counts, in_any = [], np.zeros(part.num_rows, dtype=bool)
+    for field, extent in zip(fields, extents, strict=True):
+        column = plain(part[field.name])
+        is_outside = np.asarray(column.is_valid())
+        if not kind_of(field).is_quantity:
+            distinct = pa.chunked_array([pc.unique(column).drop_null()])
+            new = distinct.filter(~are_among(value_hashes(distinct), extent))
+            is_outside = is_outside & (np.asarray(pc.is_in(column, new)) if len(new) else False)
+        elif len(extent):
+            values = to_numbers(column)
+            is_outside = (values < extent[0]) | (values > extent[1])
+        counts.append(int(is_outside.sum()))
+        in_any |= is_outside
+    return [int(in_any.sum()), *counts]

@@ -6,7 +6,7 @@ fingerprint over any set of columns is one pass over numbers. They are stored: n
 
 import hashlib
 import hmac
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
@@ -14,34 +14,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from popmask.tables.kinds import blank, is_maskable, is_text, plain, replace_column
+from popmask.tables.kinds import blank, is_maskable, is_text, plain
 from popmask.tables.text import DATETIME, NO_VALUE, NUMBER, ZONE, matches, without
 
 _MISSING = np.uint64(2**64 - 1)
+_BLOCKS_IN_CACHE = 16_384
 
 
-def cells_of(table: pa.Table) -> pa.Table:
-    """One 64-bit number for each cell, the same whether it was stored as text or with a type."""
-    return pa.table(
-        {field.name: _numbers(plain(table[field.name])) for field in table.schema if is_maskable(field.type)}
-    )
+def cells_of(table: pa.Table, *, is_typed: bool = False) -> pa.Table:
+    """One 64-bit number for each cell, the same whether it was stored as text or with a type.
+
+    In a table that `is_typed`, the text 007 is not the text 7.
+    """
+    names = [field.name for field in table.schema if is_maskable(field.type)]
+    return pa.table({name: _numbers(plain(table[name]), is_typed) for name in names})
 
 
-def exact_cells_of(table: pa.Table) -> pa.Table:
-    """For a typed table, in which the text 007 is not the text 7."""
-    for field in table.schema:
-        if is_text(field.type):
-            table = replace_column(
-                table, field.name, pc.binary_join_element_wise("'", plain(table[field.name]).cast(pa.string()), "'", "")
-            )
-    return cells_of(table)
-
-
-def _numbers(column: pa.ChunkedArray) -> np.ndarray:
+def _numbers(column: pa.ChunkedArray, is_typed: bool) -> np.ndarray:
     if pa.types.is_integer(column.type) or pa.types.is_float64(column.type):
         return _bits(column.cast(pa.float64(), safe=False))
-    encoded = column.cast(pa.large_string()).combine_chunks().dictionary_encode(null_encoding="encode")
-    text = without(pc.utf8_trim_whitespace(encoded.dictionary), NO_VALUE)
+    if pa.types.is_null(column.type) or pa.types.is_float16(column.type) or pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())
+    encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
+    text = encoded.dictionary.cast(pa.large_string())
+    if is_typed and is_text(column.type):
+        quote, nothing = pa.scalar("'", text.type), pa.scalar("", text.type)
+        text = pc.binary_join_element_wise(quote, text, quote, nothing)
+    text = without(pc.utf8_trim_whitespace(text), NO_VALUE)
     is_number = matches(text, NUMBER)
     numbers = _bits(pc.utf8_ltrim(blank(text, ~is_number), "+").cast(pa.float64()))
     is_word = ~is_number & np.asarray(text.is_valid())
@@ -53,7 +52,9 @@ def _numbers(column: pa.ChunkedArray) -> np.ndarray:
 
 def _bits(column: pa.ChunkedArray) -> np.ndarray:
     values = column.to_numpy(zero_copy_only=False) + 0.0  # which turns -0 into 0
-    return np.where(np.isnan(values), _MISSING, values.view(np.uint64))
+    bits = values.view(np.uint64)
+    bits[np.isnan(values)] = _MISSING
+    return np.asarray(bits)
 
 
 def _in_one_spelling(words: pa.Array) -> pa.Array:
@@ -71,47 +72,24 @@ def column_key(name: str) -> str:
     return name.strip().casefold()
 
 
-class Fingerprints:
-    """Of one table's rows, over whichever columns are asked for."""
+class PartFingerprints:
+    """Of some rows that are in memory, over whichever columns are asked for."""
 
-    def __init__(self, cells: Mapping[str, np.ndarray], key: bytes) -> None:
-        self._cells, self._key = dict[str, np.ndarray](), key
-        for name, values in cells.items():
-            namesake = self._cells.get(column_key(name))  # columns whose names differ only in case count as one
-            self._cells[column_key(name)] = (
-                values if namesake is None else self._encipher("namesake", namesake) + values
-            )
+    def __init__(self, cells: pa.Table, key: bytes) -> None:
+        self.cells, self._key, self._rows = dict[str, np.ndarray](), key, cells.num_rows
+        for name, column in zip(cells.column_names, cells.columns, strict=True):
+            values = column.to_numpy()
+            namesake = self.cells.get(column_key(name))  # columns whose names differ only in case count as one
+            self.cells[column_key(name)] = values if namesake is None else self._encipher("namesake", namesake) + values
         self._enciphered: dict[str, np.ndarray] = {}
         self._last_sum: tuple[frozenset[str], np.ndarray] | None = None
-        self.columns = list(self._cells)
-
-    @classmethod
-    def of(cls, cells: pa.Table, key: bytes) -> "Fingerprints":
-        return cls({name: cells[name].to_numpy() for name in cells.column_names}, key)
-
-    def __len__(self) -> int:
-        return len(self._cells[self.columns[0]])
-
-    def tells_rows_apart(self, column: str) -> bool:
-        return bool(pc.count_distinct(pa.array(self._cells[column])).as_py() == len(self))
-
-    def agreement(self, column: str) -> float:
-        """The chance that two rows have the same value there."""
-        counts = pc.value_counts(pa.array(self._cells[column])).field("counts").to_numpy()
-        return float(((counts / len(self)) ** 2).sum())
-
-    def renamed(self, names: Iterable[str]) -> "Fingerprints":
-        return Fingerprints(dict(zip(names, self._cells.values(), strict=True)), self._key)
-
-    def rows(self, which: np.ndarray) -> "Fingerprints":
-        return Fingerprints({name: values[which] for name, values in self._cells.items()}, self._key)
 
     def over(self, columns: Iterable[str]) -> np.ndarray:
         return self._encipher("row", self._sum(frozenset(columns)))
 
     def _sum(self, columns: frozenset[str]) -> np.ndarray:
         """Starts from the last sum where that is less work, as when each column is left out in turn."""
-        known, total = frozenset[str](), np.zeros(len(self), np.uint64)
+        known, total = frozenset[str](), np.zeros(self._rows, np.uint64)
         if self._last_sum and len(self._last_sum[0] ^ columns) < len(columns):
             known, total = self._last_sum
         for name in columns - known:
@@ -123,12 +101,17 @@ class Fingerprints:
 
     def _column(self, name: str) -> np.ndarray:
         if name not in self._enciphered:
-            self._enciphered[name] = self._encipher(f"column {name}", self._cells[name])
+            self._enciphered[name] = self._encipher(f"column {name}", self.cells[name])
         return self._enciphered[name]
 
     def _encipher(self, purpose: str, values: np.ndarray) -> np.ndarray:
         """AES on one block for each value, as a fast pseudorandom function."""
-        blocks = np.zeros((len(values), 2), "<u8")
-        blocks[:, 0] = values
-        cipher = Cipher(algorithms.AES(hmac.digest(self._key, purpose.encode(), "sha256")), modes.ECB())
-        return np.frombuffer(cipher.encryptor().update(blocks.tobytes()), "<u8")[::2].copy()
+        cipher = Cipher(algorithms.AES(hmac.digest(self._key, purpose.encode(), "sha256")), modes.ECB()).encryptor()
+        plain_blocks, enciphered = np.zeros((2, _BLOCKS_IN_CACHE + 1, 2), "<u8")
+        result = np.empty(len(values), np.uint64)
+        for start in range(0, len(values), _BLOCKS_IN_CACHE):
+            count = min(_BLOCKS_IN_CACHE, len(values) - start)
+            plain_blocks[:count, 0] = values[start : start + count]
+            cipher.update_into(plain_blocks[:count].data.cast("B"), enciphered.data.cast("B"))
+            result[start : start + count] = enciphered[:count, 0]
+        return result

@@ -5,13 +5,14 @@ occur twice in the two tables together, chance puts a known share of the pairs a
 one. A shared row always makes a pair across.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
 from scipy import special
 
-from popmask.ledger.fingerprints import Fingerprints
+from popmask.ledger.rows import Fingerprints, Tally
 from popmask.ledger.views import Span, View, whole_views
 
 _WHOLE_ROW_ALPHA = 1e-3
@@ -23,6 +24,7 @@ _MOST = 0.5
 _NEARLY_EQUAL = 0.1
 _TELLING = 0.1
 _NEARLY_CONSTANT = 0.9
+_FINGERPRINTS_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,10 @@ class _Pairing:
     """How often each fingerprint occurs in the earlier table and in the present one."""
 
     def __init__(self, view: View, rows: Fingerprints) -> None:
-        present = view.of(rows)
-        pooled = np.union1d(view.fingerprints, present.fingerprints)
-        self.before, self.now = np.zeros((2, len(pooled)), np.int64)
-        self.before[np.searchsorted(pooled, view.fingerprints)] = view.counts
-        self.now[np.searchsorted(pooled, present.fingerprints)] = present.counts
-        self.equal = int(np.minimum(self.before, self.now).sum())
-        is_pair = self.before + self.now == 2
-        self._pairs, self._across = int(is_pair.sum()), int((is_pair & (self.before == 1)).sum())
+        (present,) = rows.tallies([view.ask])
+        sums = np.sum([_sums(before, now) for before, now in _side_by_side(view, present)], axis=0)
+        self.equal, self._pairs, self._across, self._cells = map(int, sums[:4])
+        self._misfit, self._step = sums[4:]
         total = view.rows + len(rows)
         self._share_across = 2 * view.rows * len(rows) / (total * (total - 1))
 
@@ -57,24 +55,46 @@ class _Pairing:
     def chance(self) -> float:
         """Of so many pairs across or, where values repeat, of counts that agree as closely as these."""
         paired = special.bdtrc(self._across - 1, self._pairs, self._share_across) if self._across else 1
-        cells, misfit = len(self.now), float(((self.before - self.now) ** 2 / (self.before + self.now)).sum())
-        is_alike = cells > 1 and misfit <= _NEARLY_EQUAL * cells
-        # Counts are whole numbers, so a perfect fit is not infinitely unlikely.
-        step = float((1 / (self.before + self.now)).sum()) / 4
-        return float(min(paired, special.chdtr(cells, misfit + step) if is_alike else 1))
+        is_alike = self._cells > 1 and self._misfit <= _NEARLY_EQUAL * self._cells
+        return float(min(paired, special.chdtr(self._cells, self._misfit + self._step) if is_alike else 1))
+
+
+def _side_by_side(view: View, present: Tally) -> Iterator[np.ndarray]:
+    """Both tables' counts of each fingerprint, a range of fingerprints at a time."""
+    ranges = 1 + (len(view.counts) + len(present.counts)) // _FINGERPRINTS_AT_ONCE
+    bounds = np.array([view.ceiling * step // ranges for step in range(1, ranges)], np.uint64)
+    sides = (view.fingerprints, view.counts), (present.fingerprints, present.counts)
+    values = [np.split(own, np.searchsorted(own, bounds)) for own, _ in sides]
+    counts = [np.split(counted, np.searchsorted(own, bounds)) for own, counted in sides]
+    for step in range(ranges):
+        pooled = np.sort(np.append(values[0][step], values[1][step]))
+        pooled = pooled[np.append(True, pooled[1:] != pooled[:-1])[: len(pooled)]]
+        both = np.zeros((2, len(pooled)), np.int64)
+        for side in 0, 1:
+            both[side, np.searchsorted(pooled, values[side][step])] = counts[side][step]
+        yield both
+
+
+def _sums(before: np.ndarray, now: np.ndarray) -> list[float]:
+    total = before + now
+    is_pair = total == 2
+    # Counts are whole numbers, so a perfect fit is not infinitely unlikely.
+    misfit, step = ((before - now) ** 2 / total).sum(), (1 / total).sum() / 4
+    return [np.minimum(before, now).sum(), is_pair.sum(), (is_pair & (before == 1)).sum(), len(total), misfit, step]
 
 
 def overlap(views: list[View], rows: Fingerprints, *, is_remainder: bool = False) -> Overlap:
     """`is_remainder` says that the earlier rows were taken out of this table, so common rows are no sign of them."""
     fitting = [view for view in views if view.fits(rows)]
+    rows.tallies([view.ask for view in fitting])  # in one pass
     whole = whole_views(fitting)
     if any(view.span is Span.IDENTIFIED for view in whole):
         whole = [view for view in whole if view.span is not Span.RELEASED]
     # A narrower view matters where an unreleased column, such as the date of the export, has changed throughout.
     equal = 0
     for view in whole[:1] if is_remainder else whole:
-        if equal := (pairing := _Pairing(view, rows)).equal:
-            found = f"has {equal:,} row{'s' * (equal > 1)} in common with"
+        if equal := round((pairing := _Pairing(view, rows)).equal / view.sampled_share):
+            found = f"has {'about ' * (view.sampled_share < 1)}{equal:,} row{'s' * (equal > 1)} in common with"
             if pairing.exceeds_duplicates(_UNSEEN_DUPLICATES * _may_repeat(views, view, rows)):
                 return Overlap(equal, found)
             if equal >= _MOST * min(view.rows, len(rows)) and not is_remainder:
@@ -82,7 +102,9 @@ def overlap(views: list[View], rows: Fingerprints, *, is_remainder: bool = False
     evidence = _same_people(fitting, rows) or _same_values(fitting, rows)
     names = views[0].columns
     if not evidence and len(names) == len(rows.columns) and set(names) != set(rows.columns):
-        evidence = _same_values(views, rows.renamed(names))
+        renamed = rows.renamed(names)
+        renamed.tallies([view.ask for view in views])
+        evidence = _same_values(views, renamed)
     return Overlap(equal, evidence)
 
 
@@ -98,7 +120,7 @@ def _same_people(views: list[View], rows: Fingerprints) -> str | None:
     for identifier in (view for view in views if view.span is Span.IDENTIFIER):
         if not (shared := _Pairing(identifier, rows).equal):
             continue
-        chances: list[float] = []
+        shared, chances = round(shared / identifier.sampled_share), list[float]()
         for view in views:
             is_its = view.span is Span.IDENTIFIER_AND_ONE and view.columns[:-1] == identifier.columns
             if is_its and (by_chance := rows.agreement(view.columns[-1])) < _NEARLY_CONSTANT:

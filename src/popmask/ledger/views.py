@@ -10,15 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from popmask.ledger.fingerprints import Fingerprints, column_key
+from popmask.ledger.fingerprints import column_key
+from popmask.ledger.rows import EVERYTHING, Ask, Fingerprints
 from popmask.storage.places import Place, owner_only, read_parquet
 
 FORMAT_VERSION = 1
-_EVERYTHING = 2**64 - 1
-_SAMPLED = 1024
 _IDENTIFIERS = 2
 _ROWS_PER_IDENTIFIER = 10  # as in households or a panel. Anything coarser does not name people
-_ROWS_TO_SET_A_CEILING = 100_000
 # With fewer, the rest could be a grid, such as region by month, that two unrelated tables share.
 _FEWEST_COLUMNS_TO_LEAVE_ONE_OUT = 4
 
@@ -45,30 +43,37 @@ class View:
 
     @property
     def sampled_share(self) -> float:
-        return self.ceiling / _EVERYTHING
+        return self.ceiling / EVERYTHING
 
     def fits(self, rows: Fingerprints) -> bool:
         return set(self.columns) <= set(rows.columns)
 
-    def of(self, rows: Fingerprints) -> "View":
-        """The same view of another table."""
-        return _view(self.span, self.columns, rows.over(self.columns), self.ceiling)
+    @property
+    def ask(self) -> Ask:
+        """For the same view of another table."""
+        return frozenset(self.columns), self.ceiling
 
 
 def views_of(
-    rows: Fingerprints, released: Sequence[str], identifiers: Sequence[str] = (), whole: Fingerprints | None = None
+    rows: Fingerprints,
+    released: Sequence[str],
+    identifiers: Sequence[str] = (),
+    whole: Fingerprints | None = None,
+    most_rows: int | None = None,
 ) -> list[View]:
-    """`whole` is the source that a batch was taken from."""
+    """`whole` is the source that a batch was taken from. Of more than `most_rows`, about so many are kept."""
     columns, whole = list(dict.fromkeys(map(column_key, released))), rows if whole is None else whole
     keys = _identifiers(whole, columns, [column_key(name) for name in identifiers])
     spans = [(Span.FILE, rows.columns), *((Span.IDENTIFIED, [*key, *columns]) for key in keys)]
     spans += [(Span.RELEASED, columns)] * (len(columns) < len(rows.columns))
     spans += [(Span.IDENTIFIER, key) for key in keys]
-    views = [_view(span, names, rows.over(names), _EVERYTHING) for span, names in spans]
-    views += [_sampled(Span.IDENTIFIER_AND_ONE, [*key, name], rows) for key in keys for name in columns]
+    ceiling = EVERYTHING * min(most_rows or len(rows), len(rows)) // len(rows)
+    sampled = [(Span.IDENTIFIER_AND_ONE, [*key, name]) for key in keys for name in columns]
     if len(columns) >= _FEWEST_COLUMNS_TO_LEAVE_ONE_OUT:
-        views += [_sampled(Span.ALL_BUT_ONE, [name for name in columns if name != gone], rows) for gone in columns]
-    return views + [_sampled(Span.ONE, [name], table) for table in dict.fromkeys([rows, whole]) for name in columns]
+        sampled += [(Span.ALL_BUT_ONE, [name for name in columns if name != gone]) for gone in columns]
+    singles = [(Span.ONE, [name], None) for name in columns]
+    views = _views(rows, [*((*own, ceiling) for own in spans), *((*own, None) for own in sampled), *singles])
+    return views if whole is rows else views + _views(whole, singles)
 
 
 def _identifiers(rows: Fingerprints, released: list[str], listed: list[str]) -> list[list[str]]:
@@ -85,24 +90,21 @@ def whole_views(views: list[View]) -> list[View]:
     return [view for view in views if view.span in (Span.FILE, Span.IDENTIFIED, Span.RELEASED)]
 
 
-def _view(span: Span, columns: list[str], fingerprints: np.ndarray, ceiling: int) -> View:
-    return View(
-        span, columns, len(fingerprints), ceiling, *np.unique(fingerprints[fingerprints <= ceiling], return_counts=True)
-    )
-
-
-def _sampled(span: Span, columns: list[str], rows: Fingerprints) -> View:
-    fingerprints, ceiling = rows.over(columns), _EVERYTHING
-    for part in fingerprints[:_ROWS_TO_SET_A_CEILING], fingerprints:  # the first pass spares sorting them all
-        if len(distinct := np.unique(part[part <= ceiling])) > _SAMPLED:
-            ceiling = int(distinct[_SAMPLED - 1])
-    return _view(span, columns, fingerprints, ceiling)
+def _views(rows: Fingerprints, wanted: Sequence[tuple[Span, list[str], int | None]]) -> list[View]:
+    tallies = rows.tallies([(frozenset(columns), ceiling) for _, columns, ceiling in wanted])
+    return [
+        View(span, columns, len(rows), tally.ceiling, tally.fingerprints, tally.counts)
+        for (span, columns, _), tally in zip(wanted, tallies, strict=True)
+    ]
 
 
 def save_views(views: list[View], place: Place) -> None:
     described = [[view.span, view.columns, view.rows, view.ceiling, len(view.counts)] for view in views]
     table = pa.table(
-        {name: np.concatenate([getattr(view, name) for view in views]) for name in ("fingerprints", "counts")},
+        {
+            "fingerprints": pa.chunked_array([view.fingerprints for view in views]),
+            "counts": pa.chunked_array([view.counts.astype(np.uint32) for view in views]),
+        },
         metadata={"popmask": json.dumps({"format_version": FORMAT_VERSION, "views": described})},
     )
     with owner_only(place) as draft:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,17 +13,28 @@ from popmask.marking.equations import formula_equations
 from popmask.marking.maps import make_map
 from popmask.marking.marking import Group, Marking, size_of
 from popmask.marking.spec import MarkingSpec
-from popmask.marking.system import Equations, System, prove
+from popmask.marking.system import Equations, System, confirm, prove, rows_named
 from popmask.tables.encode import combination_codes
 from popmask.tables.kinds import Kind, is_text, kind_of, missing_mask, stored_kind, to_numbers
+from popmask.tables.names import spelt_as
+from popmask.tables.parts import Parts
 
 _MANY_VALUES = 20
 _NUMERIC = (Kind.NUMBER, Kind.INTEGER)
 
 
-def build_marking(source: pa.Table, spec: MarkingSpec, weight: str | None = None, unit: str | None = None) -> Marking:
+def build_marking(
+    source: pa.Table,
+    spec: MarkingSpec,
+    weight: str | None = None,
+    unit: str | None = None,
+    positions: np.ndarray | None = None,
+) -> Marking:
+    """`positions` says that these rows are a sample, and where they lie. `confirm_marking` then sees to the others."""
     columns = source.column_names
-    roles = _roles(source, spec, weight, unit)
+    spec = spec.spelt_as(columns)
+    weight, unit = (name and spelt_as(name, columns) for name in (weight, unit))
+    roles = _roles(source, spec, weight, unit, positions)
     equations = formula_equations(spec.variables, spec.inverse, columns)
     aliases: Mapping[str, Sequence[str]] = {}
     if spec.map:
@@ -40,7 +52,7 @@ def build_marking(source: pa.Table, spec: MarkingSpec, weight: str | None = None
     _require_distinct_names(equations, columns)
     replaced = {name for system in equations for name in system.inputs}
     standing = [name for name in columns if name not in replaced]
-    systems = [prove(system, source) for system in equations]
+    systems = [prove(system, source, positions) for system in equations]
 
     names = standing + [name for system in systems for name in system.variables]
     group_of = _assign(spec, names, replaced, aliases)
@@ -61,7 +73,33 @@ def build_marking(source: pa.Table, spec: MarkingSpec, weight: str | None = None
     return _split_by_level(marking, source) if unit else marking
 
 
-def _roles(source: pa.Table, spec: MarkingSpec, weight: str | None, unit: str | None) -> dict[str, str]:
+def confirm_marking(marking: Marking, source: Parts) -> None:
+    if marking.systems or marking.weight:
+        for _ in source.map(partial(_confirm_part, marking), source.starts):
+            pass
+
+
+def _confirm_part(marking: Marking, part: pa.Table, start: int) -> None:
+    positions = start + np.arange(part.num_rows)
+    if marking.weight:
+        _require_weights(marking.weight, part, positions)
+    for system in marking.systems:
+        confirm(system, part, positions)
+
+
+def _require_weights(name: str, table: pa.Table, positions: np.ndarray | None) -> None:
+    weights = to_numbers(table[name])
+    for problem, rows in ("negative", weights < 0), ("missing", np.isnan(weights)):
+        if rows.any():
+            raise InputError(
+                f"data.weight: '{name}' is {problem} in {rows_named(rows, positions)}. "
+                "Correct them, or leave them out with data.where."
+            )
+
+
+def _roles(
+    source: pa.Table, spec: MarkingSpec, weight: str | None, unit: str | None, positions: np.ndarray | None
+) -> dict[str, str]:
     """The columns with a part to play, each with the key that names it."""
     roles = dict.fromkeys(spec.within, "marking.within")
     roles |= {name: key for name, key in ((weight, "data.weight"), (unit, "data.unit")) if name}
@@ -70,14 +108,8 @@ def _roles(source: pa.Table, spec: MarkingSpec, weight: str | None, unit: str | 
     if weight:
         if kind_of(source.schema.field(weight)) not in _NUMERIC:
             raise InputError(f"data.weight: '{weight}' must hold numbers.")
-        weights = to_numbers(source[weight])
-        for problem, rows in ("negative", weights < 0), ("missing", np.isnan(weights)):
-            if rows.any():
-                raise InputError(
-                    f"data.weight: '{weight}' is {problem} in {rows.sum():,} row(s), first in row {rows.argmax() + 1}. "
-                    "Correct them, or leave them out with data.where."
-                )
-        if not weights.any():
+        _require_weights(weight, source, positions)
+        if not to_numbers(source[weight]).any():
             raise InputError(f"data.weight: '{weight}' is zero in every row.")
     if unit:
         if source[unit].null_count:

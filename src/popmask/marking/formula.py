@@ -12,7 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from popmask import limits
 from popmask.errors import InputError, suggestion
+from popmask.tables.names import spelt_as
 
 _FUNCTIONS: dict[str, np.ufunc] = {
     "abs": np.abs,
@@ -44,8 +46,6 @@ _OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.USub: np.negative,
     ast.UAdd: np.positive,
 }
-_LONGEST = 2000
-_DEEPEST = 100
 _STRING = r"""'[^'\n]*'|"[^"\n]*\""""
 
 Values = Mapping[str, np.ndarray]
@@ -72,17 +72,17 @@ def parse_formula(text: str, known: Collection[str], key: str) -> Formula:
 
 def parse_tree(text: str, known: Collection[str], key: str) -> ast.expr:
     """A syntax tree whose names are column names, however awkward."""
-    if len(text) > _LONGEST:
-        raise InputError(f"{key}: a formula may have at most {_LONGEST:,} characters.")
-    tree = _parse(text, awkward=[])
+    if len(text) > limits.FORMULA_CHARACTERS:
+        raise InputError(f"{key}: a formula may have at most {limits.FORMULA_CHARACTERS:,} characters.")
+    tree = _parse(text, known, awkward=[])
     if tree is None or not _names_in(tree) <= {*known, *_FUNCTIONS, "pi", "missing"}:
-        tree = _parse(text, awkward=[name for name in known if _needs_quoting(name)])
+        tree = _parse(text, known, awkward=[name for name in known if _needs_quoting(name)])
     if tree is None:
         raise InputError(
             f"{key} is not a valid formula. Compare with ==, and put `backticks` around a column name with spaces."
         )
-    if _depth(tree) > _DEEPEST:
-        raise InputError(f"{key}: a formula may nest at most {_DEEPEST} operations.")
+    if _depth(tree) > limits.FORMULA_DEPTH:
+        raise InputError(f"{key}: a formula may nest at most {limits.FORMULA_DEPTH} operations.")
     return tree
 
 
@@ -134,7 +134,7 @@ def _needs_quoting(name: str) -> bool:
     return not is_plain and name[:1].isalpha() and name not in ("and", "or", "not", "in")
 
 
-def _parse(text: str, awkward: list[str]) -> ast.expr | None:
+def _parse(text: str, known: Collection[str], awkward: list[str]) -> ast.expr | None:
     """Parse with backticked names, and the given bare ones, swapped for placeholders and back."""
     hidden: dict[str, str] = {}
 
@@ -146,15 +146,17 @@ def _parse(text: str, awkward: list[str]) -> ast.expr | None:
         return f" {placeholder} "
 
     bare = "|".join(map(re.escape, sorted(awkward, key=len, reverse=True))) or "(?!)"
-    pattern = rf"(?P<string>{_STRING})|`(?P<quoted>[^`]+)`|(?<!\w)(?P<bare>{bare})(?!\w)"
+    pattern = rf"(?P<string>{_STRING})|`(?P<quoted>[^`]+)`|(?<!\w)(?P<bare>(?i:{bare}))(?!\w)"
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(re.sub(pattern, hide, text).replace("\n", " ").strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+    called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
-            node.id = hidden.get(node.id, node.id)
+            name = hidden.get(node.id, node.id)
+            node.id = name if node in called or node.id == "pi" else spelt_as(name, known)
     return tree
 
 

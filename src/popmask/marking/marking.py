@@ -10,6 +10,7 @@ from popmask.marking.heaping import jittered
 from popmask.marking.spec import MarkingSpec
 from popmask.marking.system import System
 from popmask.tables.encode import combination_codes
+from popmask.tables.hashes import row_hashes
 from popmask.tables.kinds import blank, plain, replace_column, to_numbers
 
 Group = tuple[str, ...]
@@ -53,7 +54,13 @@ class Marking:
 
     def cells(self, table: pa.Table) -> np.ndarray:
         """Rows exchange values only within a cell: a stratum, split further by the `within` columns."""
+        if not (self.systems or self.spec.within):
+            return np.zeros(table.num_rows, dtype=np.int64)
         return combination_codes([pa.chunked_array([self.strata(table)]), *table.select(self.spec.within).columns])
+
+    def cell_hashes(self, table: pa.Table) -> np.ndarray:
+        """Unlike the cells' numbers, these are the same in every part of a table."""
+        return np.asarray(row_hashes(table.select(self.spec.within)) + self.strata(table).astype(np.uint64))
 
     def units(self, table: pa.Table) -> np.ndarray:
         return combination_codes([table[self.unit]]) if self.unit else np.arange(table.num_rows)

@@ -14,15 +14,18 @@ def recipients(units: np.ndarray, rows: int | None, rng: np.random.Generator) ->
     else:
         chosen = rng.integers(len(sizes), size=rows)
         chosen = chosen[: np.searchsorted(np.cumsum(sizes[chosen]), rows) + 1]
+    if len(sizes) == len(units):  # spares sorting rows that are each a unit
+        rng.permutation(len(units))  # drawn all the same, so that a seed gives what it always has
+        return np.argsort(units, kind="stable")[chosen], np.arange(len(chosen))
     new_units = np.repeat(np.arange(len(chosen)), sizes[chosen])
     places = np.arange(len(new_units)) - _starts(sizes[chosen])[new_units]
-    return _shuffled_within(units, rng)[_starts(sizes)[chosen][new_units] + places], new_units
+    return shuffled_within(units, rng)[_starts(sizes)[chosen][new_units] + places], new_units
 
 
 def dealt(taker_cells: np.ndarray, donor_cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A donor from the same cell for each taker, using each donor once."""
     donors = np.empty(len(taker_cells), dtype=np.int64)
-    donors[np.argsort(taker_cells, kind="stable")] = _shuffled_within(donor_cells, rng)
+    donors[np.argsort(taker_cells, kind="stable")] = shuffled_within(donor_cells, rng)
     return donors
 
 
@@ -52,11 +55,11 @@ def is_constant_within(units: np.ndarray, values: np.ndarray) -> bool:
     return np.array_equal(values, values[first_rows(units)][units], equal_nan=True)
 
 
-def _starts(sizes: np.ndarray) -> np.ndarray:
-    return np.asarray(np.cumsum(sizes) - sizes)
-
-
-def _shuffled_within(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def shuffled_within(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Row numbers sorted by label, in random order within each."""
     order = rng.permutation(len(labels))
     return order[np.argsort(labels[order], kind="stable")]
+
+
+def _starts(sizes: np.ndarray) -> np.ndarray:
+    return np.asarray(np.cumsum(sizes) - sizes)

@@ -1,23 +1,13 @@
 """A marking as a user describes it."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from popmask.errors import InputError
-
-
-def as_list(value: object) -> object:
-    if isinstance(value, str | int | float):
-        return [value]
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
-Names = Annotated[list[str], BeforeValidator(as_list)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+from popmask.sections import Names, Section, as_list
+from popmask.tables.names import all_spelt_as, spelt_as
 
 
 class MarkingSpec(Section):
@@ -41,6 +31,19 @@ class MarkingSpec(Section):
     @property
     def map_options(self) -> dict[str, Any]:
         return self.model_dump(include={"angle", "matrix"}, exclude_none=True) | self.options
+
+    def spelt_as(self, columns: Collection[str]) -> Self:
+        """With names in the letter case of the columns and variables that they mean."""
+        names = [*self.variables, *(name for name in columns if spelt_as(name, self.variables) not in self.variables)]
+        return self.model_copy(
+            update={
+                "marked": all_spelt_as(self.marked, names),
+                "groups": [all_spelt_as(group, names) for group in self.groups],
+                "within": all_spelt_as(self.within, columns),
+                "inverse": {spelt_as(name, columns): text for name, text in self.inverse.items()},
+                "columns": self.columns and all_spelt_as(self.columns, columns),
+            }
+        )
 
     @model_validator(mode="after")
     def _options_have_a_map(self) -> Self:

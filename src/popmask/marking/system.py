@@ -81,33 +81,64 @@ class System:
         return solved
 
 
-def prove(equations: Equations, source: pa.Table) -> System:
-    """Find an inverse that gives every source row back."""
-    key, inputs, variables = equations.key, equations.inputs, equations.variables
+def prove(equations: Equations, source: pa.Table, positions: np.ndarray | None = None) -> System:
+    """Find an inverse that gives every source row back. `positions` places a sample's rows in the whole source."""
     _require_square(equations, source.schema)
-    data = as_matrix(source, inputs)
-    rows = np.flatnonzero(~np.isnan(data).any(axis=1))
-    if not len(rows):
-        raise InputError(f"{key}: no row has all of {quoted(inputs)}, so there is nothing to mask.")
-    data = data[rows]
-    values = equations.compute(data)
-    for name, column in zip(variables, values.T, strict=True):
-        if len(undefined := rows[~np.isfinite(column)]):
-            raise InputError(
-                f"{key}.{name} is undefined in {len(undefined):,} row(s), first in row {undefined[0] + 1}: "
-                "a division by zero, or the log or root of too small a value. Leave them out with data.where."
-            )
-    fewest = len(rows)
+    data, values = _complete_rows(equations, source, positions)
+    if not len(data):
+        raise InputError(f"{equations.key}: no row has all of {quoted(equations.inputs)}, so there is nothing to mask.")
+    fewest = len(data)
     for inverse in equations.inverses(data):
         fewest = min(fewest, int((~agree(inverse(values), data)).sum()))
         if not fewest:
-            grids = {name: grid_of(source[name]) for name in inputs if name not in equations.standing.values()}
+            grids = {
+                name: grid_of(source[name]) for name in equations.inputs if name not in equations.standing.values()
+            }
             return System(equations, inverse, grids, _heaps(equations, grids, source))
-    failure = f"{quoted(variables)} do not give {quoted(inputs)} back in {fewest:,} of {len(rows):,} rows"
+    raise _not_invertible(equations, fewest, len(data))
+
+
+def confirm(system: System, part: pa.Table, positions: np.ndarray) -> None:
+    """The same proof on other rows of the source."""
+    data, values = _complete_rows(system.equations, part, positions)
+    if len(data) and (failures := int((~agree(system.solve(values), data)).sum())):
+        raise _not_invertible(system.equations, failures, len(data))
+
+
+def rows_named(is_faulty: np.ndarray, positions: np.ndarray | None) -> str:
+    count, first = is_faulty.sum(), int(is_faulty.argmax())
+    if positions is None:
+        return f"{count:,} row(s), first in row {first + 1}"
+    return f"at least {count:,} row(s), such as row {positions[first] + 1}"
+
+
+def _complete_rows(
+    equations: Equations, table: pa.Table, positions: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Their inputs and their variables."""
+    data = as_matrix(table, equations.inputs)
+    is_complete = ~np.isnan(data).any(axis=1)
+    data = data[is_complete]
+    values = equations.compute(data) if len(data) else data
+    for name, column in zip(equations.variables, values.T, strict=True):
+        is_undefined = is_complete.copy()
+        is_undefined[is_complete] = ~np.isfinite(column)
+        if is_undefined.any():
+            raise InputError(
+                f"{equations.key}.{name} is undefined in {rows_named(is_undefined, positions)}: "
+                "a division by zero, or the log or root of too small a value. Leave them out with data.where."
+            )
+    return data, values
+
+
+def _not_invertible(equations: Equations, failures: int, rows: int) -> InputError:
+    failure = (
+        f"{quoted(equations.variables)} do not give {quoted(equations.inputs)} back in {failures:,} of {rows:,} rows"
+    )
     if equations.has_given_inverse:
-        raise InputError(f"marking.inverse does not invert the variables: {failure}. Correct it, or leave it out.")
-    raise InputError(
-        f"{key}: the map is not invertible on the data: {failure}. "
+        return InputError(f"marking.inverse does not invert the variables: {failure}. Correct it, or leave it out.")
+    return InputError(
+        f"{equations.key}: the map is not invertible on the data: {failure}. "
         "Choose other variables, or write the inverse under marking.inverse."
     )
 

@@ -1,7 +1,7 @@
 """What every method provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import ClassVar
@@ -12,6 +12,8 @@ from pydantic import BaseModel, ConfigDict
 
 from popmask.errors import InputError
 from popmask.marking.marking import Marking
+from popmask.storage.places import Place
+from popmask.tables.parts import Parts
 
 Sampler = Callable[[int, np.random.Generator], pa.Table]
 """Draws a number of rows, in random order, with the source's schema."""
@@ -74,3 +76,11 @@ class Method(BaseModel, ABC):
         marking = inputs.marking if Need.MARKING in self.needs else None
         target = inputs.target if Need.TARGET in self.needs else None
         return self.fit(Inputs(inputs.source, marking, target), rng)
+
+
+class PartwiseMethod(Method):
+    """One that can also work on a table in parts, and so on one that does not fit in memory."""
+
+    @abstractmethod
+    def in_parts(self, source: Parts, marking: Marking, scratch: Place, rng: np.random.Generator) -> Iterator[pa.Table]:
+        """One row for each source row, in random order."""

@@ -12,7 +12,7 @@ from popmask.metrics.trees import BoostedTrees, tree_inputs
 from popmask.randomness import sample_rows
 from popmask.tables.encode import Encoded
 
-_ROWS = 5000
+DETECTION_ROWS = 5000
 _FEWEST_ROWS = 30
 _FACTORS = 120
 _HINTS = 4
@@ -32,7 +32,7 @@ def detection_auc(left: Encoded, right: Encoded, alpha: float) -> Measure:
     left_keys, right_keys = _twin_keys(left), _twin_keys(right)
     if np.array_equal(np.sort(left_keys), np.sort(right_keys)):
         return Measure(0.5, 0.5)
-    left_rows, right_rows = np.argsort(left_keys)[:_ROWS], np.argsort(right_keys)[:_ROWS]
+    left_rows, right_rows = np.argsort(left_keys)[:DETECTION_ROWS], np.argsort(right_keys)[:DETECTION_ROWS]
     both = left.rows(left_rows).stacked_on(right.rows(right_rows))
     is_left = np.arange(len(both)) < len(left_rows)
     # A row whose twin was trained on with the other label scores below 0.5, which would hide real differences.
@@ -52,7 +52,7 @@ def held_out_auc(
     small: Encoded, fitted: Encoded, folds: np.ndarray, fitted_folds: np.ndarray, alpha: float, rng: np.random.Generator
 ) -> Measure:
     """The same where `fitted` was made from `small`: each fold meets only the rows that were made without it."""
-    own, drawn = np.arange(min(len(small), _ROWS)), sample_rows(len(fitted), 2 * _ROWS, rng)
+    own, drawn = np.arange(min(len(small), DETECTION_ROWS)), sample_rows(len(fitted), 2 * DETECTION_ROWS, rng)
     both, labels = small.rows(own).stacked_on(fitted.rows(drawn)), np.concatenate([folds[own], fitted_folds[drawn]])
     is_small, scorer, areas = np.arange(len(both)) < len(own), tree_scorer(both), []
     for fold in np.unique(folds):

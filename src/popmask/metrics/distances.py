@@ -15,17 +15,21 @@ _DIRECTIONS = 48
 class Sample:
     values: np.ndarray
     weights: np.ndarray
+    squares: np.ndarray | None = None
+    """Where each entry stands for many rows, the sum of their squared weights."""
 
     @property
     def size(self) -> float:
         """How many equally weighted rows would be as precise."""
-        return float(self.weights.sum() ** 2 / (self.weights @ self.weights)) if self.weights.any() else 0.0
+        squares = self.weights @ self.weights if self.squares is None else self.squares.sum()
+        return float(float(self.weights.sum()) ** 2 / squares) if self.weights.any() else 0.0
 
     def present(self) -> "Sample":
-        return Sample(self.values[~np.isnan(self.values)], self.weights[~np.isnan(self.values)])
+        kept = ~np.isnan(self.values)
+        return Sample(self.values[kept], self.weights[kept], None if self.squares is None else self.squares[kept])
 
     def gaps(self) -> "Sample":
-        return Sample(np.isnan(self.values), self.weights)
+        return Sample(np.isnan(self.values), self.weights, self.squares)
 
     def distribution_at(self, points: np.ndarray) -> np.ndarray:
         order = np.argsort(self.values)

@@ -44,9 +44,9 @@ def _reason(name: str, values: pa.ChunkedArray) -> str | None:
     kind, rows = stored_kind(values.type), len(values)
     if not rows or not (is_text(values.type) or kind in (Kind.INTEGER, Kind.NUMBER)):
         return None
-    distinct = pc.unique(values)
-    if kind is Kind.NUMBER and (to_numbers(distinct) % 1).any():
+    if kind is Kind.NUMBER and (to_numbers(values) % 1).any():
         return None
+    distinct = pc.unique(values)
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     ending = words[-2:] if words[-1:] in (["number"], ["no"], ["line"]) else words[-1:]
     if _TELLING_WORDS.intersection(ending) and (len(distinct) > max(5, rows / 10) or len(distinct) == rows):

@@ -83,9 +83,12 @@ def surviving_share_against(
 
     pairs, rows = joined(source), len(candidate[0])
     control = np.concatenate([joined(keys) for keys in controls])
-    rate = (_count_among(control, pairs) + 1) / (len(control) + 2)
-    variance = rows * rate * (1 - rate) * (1 + rows / len(control))
-    return _beyond_chance(_count_among(joined(candidate), pairs), rows * rate, variance, rows, alpha)
+    return share_beyond(_count_among(joined(candidate), pairs), rows, _count_among(control, pairs), len(control), alpha)
+
+
+def share_beyond(found: int, rows: int, found_in_control: int, control_rows: int, alpha: float) -> Measure:
+    rate = (found_in_control + 1) / (control_rows + 2)
+    return _beyond_chance(found, rows * rate, rows * rate * (1 - rate) * (1 + rows / control_rows), rows, alpha)
 
 
 def nearly_surviving_shares(source: Groups, candidate: Groups, alpha: float) -> dict[str, Measure]:

@@ -15,7 +15,7 @@ from popmask.release.outlet import run_of, settled_entries
 from popmask.release.record import Outcome
 from popmask.release.store import STAMP, Run, Store
 from popmask.storage.places import names_in, remove, write_text
-from popmask.tables.read import file_digest
+from popmask.tables.files import file_digest
 
 
 class Attempt(BaseModel):
@@ -65,7 +65,7 @@ def _digest(config: Config, dry_run: bool) -> str:
     files = [
         file_digest(location) for location in (config.data.source, config.data.target) if isinstance(location, str)
     ]
-    settings = config.model_dump_json(exclude={"schedule", "gpu", "retention"})
+    settings = config.model_dump_json(exclude={"schedule", "dask", "gpu", "retention"})
     return hashlib.sha256(json.dumps([installed_version("popmask"), settings, files, dry_run]).encode()).hexdigest()
 
 

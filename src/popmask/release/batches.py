@@ -17,11 +17,12 @@ from popmask.tables.kinds import Kind, is_text, plain, replace_column, stored_ki
 from popmask.tables.write import with_tidy_categories
 
 
-def earlier_batches(run: Run) -> list[Entry]:
+def earlier_batches(run: Run, entries: list[Entry] | None = None) -> list[Entry]:
     if (version := plan_of(run).extends) is None:
         return []
-    with run.store.ledger_locked():
-        entries = settled_entries(run.store)
+    if entries is None:
+        with run.store.ledger_locked():
+            entries = settled_entries(run.store)
     return batches_of(next(e for e in entries if (e.name, e.version) == (run.name, version)), entries)
 
 

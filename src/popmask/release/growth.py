@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 from popmask.config import Config
 from popmask.errors import RefusedError
 from popmask.ledger.entries import Entry, Ledger, Request
-from popmask.ledger.fingerprints import Fingerprints
 from popmask.ledger.overlap import rows_beyond
+from popmask.ledger.rows import Fingerprints
 from popmask.ledger.views import Span, whole_views
 from popmask.release.store import Run
 from popmask.tables.kinds import plain
@@ -16,7 +16,7 @@ from popmask.tables.kinds import plain
 
 def new_rows(run: Run, request: Request, batches: list[Entry], rows: Fingerprints) -> np.ndarray:
     """Raises RefusedError with the reason, if the rows cannot be appended to those batches."""
-    config, source, latest = run.config(), run.table("source"), batches[-1]
+    config, source, latest = run.config(), run.source().table(), batches[-1]
     if latest.request is None or not latest.batch_sha256:
         raise RefusedError(f"the ledger has no masked rows of version {latest.version}")
     if latest.request.masking != request.masking or set(latest.columns) != set(source.column_names):

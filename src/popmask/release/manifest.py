@@ -1,7 +1,8 @@
 """datapackage.json: a Frictionless Data Package that describes a release and lets a recipient verify it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +13,43 @@ from pydantic import BaseModel, Field, ValidationError
 from popmask.errors import InputError, quoted
 from popmask.storage.places import Place, names_in, sha256_of
 from popmask.tables.kinds import Kind, stored_kind
-from popmask.tables.write import NEUTRALISATION, neutralised
+from popmask.tables.write import NEUTRALISATION
 
 MANIFEST = "datapackage.json"
 FORMAT_VERSION = 1
-MEDIA_TYPES = {"parquet": "application/vnd.apache.parquet", "csv": "text/csv", "html": "text/html"}
+MEDIA_TYPES = {
+    "parquet": "application/vnd.apache.parquet",
+    "csv": "text/csv",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "dta": "application/x-stata-dta",
+    "sav": "application/x-spss-sav",
+    "html": "text/html",
+}
 DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
-def write_manifest(folder: Path, table: pa.Table, header: Mapping[str, str], facts: Mapping[str, Any]) -> None:
-    """Describe every file in the folder. `facts` go under the key `popmask`."""
-    resources = [_resource(path, table) for path in sorted(folder.iterdir())]
-    own = {"format_version": FORMAT_VERSION, "rows": table.num_rows, **facts}
-    if (folder / "data.csv").exists():
+@dataclass(frozen=True)
+class Contents:
+    rows: int
+    schemas: Mapping[str, pa.Schema]
+    """Of each data file, by its name."""
+    titles: Sequence[str]
+    """Of each column; empty where it has none."""
+
+
+def write_manifest(
+    folder: Path, files: Mapping[str, str], contents: Contents, header: Mapping[str, str], facts: Mapping[str, Any]
+) -> None:
+    """`files` has each file's SHA-256. `facts` go under the key `popmask`."""
+    resources = [_resource(folder / name, digest, contents) for name, digest in sorted(files.items())]
+    own = {"format_version": FORMAT_VERSION, "rows": contents.rows, **facts}
+    if "data.csv" in files:
         own["csv_neutralisation"] = NEUTRALISATION
     package = {**header, "resources": resources, "popmask": own}
     (folder / MANIFEST).write_text(json.dumps(package, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def _resource(path: Path, table: pa.Table) -> dict[str, Any]:
+def _resource(path: Path, digest: str, contents: Contents) -> dict[str, Any]:
     form = path.suffix.removeprefix(".")
     resource = {
         "name": path.name.replace(".", "-"),
@@ -38,14 +57,16 @@ def _resource(path: Path, table: pa.Table) -> dict[str, Any]:
         "format": form,
         "mediatype": MEDIA_TYPES[form],
         "bytes": path.stat().st_size,
-        "hash": _hash_of(path),
+        "hash": f"sha256:{digest}",
     }
-    if path.stem != "data":
+    if path.name not in contents.schemas:
         return resource
-    names = neutralised(pa.array(table.column_names)).to_pylist() if form == "csv" else table.column_names
-    fields = [{"name": name, **_field_type(field.type)} for name, field in zip(names, table.schema, strict=True)]
+    fields = [
+        {"name": field.name, **({"title": title} if title else {}), **_field_type(field.type)}
+        for field, title in zip(contents.schemas[path.name], contents.titles, strict=True)
+    ]
     encoding = {"encoding": "utf-8"} if form == "csv" else {}
-    return {**resource, **encoding, "rows": table.num_rows, "schema": {"fields": fields, "missingValues": [""]}}
+    return {**resource, **encoding, "rows": contents.rows, "schema": {"fields": fields, "missingValues": [""]}}
 
 
 def _hash_of(path: Place) -> str:
@@ -120,7 +141,11 @@ def _rows_in(path: Place) -> int | None:
         with path.open("rb") as file:
             return int(pq.read_metadata(file).num_rows)
     if path.name == "data.csv":
-        # Line breaks inside quotes belong to a cell.
-        outside_quotes = path.read_bytes().split(b'"')[::2]
-        return sum(part.count(b"\n") for part in outside_quotes) - 1
+        lines = quotes = 0
+        with path.open("rb") as file:
+            while block := file.read(1 << 24):
+                pieces = block.split(b'"')  # line breaks inside quotes belong to a cell
+                lines += sum(piece.count(b"\n") for piece in pieces[quotes % 2 :: 2])
+                quotes += len(pieces) - 1
+        return lines - 1
     return None

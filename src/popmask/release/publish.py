@@ -13,6 +13,8 @@ from popmask.release.staging import stage
 from popmask.release.store import Run
 from popmask.storage.places import copy, names_in, remove
 
+_MOST_ROWS_PAST_MEMORY = 10_000_000
+
 
 def publish(run: Run, label: str) -> Entry:
     """Safe to repeat after a crash at any point: one run makes one version."""
@@ -38,7 +40,7 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
     candidate = record.candidate(label)
     taken = [*names_in(run.releases), *(entry.version for entry in entries if entry.name == run.name)]
     version = shelf.next_version(taken, datetime.now(UTC))
-    files, rows = stage(run, label, version, earlier_batches(run))
+    files, rows = stage(run, label, version, earlier_batches(run, entries))
     entry = Entry(
         name=run.name,
         version=version,
@@ -47,19 +49,24 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
         rows=rows,
         run=run.id,
         source_rows=record.source_rows,
-        columns=run.table("source").column_names,
+        columns=run.source().schema.names,
         is_conclusive=candidate.status == "passed",
         extends=plan.extends,
         request=plan.request,
         files=files,
         allows_repeats=config.publish.allow_repeats,
     )
-    if config.marking and isinstance(config.data.source, str):  # kept even if refresh: append comes only later
+    is_past_memory = config.engine == "dask"
+    if (
+        config.marking and isinstance(config.data.source, str) and not is_past_memory
+    ):  # kept even if refresh: append comes only later
         copy(run.candidate_file(label), ledger.batch_file(entry))
         entry.batch_sha256 = candidate.sha256
     fingerprints, whole = fingerprints_of(run) if is_fingerprinted(config) else (None, None)
     if fingerprints is not None:
-        save_views(views_of(fingerprints, entry.columns, config.data.identifiers, whole), ledger.views_file(entry))
+        most_rows = _MOST_ROWS_PAST_MEMORY if is_past_memory else None
+        views = views_of(fingerprints, entry.columns, config.data.identifiers, whole, most_rows)
+        save_views(views, ledger.views_file(entry))
         entry.key_check = ledger.key_check
     with run.store.ledger_locked():
         if fingerprints is not None:  # a run of another name may have got here since the plan was made

@@ -7,10 +7,11 @@ from pydantic import BaseModel
 from popmask.config import Config
 from popmask.errors import RefusedError, warn
 from popmask.ledger.entries import Entry, Request, State, batches_of, obstacle
-from popmask.ledger.fingerprints import Fingerprints
 from popmask.ledger.overlap import Overlap, overlap
+from popmask.ledger.rows import Fingerprints
 from popmask.release import shelf
 from popmask.release.growth import batch_config, new_rows
+from popmask.release.intake import cells_in
 from popmask.release.outlet import all_entries
 from popmask.release.record import Outcome
 from popmask.release.request import request_of
@@ -48,7 +49,7 @@ def is_fingerprinted(config: Config) -> bool:
 
 def fingerprints_of(run: Run) -> tuple[Fingerprints, Fingerprints]:
     """Of the rows to protect, and of the whole source. They are one object unless the first is a batch."""
-    rows = Fingerprints.of(run.table("cells"), run.store.ledger.key)
+    rows = Fingerprints(cells_in(run), run.store.ledger.key)
     return rows if (is_new := run.batch()) is None else rows.rows(is_new), rows
 
 

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from itertools import combinations, product
 from typing import Any
 
-import pyarrow as pa
-
 from popmask.config import Config
 from popmask.errors import safe_message
 from popmask.gate.comparison import Comparison
@@ -14,22 +12,27 @@ from popmask.release.html import render
 from popmask.release.record import RunRecord
 from popmask.tables.encode import Encoded, Encoder
 from popmask.tables.kinds import kind_of
+from popmask.tables.parts import Parts
 
 _LINKS = 12
+_PICTURED_ROWS = 200_000
 _PAIRED_VARIABLES = 40
 
 
 def public_report(
-    table: pa.Table, header: Mapping[str, str], facts: Mapping[str, Any], files: Mapping[str, str]
+    rows: Parts, titles: list[str], header: Mapping[str, str], facts: Mapping[str, Any], files: Mapping[str, str]
 ) -> str:
     """Built from the released rows and the manifest's facts, and given nothing else."""
+    table = rows.head(_PICTURED_ROWS)  # a sample, since the order is random
     encoder = Encoder(table)
     return render(
         "public.html",
         header=header,
         facts=facts,
         files=files,
-        rows=table.num_rows,
+        rows=rows.num_rows,
+        pictured=table.num_rows,
+        titles=dict(zip(table.column_names, titles, strict=True)),
         kinds={field.name: kind_of(field) for field in table.schema},
         histograms=pictures.histograms(encoder, [encoder.encode(table)], facts["weight"] if facts["masked"] else None),
     )

@@ -5,20 +5,21 @@ Defaults are left out, so that a key added in a later popmask changes none of th
 
 import hashlib
 import json
-
-import numpy as np
+from functools import partial
 
 from popmask.config import Config
 from popmask.ledger.entries import Request
-from popmask.ledger.fingerprints import Fingerprints, exact_cells_of
+from popmask.ledger.fingerprints import cells_of
+from popmask.ledger.rows import Fingerprints
 from popmask.release.store import Run
 from popmask.tables.frames import content_hash
 
 
 def request_of(run: Run) -> Request:
     config, ledger = run.config(), run.store.ledger
-    rows = Fingerprints.of(exact_cells_of(run.table("source")), ledger.key)
-    inputs = [hashlib.sha256(np.sort(rows.over(rows.columns)).tobytes()).hexdigest()]
+    rows = Fingerprints(run.source().then(partial(cells_of, is_typed=True)), ledger.key)
+    (fingerprints := rows.over(rows.columns)).sort()
+    inputs = [hashlib.sha256(fingerprints.data).hexdigest()]
     if isinstance(config.data.target, str):
         inputs.append(content_hash(run.table("target")).hex())
     parts = {"inputs": inputs, "settings": _settings(config), "masking": _masking(config)}

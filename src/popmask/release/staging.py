@@ -3,10 +3,7 @@
 import shutil
 from datetime import UTC, datetime
 from importlib.metadata import version as installed_version
-from pathlib import Path
 from typing import Any
-
-import pyarrow as pa
 
 from popmask.config import Config
 from popmask.errors import PopmaskError
@@ -14,12 +11,14 @@ from popmask.gate.verdict import Verdict
 from popmask.ledger.entries import Entry
 from popmask.models.storage import MODEL
 from popmask.release.batches import with_earlier_batches
-from popmask.release.manifest import write_manifest
+from popmask.release.formats import require_fit, write_data
+from popmask.release.manifest import MANIFEST, Contents, write_manifest
 from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.reports import public_report
 from popmask.release.store import Run
-from popmask.storage.places import owner_only_folder, read_parquet, sha256_of
-from popmask.tables.write import write_csv, write_parquet
+from popmask.storage.places import owner_only_folder, sha256_of
+from popmask.tables.labels import Labels
+from popmask.tables.parts import Parts
 
 
 def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dict[str, str], int]:
@@ -30,30 +29,38 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
     is_unchanged = sha256_of(file) == candidate.sha256 and (model and sha256_of(model)) == candidate.model_sha256
     if not candidate.publishable or not is_unchanged:
         raise PopmaskError(f"{file} is not a candidate that the gate let through, so it was not published.")
-    table = with_earlier_batches(run, label, earlier) if earlier else read_parquet(file)
+    rows = Parts.of(with_earlier_batches(run, label, earlier)) if earlier else run.candidate(label)
     if drops_unit := config.data.unit in config.data.identifiers:
-        table = table.drop_columns(config.data.unit)
-    copied = {MODEL: model} if model else {}
+        rows = rows.then(lambda part: part.drop_columns(config.data.unit))
+    require_fit(config.publish.formats, rows.num_rows, rows)
+    labels, copied, schemas = _public_labels(run.labels(), rows), {MODEL: model} if model else {}, {}
     with owner_only_folder(run.staged, drafted_in=run.work) as folder:
-        if "parquet" in config.publish.formats and (earlier or drops_unit):
-            write_parquet([table], folder / "data.parquet")
-        elif "parquet" in config.publish.formats:
-            copied["data.parquet"] = file
+        for form in dict.fromkeys(config.publish.formats):
+            name = f"data.{form}"
+            if form == "parquet" and not (earlier or drops_unit):
+                copied[name], schemas[name] = file, rows.schema
+            else:
+                schemas[name] = write_data(form, rows, labels, folder / name)
         for name, place in copied.items():
             with place.open("rb") as reading, (folder / name).open("wb") as writing:
-                shutil.copyfileobj(reading, writing)
-        if "csv" in config.publish.formats:
-            write_csv([table], folder / "data.csv")
+                shutil.copyfileobj(reading, writing, 1 << 20)
+        files = {path.name: sha256_of(path) for path in sorted(folder.iterdir())}
         created = datetime.now(UTC).isoformat(timespec="seconds")
         header = {"name": config.name.lower(), "title": config.name, "version": version, "created": created}
-        _describe(folder, table, header, _public_facts(config, record, candidate, len(earlier) + 1))
-        return {path.name: sha256_of(path) for path in sorted(folder.iterdir())}, table.num_rows
+        facts = _public_facts(config, record, candidate, len(earlier) + 1)
+        titles = [labels[name].title if name in labels else "" for name in rows.schema.names]
+        if value_labels := {name: own.values for name, own in labels.items() if own.values}:
+            facts["value_labels"] = value_labels
+        (folder / "report.html").write_text(public_report(rows, titles, header, facts, files), encoding="utf-8")
+        files["report.html"] = sha256_of(folder / "report.html")
+        write_manifest(folder, files, Contents(rows.num_rows, schemas, titles), header, facts)
+        return dict(sorted((files | {MANIFEST: sha256_of(folder / MANIFEST)}).items())), rows.num_rows
 
 
-def _describe(folder: Path, table: pa.Table, header: dict[str, str], facts: dict[str, Any]) -> None:
-    files = {path.name: sha256_of(path) for path in sorted(folder.iterdir())}
-    (folder / "report.html").write_text(public_report(table, header, facts, files), encoding="utf-8")
-    write_manifest(folder, table, header, facts)
+def _public_labels(labels: dict[str, Labels], rows: Parts) -> dict[str, Labels]:
+    """Only those of the released columns, and of values that they hold."""
+    table = rows.table() if labels else None
+    return {name: own.occurring_in(table[name]) for name, own in labels.items() if table and name in table.column_names}
 
 
 def _public_facts(config: Config, record: RunRecord, candidate: CandidateRecord, batches: int) -> dict[str, Any]:

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,17 +24,17 @@ from popmask.storage.keys import stored_key
 from popmask.storage.locks import Assurance, locked
 from popmask.storage.places import (
     Place,
-    arrow_input,
     make_folder,
     names_in,
-    owner_only,
     place_of,
     read_bytes,
     remove,
     signed_url,
     write_text,
 )
-from popmask.tables.frames import content_hash
+from popmask.storage.tables import parquet_layout, read_arrow, read_row_group, write_arrow
+from popmask.tables.labels import Labels
+from popmask.tables.parts import Loader, Parts
 
 STAMP = "%Y%m%dT%H%M%SZ"
 _RUN = r"\d{8}T\d{6}Z-[0-9a-f]{6}"
@@ -163,10 +165,14 @@ class Run:
         return self.work / "stages" / stage
 
     def config(self) -> Config:
+        """Once the source is read, its data section spells the column names as the source does."""
         content = json.loads(read_bytes(self.work / "config.json"))
         with suppress(FileNotFoundError):
             content |= json.loads(read_bytes(self.work / "batch.json"))
-        return Config.model_validate(content)
+        config = Config.model_validate(content)
+        with suppress(FileNotFoundError):
+            return config.model_copy(update={"data": config.data.spelt_as(self._described()["columns"])})
+        return config
 
     def save_config(self, config: Config) -> None:
         write_text(self.work / "config.json", config.model_dump_json())
@@ -200,25 +206,53 @@ class Run:
         self.save(record)
 
     def put_table(self, name: str, table: pa.Table) -> None:
-        with owner_only(self.work / f"{name}.arrow") as path, pa.ipc.new_file(str(path), table.schema) as file:
-            file.write_table(table)
+        write_arrow(table, self.work / f"{name}.arrow")
 
     def has_table(self, name: str) -> bool:
         return (self.work / f"{name}.arrow").exists()
 
     def table(self, name: str) -> pa.Table:
-        with arrow_input(self.work / f"{name}.arrow") as file:
-            return pa.ipc.open_file(file).read_all()
+        return read_arrow(self.work / f"{name}.arrow")
 
-    def rows_to_protect(self) -> pa.Table:
-        source, is_new = self.table("source"), self.batch()
-        return source if is_new is None else source.filter(is_new)
+    @staticmethod
+    def part_file(work: Place, name: str) -> Place:
+        return work / "source" / f"{name}.arrow"
 
-    def derive_streams(self, source: pa.Table) -> None:
+    def describe_source(self, part_sizes: dict[str, int], columns: list[str], labels: dict[str, Labels]) -> None:
+        """`columns` are all of the file's."""
+        described = {name: own.model_dump() for name, own in labels.items()}
+        write_text(
+            self.work / "source.json", json.dumps({"parts": part_sizes, "columns": columns, "labels": described})
+        )
+
+    def _described(self) -> Any:
+        return json.loads(read_bytes(self.work / "source.json"))
+
+    def part_sizes(self) -> dict[str, int]:
+        return dict(self._described()["parts"])
+
+    def labels(self) -> dict[str, Labels]:
+        return {name: Labels.model_validate(own) for name, own in self._described()["labels"].items()}
+
+    def source(self) -> Parts:
+        sizes = self.part_sizes()
+        loaders: list[Loader] = [partial(read_arrow, self.part_file(self.work, name)) for name in sizes]
+        return Parts(loaders[0]().schema, list(sizes.values()), loaders)
+
+    def rows_to_protect(self) -> Parts:
+        source, is_new = self.source(), self.batch()
+        return source if is_new is None else Parts.of(source.take(np.flatnonzero(is_new)))
+
+    def candidate(self, label: str) -> Parts:
+        file = self.candidate_file(label)
+        schema, sizes = parquet_layout(file)
+        return Parts(schema, sizes, [partial(read_row_group, file, number) for number in range(len(sizes))])
+
+    def derive_streams(self, source_hash: bytes) -> None:
         """Fix the run's randomness from its seed, the source, the store's key and what is being masked."""
         # Two markings under one permutation would give each other away.
         job = self.config().model_dump_json(include={"marking": True, "rows": True, "data": {"weight", "unit"}})
-        write_text(self.work / "streams", self._derive(content_hash(source) + job.encode()).secret.hex())
+        write_text(self.work / "streams", self._derive(source_hash + job.encode()).secret.hex())
 
     def source_generator(self) -> np.random.Generator:
         return self._derive(b"").generator("source")

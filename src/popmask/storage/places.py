@@ -62,7 +62,7 @@ def names_in(folder: Place) -> list[str]:
 
 
 @contextmanager
-def owner_only(place: Place) -> Iterator[Path]:
+def owner_only(place: Place, *, is_durable: bool = True) -> Iterator[Path]:
     """A local file to write, which takes the given place only when it is complete."""
     make_folder(place.parent)
     handle, name = tempfile.mkstemp(dir=place.parent if isinstance(place, Path) else None, prefix=".")
@@ -70,7 +70,8 @@ def owner_only(place: Place) -> Iterator[Path]:
     try:
         yield draft
         if isinstance(place, Path):
-            os.fsync(handle)
+            if is_durable:
+                os.fsync(handle)
             draft.replace(place)
         else:
             with _whole(place) as path:

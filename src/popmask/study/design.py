@@ -10,12 +10,14 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from popmask.config import DataConfig, Generated, MethodEntry, Source, read_config, require_folder_name, validated
 from popmask.errors import InputError
-from popmask.marking.spec import MarkingSpec, Names, Section, as_list
+from popmask.marking.spec import MarkingSpec
 from popmask.methods.contract import Method
 from popmask.methods.estimator import FEWEST_TARGET_ROWS
+from popmask.operation import Cluster
 from popmask.populations import find_population
+from popmask.sections import Names, Section, as_list
+from popmask.tables.files import require_file
 from popmask.tables.kinds import Kind
-from popmask.tables.read import require_file
 
 Sizes = Annotated[list[Annotated[int, Field(ge=FEWEST_TARGET_ROWS)]], BeforeValidator(as_list), Field(min_length=1)]
 Methods = Annotated[list[MethodEntry], BeforeValidator(as_list), Field(min_length=1)]
@@ -53,19 +55,6 @@ class Case:
     source_rows: int
     target_rows: int
     methods: dict[str, Method]
-
-
-class Cluster(Section):
-    """A Dask cluster: a running one, or local processes for the length of the study."""
-
-    address: str | None = Field(None, description="A scheduler's, such as tcp://HOST:8786.")
-    workers: int | None = Field(None, ge=1, description="How many local processes to start.")
-
-    @model_validator(mode="after")
-    def _is_one_or_the_other(self) -> Self:
-        if (self.address is None) == (self.workers is None):
-            raise InputError("give either address or workers.")
-        return self
 
 
 class Study(Section):
@@ -111,7 +100,7 @@ def load_study(path: Path) -> Study:
         raise InputError(f"{path.name}: dask needs popmask's dask extra. In a checkout, run: pip install '.[dask]'")
     for subject in study.populations:
         if isinstance(subject.source, str):
-            require_file(subject.source)
+            require_file(subject.source, or_folder=True)
         else:
             find_population(subject.source.population)
     return study

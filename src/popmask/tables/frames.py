@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from popmask.errors import InputError
-from popmask.tables.kinds import missing_mask, plain
-from popmask.tables.read import with_types
+from popmask.tables.kinds import is_text, missing_mask, plain
+from popmask.tables.text import joined
+from popmask.tables.typed import with_types
 
 
 def from_frame(frame: pd.DataFrame, role: str) -> pa.Table:
@@ -29,7 +30,7 @@ def from_frame(frame: pd.DataFrame, role: str) -> pa.Table:
             columns.append(pa.array(series, from_pandas=True))
         except (pa.ArrowException, OverflowError):
             raise InputError(f"{role}, column '{name}' mixes types. Convert it, as with .astype('str').") from None
-    return with_types(pa.table(columns, names=names), role, infer=False, types={})
+    return with_types(pa.table(columns, names=names), role)
 
 
 def require_finite(table: pa.Table, role: str) -> None:
@@ -63,11 +64,17 @@ def content_hash(table: pa.Table) -> bytes:
     """A digest of the names and values, whatever their layout in memory."""
     digest = hashlib.sha256()
     for name, column in zip(table.column_names, table.columns, strict=True):
-        values = plain(column).drop_null().to_numpy()
         digest.update(name.encode() + b"\0")
         digest.update(missing_mask(column).tobytes())
-        digest.update("\0".join(map(str, values)).encode() if values.dtype == object else values.tobytes())
+        digest.update(_as_bytes(plain(column).drop_null()))
     return digest.digest()
+
+
+def _as_bytes(column: pa.ChunkedArray) -> bytes:
+    if is_text(column.type):
+        return bytes(joined(column.combine_chunks(), "\0"))
+    values = column.to_numpy()
+    return "\0".join(map(str, values)).encode() if values.dtype == object else bytes(values.tobytes())
 
 
 def _has_odd_categories(dtype: object) -> bool:

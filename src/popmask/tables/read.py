@@ -1,215 +1,120 @@
-"""Reading CSV and Parquet files into typed tables."""
+"""Reading a file of any format. What it holds decides the format, and not its name."""
 
-import hashlib
-import json
 import re
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from io import BufferedIOBase
-from lzma import LZMAError
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-import fsspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from popmask.errors import InputError, TransientError, is_transient, quoted, require_columns, warn
-from popmask.tables import text
-from popmask.tables.delimited import split_csv
-from popmask.tables.kinds import (
-    Kind,
-    as_category,
-    blank,
-    is_maskable,
-    is_text,
-    missing_mask,
-    plain,
-    stored_kind,
-    to_numbers,
-)
+from popmask import limits
+from popmask.errors import InputError, require_columns, warn
+from popmask.tables.dates import with_iso_dates
+from popmask.tables.files import decompressed, file_name, files_under, opened
+from popmask.tables.formats import excel, parquet
+from popmask.tables.formats.delimited import as_utf8, read_delimited
+from popmask.tables.formats.jsonl import is_json, read_json
+from popmask.tables.formats.statistical import read_statistical, statistical_format
+from popmask.tables.kinds import as_category, is_text, plain, replace_column
+from popmask.tables.labels import Labels
+from popmask.tables.numbers import with_plain_numbers
+from popmask.tables.reading import Reading
+from popmask.tables.stored import Guess, Stored
+from popmask.tables.typed import with_types
 
-_OTHER_FORMATS = {".dta", ".json", ".jsonl", ".ods", ".sas7bdat", ".sav", ".xls", ".xlsx", ".xpt"}
-
-
-def file_name(location: str | Path) -> str:
-    """A location's last part. A whole URL may hold credentials."""
-    return PurePosixPath(str(location).replace("\\", "/").split("?")[0]).name
+_PANDAS_INDEX = r"__index_level_\d+__"
 
 
-def is_url(location: str | Path) -> bool:
-    return "://" in str(location)
+@dataclass(frozen=True)
+class Typed:
+    table: pa.Table
+    labels: dict[str, Labels]
 
 
-def absolute(location: str, folder: Path) -> str:
-    return location if is_url(location) else str((folder / Path(location).expanduser()).resolve())
+def read_file(location: str | Path, reading: Reading | None = None) -> pa.Table:
+    stored = read_stored(location, reading := reading or Reading())
+    warn_of(stored.guesses)
+    return typed(stored, reading, file_name(location)).table
 
 
-def require_file(location: str | Path) -> None:
-    if not is_url(location) and not Path(location).is_file():
-        problem = "is a folder, not a file" if Path(location).is_dir() else "does not exist"
-        raise InputError(f"{location} {problem}. Check the path.")
+def read_stored(
+    location: str | Path, reading: Reading, *, keep_index: bool = False, keep_empty_text: bool = False
+) -> Stored:
+    """With numbers and dates in one spelling, so that the same rows are alike however they were saved."""
+    file = file_name(location)
+    stored = _by_format(str(location), reading, keep_empty_text)
+    table = stored.table if keep_index else without_index(stored.table)
+    if not table.num_rows or not table.num_columns:
+        raise InputError(f"{file} is empty: it has {'column names but ' * bool(table.num_columns)}no rows.")
+    require_short_cells(table, file)
+    reading = reading.with_types_spelt_as(table.column_names)
+    names = [name for name in table.column_names if name in stored.handwritten]
+    table = with_iso_dates(table, names, reading, file, stored.guesses)
+    return replace(stored, table=with_plain_numbers(table, names, reading, stored.separator, file, stored.guesses))
 
 
-def read_untyped(
-    location: str | Path, *, keep_index: bool = False, keep_empty_text: bool = False
-) -> tuple[pa.Table, bool]:
-    """A file as it is stored, and whether it was text, whose types are still to be inferred."""
-    name = file_name(location)
-    if PurePosixPath(name).suffix.lower() in _OTHER_FORMATS:
-        raise InputError(f"{name}: only CSV and Parquet files can be read. Save it as one of them.")
-    content = _read_bytes(location)
-    is_parquet = content.startswith(b"PAR1") and (content.endswith(b"PAR1") or name.lower().endswith(".parquet"))
-    table = _read_parquet(content, name) if is_parquet else split_csv(content, name, keep_empty_text=keep_empty_text)
-    if not keep_index:
-        table = table.select(
-            [column for column in table.column_names if not re.fullmatch(r"__index_level_\d+__", column)]
-        )
-    if not table.num_rows:
-        raise InputError(f"{name} is empty: it has column names but no rows.")
-    return table, not is_parquet
+def warn_of(guesses: list[Guess]) -> None:
+    for guess in guesses:
+        if guess.is_doubtful:
+            warn(guess.message)
 
 
-def with_types(
-    table: pa.Table,
-    file: str,
-    *,
-    infer: bool,
-    types: Mapping[str, Kind],
-    missing: Sequence[str] = (),
-) -> pa.Table:
-    """Apply missing codes and declared types, and infer the other types of a text file."""
-    fields, columns = [], []
-    for field, column in zip(table.schema, table.columns, strict=True):
-        place = f"{file}, column '{field.name}'"
-        declared = types.get(field.name)
-        column = _without_codes(_supported(column, place), list(missing))
-        if declared is Kind.CATEGORY:
-            field = as_category(field)
-        elif declared is not None:
-            column = _as_kind(column, declared, place)
-        elif infer:
-            column = text.infer(column, place)
-        if pa.types.is_floating(column.type):
-            column = pc.if_else(pc.is_nan(column), pa.scalar(None, column.type), column)
-        fields.append(field.with_type(column.type).with_nullable(True))
-        columns.append(column)
-    metadata = None
-    if described := table.schema.pandas_metadata:
-        # pandas would turn a retyped column back into what this record says it was.
-        unchanged = {new.name for new, old in zip(fields, table.schema, strict=True) if new.type == old.type}
-        entries = [entry for entry in described["columns"] if entry["field_name"] in unchanged]
-        metadata = {b"pandas": json.dumps({"columns": entries})}
-    return pa.table(columns, pa.schema(fields, metadata)).unify_dictionaries()
-
-
-def read_file(
-    location: str | Path, *, types: Mapping[str, Kind] | None = None, missing: Sequence[str] = ()
-) -> pa.Table:
-    table, infer = read_untyped(location)
-    require_columns(types or {}, table.column_names, "types")
-    return with_types(table, file_name(location), infer=infer, types=types or {}, missing=missing)
-
-
-def file_digest(location: str) -> str:
-    """Tells whether a file has changed."""
-    with _opened(location, compression=None) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _read_bytes(location: str | Path) -> bytes:
-    with _opened(location, compression="infer") as file:
-        return bytes(file.read())
-
-
-@contextmanager
-def _opened(location: str | Path, compression: str | None) -> Iterator[BufferedIOBase]:
-    require_file(location)
-    try:
-        # Opened through the file system itself, because fsspec.open would take [ and * for a pattern.
-        if is_url(location):
-            system, path = fsspec.url_to_fs(str(location))
-            system.invalidate_cache()  # a remembered size would cut a grown file short
+def typed(stored: Stored, reading: Reading, file: str) -> Typed:
+    reading = reading.with_types_spelt_as(stored.table.column_names)
+    require_columns(reading.types, stored.table.column_names, "types")
+    # Their doubts have been raised, with the key that settles them.
+    doubted = {guess.column for guess in stored.guesses if guess.column}
+    table = with_types(
+        stored.table, file, untyped=stored.untyped - doubted, types=reading.types, missing=reading.missing
+    )
+    labels = {name: stored.labels[name] for name in table.column_names if name in stored.labels}
+    for name, own in labels.items():
+        declared = reading.types.get(name)
+        if not own.fit(table[name]) or (declared and declared.is_quantity):
+            continue
+        used = own.occurring_in(table[name])
+        if not own.cover(table[name]):
+            if used.values and not declared and not is_text(table[name].type):
+                warn(
+                    f"{file}, column '{name}' is read as numbers, since its values do not each have a label. "
+                    "List any codes for no answer under data.missing, or settle its type under data.types."
+                )
+        elif reading.labels:
+            labels[name] = used.model_copy(update={"replace_codes": True})
+            table = replace_column(table, name, used.applied_to(table[name]))
         else:
-            system, path = fsspec.filesystem("file"), str(location)
-        with system.open(path, "rb", compression=compression) as file:
-            yield file
-    except Exception as error:
-        if is_transient(error):
-            raise TransientError(
-                f"{file_name(location)} cannot be reached. Check the address and the network."
-            ) from None
-        if problem := _problem_with_file(error):
-            raise InputError(f"{file_name(location)} {problem}.") from None
-        raise
+            table = table.set_column(table.column_names.index(name), as_category(table.field(name)), table[name])
+    return Typed(table, labels)
 
 
-def _problem_with_file(error: Exception) -> str | None:
-    if isinstance(error, FileNotFoundError):
-        return "does not exist. Check the address"
-    if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
-        return "cannot be read: permission denied"
-    if isinstance(error, ImportError | ValueError):
-        return "cannot be opened. Check the address, and install the fsspec package for its protocol"
-    if isinstance(error, OSError | EOFError | LZMAError | zipfile.BadZipFile | zlib.error):
-        return "is damaged or cut short. Fetch or export it again"
-    return None
+def without_index(table: pa.Table) -> pa.Table:
+    return table.select([name for name in table.column_names if not re.fullmatch(_PANDAS_INDEX, name)])
 
 
-def _read_parquet(content: bytes, name: str) -> pa.Table:
-    try:
-        table = pq.ParquetFile(pa.BufferReader(content)).read()
-    except (pa.ArrowException, OSError):
-        raise InputError(f"{name} is not a whole Parquet file. Fetch or export it again.") from None
-    names = table.column_names
-    if repeated := sorted({column for column in names if names.count(column) > 1}):
-        raise InputError(f"{name}: more than one column is named {quoted(repeated)}. Give each its own name.")
-    return _without_foreign_metadata(table)
+def require_short_cells(table: pa.Table, file: str) -> None:
+    for field in table.schema:
+        if is_text(field.type) and table[field.name].nbytes > limits.CELL_BYTES:
+            is_long = pc.greater(pc.binary_length(plain(table[field.name])), limits.CELL_BYTES)
+            if pc.any(is_long).as_py():
+                row = pc.index(is_long, True).as_py() + 1
+                raise InputError(f"{file}, column '{field.name}', row {row}: the cell is over the limit of 1 MiB.")
 
 
-def _without_foreign_metadata(table: pa.Table) -> pa.Table:
-    """Keep only pandas' record of dtypes. Other metadata could carry anything into a release."""
-    described = table.schema.pandas_metadata
-    metadata = {b"pandas": json.dumps({"columns": described["columns"]})} if described else None
-    return pa.table(table.columns, pa.schema([field.remove_metadata() for field in table.schema], metadata))
-
-
-def _supported(column: pa.ChunkedArray, place: str) -> pa.ChunkedArray:
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if pa.types.is_null(kind) or pa.types.is_string_view(kind):
-        return column.cast(pa.string())
-    if pa.types.is_float16(kind):
-        return column.cast(pa.float32())
-    if not is_maskable(kind):
-        raise InputError(f"{place} has a type that cannot be masked. Convert it, or leave it out with data.columns.")
-    return column
-
-
-def _without_codes(column: pa.ChunkedArray, codes: list[str]) -> pa.ChunkedArray:
-    if not codes:
-        return column
-    if is_text(column.type):
-        column = blank(column, missing_mask(text.without(plain(column), codes)))
-    numeric_codes = [float(code) for code in codes if re.fullmatch(text.NUMBER, code)]
-    if not numeric_codes:
-        return column
-    if is_text(column.type):  # the code -8 also stands for -8.0
-        cells = pc.utf8_trim_whitespace(plain(column))
-        numbers = to_numbers(blank(cells, ~text.matches(cells, text.NUMBER)))
-    elif stored_kind(column.type) in (Kind.NUMBER, Kind.INTEGER):
-        numbers = to_numbers(column)
-    else:
-        return column
-    return blank(column, np.isin(numbers, numeric_codes))
-
-
-def _as_kind(column: pa.ChunkedArray, kind: Kind, place: str) -> pa.ChunkedArray:
-    if kind is Kind.DATETIME and pa.types.is_timestamp(column.type):
-        return column
-    if kind is Kind.DATE and pa.types.is_timestamp(column.type):
-        warn(f"{place} loses its time of day, because data.types makes it a date.")
-        return column.cast(pa.date32())
-    return text.parse(plain(column).cast(pa.string()), kind, place)
+def _by_format(location: str, reading: Reading, keep_empty_text: bool) -> Stored:
+    if files_under(location) is not None or parquet.is_parquet(location):
+        return Stored(parquet.read_parquet_files(location))
+    file, guesses = file_name(location), list[Guess]()
+    with opened(location) as stream:
+        content = decompressed(stream.read(), file)
+    if content.startswith(parquet.MAGIC) and content.endswith(parquet.MAGIC):
+        return Stored(parquet.read_parquet_bytes(content, file))
+    if content.startswith(excel.MAGICS):
+        return excel.read_workbook(content, reading, file, guesses)
+    if form := statistical_format(content):
+        return read_statistical(content, form, reading, file, guesses)
+    content = as_utf8(content, reading.encoding, file, guesses)
+    if is_json(content):
+        return read_json(content, file, guesses)
+    if re.match(rb"(?i)\s*<(\?xml|!doctype|html|table)", content[:1000]):
+        raise InputError(f"{file} is a web page or XML, not a table. Save it as CSV or xlsx.")
+    return read_delimited(content, reading, file, guesses, keep_empty_text)

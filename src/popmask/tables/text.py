@@ -15,14 +15,22 @@ _BOOLEAN = r"(?i)true|false"
 _DATE = r"\d{4}-\d\d-\d\d"
 DATETIME = _DATE + r"([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
 ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
-_LOCAL_DATE = r"\d{1,4}[./-](\d{1,2}|[A-Za-z]{3})[./-]\d{1,4}([T ].*)?|\d{1,2} \pL+ \d{4}|\pL+ \d{1,2},? \d{4}"
 _FORMATTED_NUMBER = r"[(+\-\x{2212}]?\p{Sc}?[\s\x{a0}]?[\-\x{2212}]?\d[\d.,'\s\x{a0}\x{202f}]*[%\p{Sc})\-]?"
 # Missing only in a column that is otherwise typed, so the country NA and the answer None stay text.
 NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N", "."]
+_STRAYS = 0.001
+_ROWS_TO_TELL_A_STRAY = 20
 
 
 def matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(text, f"^(?:{pattern})$").fill_null(False))
+
+
+def joined(text: pa.Array, separator: str) -> pa.Buffer:
+    text = text.cast(pa.large_string())
+    return pc.binary_join(pa.LargeListArray.from_arrays([0, len(text)], text), pa.scalar(separator, text.type))[
+        0
+    ].as_buffer()
 
 
 def without(text: pa.ChunkedArray, codes: list[str]) -> pa.ChunkedArray:
@@ -34,14 +42,27 @@ def without(text: pa.ChunkedArray, codes: list[str]) -> pa.ChunkedArray:
 def infer(text: pa.ChunkedArray, place: str) -> pa.ChunkedArray:
     """The narrowest type that holds every value. `place` names the file and column in messages."""
     cells = _cells(text)
-    distinct = pc.unique(cells).drop_null()
-    if not len(distinct):
+    counted = pc.value_counts(cells.drop_null())
+    if not len(counted):
         return text
-    kind = _kind_of_text(distinct)
+    kind = _kind_of_text(counted.field("values"))
     if kind is not None:
         return text if kind is Kind.CATEGORY else parse(text, kind, place)
-    _question_text(cells, distinct, place)
+    _question_text(cells, counted.field("values"), counted.field("counts").to_numpy(), place)
     return text
+
+
+def narrowest(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """`infer`, for text that is right whatever it holds."""
+    kind = _kind_of_text(pc.unique(text).drop_null())
+    return _convert(text, kind) if kind not in (None, Kind.CATEGORY) and _converts(text, kind) else text
+
+
+def are_strays(is_typed: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether the distinct cells that are not of a type, if any, are so rare that they must be mistakes."""
+    strays, rows = counts[~is_typed].sum(), counts.sum()
+    is_mostly_typed = is_typed.sum() > 2 * (~is_typed).sum()
+    return bool(strays <= (max(1, _STRAYS * rows) if is_mostly_typed else rows >= _ROWS_TO_TELL_A_STRAY))
 
 
 def parse(text: pa.ChunkedArray, kind: Kind, place: str) -> pa.ChunkedArray:
@@ -78,19 +99,21 @@ def _kind_of_text(distinct: pa.Array) -> Kind | None:
     return None
 
 
-def _question_text(cells: pa.ChunkedArray, distinct: pa.Array, place: str) -> None:
+def _question_text(cells: pa.ChunkedArray, distinct: pa.Array, counts: np.ndarray, place: str) -> None:
     """Speak up about a text column that was probably meant to hold numbers or dates."""
-    numbers = matches(distinct, NUMBER)
-    if matches(distinct, f"{_LOCAL_DATE}|{DATETIME}").mean() > 0.9:
-        warn(f"{place} looks like dates but is read as categories. Write every date as YYYY-MM-DD.")
-    elif matches(distinct, f"{NUMBER}|{_FORMATTED_NUMBER}").all():
-        warn(f"{place} looks like formatted numbers but is read as categories. Write numbers as -1234.5.")
-    elif numbers.sum() > 2 * (~numbers).sum():
-        strays = np.flatnonzero(~matches(cells, NUMBER) & np.asarray(cells.is_valid()))
-        remedy = "List codes for no answer under data.missing, or make it a category under data.types."
-        if len(strays) <= max(1, 0.001 * len(cells)):
-            raise InputError(f"{place}, row {strays[0] + 1}: text in a column of numbers. {remedy}")
-        warn(f"{place} mixes numbers with text (first in row {strays[0] + 1}), so is read as categories. {remedy}")
+    remedy = "List codes for no answer under data.missing, or make it a category under data.types."
+    for things, pattern in ("numbers", NUMBER), ("dates", f"{DATETIME}{ZONE}?"):
+        fits = matches(distinct, pattern)
+        if not fits.any():
+            continue
+        row = pc.index(cells, distinct[int(fits.argmin())]).as_py() + 1
+        if are_strays(fits, counts):
+            raise InputError(f"{place}, row {row}: text in a column of {things}. {remedy}")
+        if fits.sum() > 2 * (~fits).sum():
+            warn(f"{place} mixes {things} with text (first in row {row}), so is read as categories. {remedy}")
+            return
+    if matches(distinct, f"{NUMBER}|{_FORMATTED_NUMBER}").all():
+        warn(f"{place} looks like formatted numbers, but stays text. Write them as -1234.5, or set data.types.")
 
 
 def _convert(cells: pa.ChunkedArray, kind: Kind) -> pa.ChunkedArray:

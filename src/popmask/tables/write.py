@@ -1,7 +1,7 @@
 """Writing tables for recipients."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from popmask.tables.kinds import TICKS_PER_SECOND, is_text, plain, replace_column
-from popmask.tables.text import NUMBER, matches
+from popmask.tables.parts import rows_per_part
+from popmask.tables.text import NUMBER, joined, matches
 
 # Leading apostrophes count too, so that removing one always gives the original back.
 RUNNABLE = r"(?s)'*(\s*[=+\-@]|[\t\r]).*"
@@ -27,7 +28,7 @@ def write_parquet(parts: Iterable[pa.Table], path: Path) -> None:
         writer = None
         for part in parts:
             writer = writer or stack.enter_context(pq.ParquetWriter(path, bare_schema(part.schema)))
-            writer.write_table(pa.table(part.columns, writer.schema))
+            writer.write_table(pa.table(part.columns, writer.schema), rows_per_part(part.num_columns))
 
 
 def write_csv(parts: Iterable[pa.Table], path: Path) -> None:
@@ -36,11 +37,8 @@ def write_csv(parts: Iterable[pa.Table], path: Path) -> None:
             if not number:
                 file.write((",".join(_csv_cells(pa.array(part.column_names)).to_pylist()) + "\n").encode())
             for batch in part.to_batches(_ROWS_PER_WRITE):
-                lines = pc.binary_join_element_wise(*map(_csv_cells, batch.columns), ",").cast(pa.large_string())
-                joined = pc.binary_join(
-                    pa.LargeListArray.from_arrays([0, len(lines)], lines), pa.scalar("\n", lines.type)
-                )
-                file.writelines([joined[0].as_buffer(), b"\n"] if len(lines) else [])
+                lines = pc.binary_join_element_wise(*map(_csv_cells, batch.columns), ",")
+                file.writelines([joined(lines, "\n"), b"\n"] if len(lines) else [])
 
 
 def bare_schema(schema: pa.Schema) -> pa.Schema:
@@ -63,18 +61,23 @@ def with_tidy_categories(table: pa.Table, unfiltered: pa.Table) -> pa.Table:
     Unused ones may come from records that were taken out, and the order of first appearance spells out the
     first rows. An ordered scale keeps its order, and the steps that no unfiltered row used either.
     """
-    for field in table.schema:
-        if pa.types.is_dictionary(field.type):
-            column = table[field.name].combine_chunks()
-            kept = pc.is_in(column.dictionary, pc.unique(plain(column)))
-            if field.type.ordered:
-                kept = pc.or_(kept, pc.invert(pc.is_in(column.dictionary, pc.unique(plain(unfiltered[field.name])))))
-            levels = column.dictionary.filter(kept)
-            if not field.type.ordered:
-                levels = levels.sort()
-            codes = pc.index_in(plain(column), levels).cast(field.type.index_type)
-            tidy = pa.DictionaryArray.from_arrays(codes, levels, ordered=field.type.ordered)
-            table = replace_column(table, field.name, tidy)
+    coded = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+    return with_levels(table, {name: tidy_levels(table[name], unfiltered[name]) for name in coded})
+
+
+def tidy_levels(column: pa.ChunkedArray, unfiltered: pa.ChunkedArray) -> pa.Array:
+    listed = column.combine_chunks().dictionary
+    kept = pc.is_in(listed, pc.unique(plain(column)))
+    if not column.type.ordered:
+        return listed.filter(kept).sort()
+    return listed.filter(pc.or_(kept, pc.invert(pc.is_in(listed, pc.unique(plain(unfiltered))))))
+
+
+def with_levels(table: pa.Table, levels: Mapping[str, pa.Array]) -> pa.Table:
+    for name, own in levels.items():
+        kind = table[name].type
+        codes = pc.index_in(plain(table[name]), own).cast(kind.index_type).combine_chunks()
+        table = replace_column(table, name, pa.DictionaryArray.from_arrays(codes, own, ordered=kind.ordered))
     return table
 
 
@@ -102,6 +105,7 @@ def _csv_cells(column: pa.Array) -> pa.Array:
     encoded = plain(column).dictionary_encode()  # so that each distinct text is examined once
     text = as_text(encoded.dictionary)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-    # Other separators are quoted as well: a spreadsheet that splits on them could expose a formula.
-    text = pc.if_else(matches(text, r'(?s).*[,;"\t\r\n].*|'), quoted, text)
+    # Other separators are quoted as well: a spreadsheet that splits on them could expose a formula. So are
+    # spaces at the ends, which a reader would take for padding.
+    text = pc.if_else(matches(text, r'(?s).*[,;|"\t\r\n].*|[ \xa0].*|.*[ \xa0]|'), quoted, text)
     return text.take(encoded.indices).fill_null("")

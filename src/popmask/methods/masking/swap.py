@@ -1,12 +1,19 @@
 """Masking without replacement (Frey et al., section 2)."""
 
+from collections.abc import Iterator
+
 import numpy as np
+import pyarrow as pa
 
 from popmask.errors import InputError
-from popmask.methods.contract import Inputs, Method, Need, Promise, Sampler
+from popmask.marking.marking import Marking
+from popmask.marking.shuffle import masked_in_parts
+from popmask.methods.contract import Inputs, Need, PartwiseMethod, Promise, Sampler
+from popmask.storage.places import Place
+from popmask.tables.parts import Parts
 
 
-class Swap(Method):
+class Swap(PartwiseMethod):
     name = "swap"
     summary = "The marked values were dealt out again at random among the source's records, each used once."
     needs = frozenset({Need.MARKING})
@@ -17,9 +24,14 @@ class Swap(Method):
     generates = False
 
     def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
-        marking = inputs.require_marking()
-        if marking.weight:
-            raise InputError(
-                "swap uses each value once, so it cannot keep weighted marginals. Use resample or population."
-            )
+        marking = _unweighted(inputs.require_marking())
         return lambda _, rng: marking.masked(inputs.source, rng)
+
+    def in_parts(self, source: Parts, marking: Marking, scratch: Place, rng: np.random.Generator) -> Iterator[pa.Table]:
+        return masked_in_parts(source, _unweighted(marking), scratch, rng)
+
+
+def _unweighted(marking: Marking) -> Marking:
+    if marking.weight:
+        raise InputError("swap uses each value once, so it cannot keep weighted marginals. Use resample or population.")
+    return marking

@@ -1,0 +1,37 @@
+"""A release's data files, in each format that was asked for."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import pyarrow as pa
+
+from popmask.config import Format
+from popmask.errors import InputError
+from popmask.tables.formats import excel, statistical
+from popmask.tables.labels import Labels
+from popmask.tables.parts import Parts
+from popmask.tables.write import neutralised, write_csv, write_parquet
+
+
+def require_fit(formats: Collection[Format], rows: int, like: Parts) -> None:
+    """Whether so many rows, with text like this, can be written."""
+    if "xlsx" in formats and rows > excel.MOST_ROWS:
+        raise InputError(f"publish.formats: a sheet holds {excel.MOST_ROWS:,} rows, not {rows:,}. Leave xlsx out.")
+    if limited := [form for form in formats if form not in ("parquet", "csv")]:
+        for part in like:
+            for form in limited:
+                (excel.require_fit if form == "xlsx" else statistical.require_fit)(part, form)
+
+
+def write_data(form: Format, rows: Parts, labels: Mapping[str, Labels], path: Path) -> pa.Schema:
+    """Gives the names and types that the file has."""
+    if form == "parquet":
+        write_parquet(rows, path)
+        return rows.schema
+    if form == "csv":
+        write_csv(rows, path)
+        names = neutralised(pa.array(rows.schema.names)).to_pylist()
+        return pa.schema(zip(names, rows.schema.types, strict=True))
+    if form == "xlsx":
+        return excel.write_workbook(rows.table(), path)
+    return statistical.write_statistical(rows.table(), labels, path, form)

@@ -1,0 +1,142 @@
+"""Dates as people write them, rewritten as YYYY-MM-DD."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popmask.tables.kinds import Kind, replace_column
+from popmask.tables.reading import DATE_STYLES, Reading
+from popmask.tables.stored import Guess
+from popmask.tables.text import DATETIME, NO_VALUE, ZONE, are_strays, matches
+
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH_NUMBERS = {name[:length]: at for at, name in enumerate(_MONTHS, 1) for length in (3, 9)} | {"sept": 9}
+_DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?"
+_CLOCK = (
+    r"(?:[T ,:]{1,2}(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[AaPp][Mm])?"
+    r" ?(?P<zone>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?"
+)
+_NUMBERED = r"(?P<first>\d{1,2})[./-] ?(?P<next>\d{1,2})[./-] ?(?P<year>\d{4})"
+_FORMS = [
+    re.compile(form + _CLOCK, re.ASCII)
+    for form in (
+        _NUMBERED,
+        r"(?P<year>\d{4})[./-](?P<month>\d{1,2})[./-](?P<day>\d{1,2})",
+        rf"{_DAY}[ ./-]{{0,2}}(?P<name>[A-Za-z]{{3,9}})[ .,/-]{{0,2}}(?P<year>\d{{4}})",
+        rf"(?P<name>[A-Za-z]{{3,9}})\.? {_DAY},? (?P<year>\d{{4}})",
+    )
+]
+_ANY_FORM = "|".join(re.sub(r"\?P<\w+>", "?:", form.pattern) for form in _FORMS)
+_OTHER_FORM = r"\d{1,2}[./-](\d{1,2}|\pL{3})[./-]\d\d([T ].*)?|\d{1,2}\.? \pL+ \d{4}|\pL+ \d{1,2},? \d{4}"
+_EXCEL_EPOCH = datetime(1899, 12, 30)
+_SCREENED = 1000
+
+Rewriter = Callable[[str], str | None]
+
+
+def looks_like_dates(cells: pa.Array) -> bool:
+    return bool(len(cells) and matches(cells[:_SCREENED], f"{_ANY_FORM}|{_OTHER_FORM}").mean() > 0.5)
+
+
+def with_iso_dates(table: pa.Table, names: list[str], reading: Reading, file: str, guesses: list[Guess]) -> pa.Table:
+    """Rewrite the columns whose order is certain: by their own cells, by data.dates, or by the other columns."""
+    codes, timely = pa.array([*NO_VALUE, *reading.missing]), (Kind.DATE, Kind.DATETIME)
+    has_format = reading.dates not in (None, *DATE_STYLES)
+    counted = {}
+    for name in names:
+        declared, text = reading.types.get(name), table[name].drop_null()
+        start = text[: 20 * _SCREENED]
+        start = pc.unique(start.filter(pc.invert(pc.is_in(start, codes))))
+        fits_format = has_format and any(_by_format(str(reading.dates), cell) for cell in start[:20].to_pylist())
+        if declared in timely or (declared is None and (fits_format or looks_like_dates(start))):
+            counted[name] = pc.value_counts(text.filter(pc.invert(pc.is_in(text, codes))))
+        elif declared is None and _looks_like_day_numbers(name, start):
+            found = f"{file}, column '{name}' stays a number, but may count days as Excel does. If so, make it a date"
+            guesses.append(Guess(found, "types and data.dates: excel"))
+    orders = {name: _orders_shown(counts.field("values")) for name, counts in counted.items()}
+    shown = set[str]().union(*orders.values())
+    for name, counts in counted.items():
+        cells, place = counts.field("values"), f"{file}, column '{name}'"
+        if matches(cells, f"{DATETIME}{ZONE}?").all():
+            continue
+        order = _order(orders[name], reading.dates, shown)
+        rewriters: list[Rewriter] = [partial(_by_format, str(reading.dates))] * has_format
+        rewriters += [_from_excel] * (reading.dates == "excel") + [partial(_by_pattern, order)]
+        rewritten = [next(filter(None, (rewrite(cell) for rewrite in rewriters)), None) for cell in cells.to_pylist()]
+        is_date = np.array([cell is not None for cell in rewritten], dtype=bool)
+        if is_date.any() and (name in reading.types or are_strays(is_date, counts.field("counts").to_numpy())):
+            iso = pa.array(rewritten, pa.string()).take(pc.index_in(table[name], cells))
+            table = replace_column(table, name, pc.coalesce(iso, table[name]))
+            if order and not reading.dates and matches(cells, _NUMBERED + ".*").any():
+                guesses.append(Guess(f"{place} is read as {order} dates", "dates", order, not orders[name]))
+        elif order is None and matches(cells, _NUMBERED + ".*").any():
+            guesses.append(
+                Guess(f"{place} stays text, since its dates could be day-first or month-first", "dates", column=name)
+            )
+        elif name not in reading.types:
+            row = pc.index(table[name], cells[int(is_date.argmin())]).as_py() + 1
+            guesses.append(
+                Guess(
+                    f"{place} looks like dates, but stays text: row {row} has no certain reading", "dates", column=name
+                )
+            )
+    return table
+
+
+def _order(own: set[str], declared: str | None, elsewhere: set[str]) -> str | None:
+    if declared in ("day-first", "month-first"):
+        return declared
+    found = own or elsewhere
+    return min(found) if len(found) == 1 else None
+
+
+def _orders_shown(cells: pa.Array) -> set[str]:
+    parts = pc.extract_regex(cells, f"^{_NUMBERED}").drop_null()
+    is_day = {part: (pc.max(parts.field(part).cast(pa.int8())).as_py() or 0) > 12 for part in ("first", "next")}
+    return {order for order, part in (("day-first", "first"), ("month-first", "next")) if is_day[part]}
+
+
+def _looks_like_day_numbers(name: str, cells: pa.Array) -> bool:
+    is_dated = re.search(r"(?i)(?<![a-z])(date|datum|dob|day|time|timestamp)(?![a-z])", name) is not None
+    return bool(is_dated and len(cells) and matches(cells, r"[1-4]\d{4}(\.\d+)?").all())
+
+
+def _by_pattern(order: str | None, cell: str) -> str | None:
+    found = next(filter(None, (form.fullmatch(cell) for form in _FORMS)), None)
+    if found is None:
+        return None
+    parts = found.groupdict()
+    if "first" in parts:
+        if order is None:
+            return None
+        day, month = (parts["first"], parts["next"])[:: 1 if order == "day-first" else -1]
+    else:
+        day, month = parts["day"], parts.get("month") or _MONTH_NUMBERS.get(parts["name"].lower())
+    if month is None:
+        return None
+    date = f"{parts['year']}-{int(month):02}-{int(day):02}"
+    if parts["hour"] is None:
+        return date
+    hour = int(parts["hour"]) % 12 + 12 * (parts["half"].lower() == "pm") if parts["half"] else int(parts["hour"])
+    zone = "Z" if parts["zone"] in ("UTC", "GMT") else parts["zone"] or ""
+    return f"{date}T{hour:02}:{parts['minute']}:{parts['second'] or '00'}{zone}"
+
+
+def _by_format(form: str, cell: str) -> str | None:
+    with suppress(ValueError, re.error):
+        moment = datetime.strptime(cell, form)
+        return moment.isoformat() if re.search("%[HI]", form) else moment.date().isoformat()
+    return None
+
+
+def _from_excel(cell: str) -> str | None:
+    if not re.fullmatch(r"\d{1,6}([.,]\d+)?", cell, re.ASCII):
+        return None
+    moment = _EXCEL_EPOCH + timedelta(seconds=round(float(cell.replace(",", ".")) * 86_400))
+    return moment.date().isoformat() if cell.isdigit() else moment.isoformat()

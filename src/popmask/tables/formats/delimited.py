@@ -1,0 +1,176 @@
+"""CSV, TSV and their kin."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from popmask import limits
+from popmask.errors import InputError
+from popmask.tables.formats.layout import SNIFFED_ROWS, Layout, Row, find_layout, laid_out
+from popmask.tables.reading import Reading
+from popmask.tables.stored import Guess, Stored
+from popmask.tables.text import matches
+
+_SEPARATORS = ",;\t|"
+_SNIFFED_BYTES = 4 * limits.CELL_BYTES
+_WINDOWS = "cp1252"
+
+
+def as_utf8(content: bytes, encoding: str | None, file: str, guesses: list[Guess]) -> bytes:
+    declared, encoding = encoding, encoding or json.detect_encoding(content)  # which knows UTF-16 without its mark
+    try:
+        text = content.decode(encoding)
+    except UnicodeError as error:
+        # Only a file with no UTF-8 letter at all can be in a Windows encoding.
+        if declared is None and encoding == "utf-8" and content.decode(errors="ignore").isascii():
+            guesses.append(Guess(f"{file} is not UTF-8, and is read as Western European", "encoding", _WINDOWS))
+            return as_utf8(content, _WINDOWS, file, guesses)
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(
+            f"{file}, line {line}: not {encoding} text. The file is damaged, or needs another data.encoding."
+        ) from None
+    if "\0" in text:
+        raise InputError(f"{file} is in no format that can be read, is damaged, or needs data.encoding.")
+    return text.removeprefix("\ufeff").removesuffix("\x1a").encode(errors="replace")
+
+
+def read_delimited(content: bytes, reading: Reading, file: str, guesses: list[Guess], keep_empty_text: bool) -> Stored:
+    """From UTF-8. With `keep_empty_text`, a quoted empty cell is text and not missing."""
+    content = _without_footer(content, reading.footer)
+    lines = io.StringIO(content[:_SNIFFED_BYTES].decode(errors="ignore"), newline="").readlines()
+    if len(content) > _SNIFFED_BYTES and len(lines) > 1:
+        lines.pop()
+    separator = reading.separator or _sniff(lines, reading.skip or 0, file, guesses)
+    layout = find_layout(_rows(lines, reading.skip or 0, separator, file), reading, file, guesses)
+    content = content[len("".join(lines[: layout.lines_above]).encode()) :]
+    if separator == " ":
+        content = _with_single_spaces(content)
+    try:
+        columns = _split(content, separator, layout, file, keep_empty_text)
+        is_padded = any(map(_has_padding, columns))
+    except InputError:
+        is_padded = True  # a space before a quote makes a row ragged
+    if is_padded:
+        columns = _split(_without_padding(content, separator), separator, layout, file, keep_empty_text)
+    if content.count(b'"') % 2 and any(matches(text, r"(?s).*\n.*").any() for text in columns):
+        raise InputError(f"{file} has a quote that is never closed, which would swallow rows. Close or remove it.")
+    table = laid_out(columns, layout, reading, file, guesses)
+    names = frozenset(table.column_names)
+    return Stored(table, untyped=names, guesses=guesses, handwritten=names, separator=separator)
+
+
+def _without_footer(content: bytes, lines: int) -> bytes:
+    end = len(content)
+    while lines and end > 0:
+        start = max(content.rfind(b"\n", 0, end), 0)
+        start = max(start, content.rfind(b"\r", start, end))
+        lines, end = lines - bool(content[start:end].strip(b" \t\r\n,;|")), start
+    return content[:end]
+
+
+def _rows(lines: list[str], skip: int, separator: str, file: str) -> list[Row]:
+    """The first rows that hold anything."""
+    rows, above, usual_limit = list[Row](), skip, csv.field_size_limit(limits.CELL_BYTES)
+    try:
+        stripped = (line.strip(" \r\n") + "\n" if separator == " " else line for line in islice(lines, skip, None))
+        reader = csv.reader(stripped, delimiter=separator, skipinitialspace=True)
+        while len(rows) < SNIFFED_ROWS and (cells := next(reader, None)) is not None:
+            if (row := Row(above, cells)).filled:
+                rows.append(row)
+            above = skip + reader.line_num
+    except csv.Error:
+        raise InputError(
+            f"{file}, line {above + 1}: a quote is never closed, or a cell is over the limit of 1 MiB."
+        ) from None
+    finally:
+        csv.field_size_limit(usual_limit)
+    return rows
+
+
+def _sniff(lines: list[str], skip: int, file: str, guesses: list[Guess]) -> str:
+    """The separator that splits the first rows most evenly."""
+    scores, problem = {}, None
+    for separator in _SEPARATORS:
+        try:
+            scores[separator] = _evenness([len(row.cells) for row in _rows(lines, skip, separator, file)])
+        except InputError as error:  # under a wrong separator, a long line is one huge cell
+            problem = error
+    start = "".join(lines[skip : skip + SNIFFED_ROWS])
+    are_decimal = not re.search(r"(?<!\d),|,(?!\d)", start)
+    ranked = sorted(scores, key=lambda s: (scores[s][0], not (s == "," and are_decimal), scores[s][1]), reverse=True)
+    if ranked and scores[best := ranked[0]][0]:
+        is_tie = len(ranked) > 1 and scores[ranked[1]][0] == scores[best][0]
+        if is_tie or best != ",":
+            guesses.append(Guess(f"{file}: cells are split at {best!r}", "separator", best, is_doubtful=is_tie))
+        return best
+    if problem:
+        raise problem
+    widths = {len(row.cells) for row in _rows(lines, skip, " ", file)}
+    if len(widths) == 1 and widths != {1} and len(lines) > 2:
+        guesses.append(Guess(f"{file}: cells are split at spaces", "separator", " "))
+        return " "
+    return ","
+
+
+def _evenness(widths: list[int]) -> tuple[int, int]:
+    """How many rows have the usual width, with the first counting twice, and that width."""
+    usual, count = max(Counter(widths).items(), key=lambda entry: (entry[0] > 1, entry[1]), default=(0, 0))
+    is_credible = usual > 1 and (widths[0] == usual or count > 1)
+    return (count + (widths[0] == usual), usual) if is_credible else (0, usual)
+
+
+def _split(content: bytes, separator: str, layout: Layout, file: str, keep_empty_text: bool) -> list[pa.ChunkedArray]:
+    ragged: list[tuple[int, int]] = []
+
+    def stop_at(row: pyarrow.csv.InvalidRow) -> str:
+        if not row.text.replace(separator, "").strip():
+            return "skip"
+        ragged.append((row.number, row.actual_columns))
+        return "error"
+
+    names = [str(position) for position in range(len(layout.names))]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content + b"\n"),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 26),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=stop_at),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=not keep_empty_text,
+            ),
+        )
+    except pa.ArrowInvalid:
+        if not ragged:
+            raise InputError(f"{file} cannot be read as CSV. Look for a quote that is never closed.") from None
+        row, cells = ragged[0]
+        raise InputError(
+            f"{file}, row {row - layout.has_header}: {cells} cells where the table has {len(names)} columns. Mend "
+            "the row, or fetch the file again if it is cut short. data.skip and data.footer leave out other lines."
+        ) from None
+    return list(table.slice(int(layout.has_header)).columns)
+
+
+def _has_padding(text: pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.not_equal(pc.utf8_trim(text, " \t\xa0"), text)).as_py())
+
+
+def _without_padding(content: bytes, separator: str) -> bytes:
+    """Spaces inside quotes are part of the value, and stay."""
+    edge = re.escape(separator.encode()) + rb"\r\n"
+    pad = rb"(?:[%s]|\xc2\xa0)" % b" \t".replace(separator.encode(), b"")
+    leading = rb'(?<![^%s])(?:%s*+("(?:[^"]++|"")*+")|%s++)' % (edge, pad, pad)
+    # The last branch passes over a run inside a cell, which would otherwise be scanned from each of its spaces.
+    return re.sub(rb"%s|%s++(?![^%s])|(%s{8,}+)" % (leading, pad, edge, pad), rb"\1\2", content)
+
+
+def _with_single_spaces(content: bytes) -> bytes:
+    return re.sub(rb'("(?:[^"]++|"")*+")|(?<![^\r\n]) ++| ++(?![^\r\n])|( ) ++', rb"\1\2", content)

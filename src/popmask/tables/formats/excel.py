@@ -1,0 +1,151 @@
+"""Workbooks: xlsx, xlsm, xlsb, xls and ods are read, and xlsx is written."""
+
+import io
+import re
+import zipfile
+from collections.abc import Callable, Iterable
+from datetime import date, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import python_calamine as calamine
+
+from popmask import limits
+from popmask.errors import InputError, quoted, suggestion
+from popmask.tables.files import ZIP, explained
+from popmask.tables.formats.layout import SNIFFED_ROWS, Row, find_layout, laid_out
+from popmask.tables.formats.portable import portable
+from popmask.tables.kinds import is_text, plain
+from popmask.tables.names import spelt_as
+from popmask.tables.reading import Reading
+from popmask.tables.stored import Guess, Stored
+
+MAGICS = (ZIP, b"\xd0\xcf\x11\xe0")
+MOST_ROWS = 1_048_575
+_MOST_CHARACTERS = 32_767
+_DIGITS = 15
+_FIRST_DAY = date(1900, 3, 1)  # before it, Excel counts a leap day that never was
+
+
+def read_workbook(content: bytes, reading: Reading, file: str, guesses: list[Guess]) -> Stored:
+    grid = _grid(content, reading.sheet, file, guesses)
+    skip = reading.skip or 0
+    filled = [number for number, cells in enumerate(grid) if number >= skip and any(cell != "" for cell in cells)]
+    filled = filled[: max(len(filled) - reading.footer, 0)]
+    rows = (Row(number, [_text(cell) or "" for cell in grid[number]]) for number in filled)
+    layout = find_layout(list(islice((row for row in rows if row.filled), SNIFFED_ROWS)), reading, file, guesses)
+    body = grid[layout.lines_above + layout.has_header : filled[-1] + 1]
+    columns = list(zip(*body, strict=True)) or [()] * len(layout.names)
+    texts = [pa.chunked_array([[_text(cell) for cell in cells]], pa.string()) for cells in columns]
+    table = laid_out(texts, layout, reading, file, guesses)
+    # A true number is spelt here with a point, which must not be taken for a thousands mark.
+    unnamed = "unnamed" if layout.has_header else "column"
+    with_fractions = {
+        name or f"{unnamed}_{position}"
+        for position, (name, cells) in enumerate(zip(layout.names, columns, strict=True), 1)
+        if any(isinstance(cell, float) and not cell.is_integer() for cell in cells)
+    }
+    names = frozenset(table.column_names)
+    return Stored(table, untyped=names, guesses=guesses, handwritten=names - with_fractions)
+
+
+def _grid(content: bytes, wanted: str | None, file: str, guesses: list[Guess]) -> list[list[Any]]:
+    if content.startswith(ZIP):
+        _require_few_enough_cells(content, file)
+    try:
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
+        name = _named_sheet(book.sheet_names, wanted, file) if wanted else _first_sheet(book, file, guesses)
+        return list(book.get_sheet_by_name(name).to_python(skip_empty_area=False))
+    except calamine.PasswordError:
+        raise InputError(f"{file} needs a password. Save a copy without one.") from None
+    except (InputError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException:  # the library's panics are not Exceptions
+        raise InputError(f"{file} is not a whole workbook. Fetch or save it again.") from None
+
+
+def _require_few_enough_cells(content: bytes, file: str) -> None:
+    """One stray cell in a far corner would have every cell before it allocated."""
+    with explained(file), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for member in (name for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name)):
+            if corner := re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', archive.open(member).read(4096)):
+                width = sum((letter - ord("@")) * 26**power for power, letter in enumerate(reversed(corner[1])))
+                if width * int(corner[2]) > limits.SHEET_CELLS:
+                    raise InputError(
+                        f"{file} has a sheet that spans more than {limits.SHEET_CELLS:,} cells. "
+                        "Delete the rows and columns beyond the table."
+                    )
+
+
+def _named_sheet(names: list[str], wanted: str, file: str) -> str:
+    numbered = {str(number): name for number, name in enumerate(names, 1)}
+    if (name := spelt_as(wanted, names)) in names or (name := numbered.get(wanted, "")):
+        return name
+    raise InputError(f"data.sheet: {file} has no sheet '{wanted}'. {suggestion(wanted, names)}")
+
+
+def _first_sheet(book: calamine.CalamineWorkbook, file: str, guesses: list[Guess]) -> str:
+    shown = [
+        sheet.name
+        for sheet in book.sheets_metadata
+        if sheet.visible == calamine.SheetVisibleEnum.Visible and sheet.typ == calamine.SheetTypeEnum.WorkSheet
+    ]
+    filled = shown if len(shown) == 1 else [name for name in shown if book.get_sheet_by_name(name).height]
+    if not filled:
+        raise InputError(f"{file} is empty.")
+    if len(filled) > 1:
+        guesses.append(Guess(f"{file} has the sheets {quoted(filled)}, and only the first is read", "sheet", filled[0]))
+    return filled[0]
+
+
+def _text(cell: object) -> str | None:
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) <= 2**53:
+        return str(int(cell))
+    return str(cell).strip() or None
+
+
+class _AllDigits(float):
+    """XlsxWriter asks for 16 digits, and a float may need 17."""
+
+    def __format__(self, _: str) -> str:
+        return repr(float(self))
+
+
+def require_fit(table: pa.Table, form: str) -> None:
+    for name in (field.name for field in table.schema if is_text(field.type)):
+        if (pc.max(pc.utf8_length(plain(table[name]))).as_py() or 0) > _MOST_CHARACTERS:
+            raise InputError(f"publish.formats: '{name}' has text that is too long for Excel. Leave {form} out.")
+
+
+def write_workbook(table: pa.Table, path: Path) -> pa.Schema:
+    """Text is written as text, so nothing in it is a formula. Gives the types that the file has."""
+    import xlsxwriter
+
+    table = portable(table, largest=10**_DIGITS - 1, earliest=_FIRST_DAY)
+    with xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": str(path.parent), "use_zip64": True}) as book:
+        sheet = book.add_worksheet("data")
+        sheet.freeze_panes(1, 0)
+        sheet.set_column(0, table.num_columns - 1, 19)
+        day, moment = (book.add_format({"num_format": f"yyyy-mm-dd{time}"}) for time in ("", " hh:mm:ss"))
+        writers: dict[type, Callable[[int, int, Any], object]] = {
+            str: lambda row, column, text: sheet.write_string(row, column, text),
+            bool: sheet.write_boolean,
+            int: sheet.write_number,
+            float: lambda row, column, number: sheet.write_number(row, column, _AllDigits(number)),
+            date: lambda row, column, value: sheet.write_datetime(row, column, value, day),
+            datetime: lambda row, column, value: sheet.write_datetime(row, column, value, moment),
+        }
+        for row, cells in enumerate(_rows_of(table)):
+            for column, cell in enumerate(cells):
+                if cell is not None:
+                    writers[type(cell)](row, column, cell)
+    return table.schema
+
+
+def _rows_of(table: pa.Table) -> Iterable[Iterable[Any]]:
+    yield table.column_names
+    for batch in table.to_batches(10_000):
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)

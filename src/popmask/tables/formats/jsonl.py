@@ -1,0 +1,77 @@
+"""JSON Lines, and a JSON list of records."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popmask.errors import InputError
+from popmask.tables.dates import looks_like_dates
+from popmask.tables.names import require_few_enough
+from popmask.tables.stored import Guess, Stored
+
+
+class _Number(str):
+    """Its digits as written, since a float would round a long integer."""
+
+
+def is_json(content: bytes) -> bool:
+    return re.match(rb'\s*+(\[\s*+)?\{\s*+("(?:[^"\\]|\\.)*+"\s*+:|\})', content[:100_000]) is not None
+
+
+def read_json(content: bytes, file: str, guesses: list[Guess]) -> Stored:
+    """A key that a record lacks is a missing value."""
+    cells: dict[str, list[Any]] = {}
+    rows = 0
+    for rows, record in enumerate(_records(content.decode(), file), 1):
+        if not isinstance(record, dict):
+            raise InputError(f"{file}, row {rows}: not a record. Each must be an object of names and values.")
+        for name, value in record.items():
+            column = cells.setdefault(name, [])
+            column += [*[None] * (rows - 1 - len(column)), value]
+        require_few_enough(len(cells), file)
+    columns, untyped = {}, set()
+    try:
+        for name, values in cells.items():
+            columns[name], is_untyped = _column(values + [None] * (rows - len(values)))
+            untyped |= {name} if is_untyped else set()
+        table = pa.table(columns)
+    except UnicodeError:
+        raise InputError(f"{file} has text with half of a Unicode character. Export it again.") from None
+    dated = frozenset(name for name in untyped if looks_like_dates(pc.unique(table[name]).drop_null()))
+    return Stored(table, frozenset(untyped), guesses=guesses, handwritten=dated)
+
+
+def _records(text: str, file: str) -> Iterator[object]:
+    decoder = json.JSONDecoder(
+        parse_float=_Number, parse_int=_Number, parse_constant=_Number, object_pairs_hook=_without_repeats
+    )
+    space = re.compile(r"\s*")
+    position = len(text) - len(text.lstrip())
+    while position < len(text):
+        try:
+            value, end = decoder.raw_decode(text, position)
+        except (json.JSONDecodeError, RecursionError, KeyError) as error:
+            line = text.count("\n", 0, position) + 1
+            problem = "a name is given twice" if isinstance(error, KeyError) else "not valid JSON, or cut short"
+            raise InputError(f"{file}, line {line}: {problem}.") from None
+        yield from value if isinstance(value, list) else [value]
+        position = next(space.finditer(text, end)).end()
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        raise KeyError
+    return record
+
+
+def _column(values: list[Any]) -> tuple[pa.Array, bool]:
+    """The column, and whether its type is still to be inferred. Quoted digits stay text."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds & {dict, list}:  # binary, so that it is refused only if it is used
+        return pa.nulls(len(values), pa.binary()), False
+    text = pa.array([str(value).lower() if isinstance(value, bool) else value for value in values], pa.string())
+    return text, kinds != {str} or looks_like_dates(pc.unique(text).drop_null())

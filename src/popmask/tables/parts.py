@@ -1,0 +1,85 @@
+"""A table as parts that are loaded one at a time, so that it need not fit in memory."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import repeat
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.tables.engine import spread
+
+_T = TypeVar("_T")
+Loader = Callable[[], pa.Table]
+CELLS_PER_PART = 5_000_000
+
+
+def rows_per_part(columns: int) -> int:
+    return max(CELLS_PER_PART // max(columns, 10), 1)
+
+
+@dataclass(frozen=True)
+class Parts:
+    schema: pa.Schema
+    sizes: list[int]
+    loaders: list[Loader]
+    is_in_memory: bool = False
+
+    @classmethod
+    def of(cls, table: pa.Table, rows: int | None = None) -> "Parts":
+        """Slices of so many rows, which share the table's memory."""
+        rows = max(rows or rows_per_part(table.num_columns), 1)
+        starts = range(0, max(table.num_rows, 1), rows)
+        sizes = [min(rows, table.num_rows - start) for start in starts]
+        return cls(table.schema, sizes, [partial(table.slice, start, rows) for start in starts], is_in_memory=True)
+
+    @classmethod
+    def single(cls, table: pa.Table) -> "Parts":
+        return cls.of(table, table.num_rows)
+
+    @property
+    def num_rows(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def starts(self) -> list[int]:
+        return [int(start) for start in np.cumsum(self.sizes) - self.sizes]
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        return (load() for load in self.loaders)
+
+    def map(self, function: Callable[..., _T], *more: Iterable[Any]) -> Iterator[_T]:
+        """The function's result for each part, and for that part's entry in each of `more`."""
+        return spread(_apply, repeat(function), self.loaders, *more, here=self.is_in_memory)
+
+    def then(self, function: Callable[[pa.Table], pa.Table]) -> "Parts":
+        """With a change of columns, made whenever a part is loaded."""
+        loaders: list[Loader] = [partial(_apply, function, load) for load in self.loaders]
+        return replace(self, schema=function(self.schema.empty_table()).schema, loaders=loaders)
+
+    def table(self) -> pa.Table:
+        return pa.concat_tables(self)
+
+    def take(self, positions: np.ndarray) -> pa.Table:
+        """The rows at these ascending positions."""
+        within = np.split(positions, np.searchsorted(positions, self.starts[1:]))
+        local = [rows - start for rows, start in zip(within, self.starts, strict=True)]
+        return pa.concat_tables(self.map(pa.Table.take, local)).combine_chunks()
+
+    def head(self, rows: int) -> pa.Table:
+        needed = int(np.searchsorted(np.cumsum(self.sizes), rows)) + 1
+        return pa.concat_tables(load() for load in self.loaders[:needed]).slice(0, rows)
+
+    def stretches(self, rows: int) -> pa.Table:
+        """About so many rows, in whole parts from all along the table, for questions about neighbouring rows."""
+        count = min(max(rows * len(self) // max(self.num_rows, 1), 1), len(self))
+        return pa.concat_tables(self.loaders[at]() for at in np.linspace(0, len(self) - 1, count).astype(int))
+
+
+def _apply(function: Callable[..., _T], load: Loader, *more: Any) -> _T:
+    return function(load(), *more)

@@ -1,0 +1,63 @@
+"""How a file is to be read. Whatever is not set is worked out from the file."""
+
+import codecs
+from collections.abc import Collection
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, StrictBool, field_validator
+
+from popmask.errors import InputError
+from popmask.sections import Names, Section
+from popmask.tables.kinds import Kind
+from popmask.tables.names import spelt_as
+
+_CHARACTERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "point": "."}
+DATE_STYLES = ("day-first", "month-first", "excel")
+
+
+def _as_character(value: object) -> object:
+    return _CHARACTERS.get(value, value) if isinstance(value, str) else value
+
+
+class Reading(Section):
+    types: dict[str, Kind] = Field({}, description="Column types that override inference.")
+    missing: Names = Field([], description="Codes that mean no value, in any column.")
+    encoding: str | None = Field(None, description="Of a text file, such as cp1250.")
+    separator: Annotated[str | None, BeforeValidator(_as_character)] = Field(None, description="One character.")
+    decimal: Annotated[Literal[".", ","] | None, BeforeValidator(_as_character)] = Field(
+        None, description="The decimal mark, where numbers such as 1,234 could have either."
+    )
+    dates: str | None = Field(None, description="day-first, month-first, excel, or a format such as %d.%m.%y.")
+    sheet: str | None = Field(None, description="A workbook's sheet, by name or by number from 1.")
+    skip: int | None = Field(None, ge=0, description="How many lines stand above the table.")
+    header: StrictBool | list[str] | None = Field(None, description="Whether there is one, or names in its place.")
+    footer: int = Field(0, ge=0, description="How many lines stand below the table, not counting blank ones.")
+    empty_rows: Literal["drop", "keep"] | None = Field(None, description="Whether rows with no value are records.")
+    labels: bool = Field(True, description="Whether Stata's and SPSS's value labels replace their codes.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str | None) -> str | None:
+        try:
+            if name is not None:
+                "a".encode(codecs.lookup(name).name)
+        except (LookupError, ValueError):
+            raise InputError("there is no such encoding. Some are utf-8, utf-16, cp1250, cp1252, shift_jis.") from None
+        return name
+
+    @field_validator("separator")
+    @classmethod
+    def _is_one_character(cls, separator: str | None) -> str | None:
+        if separator is not None and not (len(separator) == 1 and separator.isascii() and separator not in '"\r\n\0'):
+            raise InputError('write one ASCII character in quotes, such as ";", or tab or space.')
+        return separator
+
+    @field_validator("dates")
+    @classmethod
+    def _is_a_style_or_format(cls, dates: str | None) -> str | None:
+        if dates is not None and dates not in DATE_STYLES and not any(year in dates for year in ("%Y", "%y")):
+            raise InputError(f'write {", ".join(DATE_STYLES)}, or a format with a year, such as "%d.%m.%y".')
+        return dates
+
+    def with_types_spelt_as(self, columns: Collection[str]) -> Self:
+        return self.model_copy(update={"types": {spelt_as(name, columns): kind for name, kind in self.types.items()}})
