@@ -4,7 +4,8 @@ import json
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,8 @@ from popmask.gate.sampling import can_be_sampled, sample_positions
 from popmask.marking.build import build_marking, confirm_marking
 from popmask.marking.marking import Marking
 from popmask.release.store import Run
-from popmask.storage.places import names_in, write_text
+from popmask.storage.places import Place, names_in, write_text
+from popmask.storage.tables import read_arrow, write_arrow
 from popmask.tables.parts import Parts
 
 
@@ -54,8 +56,15 @@ def comparison_of(run: Run, label: str, reference: Reference) -> Comparison:
     """Read back from the file, so that the rows are judged exactly as they would be published."""
     folds = run.table(f"folds-{label}")["fold"].to_numpy() if run.has_table(f"folds-{label}") else None
     rows = run.candidate(label)
-    # The checks pass over the rows several times, and decoding them once is worth the memory.
-    return Comparison(reference, rows if run.config().engine == "dask" else rows.table(), folds)
+    return Comparison(reference, rows if reference.whole is None else _decoded(rows, run.work / f"rows-{label}"), folds)
+
+
+def _decoded(rows: Parts, folder: Place) -> Parts:
+    """The checks pass over the rows several times, and Arrow files are far quicker to read than Parquet."""
+    files = [folder / f"{number}.arrow" for number in range(len(rows))]
+    for _ in rows.map(partial(write_arrow, is_durable=False), files):
+        pass
+    return replace(rows, loaders=[partial(read_arrow, file) for file in files])
 
 
 def glance_at(run: Run, label: str, reference: Reference) -> Comparison:

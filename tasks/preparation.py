@@ -15,13 +15,14 @@ from popmask.inputs import load_target, split_rows
 from popmask.marking.condition import evaluate_condition
 from popmask.progress import progress
 from popmask.randomness import shuffled
-from popmask.release.attempts import begin, is_dry
+from popmask.release.attempts import attempt_of, begin, is_dry
 from popmask.release.formats import require_fit
 from popmask.release.intake import take_in, take_in_by_parts
 from popmask.release.record import CandidateRecord, Outcome
 from popmask.release.repeats import make_plan
 from popmask.release.store import Run, Store
 from popmask.tables.files import file_name
+from popmask.tables.frames import content_hash
 from popmask.tables.parts import Parts
 from popmask.tasks.guard import guarded_task
 from popmask.tasks.loading import keeping_warnings, record_warnings, reference_of
@@ -42,14 +43,23 @@ def ingest(run: Run) -> None:
     config = run.config()
     progress.info("Reading %s", config.data.title)
     with keeping_warnings(run, "ingest"):
-        run.derive_streams(take_in_by_parts(run) if config.engine == "dask" else take_in(run))
+        (take_in_by_parts if config.engine == "dask" else take_in)(run)
         pa.default_memory_pool().release_unused()
         source = run.source()
+        run.derive_streams(_source_hash(run, source))
         if isinstance(config.data.target, str):
             run.put_table("target", load_target(config.data.target, config.data, source.table()))
     with run.editing() as record:
         record.source_rows = source.num_rows
     record_warnings(run)
+
+
+def _source_hash(run: Run, source: Parts) -> bytes:
+    """For a large source, the file's digest and the way that it was read stand for all parts but the first."""
+    first, attempt = content_hash(source.loaders[0]()), attempt_of(run)
+    if len(source) == 1 or attempt is None:
+        return first
+    return first + "".join([*attempt.files, run.config().data.model_dump_json(exclude={"source"})]).encode()
 
 
 @stage

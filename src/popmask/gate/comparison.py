@@ -132,7 +132,7 @@ class Comparison:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(*self.variables)
+        return Encoder(*self.variables, is_pooled=self.is_sampled)
 
     @cached_property
     def in_given_order(self) -> list[Encoded]:

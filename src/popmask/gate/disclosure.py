@@ -13,6 +13,7 @@ from popmask.marking.pairing import first_rows
 from popmask.metrics.arithmetic import shared_combination
 from popmask.metrics.identifiers import identifier_columns
 from popmask.metrics.proxies import DETERMINED, Proxy, find_proxy
+from popmask.metrics.trees import rows_for_trees
 from popmask.tables.encode import Encoder
 from popmask.tables.parts import Parts
 
@@ -40,7 +41,8 @@ def check_proxies(reference: Reference) -> Check:
     if marking.unit:
         # One member of each unit, or a model would "predict" a unit's value from having seen a fellow member.
         rows = rows[np.sort(first_rows(marking.units(source)[rows]))]
-    variables = marking.forward(source).take(rows[:_PROXY_ROWS])
+    count = rows_for_trees(_PROXY_ROWS, source.num_columns)
+    variables = marking.forward(source).take(rows[:count])
     table = Encoder(variables).encode(variables)
     searched = [
         (name, other) for group in marking.groups[1:] for other in marking.groups if other != group for name in group
@@ -65,7 +67,7 @@ def check_proxies(reference: Reference) -> Check:
         summary=summary,
         effect=max((proxy.score for proxy in complete), default=None),
         tolerance=DETERMINED,
-        details=(f"A random sample of {_PROXY_ROWS:,} rows was searched",) * (len(rows) > _PROXY_ROWS),
+        details=(f"A random sample of {count:,} rows was searched",) * (len(rows) > count),
         notes=tuple(notes),
     )
 

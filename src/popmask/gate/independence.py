@@ -8,6 +8,7 @@ from popmask.gate.comparison import Comparison, Split
 from popmask.gate.verdict import Check
 from popmask.metrics.chance import Measure
 from popmask.metrics.dependence import Finding, Groups, adversary_dependence, distance_dependence
+from popmask.metrics.trees import rows_for_trees
 from popmask.metrics.scan import finds_a_link, scan
 
 _DISTANCE_ROWS = 2000
@@ -42,7 +43,8 @@ def check_independence(comparison: Comparison) -> Check:
         details=(
             *(_detail(*entry) for entry in everything),
             *comparison.sample_note("For distance correlation", _DISTANCE_ROWS),
-            *comparison.sample_note("For the scan and the trees", _MODEL_ROWS),
+            *comparison.sample_note("For the scan", _MODEL_ROWS),
+            *comparison.sample_note("For the trees", rows_for_trees(_MODEL_ROWS, len(comparison.encoder.schema))),
         ),
         notes=(f"{unjudged:,} rows are in a stratum too small to test for independence.",)
         * (conclusive and unjudged > 0),

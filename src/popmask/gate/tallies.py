@@ -10,7 +10,7 @@ from popmask.gate.comparison import Comparison
 from popmask.marking.marking import Marking
 from popmask.metrics.distances import Sample
 from popmask.tables.hashes import combined, value_hashes
-from popmask.tables.kinds import kind_of, missing_mask, to_numbers
+from popmask.tables.kinds import kind_of, missing_mask, plain, to_numbers
 from popmask.tables.parts import Parts
 
 _QUANTILES = 1000
@@ -64,10 +64,10 @@ def _edges(values: np.ndarray) -> np.ndarray:
 def _tallies(
     comparison: Comparison, rows: Parts, edges: dict[str, np.ndarray | None], *, is_source: bool
 ) -> dict[str, _Tally]:
-    reference, totals = comparison.reference, dict[str, _Tally]()
+    reference, totals = comparison.reference, dict.fromkeys(edges, _Tally(*np.empty((3, 0))))
     count = partial(_tally_part, reference.marking, reference.rounding, edges, is_source)
     for tallies in rows.map(count, comparison.generator(f"tallies {is_source}").spawn(len(rows))):
-        totals = {name: totals[name] + tally if totals else tally for name, tally in tallies.items()}
+        totals = {name: totals[name] + tally for name, tally in tallies.items()}
     return totals
 
 
@@ -85,25 +85,30 @@ def _tally_part(
     tallies = {}
     for name, own_edges in edges.items():
         if own_edges is None:
-            hashes = combined([value_hashes(variables[name])], part.num_rows) >> np.uint64(64 - _CATEGORY_BITS)
-            tallies[name] = _by_code(np.where(missing_mask(variables[name]), _GAP, hashes.astype(np.int32)), weights)
+            tallies[name] = _by_category(variables[name], weights)
         else:
             noise = rounding[name] * rng.normal(size=part.num_rows) if name in rounding else 0
             tallies[name] = _by_bin(to_numbers(variables[name]) + noise, own_edges, weights)
     return tallies
 
 
-def _by_code(codes: np.ndarray, weights: np.ndarray | None) -> _Tally:
-    if weights is None:
-        distinct, counts = np.unique(codes, return_counts=True)
-        return _Tally(distinct, counts, counts)
-    distinct, places = np.unique(codes, return_inverse=True)
-    return _Tally(distinct, np.bincount(places, weights), np.bincount(places, weights**2))
+def _by_place(codes: np.ndarray, places: np.ndarray, weights: np.ndarray | None) -> _Tally:
+    """`places` has each row's position among the codes."""
+    sums = np.bincount(places, weights, len(codes))
+    return _Tally(codes, sums, sums if weights is None else np.bincount(places, weights**2, len(codes)))
+
+
+def _by_category(column: pa.ChunkedArray, weights: np.ndarray | None) -> _Tally:
+    encoded = plain(column).combine_chunks().dictionary_encode(null_encoding="encode")
+    values, places = pa.chunked_array([encoded.dictionary]), encoded.indices.to_numpy()
+    hashes = combined([value_hashes(values)], len(values)) >> np.uint64(64 - _CATEGORY_BITS)
+    return _by_place(np.where(missing_mask(values), _GAP, hashes.astype(np.int32)), places, weights)
 
 
 def _by_bin(values: np.ndarray, edges: np.ndarray, weights: np.ndarray | None) -> _Tally:
+    codes = np.append(np.arange(len(edges) + 1), _GAP)
     if weights is not None:
-        return _by_code(np.where(np.isnan(values), _GAP, np.searchsorted(edges, values)), weights)
+        return _by_place(codes, np.where(np.isnan(values), len(edges) + 1, np.searchsorted(edges, values)), weights)
     values.sort()  # with NaN last. Sorting is several times faster than a search for each value
     counts = np.diff([0, *np.searchsorted(values, [*edges, np.inf], "right"), len(values)])
-    return _Tally(np.append(np.arange(len(edges) + 1), _GAP), counts, counts)
+    return _Tally(codes, counts, counts)

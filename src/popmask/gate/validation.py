@@ -3,6 +3,7 @@
 import sys
 
 import great_expectations.expectations as gxe
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from great_expectations.expectations.expectation import Expectation
@@ -14,30 +15,23 @@ from popmask.tables.parts import Parts
 
 
 def validate_input(rows: Parts, role: str) -> None:
-    table = rows.table() if rows.num_rows <= policy.LARGE_ROWS else pa.concat_tables(rows.map(_extreme_rows))
+    """The suite sees a profile, with a row for each column, so that its cost does not grow with the table."""
+    names = rows.schema.names
+    largest = np.max(list(rows.map(_largest_numbers)), axis=0)
+    profile = pa.table({"rows": [rows.num_rows] * len(names), "largest": largest})
     demands: list[tuple[Expectation, str]] = [
-        (gxe.ExpectTableRowCountToBeBetween(min_value=2), "needs at least two rows"),
+        (gxe.ExpectColumnValuesToBeBetween(column="rows", min_value=2), "needs at least two rows"),
+        (gxe.ExpectTableRowCountToBeBetween(min_value=2), "needs at least two columns. Check data.separator"),
         (
-            gxe.ExpectTableColumnCountToBeBetween(min_value=2, max_value=None),
-            "needs at least two columns. Check its separator",
+            gxe.ExpectColumnValuesToBeBetween(column="largest", max_value=sys.float_info.max),
+            f"has infinite values in '{names[largest.argmax()]}'. Blank them, or filter with data.where",
         ),
     ]
-    largest = sys.float_info.max
-    for field in table.schema:
-        if pa.types.is_floating(field.type) and table[field.name].null_count < table.num_rows:
-            finite = gxe.ExpectColumnValuesToBeBetween(column=field.name, min_value=-largest, max_value=largest)
-            demands.append((finite, f"has infinite values in '{field.name}'. Blank them, or filter with data.where"))
-    results = validate(table, [expectation for expectation, _ in demands])
+    results = validate(profile, [expectation for expectation, _ in demands])
     for (_, complaint), result in zip(demands, results, strict=True):
         if result is None or not result.success:
             raise InputError(f"{role} {complaint}.")
 
 
-def _extreme_rows(part: pa.Table) -> pa.Table:
-    """Two rows, with each number's least and greatest value, which meet the suite only if all rows do."""
-    rows = part.take([0, 0])
-    for position, field in enumerate(part.schema):
-        if pa.types.is_floating(field.type):
-            ends = list(pc.min_max(part[position]).as_py().values())
-            rows = rows.set_column(position, field, pa.array(ends, field.type))
-    return rows
+def _largest_numbers(part: pa.Table) -> list[float]:
+    return [pc.max(pc.abs(own)).as_py() or 0.0 if pa.types.is_floating(own.type) else 0.0 for own in part.columns]

@@ -18,7 +18,6 @@ from popmask.tables.kinds import blank, is_maskable, is_text, plain
 from popmask.tables.text import DATETIME, NO_VALUE, NUMBER, ZONE, matches, without
 
 _MISSING = np.uint64(2**64 - 1)
-_BLOCKS_IN_CACHE = 16_384
 
 
 def cells_of(table: pa.Table, *, is_typed: bool = False) -> pa.Table:
@@ -107,11 +106,6 @@ class PartFingerprints:
     def _encipher(self, purpose: str, values: np.ndarray) -> np.ndarray:
         """AES on one block for each value, as a fast pseudorandom function."""
         cipher = Cipher(algorithms.AES(hmac.digest(self._key, purpose.encode(), "sha256")), modes.ECB()).encryptor()
-        plain_blocks, enciphered = np.zeros((2, _BLOCKS_IN_CACHE + 1, 2), "<u8")
-        result = np.empty(len(values), np.uint64)
-        for start in range(0, len(values), _BLOCKS_IN_CACHE):
-            count = min(_BLOCKS_IN_CACHE, len(values) - start)
-            plain_blocks[:count, 0] = values[start : start + count]
-            cipher.update_into(plain_blocks[:count].data.cast("B"), enciphered.data.cast("B"))
-            result[start : start + count] = enciphered[:count, 0]
-        return result
+        blocks = np.zeros((len(values), 2), "<u8")
+        blocks[:, 0] = values
+        return np.frombuffer(cipher.update(blocks.reshape(-1).view(np.uint8).data), "<u8")[::2].copy()

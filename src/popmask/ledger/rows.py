@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from popmask.ledger.fingerprints import PartFingerprints, column_key
-from popmask.tables.parts import Parts
+from popmask.tables.parts import Parts, slices_in_cache
 
 EVERYTHING = 2**64 - 1
 _SAMPLED = 1024
-_ROWS_TO_SET_A_CEILING = 20_000
+_ROWS_TO_SHOW_A_REPEAT = 20_000
 _AGREEMENT_ROWS = 500_000
 
 Ask = tuple[frozenset[str], int | None]
@@ -40,7 +40,7 @@ class Fingerprints:
         return self._cells.num_rows
 
     def tells_rows_apart(self, column: str) -> bool:
-        first = PartFingerprints(self._cells.head(_ROWS_TO_SET_A_CEILING), self._key).cells[column]
+        first = PartFingerprints(self._cells.head(_ROWS_TO_SHOW_A_REPEAT), self._key).cells[column]
         if len(np.unique(first)) < len(first):
             return False
         every = self.over([column])
@@ -85,18 +85,21 @@ def _renamed(key: bytes, names: list[str], cells: pa.Table) -> pa.Table:
 
 
 def _over(key: bytes, columns: list[str], cells: pa.Table) -> np.ndarray:
-    return PartFingerprints(cells, key).over(columns)
+    return np.concatenate([PartFingerprints(rows, key).over(columns) for rows in slices_in_cache(cells)])
 
 
 def _tally_part(key: bytes, asks: list[Ask], cells: pa.Table) -> list[Tally]:
-    rows, tallies = PartFingerprints(cells, key), []
-    for columns, ceiling in asks:
-        fingerprints = rows.over(columns)
-        # A first ceiling from a few rows spares sorting them all.
-        limit = _ceiling(np.unique(fingerprints[:_ROWS_TO_SET_A_CEILING]), EVERYTHING) if ceiling is None else ceiling
-        tally = _counted(fingerprints[fingerprints <= limit], limit)
-        tallies.append(_merged([tally], is_sampled=ceiling is None))
-    return tallies
+    ceilings, kept = [ceiling for _, ceiling in asks], [list[np.ndarray]() for _ in asks]
+    for rows in (PartFingerprints(rows, key) for rows in slices_in_cache(cells)):
+        for at, (columns, _) in enumerate(asks):
+            fingerprints, ceiling = rows.over(columns), ceilings[at]
+            if ceiling is None:  # a first one, from a few rows, spares sorting them all
+                ceilings[at] = ceiling = _ceiling(_counted(fingerprints, EVERYTHING).fingerprints, EVERYTHING)
+            kept[at].append(fingerprints if ceiling == EVERYTHING else fingerprints[fingerprints <= ceiling])
+    return [
+        _merged([_counted(np.concatenate(own), ceiling or 0)], is_sampled=ask[1] is None)
+        for ask, own, ceiling in zip(asks, kept, ceilings, strict=True)
+    ]
 
 
 def _ceiling(distinct: np.ndarray, at_most: int) -> int:

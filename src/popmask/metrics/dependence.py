@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from popmask.metrics.chance import Measure, critical_value, paired_product, rows_by_cell
 from popmask.metrics.features import bins, geometry, points, ranks, squared_distances, standardised
-from popmask.metrics.trees import BoostedTrees, tree_inputs
+from popmask.metrics.trees import BoostedTrees, rows_for_trees, tree_inputs
 from popmask.tables.encode import Encoded
 
 _ADVERSARY_OUTCOMES = 3
@@ -92,6 +92,7 @@ def adversary_dependence(groups: Groups, alpha: float, seed: int) -> Measure:
     """How well boosted trees, cross-fitted on two halves, predict one group from the other: a correlation."""
     if len(groups) < _FEWEST_ADVERSARY_ROWS:
         return Measure(0.0, np.inf)
+    groups = groups.head(rows_for_trees(len(groups), len(groups.marked.names) + len(groups.free.names)))
     rng = np.random.default_rng(seed)
     directions = [(groups.free, groups.marked)]
     if len(groups.marked.names) > 1:

@@ -10,7 +10,14 @@ from popmask.tables.encode import Encoded
 from popmask.threads import one_thread
 
 _BINS = 250
+_CELLS = 1_600_000
+_FEWEST_ROWS = 4000
 _LEVELS_WITH_OWN_COLUMN = 16
+
+
+def rows_for_trees(at_most: int, variables: int) -> int:
+    """Fewer for a very wide table, since the cost grows with rows times variables."""
+    return min(at_most, max(_CELLS // variables, _FEWEST_ROWS))
 
 
 def tree_inputs(table: Encoded) -> np.ndarray:

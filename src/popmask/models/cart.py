@@ -5,20 +5,24 @@ Each column is drawn from a leaf of a tree that was grown on the columns before 
 
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from popmask.errors import warn
 from popmask.models.cells import Cells, into_cells
-from popmask.models.tree import Tree, grow
+from popmask.models.tree import GROWING_ROWS, Tree, grow
+from popmask.metrics.features import ranks, standardised
 from popmask.tables.encode import Decoder, Encoder
 
 MIN_LEAF = 15
 _FEWEST_RECORDS = 3
 _BATCH_ROWS = 25_000
 _FEATURES = 16
+_PREDICTOR_CELLS = 70_000_000
+_FEWEST_PREDICTORS = 10
+_SCREENING_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -82,16 +86,19 @@ def fit_cart(
     ]
     order = _column_order([codes for _, codes in binned], encoded.nominal)
 
+    choices = _choices_of_predictors([(binned[at][1], encoded.nominal[at]) for at in order])
+
     def fit_step(turn: int, rng: np.random.Generator) -> Step:
         cells, codes = binned[order[turn]]
         features = _features(cells, codes, encoded.nominal[order[turn]], rng)
-        earlier = [binned[position][1] for position in order[:turn]]
+        earlier, chosen = [binned[position][1] for position in order[:turn]], choices[turn]
         outcomes = features[codes]
-        rankings = [
-            _ranking(known, outcomes, min_leaf) if encoded.nominal[position] else np.arange(known.max() + 1)
-            for position, known in zip(order, earlier, strict=False)
-        ]
-        tree = grow(_predictors(rankings, earlier, rows), codes, features, strata, min_leaf, rng)
+        rankings = [np.arange(len(binned[position][0])) for position in order[:turn]]
+        for at in (at for at in chosen if encoded.nominal[order[at]]):
+            rankings[at] = _ranking(earlier[at], outcomes, min_leaf)
+        predictors = _predictors([rankings[at] for at in chosen], [earlier[at] for at in chosen], rows)
+        tree = grow(predictors, codes, features, strata, min_leaf, rng)
+        tree = replace(tree, feature=chosen[tree.feature]) if turn else tree
         decoder = encoder.decoder(encoded.names[order[turn]]).restricted_to(cells.low, cells.high)
         return Step(decoder, cells, tree, rankings)
 
@@ -108,6 +115,21 @@ def _replace_rare_labels(name: str, codes: np.ndarray, fewest: int, rng: np.rand
         codes[present[is_rare]] = rng.choice(codes[present[~is_rare]], is_rare.sum())
     elif is_rare.any():
         warn(f"'{name}' has too many labels of just one or two records to leave them out, so the model keeps them.")
+
+
+def _choices_of_predictors(columns: list[tuple[np.ndarray, bool]]) -> list[np.ndarray]:
+    """For each column, all earlier ones or, where so many trees would take too long, those most related to it."""
+    rows = len(columns[0][0])
+    most = max(_PREDICTOR_CELLS // (min(rows, GROWING_ROWS) * len(columns)), _FEWEST_PREDICTORS)
+    if most >= len(columns) - 1:
+        return [np.arange(turn) for turn in range(len(columns))]
+    profiles = []
+    for codes, nominal in ((codes[:: -(-rows // _SCREENING_ROWS)], nominal) for codes, nominal in columns):
+        rank = ranks(codes.astype(float))
+        profiles += [codes == 0, codes == 1, codes == 2] if nominal else [rank, np.abs(rank - 0.5), codes == codes.max()]
+    scaled = standardised(np.array(profiles, dtype=float).T).astype(np.float32)
+    related = ((scaled.T @ scaled) ** 2).reshape(len(columns), 3, len(columns), 3).max(axis=(1, 3))
+    return [np.sort(np.argsort(-related[turn, :turn], kind="stable")[:most]) for turn in range(len(columns))]
 
 
 def _predictors(rankings: list[np.ndarray], cells: list[np.ndarray], rows: int) -> np.ndarray:

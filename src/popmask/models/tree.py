@@ -5,6 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from popmask.randomness import sample_rows
+
+GROWING_ROWS = 200_000
 _LEVELS_BETWEEN_SWEEPS = 4
 
 
@@ -84,7 +87,9 @@ def grow(
         if len(predictors) and len(rows) >= 2 * min_leaf and np.ptp(cells[rows]):
             inputs = np.ascontiguousarray(predictors[:, rows].T, dtype=np.float32)
             model = DecisionTreeRegressor(min_samples_leaf=min_leaf, random_state=int(rng.integers(2**31)))
-            grown = model.fit(inputs, features[cells[rows]]).tree_
+            # The splits come from a sample of a large table. Every row still counts in its leaf.
+            shown = sample_rows(len(rows), GROWING_ROWS, rng) if len(rows) > GROWING_ROWS else slice(None)
+            grown = model.fit(inputs[shown], features[cells[rows][shown]]).tree_
             children = np.column_stack([grown.children_left, grown.children_right])
             children = np.where(children < 0, np.arange(len(children))[:, None], children)
             parts.append(([size], np.maximum(grown.feature, 0), np.floor(grown.threshold), size + children.ravel()))

@@ -25,6 +25,8 @@ class Attempt(BaseModel):
     """Of all that the stages' results depend on."""
     is_dry: bool
     flow_run: str | None
+    files: list[str] = []
+    """The digests of the source and the target."""
 
 
 def attempt_of(run: Run) -> Attempt | None:
@@ -41,7 +43,8 @@ def is_dry(run: Run) -> bool:
 
 def begin(store: Store, config: Config, *, dry_run: bool, flow_run: str | None) -> tuple[Run, list[str]]:
     """The run to work in, and the flow runs that were interrupted in this or any other run of the name."""
-    attempt = Attempt(digest=_digest(config, dry_run), is_dry=dry_run, flow_run=flow_run)
+    files = [file_digest(place) for place in (config.data.source, config.data.target) if isinstance(place, str)]
+    attempt = Attempt(digest=_digest(config, files, dry_run), is_dry=dry_run, flow_run=flow_run, files=files)
     unfinished = {run: attempt_of(run) for run in store.runs(config.name) if run.work.exists()}
     run = next((run for run, found in unfinished.items() if found and found.digest == attempt.digest), None)
     for other in () if dry_run else unfinished.keys() - {run}:
@@ -61,10 +64,7 @@ def finish(run: Run) -> None:
         _prune(run, retention)
 
 
-def _digest(config: Config, dry_run: bool) -> str:
-    files = [
-        file_digest(location) for location in (config.data.source, config.data.target) if isinstance(location, str)
-    ]
+def _digest(config: Config, files: list[str], dry_run: bool) -> str:
     settings = config.model_dump_json(exclude={"schedule", "dask", "gpu", "retention"})
     return hashlib.sha256(json.dumps([installed_version("popmask"), settings, files, dry_run]).encode()).hexdigest()
 

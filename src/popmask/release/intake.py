@@ -33,15 +33,14 @@ class _Taken:
     name: str
     rows: int
     schema: pa.Schema
-    digest: bytes
 
 
 _Levels = dict[str, tuple[pa.Array, pa.Array]]
 """For each dictionary column, the values that the chosen rows use, and that any row does."""
 
 
-def take_in(run: Run) -> bytes:
-    """Read the whole source into memory first. Gives its hash."""
+def take_in(run: Run) -> None:
+    """Read the whole source into memory first."""
     source = read_source(run.config().data, run.source_generator())
     size = rows_per_part(source.table.num_columns)
     pieces = [
@@ -50,10 +49,9 @@ def take_in(run: Run) -> bytes:
     ]
     taken = list(spread(partial(_store, run.work), pieces, map(str, count()), here=True))
     run.describe_source({part.name: part.rows for part in taken}, source.stored.column_names, source.labels)
-    return _hash_of(taken)
 
 
-def take_in_by_parts(run: Run) -> bytes:
+def take_in_by_parts(run: Run) -> None:
     """Each part is read, typed and filtered on its own."""
     data = run.config().data
     location = str(data.source)
@@ -82,7 +80,6 @@ def take_in_by_parts(run: Run) -> bytes:
         _share_levels(run, taken, levels)
     columns = without_index(pieces[0].schema.empty_table()).column_names
     run.describe_source({part.name: part.rows for part in taken}, columns, {})
-    return _hash_of(taken)
 
 
 def cells_in(run: Run) -> Parts:
@@ -105,7 +102,7 @@ def _store(work: Place, part: Source, name: str) -> _Taken:
     }
     write_arrow(table, Run.part_file(work, name))
     write_arrow(pa.table(cells), _cells_file(work, name))
-    return _Taken(name, table.num_rows, table.schema, content_hash(table))
+    return _Taken(name, table.num_rows, table.schema)
 
 
 def _cells(work: Place, name: str) -> pa.Table:
@@ -120,10 +117,6 @@ def _cells(work: Place, name: str) -> pa.Table:
 
 def _cells_file(work: Place, name: str) -> Place:
     return work / "cells" / f"{name}.arrow"
-
-
-def _hash_of(taken: list[_Taken]) -> bytes:
-    return taken[0].digest if len(taken) == 1 else hashlib.sha256(b"".join(part.digest for part in taken)).digest()
 
 
 def _take_pieces(

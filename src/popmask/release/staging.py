@@ -16,7 +16,7 @@ from popmask.release.manifest import MANIFEST, Contents, write_manifest
 from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.reports import public_report
 from popmask.release.store import Run
-from popmask.storage.places import owner_only_folder, sha256_of
+from popmask.storage.places import Place, owner_only_folder, sha256_of
 from popmask.tables.labels import Labels
 from popmask.tables.parts import Parts
 
@@ -26,9 +26,8 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
     config, record = run.config(), run.record()
     candidate, file = record.candidate(label), run.candidate_file(label)
     model = run.model_file(label) if candidate.model_sha256 else None
-    is_unchanged = sha256_of(file) == candidate.sha256 and (model and sha256_of(model)) == candidate.model_sha256
-    if not candidate.publishable or not is_unchanged:
-        raise PopmaskError(f"{file} is not a candidate that the gate let through, so it was not published.")
+    if not candidate.publishable or (model and sha256_of(model)) != candidate.model_sha256:
+        raise _not_judged(file)
     rows = Parts.of(with_earlier_batches(run, label, earlier)) if earlier else run.candidate(label)
     if drops_unit := config.data.unit in config.data.identifiers:
         rows = rows.then(lambda part: part.drop_columns(config.data.unit))
@@ -45,6 +44,8 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
             with place.open("rb") as reading, (folder / name).open("wb") as writing:
                 shutil.copyfileobj(reading, writing, 1 << 20)
         files = {path.name: sha256_of(path) for path in sorted(folder.iterdir())}
+        if (files["data.parquet"] if "data.parquet" in copied else sha256_of(file)) != candidate.sha256:
+            raise _not_judged(file)
         created = datetime.now(UTC).isoformat(timespec="seconds")
         header = {"name": config.name.lower(), "title": config.name, "version": version, "created": created}
         facts = _public_facts(config, record, candidate, len(earlier) + 1)
@@ -55,6 +56,10 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
         files["report.html"] = sha256_of(folder / "report.html")
         write_manifest(folder, files, Contents(rows.num_rows, schemas, titles), header, facts)
         return dict(sorted((files | {MANIFEST: sha256_of(folder / MANIFEST)}).items())), rows.num_rows
+
+
+def _not_judged(file: Place) -> PopmaskError:
+    return PopmaskError(f"{file} is not a candidate that the gate let through, so it was not published.")
 
 
 def _public_labels(labels: dict[str, Labels], rows: Parts) -> dict[str, Labels]:

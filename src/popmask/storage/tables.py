@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 from popmask.storage.places import Place, arrow_input, owner_only
 
 
-def write_arrow(table: pa.Table, place: Place) -> None:
-    with owner_only(place) as path, pa.ipc.new_file(str(path), table.schema) as file:
+def write_arrow(table: pa.Table, place: Place, *, is_durable: bool = True) -> None:
+    with owner_only(place, is_durable=is_durable) as path, pa.ipc.new_file(str(path), table.schema) as file:
         file.write_table(table)
 
 

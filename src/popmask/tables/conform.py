@@ -11,8 +11,8 @@ from popmask.tables.write import as_text
 
 def column_difference(source: pa.Table, other: pa.Table) -> str:
     """How the other table's column names differ, as a phrase; empty if they do not."""
-    lacking = [name for name in source.column_names if name not in other.column_names]
-    extra = [name for name in other.column_names if name not in source.column_names]
+    wanted, given = dict.fromkeys(source.column_names), dict.fromkeys(other.column_names)
+    lacking, extra = [name for name in wanted if name not in given], [name for name in given if name not in wanted]
     phrases = [f"{verb} {quoted(names)}" for verb, names in (("lacks", lacking), ("adds", extra)) if names]
     return " and ".join(phrases)
 

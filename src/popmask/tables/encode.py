@@ -98,10 +98,11 @@ class Decoder:
 class Encoder:
     """Gives a source, and any tables to compare with it, one shared encoding."""
 
-    def __init__(self, source: pa.Table, *others: pa.Table) -> None:
+    def __init__(self, source: pa.Table, *others: pa.Table, is_pooled: bool = False) -> None:
+        """For samples, `is_pooled` ranks levels in all together, or a rare level's code would tell its sample."""
         self.schema = source.schema
         self._codecs = {
-            field.name: _codec(field, source[field.name], [other[field.name] for other in others])
+            field.name: _codec(field, source[field.name], [other[field.name] for other in others], is_pooled)
             for field in source.schema
         }
 
@@ -148,7 +149,7 @@ def combination_codes(columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
     return codes
 
 
-def _codec(field: pa.Field, column: pa.ChunkedArray, others: list[pa.ChunkedArray]) -> _Codec:
+def _codec(field: pa.Field, column: pa.ChunkedArray, others: list[pa.ChunkedArray], is_pooled: bool) -> _Codec:
     if pa.types.is_integer(field.type) and kind_of(field).is_quantity and (np.abs(to_numbers(column)) > 2**53).any():
         # Float64 would change such values, so their ranks stand in for them.
         every = pa.chunked_array([chunk for part in (column, *others) for chunk in part.cast(field.type).chunks])
@@ -156,7 +157,9 @@ def _codec(field: pa.Field, column: pa.ChunkedArray, others: list[pa.ChunkedArra
     if kind_of(field).is_quantity:
         return _Codec(column, field, None, nominal=False)
     values = plain(column)
-    counts = pa.Table.from_struct_array(pc.value_counts(values.drop_null()))
+    counted = [values, *(plain(other).cast(values.type) for other in others if is_pooled)]
+    every = pa.chunked_array([chunk for part in counted for chunk in part.chunks], values.type)
+    counts = pa.Table.from_struct_array(pc.value_counts(every.drop_null()))
     levels = counts.sort_by([("counts", "descending"), ("values", "ascending")])["values"].combine_chunks()
     for other in others:
         seen = pc.unique(plain(other).cast(values.type).drop_null())

@@ -24,11 +24,12 @@ def value_hashes(column: pa.ChunkedArray) -> np.ndarray:
         hashes = np.append(pd.util.hash_array(words, categorize=False), MISSING)
         return np.asarray(hashes[encoded.indices.fill_null(len(words)).to_numpy()])
     values = to_numbers(column) + 0.0  # which turns -0 into 0
+    largest = max(-np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0))
     values[np.isnan(values)] = np.inf
     exact = values.view(np.uint64)
     hashes = exact + np.uint64(1 << _NOISY_BITS - 1)
     hashes &= ~np.uint64((1 << _NOISY_BITS) - 1)
-    if max(-values.min(initial=0), values.max(initial=0, where=values < np.inf)) > _EXACT_DESPITE_NOISE:
+    if largest > _EXACT_DESPITE_NOISE:
         hashes = np.where(np.floor(values) == values, exact, hashes)
         if pa.types.is_integer(column.type):  # what a float cannot hold of it
             lowest = pc.bit_wise_and(column.cast(pa.uint64(), safe=False), pa.scalar(0xFFFF, pa.uint64()))
@@ -41,7 +42,6 @@ def combined(hashes: Iterable[np.ndarray], rows: int) -> np.ndarray:
     total = np.zeros(rows, dtype=np.uint64)
     for column in hashes:
         total ^= column
-        total ^= total >> np.uint64(32)
         total *= _ODD
         total ^= total >> np.uint64(29)
     return total

@@ -67,7 +67,7 @@ def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def missing_mask(column: pa.ChunkedArray) -> np.ndarray:
-    return np.asarray(column.is_null())
+    return np.asarray(column.is_null()) if column.null_count else np.zeros(len(column), dtype=bool)
 
 
 def blank(column: pa.ChunkedArray, where: np.ndarray) -> pa.ChunkedArray:

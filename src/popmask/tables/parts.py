@@ -14,10 +14,16 @@ from popmask.tables.engine import spread
 _T = TypeVar("_T")
 Loader = Callable[[], pa.Table]
 CELLS_PER_PART = 5_000_000
+_ROWS_IN_CACHE = 32_768
 
 
 def rows_per_part(columns: int) -> int:
     return max(CELLS_PER_PART // max(columns, 10), 1)
+
+
+def slices_in_cache(part: pa.Table) -> Iterator[pa.Table]:
+    """Arithmetic in several steps is some times faster on arrays that fit in the processor's cache."""
+    return (part.slice(start, _ROWS_IN_CACHE) for start in range(0, max(part.num_rows, 1), _ROWS_IN_CACHE))
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,18 @@ def write_parquet(parts: Iterable[pa.Table], path: Path) -> None:
     with ExitStack() as stack:
         writer = None
         for part in parts:
-            writer = writer or stack.enter_context(pq.ParquetWriter(path, bare_schema(part.schema)))
+            writer = writer or stack.enter_context(pq.ParquetWriter(path, bare_schema(part.schema), use_dictionary=_repetitive(part)))
             writer.write_table(pa.table(part.columns, writer.schema), rows_per_part(part.num_columns))
+
+
+def _repetitive(part: pa.Table) -> list[str]:
+    """The columns that are worth a dictionary. For the others, building one is most of the time to write them."""
+    start = part.slice(0, _ROWS_PER_WRITE)
+    return [
+        field.name
+        for field in part.schema
+        if pa.types.is_dictionary(field.type) or 2 * len(pc.unique(start[field.name])) <= len(start)
+    ]
 
 
 def write_csv(parts: Iterable[pa.Table], path: Path) -> None:
