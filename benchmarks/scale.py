@@ -26,6 +26,7 @@ class Cost:
     """The peak resident memory of the popmask process."""
     all_bytes: int
     """With Prefect's server and any Dask workers, at the worst moment."""
+    outcome: str
 
 
 def people(rows, rng):
@@ -49,7 +50,7 @@ def people(rows, rng):
 
 
 def flow(source, **config):
-    """A new process and a new store, and a release that was published."""
+    """A new process and a new store. The run must get as far as the gate's verdict."""
     with tempfile.TemporaryDirectory() as folder:
         content = {"data": {"source": str(source)}, "publish": {"formats": ["parquet"]}, **config}
         (path := Path(folder) / "scale.yaml").write_text(json.dumps(content))
@@ -61,9 +62,11 @@ def flow(source, **config):
                 together = max(together, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
                 own = 1024 * int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
             time.sleep(0.1)
-        if process.returncode or not list(Path(folder).glob("out/public/*/*/data.parquet")):
-            raise SystemExit(f"The run on {source} published nothing.")
-        return Cost(time.perf_counter() - start, own, together)
+        seconds = time.perf_counter() - start
+        record = json.loads(next(Path(folder).glob("out/private/*/*/metrics.json")).read_text())
+        if not record["candidates"] or record["candidates"][0]["verdict"] is None:
+            raise SystemExit(f"The run on {source} ended before the gate.")
+        return Cost(seconds, own, together, record["refusal"] or record["outcome"])
 
 
 def bare(source, folder):
@@ -86,7 +89,7 @@ def by_rows(folder, rng):
         print(
             f"{rows:,} rows: {work:.1f} s beyond start-up, {work / pace:.1f} times a bare {pace:.1f} s; "
             f"{cost.own_bytes / MB:,.0f} MB, {cost.own_bytes / size:.1f} times the table's {size / MB:,.0f} MB; "
-            f"{cost.all_bytes / MB:,.0f} MB with Prefect's server"
+            f"{cost.all_bytes / MB:,.0f} MB with Prefect's server; {cost.outcome}"
         )
 
 
@@ -95,13 +98,21 @@ def on_dask(folder, rng):
     for number in range(50):
         pq.write_table(people(1_000_000, rng), source / f"{number}.parquet")
     cost = flow(source, marking={"marked": MARKED}, engine="dask")
-    print(f"50,000,000 rows on Dask: {cost.seconds:.0f} s, {cost.all_bytes / MB:,.0f} MB in all processes together")
+    print(
+        f"50,000,000 rows on Dask: {cost.seconds:.0f} s, {cost.all_bytes / MB:,.0f} MB in all processes; {cost.outcome}"
+    )
 
 
 def wide(folder, rng, rows=20_000):
-    values = (rng.normal(size=(rows, 6)) @ rng.normal(size=(6, 300)) / 3 + rng.normal(size=(rows, 300))).round(2)
-    columns = [np.digitize(own, [-1, 0, 1]).astype(str) if at % 3 == 0 else own for at, own in enumerate(values.T)]
-    _both_methods(pa.table({f"x{at}": own for at, own in enumerate(columns)}), ["x1", "x2", "x3"], "300 columns", folder)
+    noise = rng.normal(size=(rows, 302))
+    tables = {
+        "each linked to its neighbours": noise[:, 2:] + 0.6 * noise[:, 1:-1] + 0.3 * noise[:, :-2],
+        "all linked by six factors": noise[:, 2:] + rng.normal(size=(rows, 6)) @ rng.normal(size=(6, 300)) / 3,
+    }
+    for links, values in tables.items():
+        columns = {f"x{at}": own.round(2) for at, own in enumerate(values.T)}
+        columns |= {name: np.digitize(columns[name], [-1, 0, 1]).astype(str) for name in list(columns)[::3]}
+        _both_methods(pa.table(columns), ["x1", "x2", "x3"], f"300 columns, {links}", folder)
 
 
 def categories(folder, rng, rows=1_000_000):
@@ -115,7 +126,7 @@ def _both_methods(table, marked, title, folder, keep=()):
     data = {"source": str(file), "keep": keep}
     for method, config in ("swap", {"marking": {"marked": marked}}), ("cart", {}):
         cost = flow(file, methods=[method], data=data, **config)
-        print(f"{title}, {table.num_rows:,} rows, {method}: {cost.seconds:.0f} s, {cost.own_bytes / MB:,.0f} MB")
+        print(f"{title}, {table.num_rows:,} rows, {method}: {cost.seconds:.0f} s, {cost.outcome}")
 
 
 _HOME = tempfile.TemporaryDirectory()

@@ -4,8 +4,8 @@ import json
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
 from dataclasses import replace
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa

@@ -60,7 +60,15 @@ def test_a_method_may_be_used_twice(load):
         (VALID + "publish: {approval: true}", "'none' or 'required'"),
         ("data: {source: t.csv}\nmethods: cart\nrefresh: append", "needs a file and a marking"),
         ("just words", "not a config"),
+        (VALID + "#" * 2**20, "over the limit of 1 MiB"),
+        ("a: " + "[" * 5000, "too deeply"),
+        ("a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "with its aliases"),
+        ("data: {source: t.csv, encoding: hex}", "data.encoding: there is no such encoding"),
+        ("data: {source: t.csv, dates: dmy}", "data.dates: write day-first"),
+        (VALID + "engine: dask\nmethods: [swap, cart]", "For cart, leave engine out"),
+        (VALID + "dask: {workers: 2}", "engine: dask, so set that too"),
     ],
+    ids=lambda text: text[-40:],
 )
 def test_mistakes_get_one_plain_line(load, text, message):
     with pytest.raises(InputError, match=message) as raised:

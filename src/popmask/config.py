@@ -240,7 +240,7 @@ def validated(model: type[_Model], content: Mapping[str, Any], origin: str = "")
     elif problem["type"] == "missing":
         message = f"the key '{key}' is required."
     elif problem["type"] == "model_type":
-        message = f"{key} must hold keys, such as '{next(iter(_keys_under(model, path)))}'."
+        message = f"{key} must hold keys, such as '{_keys_under(model, path)[0]}'."
     else:
         reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
         message = f"{key}: " * bool(key) + reason + "." * (not reason.endswith("?"))
@@ -287,4 +287,4 @@ def _keys_under(model: type[BaseModel], path: list[str]) -> list[str]:
         while not (isinstance(option := pending.pop(), type) and issubclass(option, BaseModel)):
             pending += get_args(option)
         model = option
-    return list(model.model_fields)
+    return sorted(model.model_fields, key=lambda key: not model.model_fields[key].is_required())

@@ -23,6 +23,7 @@ from popmask.tables.names import all_spelt_as
 from popmask.tables.read import read_stored, typed, warn_of
 from popmask.tables.reading import Reading
 from popmask.tables.stored import Stored
+from popmask.tables.text import matches
 from popmask.tables.typed import with_types
 from popmask.tables.write import neutralised, with_tidy_categories
 
@@ -101,11 +102,11 @@ def load_companion(location: str, data: DataConfig, source: pa.Table, *, is_rele
     A release is judged as it stands: its index, which can undo the masking, and its empty rows are kept.
     """
     texts = {name: plain(source[name]) for name in source.column_names if is_text(source[name].type)}
-    has_empty_text = any(pc.any(pc.equal(text, "")).as_py() for text in texts.values())
+    has_blanks = any(matches(pc.unique(text), r"(?s)|\s.*|.*\s").any() for text in texts.values())
     shared = {"missing", "dates", *(() if is_release else ("decimal", "empty_rows"))}
     settings = data.model_dump(include=shared) | ({"empty_rows": "keep"} if is_release else {})
     reading = Reading(**settings, types=dict.fromkeys(texts, Kind.CATEGORY))
-    stored = read_stored(location, reading, keep_index=is_release, keep_empty_text=has_empty_text)
+    stored = read_stored(location, reading, keep_index=is_release, keep_blanks=has_blanks)
     warn_of(stored.guesses)
     names = _source_names(stored.table.column_names, data, source.column_names)
     columns = []

@@ -104,7 +104,7 @@ def test_a_free_input_keeps_its_exact_values(people):
     [
         ([], {}, "Nothing is marked"),
         (["x", "y", "z"], {}, "Every column is marked"),
-        (["X"], {}, "Did you mean 'x'"),
+        (["xx"], {}, "Did you mean 'x'"),
         (["u"], {"u": "x / y"}, "not invertible.*'x: x'"),
         (["u"], {"u": "x + y", "v": "2 * x + 2 * y"}, "not invertible on the data"),
         (["u"], {"u": "z ** 2"}, "not invertible on the data"),

@@ -1,4 +1,7 @@
+import bz2
 import gzip
+import lzma
+import warnings
 
 import pandas as pd
 import pyarrow as pa
@@ -6,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import popmask
+from popmask import limits
 from popmask.tables.read import read_file
 
 CLEAN = "place,size,count\nBonn,1.5,3\nKöln,22.25,\n"
@@ -47,6 +51,19 @@ def test_infers_each_type(read):
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-16-be"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace(",", " ,\xa0").replace("Bonn", '  "Bonn"'),
+        "Survey of towns, 2024\n\n" + CLEAN,
+        "Towns,,\nas of May,,\n,,\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("3\n", "3\n,,\n") + ",,\n,\n",
+        CLEAN.replace("1.5", '"1,5"').replace("22.25", '"22,25"'),
+        bz2.compress(CLEAN.encode()),
+        lzma.compress(CLEAN.encode()),
+        pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     ],
 )
 def test_ordinary_variants_read_alike(read, content):
@@ -81,10 +98,16 @@ def test_declared_types_and_missing_codes(read):
         ("a,b\n1,2\n3,4,SECRET\n", "row 2: 3 cells"),
         ("a,a\n1,2\n", "repeat a name"),
         ('a,b\n1,"SECRET\n2,x\n', "never closed"),
-        ("39,SECRET,7\n50,x,3\n", "Add a header"),
-        ("F,SECRET,NA,34\nM,x,NA,50\nF,x,3,NA\n", "Add a header"),
-        ("F,SECRET\nM,x\nF,SECRET\n", "Add a header"),
-        ("a,b\n1,SECRET\xe9\n".encode("latin-1"), "line 2: not UTF-8"),
+        ("a,b,c\n1,2,3\n4,SECRET", "row 2: 2 cells"),
+        ("a,b\n1,é\n".encode() + b"2,SECRET\xe9\n", "line 3: not utf-8"),
+        (gzip.compress(b"a,b\n1,SECRET\n")[:-9], "cut short"),
+        ("a,b\n" + "0,x\n1,x\n" * 20 + "SECRET,x\n", "column 'a', row 41: text in a column of numbers"),
+        ("a;b\n" + "".join(f"{n},5;x\n" for n in range(30)) + "SECRET;x\n1,5;x", "column 'a', row 31"),
+        ("a,b\n2020-01-01,x\n2020-02-31,SECRET\n", "column 'a', row 2: the value is not a valid date"),
+        ('{"a": 1}\n{"a": "SECRET', "line 2: not valid JSON"),
+        ('{"a": 1, "a": "SECRET"}', "line 1: a name is given twice"),
+        ("<html><td>SECRET", "web page"),
+        (b"PK\x03\x04SECRET", "damaged"),
         ("a,b\n" + "".join(f"{n},x\n" for n in range(30)) + "SECRET,x\n", "column 'a', row 31"),
         (b"PAR1 SECRET PAR1", "not a whole Parquet file"),
     ],
@@ -101,17 +124,85 @@ def test_a_value_of_the_wrong_type_is_located(read):
         read("a,b\n1,x\n2,x\n2.5,x\n4,x\n", types={"a": "integer"})
 
 
-@pytest.mark.parametrize(("cells", "guess"), [("01/02/2024 03/04/2024", "dates"), ("1,200 3,400", "numbers")])
+@pytest.mark.parametrize(
+    ("cells", "guess"),
+    [("01/02/2024 03/04/2024", "data.dates"), ("1.2.24 3.4.24", "data.dates"), ("1,200 3,400", "data.decimal")],
+)
 def test_ambiguous_text_is_kept_and_flagged(read, cells, guess):
     with pytest.warns(popmask.PopmaskWarning, match=guess):
         frame = read("a;b\n" + "".join(f"{cell};x\n" for cell in cells.split()))
     assert frame.a.tolist() == cells.split()
 
 
-@pytest.mark.parametrize(("row", "doubt"), [(",,", "no values"), ("Total,23.75,3", "totals")])
-def test_doubtful_rows_are_kept_and_flagged(read, row, doubt):
-    with pytest.warns(popmask.PopmaskWarning, match=doubt):
-        assert len(read(CLEAN + row)) == 3
+@pytest.mark.parametrize(
+    ("content", "key", "value", "rows"),
+    [
+        (CLEAN + ",,", "empty_rows", "drop", 2),
+        (CLEAN + "Total,23.75,3", "footer", 1, 3),
+        ("Towns\n" + CLEAN, "skip", 1, 2),
+        (CLEAN.encode("cp1252"), "encoding", "cp1252", 2),
+        ("39,x,7\n50,x,3\n", "header", False, 2),
+        ("?,x,7\n50,x,3\n", "header", ["a", "b", "c"], 2),
+        ("F,a,NA,34\nM,x,NA,50\nF,x,3,NA\n", "header", False, 3),
+        ("F,a\nM,x\nF,a\n", "header", False, 3),
+        ("Ann,Bonn\nBo,Ulm\nCy,Hof\n", "header", True, 2),
+        ("a b\n1  2\n 3 4\n", "separator", "space", 2),
+        ("a;b\n1.250;x\n980;y\n", "decimal", ".", 2),
+        ("a,b\n31/01/2024,01/02/2024\n", "dates", "day-first", 1),
+    ],
+)
+def test_each_guess_names_the_key_that_settles_it(read, content, key, value, rows):
+    with pytest.warns(popmask.PopmaskWarning, match=f"set data.{key}"):
+        assert len(read(content)) == rows
+    with warnings.catch_warnings(action="error"):
+        assert len(read(content, **{key: value})) == rows - (key == "footer")
+
+
+@pytest.mark.parametrize(
+    ("cells", "settings", "values"),
+    [
+        (["1,234.5", "12"], {}, [1234.5, 12]),
+        (["1.234,5", "\u22122"], {}, [1234.5, -2]),
+        (["1 234 567", "1'000"], {}, [1234567, 1000]),
+        (["12,34,567", "1,000"], {}, [1234567, 1000]),
+        (["1,200"], {"decimal": ","}, [1.2]),
+        (["1,200"], {"decimal": "."}, [1200]),
+        (["1,5", "-8,0", "?"], {"missing": [-8, "?"]}, [1.5]),
+        (["1,2", "1,3,5", "2,4,5", "1"], {}, ["1,2", "1,3,5", "2,4,5", "1"]),
+        (["1,5", "2,5"], {"types": {"A": "category"}}, ["1,5", "2,5"]),
+        (["31.01.1500", "1.2.2024"], {}, [pd.Timestamp("1500-01-31"), pd.Timestamp("2024-02-01")]),
+        (["1/31/2024 12:05 AM"], {}, [pd.Timestamp("2024-01-31T00:05")]),
+        (["01/02/2024"], {"dates": "month-first"}, [pd.Timestamp("2024-01-02")]),
+        (["3 Mar 2024", "03MAR2024", "March 3, 2024", "2024/3/3"], {}, [pd.Timestamp("2024-03-03")] * 4),
+        (["1.2.24"], {"dates": "%d.%m.%y"}, [pd.Timestamp("2024-02-01")]),
+        (["45292"], {"dates": "excel", "types": {"a": "date"}}, [pd.Timestamp("2024-01-01")]),
+        (["2024-01-01 10:00:00 UTC"], {}, [pd.Timestamp("2024-01-01T10:00Z")]),
+    ],
+)
+def test_numbers_and_dates_as_people_write_them(read, cells, settings, values):
+    frame = read("a;b\n" + "".join(f"{cell};x\n" for cell in cells), **settings)
+    assert frame.a.dropna().tolist() == values
+
+
+def test_spaces_in_quotes_are_part_of_the_value(read):
+    assert read('a,b\n" x ", y \n" x ",y\n').to_dict("list") == {"a": [" x "] * 2, "b": ["y"] * 2}
+
+
+def test_adult_as_distributed_reads_like_the_tidy_copy(public_table):
+    tidy = popmask.read_table(public_table("adult.csv.gz")).iloc[32_561:].reset_index(drop=True)
+    raw = popmask.read_table(public_table("adult.test"), header=list(tidy.columns))
+    pd.testing.assert_frame_equal(raw.assign(income=raw.income.str.rstrip(".")), tidy)
+
+
+def test_limits_refuse_at_once(read, monkeypatch):
+    with pytest.raises(popmask.InputError, match="40,000 columns, and the limit is 32,767"):
+        read(",".join(f"c{number}" for number in range(40_000)) + "\n" + ",".join("1" * 40_000))
+    with pytest.raises(popmask.InputError, match="column 'b', row 301: the cell is over the limit"):
+        read("a,b\n" + "1,x\n" * 300 + "2," + "x" * (2**20 + 1))
+    assert len(read("a,b\n1," + "x" * 2**20).b[0]) == 2**20
+    monkeypatch.setattr(limits, "_ALWAYS_DECOMPRESSED", 2**20)
+    with pytest.raises(popmask.InputError, match="decompresses to more than 1 MiB"):
+        read(gzip.compress(b"1,1\n" * 2**19))
 
 
 def test_parquet_loses_its_index_and_foreign_metadata(tmp_path):

@@ -9,6 +9,7 @@ from popmask.tables.text import NO_VALUE, NUMBER, matches
 
 _MOST_CODES = 12
 _FEWEST_ROWS = 50
+_EXCEL_DAYS = (10_000, 50_000)
 _TEXT_CODES = ["?", "-", "N", *NO_VALUE]
 _NUMBER_CODES = {
     *range(-9, 0),
@@ -28,6 +29,9 @@ def hunches(column: pa.ChunkedArray, field: pa.Field) -> list[str]:
     found = []
     if kind_of(field) is Kind.INTEGER and 2 < len(distinct) <= _MOST_CODES and len(column) >= _FEWEST_ROWS:
         found.append("a quantity; if these are codes, make it a category")
+    ends = pc.min_max(distinct).as_py()
+    if _EXCEL_DAYS[0] < ends["min"] < ends["max"] < _EXCEL_DAYS[1]:
+        found.append("a quantity; if these are Excel's day numbers, make it a date and set dates: excel")
     if codes := _outlying_codes(distinct.sort().cast(pa.float64(), safe=False)):
         found.append(f"{', '.join(map(str, codes))} is a value; if it means no answer, list it under missing")
     return found

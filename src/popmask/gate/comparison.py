@@ -105,7 +105,7 @@ class Comparison:
 
     def sample_note(self, what: str, rows: int) -> tuple[str, ...]:
         """For a check's details, if it did not use every row."""
-        total = self._given.num_rows
+        total, rows = self._given.num_rows, min(rows, self.rows.num_rows)
         return (f"{what}: a random sample of at most {rows:,} of the {total:,} rows",) * (total > rows)
 
     def generator(self, purpose: str) -> np.random.Generator:

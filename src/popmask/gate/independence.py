@@ -8,8 +8,8 @@ from popmask.gate.comparison import Comparison, Split
 from popmask.gate.verdict import Check
 from popmask.metrics.chance import Measure
 from popmask.metrics.dependence import Finding, Groups, adversary_dependence, distance_dependence
-from popmask.metrics.trees import rows_for_trees
 from popmask.metrics.scan import finds_a_link, scan
+from popmask.metrics.trees import rows_for_trees
 
 _DISTANCE_ROWS = 2000
 _MODEL_ROWS = 20_000

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from popmask.marking.marking import Group, Marking
 from popmask.tables.engine import spread
-from popmask.tables.hashes import are_among, combined, value_hashes
+from popmask.tables.hashes import combined, value_hashes
 from popmask.tables.parts import Parts, slices_in_cache
 
 Key = tuple[Group, ...]

@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from great_expectations.expectations.expectation import Expectation
 
 from popmask.errors import InputError
-from popmask.gate import policy
 from popmask.gate.suites import validate
 from popmask.tables.parts import Parts
 

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from popmask.errors import warn
+from popmask.metrics.features import ranks, standardised
 from popmask.models.cells import Cells, into_cells
 from popmask.models.tree import GROWING_ROWS, Tree, grow
-from popmask.metrics.features import ranks, standardised
 from popmask.tables.encode import Decoder, Encoder
 
 MIN_LEAF = 15
@@ -126,7 +126,9 @@ def _choices_of_predictors(columns: list[tuple[np.ndarray, bool]]) -> list[np.nd
     profiles = []
     for codes, nominal in ((codes[:: -(-rows // _SCREENING_ROWS)], nominal) for codes, nominal in columns):
         rank = ranks(codes.astype(float))
-        profiles += [codes == 0, codes == 1, codes == 2] if nominal else [rank, np.abs(rank - 0.5), codes == codes.max()]
+        profiles += (
+            [codes == 0, codes == 1, codes == 2] if nominal else [rank, np.abs(rank - 0.5), codes == codes.max()]
+        )
     scaled = standardised(np.array(profiles, dtype=float).T).astype(np.float32)
     related = ((scaled.T @ scaled) ** 2).reshape(len(columns), 3, len(columns), 3).max(axis=(1, 3))
     return [np.sort(np.argsort(-related[turn, :turn], kind="stable")[:most]) for turn in range(len(columns))]

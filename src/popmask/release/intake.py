@@ -1,6 +1,5 @@
 """Taking a source into a run's work folder, in parts. Later stages see this copy, whatever becomes of the file."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +19,6 @@ from popmask.storage.tables import read_arrow, write_arrow
 from popmask.tables.engine import spread
 from popmask.tables.files import files_under
 from popmask.tables.formats import parquet
-from popmask.tables.frames import content_hash
 from popmask.tables.kinds import is_maskable
 from popmask.tables.parts import Parts, rows_per_part
 from popmask.tables.read import require_short_cells, without_index

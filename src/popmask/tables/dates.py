@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from popmask.tables.kinds import Kind, replace_column
 from popmask.tables.reading import DATE_STYLES, Reading
-from popmask.tables.stored import Guess
+from popmask.tables.stored import Guess, Stored
 from popmask.tables.text import DATETIME, NO_VALUE, ZONE, are_strays, matches
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
@@ -44,12 +44,13 @@ def looks_like_dates(cells: pa.Array) -> bool:
     return bool(len(cells) and matches(cells[:_SCREENED], f"{_ANY_FORM}|{_OTHER_FORM}").mean() > 0.5)
 
 
-def with_iso_dates(table: pa.Table, names: list[str], reading: Reading, file: str, guesses: list[Guess]) -> pa.Table:
+def with_iso_dates(stored: Stored, reading: Reading, file: str) -> pa.Table:
     """Rewrite the columns whose order is certain: by their own cells, by data.dates, or by the other columns."""
+    table, guesses = stored.table, stored.guesses
     codes, timely = pa.array([*NO_VALUE, *reading.missing]), (Kind.DATE, Kind.DATETIME)
     has_format = reading.dates not in (None, *DATE_STYLES)
     counted = {}
-    for name in names:
+    for name in (name for name in table.column_names if name in stored.handwritten):
         declared, text = reading.types.get(name), table[name].drop_null()
         start = text[: 20 * _SCREENED]
         start = pc.unique(start.filter(pc.invert(pc.is_in(start, codes))))
@@ -103,7 +104,9 @@ def _orders_shown(cells: pa.Array) -> set[str]:
 
 
 def _looks_like_day_numbers(name: str, cells: pa.Array) -> bool:
-    is_dated = re.search(r"(?i)(?<![a-z])(date|datum|dob|day|time|timestamp)(?![a-z])", name) is not None
+    is_dated = (
+        re.search(r"(?i)(?<![a-z])(date|datum|dob|born|birth|day|time|timestamp|at|on)(?![a-z])", name) is not None
+    )
     return bool(is_dated and len(cells) and matches(cells, r"[1-4]\d{4}(\.\d+)?").all())
 
 

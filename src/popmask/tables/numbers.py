@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from popmask.tables.kinds import Kind, replace_column
 from popmask.tables.reading import Reading
-from popmask.tables.stored import Guess
+from popmask.tables.stored import Guess, Stored
 from popmask.tables.text import NO_VALUE, NUMBER, are_strays, matches
 
 _GAPS = "' \xa0\u2009\u202f\u2019"
@@ -45,17 +45,18 @@ class _Column:
         return {mark for mark, fits in self.fits.items() if fits[either].all()}
 
 
-def with_plain_numbers(
-    table: pa.Table, names: list[str], reading: Reading, separator: str | None, file: str, guesses: list[Guess]
-) -> pa.Table:
+def with_plain_numbers(stored: Stored, reading: Reading, file: str) -> pa.Table:
     """Rewrite the columns whose spelling is certain: by their own cells, by data.decimal, or by the other columns."""
+    table, guesses, separator = stored.table, stored.guesses, stored.separator
+    names = [name for name in table.column_names if name in stored.handwritten]
     columns = {name: found for name in names if (found := _numbers_in(table[name], reading, reading.types.get(name)))}
-    shown = {mark for mark in ".," for column in columns.values() if column.marks == {mark} and column.has(mark)}
+    typed_by_hand = [column for name, column in columns.items() if name not in stored.with_points]
+    shown = {mark for mark in ".," for column in typed_by_hand if column.marks == {mark} and column.has(mark)}
     usual = reading.decimal or (min(shown) if len(shown) == 1 else None)
     if usual == "," and reading.decimal is None:
         guesses.append(Guess(f"{file} has decimal commas", "decimal", ",", is_doubtful=False))
     for name, column in columns.items():
-        place, marks = f"{file}, column '{name}'", column.marks
+        place, marks = f"{file}, column '{name}'", column.marks & {"."} if name in stored.with_points else column.marks
         mark = min(marks) if len(marks) == 1 else usual
         if mark is None and len(marks) == 2 and not column.has(","):
             mark = "."

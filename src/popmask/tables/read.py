@@ -1,4 +1,4 @@
-"""Reading a file of any format. What it holds decides the format, and not its name."""
+"""Reading a file of any format. What it holds decides the format, before its name does."""
 
 import re
 from dataclasses import dataclass, replace
@@ -38,19 +38,18 @@ def read_file(location: str | Path, reading: Reading | None = None) -> pa.Table:
 
 
 def read_stored(
-    location: str | Path, reading: Reading, *, keep_index: bool = False, keep_empty_text: bool = False
+    location: str | Path, reading: Reading, *, keep_index: bool = False, keep_blanks: bool = False
 ) -> Stored:
     """With numbers and dates in one spelling, so that the same rows are alike however they were saved."""
     file = file_name(location)
-    stored = _by_format(str(location), reading, keep_empty_text)
+    stored = _by_format(str(location), reading, keep_blanks)
     table = stored.table if keep_index else without_index(stored.table)
     if not table.num_rows or not table.num_columns:
         raise InputError(f"{file} is empty: it has {'column names but ' * bool(table.num_columns)}no rows.")
     require_short_cells(table, file)
     reading = reading.with_types_spelt_as(table.column_names)
-    names = [name for name in table.column_names if name in stored.handwritten]
-    table = with_iso_dates(table, names, reading, file, stored.guesses)
-    return replace(stored, table=with_plain_numbers(table, names, reading, stored.separator, file, stored.guesses))
+    stored = replace(stored, table=with_iso_dates(replace(stored, table=table), reading, file))
+    return replace(stored, table=with_plain_numbers(stored, reading, file))
 
 
 def warn_of(guesses: list[Guess]) -> None:
@@ -100,7 +99,7 @@ def require_short_cells(table: pa.Table, file: str) -> None:
                 raise InputError(f"{file}, column '{field.name}', row {row}: the cell is over the limit of 1 MiB.")
 
 
-def _by_format(location: str, reading: Reading, keep_empty_text: bool) -> Stored:
+def _by_format(location: str, reading: Reading, keep_blanks: bool) -> Stored:
     if files_under(location) is not None or parquet.is_parquet(location):
         return Stored(parquet.read_parquet_files(location))
     file, guesses = file_name(location), list[Guess]()
@@ -109,12 +108,12 @@ def _by_format(location: str, reading: Reading, keep_empty_text: bool) -> Stored
     if content.startswith(parquet.MAGIC) and content.endswith(parquet.MAGIC):
         return Stored(parquet.read_parquet_bytes(content, file))
     if content.startswith(excel.MAGICS):
-        return excel.read_workbook(content, reading, file, guesses)
+        return excel.read_workbook(content, reading, file, guesses, keep_blanks)
     if form := statistical_format(content):
         return read_statistical(content, form, reading, file, guesses)
     content = as_utf8(content, reading.encoding, file, guesses)
-    if is_json(content):
-        return read_json(content, file, guesses)
+    if is_json(content) or re.search(r"(?i)\.(nd)?jsonl?(\.\w+)?$", file):
+        return read_json(content, reading, file, guesses)
     if re.match(rb"(?i)\s*<(\?xml|!doctype|html|table)", content[:1000]):
         raise InputError(f"{file} is a web page or XML, not a table. Save it as CSV or xlsx.")
-    return read_delimited(content, reading, file, guesses, keep_empty_text)
+    return read_delimited(content, reading, file, guesses, keep_blanks)

@@ -33,4 +33,6 @@ class Stored:
     guesses: list[Guess] = field(default_factory=list)
     handwritten: frozenset[str] = frozenset()
     """The columns whose numbers and dates may be spelt in any country's way."""
+    with_points: frozenset[str] = frozenset()
+    """Those of them that hold true fractions too, which were spelt here with a decimal point."""
     separator: str | None = None

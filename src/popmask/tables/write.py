@@ -27,7 +27,9 @@ def write_parquet(parts: Iterable[pa.Table], path: Path) -> None:
     with ExitStack() as stack:
         writer = None
         for part in parts:
-            writer = writer or stack.enter_context(pq.ParquetWriter(path, bare_schema(part.schema), use_dictionary=_repetitive(part)))
+            writer = writer or stack.enter_context(
+                pq.ParquetWriter(path, bare_schema(part.schema), use_dictionary=_repetitive(part))
+            )
             writer.write_table(pa.table(part.columns, writer.schema), rows_per_part(part.num_columns))
 
 

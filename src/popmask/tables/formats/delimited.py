@@ -41,8 +41,8 @@ def as_utf8(content: bytes, encoding: str | None, file: str, guesses: list[Guess
     return text.removeprefix("\ufeff").removesuffix("\x1a").encode(errors="replace")
 
 
-def read_delimited(content: bytes, reading: Reading, file: str, guesses: list[Guess], keep_empty_text: bool) -> Stored:
-    """From UTF-8. With `keep_empty_text`, a quoted empty cell is text and not missing."""
+def read_delimited(content: bytes, reading: Reading, file: str, guesses: list[Guess], keep_blanks: bool) -> Stored:
+    """From UTF-8. With `keep_blanks`, a quoted empty cell is text and not missing."""
     content = _without_footer(content, reading.footer)
     lines = io.StringIO(content[:_SNIFFED_BYTES].decode(errors="ignore"), newline="").readlines()
     if len(content) > _SNIFFED_BYTES and len(lines) > 1:
@@ -53,12 +53,12 @@ def read_delimited(content: bytes, reading: Reading, file: str, guesses: list[Gu
     if separator == " ":
         content = _with_single_spaces(content)
     try:
-        columns = _split(content, separator, layout, file, keep_empty_text)
+        columns = _split(content, separator, layout, file, keep_blanks)
         is_padded = any(map(_has_padding, columns))
     except InputError:
         is_padded = True  # a space before a quote makes a row ragged
     if is_padded:
-        columns = _split(_without_padding(content, separator), separator, layout, file, keep_empty_text)
+        columns = _split(_without_padding(content, separator), separator, layout, file, keep_blanks)
     if content.count(b'"') % 2 and any(matches(text, r"(?s).*\n.*").any() for text in columns):
         raise InputError(f"{file} has a quote that is never closed, which would swallow rows. Close or remove it.")
     table = laid_out(columns, layout, reading, file, guesses)
@@ -126,7 +126,7 @@ def _evenness(widths: list[int]) -> tuple[int, int]:
     return (count + (widths[0] == usual), usual) if is_credible else (0, usual)
 
 
-def _split(content: bytes, separator: str, layout: Layout, file: str, keep_empty_text: bool) -> list[pa.ChunkedArray]:
+def _split(content: bytes, separator: str, layout: Layout, file: str, keep_blanks: bool) -> list[pa.ChunkedArray]:
     ragged: list[tuple[int, int]] = []
 
     def stop_at(row: pyarrow.csv.InvalidRow) -> str:
@@ -145,7 +145,7 @@ def _split(content: bytes, separator: str, layout: Layout, file: str, keep_empty
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],
                 strings_can_be_null=True,
-                quoted_strings_can_be_null=not keep_empty_text,
+                quoted_strings_can_be_null=not keep_blanks,
             ),
         )
     except pa.ArrowInvalid:

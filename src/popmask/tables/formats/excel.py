@@ -30,7 +30,8 @@ _DIGITS = 15
 _FIRST_DAY = date(1900, 3, 1)  # before it, Excel counts a leap day that never was
 
 
-def read_workbook(content: bytes, reading: Reading, file: str, guesses: list[Guess]) -> Stored:
+def read_workbook(content: bytes, reading: Reading, file: str, guesses: list[Guess], keep_blanks: bool) -> Stored:
+    """With `keep_blanks`, spaces around text are part of it."""
     grid = _grid(content, reading.sheet, file, guesses)
     skip = reading.skip or 0
     filled = [number for number, cells in enumerate(grid) if number >= skip and any(cell != "" for cell in cells)]
@@ -39,9 +40,8 @@ def read_workbook(content: bytes, reading: Reading, file: str, guesses: list[Gue
     layout = find_layout(list(islice((row for row in rows if row.filled), SNIFFED_ROWS)), reading, file, guesses)
     body = grid[layout.lines_above + layout.has_header : filled[-1] + 1]
     columns = list(zip(*body, strict=True)) or [()] * len(layout.names)
-    texts = [pa.chunked_array([[_text(cell) for cell in cells]], pa.string()) for cells in columns]
+    texts = [pa.chunked_array([[_text(cell, keep_blanks) for cell in cells]], pa.string()) for cells in columns]
     table = laid_out(texts, layout, reading, file, guesses)
-    # A true number is spelt here with a point, which must not be taken for a thousands mark.
     unnamed = "unnamed" if layout.has_header else "column"
     with_fractions = {
         name or f"{unnamed}_{position}"
@@ -49,7 +49,7 @@ def read_workbook(content: bytes, reading: Reading, file: str, guesses: list[Gue
         if any(isinstance(cell, float) and not cell.is_integer() for cell in cells)
     }
     names = frozenset(table.column_names)
-    return Stored(table, untyped=names, guesses=guesses, handwritten=names - with_fractions)
+    return Stored(table, untyped=names, guesses=guesses, handwritten=names, with_points=frozenset(with_fractions))
 
 
 def _grid(content: bytes, wanted: str | None, file: str, guesses: list[Guess]) -> list[list[Any]]:
@@ -57,7 +57,7 @@ def _grid(content: bytes, wanted: str | None, file: str, guesses: list[Guess]) -
         _require_few_enough_cells(content, file)
     try:
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
-        name = _named_sheet(book.sheet_names, wanted, file) if wanted else _first_sheet(book, file, guesses)
+        name = _named_sheet(book.sheet_names, wanted, file) if wanted else _largest_sheet(book, file, guesses)
         return list(book.get_sheet_by_name(name).to_python(skip_empty_area=False))
     except calamine.PasswordError:
         raise InputError(f"{file} needs a password. Save a copy without one.") from None
@@ -87,24 +87,27 @@ def _named_sheet(names: list[str], wanted: str, file: str) -> str:
     raise InputError(f"data.sheet: {file} has no sheet '{wanted}'. {suggestion(wanted, names)}")
 
 
-def _first_sheet(book: calamine.CalamineWorkbook, file: str, guesses: list[Guess]) -> str:
+def _largest_sheet(book: calamine.CalamineWorkbook, file: str, guesses: list[Guess]) -> str:
     shown = [
         sheet.name
         for sheet in book.sheets_metadata
         if sheet.visible == calamine.SheetVisibleEnum.Visible and sheet.typ == calamine.SheetTypeEnum.WorkSheet
     ]
-    filled = shown if len(shown) == 1 else [name for name in shown if book.get_sheet_by_name(name).height]
-    if not filled:
+    if len(shown) == 1:
+        return shown[0]
+    sheets = map(book.get_sheet_by_name, shown)
+    if not (cells := {sheet.name: sheet.height * sheet.width for sheet in sheets if sheet.height}):
         raise InputError(f"{file} is empty.")
-    if len(filled) > 1:
-        guesses.append(Guess(f"{file} has the sheets {quoted(filled)}, and only the first is read", "sheet", filled[0]))
-    return filled[0]
+    largest = max(cells, key=cells.__getitem__)
+    if len(cells) > 1:
+        guesses.append(Guess(f"{file} has the sheets {quoted(cells)}, and only '{largest}' is read", "sheet", largest))
+    return largest
 
 
-def _text(cell: object) -> str | None:
+def _text(cell: object, keep_blanks: bool = False) -> str | None:
     if isinstance(cell, float) and cell.is_integer() and abs(cell) <= 2**53:
         return str(int(cell))
-    return str(cell).strip() or None
+    return (str(cell) if keep_blanks else str(cell).strip()) or None
 
 
 class _AllDigits(float):

@@ -10,8 +10,13 @@ import pyarrow.compute as pc
 
 from popmask.errors import InputError
 from popmask.tables.dates import looks_like_dates
+from popmask.tables.kinds import Kind, is_text
 from popmask.tables.names import require_few_enough
+from popmask.tables.reading import Reading
 from popmask.tables.stored import Guess, Stored
+from popmask.tables.text import matches
+
+_PLAIN_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?"
 
 
 class _Number(str):
@@ -22,7 +27,7 @@ def is_json(content: bytes) -> bool:
     return re.match(rb'\s*+(\[\s*+)?\{\s*+("(?:[^"\\]|\\.)*+"\s*+:|\})', content[:100_000]) is not None
 
 
-def read_json(content: bytes, file: str, guesses: list[Guess]) -> Stored:
+def read_json(content: bytes, reading: Reading, file: str, guesses: list[Guess]) -> Stored:
     """A key that a record lacks is a missing value."""
     cells: dict[str, list[Any]] = {}
     rows = 0
@@ -41,8 +46,14 @@ def read_json(content: bytes, file: str, guesses: list[Guess]) -> Stored:
         table = pa.table(columns)
     except UnicodeError:
         raise InputError(f"{file} has text with half of a Unicode character. Export it again.") from None
-    dated = frozenset(name for name in untyped if looks_like_dates(pc.unique(table[name]).drop_null()))
-    return Stored(table, frozenset(untyped), guesses=guesses, handwritten=dated)
+    dated, declared = set(), reading.with_types_spelt_as(columns).types
+    for name in (field.name for field in table.schema if is_text(field.type)):
+        distinct = pc.unique(table[name]).drop_null()
+        if looks_like_dates(distinct) or declared.get(name) in (Kind.DATE, Kind.DATETIME):
+            dated.add(name)
+        elif name not in {*untyped, *declared} and len(distinct) and matches(distinct, _PLAIN_NUMBER).all():
+            guesses.append(Guess(f"{file}, column '{name}' stays text, since its numbers are in quotes", "types"))
+    return Stored(table, frozenset(untyped | dated), guesses=guesses, handwritten=frozenset(dated))
 
 
 def _records(text: str, file: str) -> Iterator[object]:
@@ -74,4 +85,4 @@ def _column(values: list[Any]) -> tuple[pa.Array, bool]:
     if kinds & {dict, list}:  # binary, so that it is refused only if it is used
         return pa.nulls(len(values), pa.binary()), False
     text = pa.array([str(value).lower() if isinstance(value, bool) else value for value in values], pa.string())
-    return text, kinds != {str} or looks_like_dates(pc.unique(text).drop_null())
+    return text, kinds != {str}

@@ -1,0 +1,118 @@
+"""The gate on a table that is too large for its models, with the thresholds scaled down."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from scipy import stats
+
+import popmask
+from popmask.gate import lookup, policy
+from popmask.gate.checks import run_check
+from popmask.gate.comparison import Comparison
+from popmask.gate.reference import reference_for_frame
+from popmask.gate.sampling import sampled
+from popmask.tables import parts
+from popmask.tables.frames import from_frame
+from popmask.tables.hashes import value_hashes
+from popmask.tables.parts import Parts
+
+ROWS = 30_000
+FORMULA = {"variables": {"ratio": "pay / age", "age": "age"}, "marked": ["ratio"]}
+
+
+@pytest.fixture(autouse=True)
+def small_thresholds(monkeypatch):
+    monkeypatch.setattr(policy, "LARGE_ROWS", 2000)
+    monkeypatch.setattr(policy, "SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(parts, "CELLS_PER_PART", 70_000)
+    monkeypatch.setattr(lookup, "_HASHES_AT_ONCE", 4 * ROWS)
+
+
+@pytest.fixture
+def source(rng):
+    age = rng.integers(20, 80, ROWS)
+    pay = (np.exp(rng.normal(7, 0.5, ROWS)) + 9 * age).round(2)
+    places = pd.Series(rng.integers(0, 5000, ROWS)).map("{}N".format).mask(rng.random(ROWS) < 0.05)
+    frame = pd.DataFrame({"age": age, "place": places, "score": rng.normal(size=ROWS), "pay": pay, "old": age > 50})
+    return frame.assign(weight=rng.uniform(1, 3, ROWS).round(1))
+
+
+def swapped(frame, rng, kept=0):
+    donors = np.arange(len(frame))
+    donors[kept:] = rng.permutation(donors[kept:])
+    return frame.assign(pay=frame.pay.to_numpy()[donors]).sample(frac=1, random_state=rng).reset_index(drop=True)
+
+
+def judged(name, source, release, **settings):
+    reference = sampled(reference_for_frame(source, 0, {"marked": ["pay"], **settings}))
+    assert reference.source.num_rows == 1000
+    return run_check(name, Comparison(reference, from_frame(release, "")))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"marked": ["pay"]}, {"marked": ["pay"], "within": ["old"]}, {"marked": ["pay"], "weight": "weight"}, FORMULA],
+)
+def test_a_correct_masking_passes_and_says_what_was_sampled(source, settings):
+    verdict = popmask.check(source, popmask.mask(source, seed=1, **settings), **settings)
+    assert verdict.passed, str(verdict)
+    assert "For the scan: a random sample of at most 1,000 of the 30,000 rows" in verdict["independence"].details
+    assert "100.0% of them are unique" in verdict["surviving_pairs"].notes[0]
+
+
+@pytest.mark.parametrize("settings", [{}, {"within": ["old"]}])
+def test_pairs_that_no_sample_would_show_are_counted_exactly(source, rng, settings):
+    check = judged("surviving_pairs", source, swapped(source, rng, kept=210), **settings)
+    assert check.status == "failed"
+    assert check.details[0].startswith("'pay' with the free record: 0.70%")
+
+
+def test_pairs_are_found_under_a_formula(source):
+    release = pd.concat([source[:600], popmask.mask(source[600:], seed=1, **FORMULA)]).sample(frac=1, random_state=0)
+    check = judged("surviving_pairs", source, release, **FORMULA)
+    assert (check.status, check.effect) == ("failed", pytest.approx(0.02, abs=0.003))
+
+
+def test_marginals_are_those_of_all_rows(source, rng):
+    assert judged("marginals", source, release := swapped(source, rng)).summary == "Exactly preserved."
+    shifted = release.assign(score=release.score + 0.15)
+    check, exact = judged("marginals", source, shifted), stats.ks_2samp(source.score, shifted.score).statistic
+    assert (check.status, check.effect) == ("failed", pytest.approx(exact, abs=0.002))
+    blanked = release.assign(place=release.place.mask(release.index < 1800))
+    check, exact = judged("missing_rates", source, blanked), blanked.place.isna().mean() - source.place.isna().mean()
+    assert (check.status, check.effect) == ("failed", pytest.approx(exact))
+
+
+def test_one_faulty_row_is_found(source, rng):
+    release, is_last = swapped(source, rng), np.arange(ROWS) == ROWS - 1
+    for name, value in ("age", 200), ("place", "elsewhere"):
+        check = judged("range", source, release.assign(**{name: release[name].mask(is_last, value)}))
+        assert check.effect == 1 / ROWS
+    assert judged("rules", source, release.assign(age=release.age.mask(is_last, 1)), rules="age > 9").effect == 1 / ROWS
+    assert judged("schema", source, release.assign(score=release.score.mask(is_last, np.inf))).status == "failed"
+    assert judged("strata", source.assign(old=is_last), release, within=["old"]).status == "failed"
+
+
+def test_the_source_in_place_or_copied_is_refused(source, rng):
+    by_pay = source.sort_values("pay", ignore_index=True)
+    assert judged("order", by_pay, by_pay.assign(pay=rng.permutation(by_pay.pay))).status == "failed"
+    assert judged("copies", source, swapped(source, rng, kept=6000)).effect == pytest.approx(0.2, abs=0.001)
+    assert judged("independence", source, source).status == "failed"
+
+
+def test_lookups_agree_with_counting(rng):
+    known, sought = (pd.Series(rng.integers(0, 9000, size)) for size in (8000, 11_000))
+    tables = [Parts.of(pa.table({"x": values}), 3000) for values in (known, sought)]
+    (matches,) = lookup.look_up([(("x",),)], *tables, None).values()
+    counts = known.value_counts()
+    expected = sought.isin(known), sought.isin(counts.index[counts == 1]), counts == 1, counts == 2
+    assert matches == lookup.Matches(*(found.sum() for found in expected), in_control=0)
+
+
+def test_hashes_tell_large_integers_apart_and_ignore_types_and_noise():
+    def hashes(*values):
+        return value_hashes(pa.chunked_array([list(values)])).tolist()
+
+    assert len(set(hashes(2**40, 2**40 + 1, 2**62, 2**62 + 1, -(2**62), 0, None))) == 7
+    assert hashes(2**40 + 1, 3, 0, None) == hashes(2.0**40 + 1, 3 + 1e-13, -0.0, None)

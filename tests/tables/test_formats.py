@@ -1,0 +1,204 @@
+import datetime as dt
+import json
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet as pq
+import pyreadstat
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import popmask
+from popmask.config import DataConfig
+from popmask.inputs import load_companion, read_source
+from popmask.release.formats import write_data
+from popmask.tables.conform import conform
+from popmask.tables.files import file_digest
+from popmask.tables.formats.statistical import variable_names
+from popmask.tables.frames import from_frame, to_frame
+from popmask.tables.parts import Parts
+from popmask.tables.read import read_file
+from tests.samples import every_type
+
+FORMATS = ["parquet", "csv", "xlsx", "dta", "sav"]
+CLEAN = pa.table(
+    {
+        "zip": ["00501", "10001", None],
+        "country": ["NA", "None", "Côte"],
+        "count": [0, None, 7],
+        "size": [1.234, 0.1, None],
+        "day": [dt.date(1950, 1, 31), None, dt.date(2024, 2, 29)],
+    }
+)
+LABELS = {"sex": {1: "male", 2: "female", 3: "SECRET"}, "pay": {-8: "refused"}}
+
+
+def written_and_read(table, form, folder):
+    write_data(form, Parts.of(table), {}, path := Path(folder) / f"data.{form}")
+    return conform(load_companion(str(path), DataConfig(source=""), table, is_release=True), table, "")
+
+
+def values_of(table, like):
+    return table.cast(pa.schema([(f.name, getattr(f.type, "value_type", f.type)) for f in like.schema])).to_pydict()
+
+
+@pytest.mark.parametrize("form", ["xlsx", "dta", "sav", "xpt", "jsonl", "json", "zip"])
+def test_other_programs_files_read_like_the_clean_table(form, tmp_path):
+    frame, path = CLEAN.to_pandas().astype({"zip": object}), tmp_path / f"table.{form}"
+    records = [{name: value for name, value in row.items() if value is not None} for row in CLEAN.to_pylist()]
+    if form == "xlsx":
+        frame.to_excel(path, index=False, startrow=2, startcol=1)
+    elif form == "dta":
+        dated = frame.assign(zip=frame.zip.fillna(""), day=pd.to_datetime(frame.day))
+        dated.to_stata(path, write_index=False, version=118, convert_dates={"day": "td"})
+    elif form in ("sav", "xpt"):
+        (pyreadstat.write_sav if form == "sav" else pyreadstat.write_xport)(frame, str(path))
+    elif form == "zip":
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("t.csv", frame.astype({"count": "Int64"}).to_csv(index=False))
+    else:
+        lines = [json.dumps(record, default=str) for record in records]
+        path.write_text("\n".join(lines) if form == "jsonl" else f"[{','.join(lines)}]")
+    assert read_file(path).equals(CLEAN)
+
+
+def test_zero_in_a_transport_file_is_zero(public_table):
+    demo = popmask.read_table(public_table("DEMO_J.xpt"))
+    tidy = popmask.read_table(public_table("nhanes_2017_2018.csv.gz"))
+    assert (demo.RIDAGEYR == 0).sum() > 300
+    for name in "SEQN", "RIDAGEYR", "INDFMPIR", "WTMEC2YR":
+        np.testing.assert_allclose(demo[name], tidy[name], rtol=1e-9, atol=0)
+
+
+@pytest.mark.parametrize("form", ["xpt", "sav", "dta", "xlsx", "parquet"])
+@pytest.mark.parametrize("lost", [80, 801])
+def test_a_file_that_is_cut_short_is_refused(form, lost, tmp_path, rng):
+    table, path = pa.table({name: rng.normal(size=300) for name in "abc"}), tmp_path / f"table.{form}"
+    if form == "xpt":
+        pyreadstat.write_xport(table.to_pandas(), str(path))
+    else:
+        write_data(form, Parts.of(table), {}, path)
+    path.write_bytes(path.read_bytes()[:-lost])
+    with pytest.raises(popmask.InputError, match=f"table.{form} is .*(cut short|not a whole)"):
+        read_file(path)
+
+
+@pytest.mark.parametrize("form", ["dta", "sav"])
+def test_labels_come_in_and_go_out(form, tmp_path):
+    frame, path = pd.DataFrame({"sex": [1, 2, 2], "pay": [-8, 100, 250]}), tmp_path / f"in.{form}"
+    getattr(pyreadstat, f"write_{form}")(frame, str(path), column_labels=["Sex", "Pay"], variable_value_labels=LABELS)
+    with pytest.warns(popmask.PopmaskWarning, match="'pay' is read as numbers.*data.missing"):
+        source = read_source(DataConfig(source=str(path)), None)
+    assert source.table.to_pydict() == {"sex": ["male", "female", "female"], "pay": [-8, 100, 250]}
+    assert popmask.read_table(path, labels=False).sex.tolist() == [1, 2, 2]
+    assert popmask.read_table(path, missing=[1]).sex.isna().tolist() == [True, False, False]
+
+    write_data(form, Parts.of(source.table), source.labels, out := tmp_path / f"out.{form}")
+    back, described = getattr(pyreadstat, f"read_{form}")(str(out))
+    assert (back.to_dict("list"), described.column_labels) == (frame.to_dict("list"), ["Sex", "Pay"])
+    assert described.variable_value_labels == {"sex": {1: "male", 2: "female"}, "pay": {-8: "refused"}}
+
+
+def test_a_workbook_with_several_sheets(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
+        pd.DataFrame({"note": ["x"]}).to_excel(book, sheet_name="Read me", index=False)
+        CLEAN.to_pandas().to_excel(book, sheet_name="Data", index=False)
+    with pytest.warns(popmask.PopmaskWarning, match="only 'Data' is read.*data.sheet"):
+        assert read_file(path).equals(CLEAN)
+    assert [list(popmask.read_table(path, sheet=sheet)) for sheet in (1, "read ME")] == [["note"]] * 2
+    with pytest.raises(popmask.InputError, match=r"no sheet 'Date'. Did you mean 'Data'"):
+        popmask.read_table(path, sheet="Date")
+
+
+def test_a_stray_cell_in_a_far_corner_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1048576"] = 1
+    book.save(tmp_path / "book.xlsx")
+    with pytest.raises(popmask.InputError, match="spans more than"):
+        read_file(tmp_path / "book.xlsx")
+
+
+def test_no_cell_of_a_workbook_is_a_formula(tmp_path):
+    write_data("xlsx", Parts.of(pa.table({"=a": ["=1+1", "{=A1}", "http://x"]})), {}, tmp_path / "book.xlsx")
+    cells = [row[0] for row in openpyxl.load_workbook(tmp_path / "book.xlsx").active.iter_rows()]
+    assert [(cell.value, cell.data_type) for cell in cells] == [(t, "s") for t in ("=a", "=1+1", "{=A1}", "http://x")]
+
+
+def test_a_folder_is_one_table_with_its_partitions_as_columns(tmp_path):
+    table = pa.table({"x": [1, 2, 3], "zip": ["00501", "a/b c", None], "year": [2020, 2020, 2021]})
+    folder = tmp_path / "table"
+    pyarrow.dataset.write_dataset(
+        table, folder, format="parquet", partitioning=["zip", "year"], partitioning_flavor="hive"
+    )
+    (folder / "_SUCCESS").touch()
+    assert read_file(folder).sort_by("x").equals(table)
+
+    before, first = file_digest(str(folder)), next(folder.rglob("*.parquet"))
+    pq.write_table(pa.table({"y": [1]}), first.with_name("more.parquet"))
+    assert file_digest(str(folder)) != before
+    with pytest.raises(popmask.InputError, match="differ in their columns: 'x', 'y'"):
+        read_file(folder)
+    first.with_name("more.parquet").write_bytes(b"")
+    with pytest.raises(popmask.InputError, match=r"more.parquet is not a whole Parquet file"):
+        read_file(folder)
+
+
+def test_names_are_made_fit_and_stay_distinct():
+    names = ["petal length (cm)", "petal_length_cm", "2020", "in", "Ä", "x" * 40, "x" * 41, "AGE", "age"]
+    assert variable_names(names, "dta") == [
+        *("petal_length_cm_2", "petal_length_cm", "v2020", "vin", "v", "x" * 32, "x" * 26 + "_2", "AGE", "age_2")
+    ]
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_every_type_comes_back(form, tmp_path, rng):
+    table = from_frame(every_type(rng, 60).rename(columns={"single": "petal length (cm)"}), "")
+    assert values_of(written_and_read(table, form, tmp_path), table) == values_of(table, table)
+
+
+COLUMNS = {
+    "number": (pa.float64(), st.floats(-1e300, 1e300)),
+    "integer": (pa.int64(), st.integers(-(2**63), 2**63 - 1) | st.integers(-9, 9)),
+    "flag": (pa.bool_(), st.booleans()),
+    "day": (pa.date32(), st.dates() | st.dates(dt.date(1890, 1, 1), dt.date(1910, 1, 1))),
+    "moment": (pa.timestamp("us"), st.datetimes() | st.datetimes().map(lambda at: at.replace(microsecond=7000))),
+    "zoned": (pa.timestamp("us", "Asia/Tokyo"), st.datetimes(dt.datetime(1950, 1, 1), dt.datetime(2200, 1, 1))),
+    "text": (
+        pa.string(),
+        st.sampled_from(["NA", "None", "007", "1,5", "1.2.2020"])
+        | st.text("ab=-'\",;\n é", min_size=1).map("{}x".format),
+    ),
+}
+
+
+@st.composite
+def tables(draw):
+    rows = draw(st.integers(2, 5))
+    columns = {
+        name: pa.array(draw(st.lists(st.none() | values, min_size=rows, max_size=rows)), kind)
+        for name, (kind, values) in COLUMNS.items()
+    }
+    return pa.table({**columns, "row (n)": range(rows)})
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@given(table=tables())
+def test_writing_and_reading_give_back_every_value(form, table):
+    with tempfile.TemporaryDirectory() as folder:
+        assert values_of(written_and_read(table, form, folder), table) == table.to_pydict()
+
+
+@given(tables(), st.sets(st.sampled_from(list(COLUMNS)), min_size=1))
+def test_masking_gives_back_every_value_of_each_group(table, marked):
+    frame = to_frame(table)
+    masked = popmask.mask(frame, sorted(marked), seed=1)
+    for group in sorted(marked), [name for name in frame if name not in marked]:
+        before, after = (sorted(map(repr, from_frame(rows[group], "").to_pylist())) for rows in (frame, masked))
+        assert before == after
