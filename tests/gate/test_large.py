@@ -75,7 +75,8 @@ def test_pairs_are_found_under_a_formula(source):
 
 
 def test_marginals_are_those_of_all_rows(source, rng):
-    assert judged("marginals", source, release := swapped(source, rng)).summary == "Exactly preserved."
+    release = swapped(source, rng)
+    assert judged("marginals", source, release).summary == "Exactly preserved."
     shifted = release.assign(score=release.score + 0.15)
     check, exact = judged("marginals", source, shifted), stats.ks_2samp(source.score, shifted.score).statistic
     assert (check.status, check.effect) == ("failed", pytest.approx(exact, abs=0.002))
