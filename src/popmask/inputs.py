@@ -15,7 +15,7 @@ from popmask.populations import generate
 from popmask.tables.conform import conform_target
 from popmask.tables.encode import encode_together
 from popmask.tables.files import file_name
-from popmask.tables.formats.statistical import variable_names
+from popmask.tables.formats.statistical_writer import variable_names
 from popmask.tables.frames import require_finite
 from popmask.tables.kinds import Kind, blank, is_text, kind_of, plain, replace_column, to_numbers
 from popmask.tables.labels import Labels

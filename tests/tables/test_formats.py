@@ -3,6 +3,7 @@ import json
 import tempfile
 import zipfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import openpyxl
@@ -21,7 +22,8 @@ from popmask.inputs import load_companion, read_source
 from popmask.release.formats import write_data
 from popmask.tables.conform import conform
 from popmask.tables.files import file_digest
-from popmask.tables.formats.statistical import variable_names
+from popmask.tables.formats.statistical import read_here
+from popmask.tables.formats.statistical_writer import variable_names
 from popmask.tables.frames import from_frame, to_frame
 from popmask.tables.parts import Parts
 from popmask.tables.read import read_file
@@ -191,7 +193,7 @@ def tables(draw):
 @pytest.mark.parametrize("form", FORMATS)
 @given(table=tables())
 def test_writing_and_reading_give_back_every_value(form, table):
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, patch("popmask.tables.read.read_statistical", read_here):  # quicker
         assert values_of(written_and_read(table, form, folder), table) == table.to_pydict()
 
 

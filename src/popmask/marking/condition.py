@@ -60,7 +60,7 @@ class _Evaluator:
         try:
             operands = [self._operand(left, right), self._operand(right, left)]
             return pc.call_function(_COMPARISONS[type(operator)], operands)
-        except pa.ArrowException:
+        except (pa.ArrowException, UnicodeError):
             raise InputError(
                 f"{self.key} compares values of different types. Quote text and dates, and leave numbers bare."
             ) from None

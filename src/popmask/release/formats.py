@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from popmask.config import Format
 from popmask.errors import InputError
-from popmask.tables.formats import excel, statistical
+from popmask.tables.formats import excel, statistical_writer
 from popmask.tables.labels import Labels
 from popmask.tables.parts import Parts
 from popmask.tables.write import neutralised, write_csv, write_parquet
@@ -20,7 +20,7 @@ def require_fit(formats: Collection[Format], rows: int, like: Parts) -> None:
     if limited := [form for form in formats if form not in ("parquet", "csv")]:
         for part in like:
             for form in limited:
-                (excel.require_fit if form == "xlsx" else statistical.require_fit)(part, form)
+                (excel.require_fit if form == "xlsx" else statistical_writer.require_fit)(part, form)
 
 
 def write_data(form: Format, rows: Parts, labels: Mapping[str, Labels], path: Path) -> pa.Schema:
@@ -34,4 +34,4 @@ def write_data(form: Format, rows: Parts, labels: Mapping[str, Labels], path: Pa
         return pa.schema(zip(names, rows.schema.types, strict=True))
     if form == "xlsx":
         return excel.write_workbook(rows.table(), path)
-    return statistical.write_statistical(rows.table(), labels, path, form)
+    return statistical_writer.write_statistical(rows.table(), labels, path, form)

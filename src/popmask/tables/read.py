@@ -110,7 +110,7 @@ def _by_format(location: str, reading: Reading, keep_blanks: bool) -> Stored:
     if content.startswith(excel.MAGICS):
         return excel.read_workbook(content, reading, file, guesses, keep_blanks)
     if form := statistical_format(content):
-        return read_statistical(content, form, reading, file, guesses)
+        return read_statistical(content, form, reading.encoding, file)
     content = as_utf8(content, reading.encoding, file, guesses)
     if is_json(content) or re.search(r"(?i)\.(nd)?jsonl?(\.\w+)?$", file):
         return read_json(content, reading, file, guesses)

@@ -1,27 +1,24 @@
-"""SAS, Stata and SPSS files, with their labels."""
+"""Reading SAS, Stata and SPSS files, with their labels."""
 
 import io
+import json
+import os
 import re
-from collections.abc import Mapping
-from datetime import date
-from pathlib import Path
-from typing import Any, Literal
+import subprocess
+import sys
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyreadstat
+from pydantic import TypeAdapter
 
 from popmask.errors import InputError, quoted
-from popmask.tables.formats.portable import portable
-from popmask.tables.kinds import is_text, to_numbers
+from popmask.tables.kinds import to_numbers
 from popmask.tables.labels import Labels
 from popmask.tables.names import require_distinct, require_few_enough
-from popmask.tables.reading import Reading
 from popmask.tables.stored import Guess, Stored
 
-Written = Literal["dta", "sav"]
 _TITLES = {"xport": "SAS transport", "sas7bdat": "SAS", "dta": "Stata", "sav": "SPSS"}
 _MAGICS = {
     "xport": rb"HEADER RECORD\*{7}LIB",
@@ -30,23 +27,54 @@ _MAGICS = {
     "sav": rb"\$FL[23]",
 }
 _CARD = 80
-_LONGEST_NAME = {"dta": 32, "sav": 64}
-_LONGEST_TITLE = {"dta": 80, "sav": 255}
-_LONGEST_LABEL = {"dta": 32_000, "sav": 120}
-_LONGEST_TEXT = 32_767
-_RESERVED = {
-    "dta": r"byte|double|float|if|in|int|long|str(\d*|l)|using|with",
-    "sav": "all|and|by|eq|ge|gt|le|lt|ne|not|or|to|with",
-}
+_SECONDS, _BYTES_PER_SECOND = 120, 200_000
+_FINDINGS = TypeAdapter(tuple[dict[str, Labels], list[Guess]])
 
 
 def statistical_format(content: bytes) -> str | None:
     return next((form for form, magic in _MAGICS.items() if re.match(magic, content[:80])), None)
 
 
-def read_statistical(content: bytes, form: str, reading: Reading, file: str, guesses: list[Guess]) -> Stored:
-    cells, described = _parsed(content, form, reading.encoding, file, guesses)
+def read_statistical(content: bytes, form: str, encoding: str | None, file: str) -> Stored:
+    """In a process of its own, since a damaged file can crash the C library that reads it."""
+    command = [sys.executable, "-P", "-m", __name__, json.dumps([form, encoding, file])]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    try:
+        seconds = _SECONDS + len(content) / _BYTES_PER_SECOND
+        answer = subprocess.run(command, input=content, capture_output=True, env=environment, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        raise _not_whole(form, file) from None
+    if answer.returncode == InputError.exit_status:
+        raise InputError(json.loads(answer.stdout))
+    if answer.returncode:
+        raise _not_whole(form, file)
+    table = pa.ipc.open_stream(answer.stdout).read_all()
+    labels, guesses = _FINDINGS.validate_json(table.schema.metadata[b"findings"])
+    return Stored(table.replace_schema_metadata(), labels=labels, guesses=guesses)
+
+
+def _answer() -> None:
+    """That process."""
+    try:
+        stored = read_here(sys.stdin.buffer.read(), *json.loads(sys.argv[1]))
+    except InputError as error:
+        print(json.dumps(str(error)))
+        sys.exit(error.exit_status)
+    table = stored.table.replace_schema_metadata({"findings": _FINDINGS.dump_json((stored.labels, stored.guesses))})
+    with pa.ipc.new_stream(sys.stdout.buffer, table.schema) as stream:
+        stream.write_table(table)
+
+
+def _not_whole(form: str, file: str) -> InputError:
+    return InputError(f"{file} is not a whole {_TITLES[form]} file, or needs data.encoding. Fetch or export it again.")
+
+
+def read_here(content: bytes, form: str, encoding: str | None, file: str) -> Stored:
+    guesses: list[Guess] = []
+    cells, described = _parsed(content, form, encoding, file, guesses)
     require_few_enough(len(cells), file)
+    if not all(cells):
+        raise InputError(f"{file} is damaged: a column has no name. Fetch or export it again.")
     require_distinct([re.sub(r"_duplicated\d+$", "", name) for name in cells], file)
     if form == "xport":
         _require_whole_transport(content, described, file)
@@ -60,6 +88,8 @@ def read_statistical(content: bytes, form: str, reading: Reading, file: str, gue
 
 
 def _parsed(content: bytes, form: str, encoding: str | None, file: str, guesses: list[Guess]) -> tuple[Any, Any]:
+    import pyreadstat
+
     read = getattr(pyreadstat, f"read_{form}")
     try:
         cells, described = read(io.BytesIO(content), output_format="dict", encoding=encoding)
@@ -75,9 +105,7 @@ def _parsed(content: bytes, form: str, encoding: str | None, file: str, guesses:
         guesses.append(Guess(f"{file} is not UTF-8, and is read as Western European", "encoding", "cp1252"))
         return _parsed(content, form, "cp1252", file, guesses)
     except Exception:
-        raise InputError(
-            f"{file} is not a whole {_TITLES[form]} file, or needs data.encoding. Fetch or export it again."
-        ) from None
+        raise _not_whole(form, file) from None
     return cells, described
 
 
@@ -116,66 +144,5 @@ def _labels(name: str, described: Any) -> Labels:
     return Labels(title=described.column_names_to_labels.get(name) or "", values=values)
 
 
-def variable_names(names: list[str], form: Written) -> list[str]:
-    """The names that the program allows, as near as can be to the given ones."""
-
-    def allowed(name: str) -> str:
-        name = re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_")
-        is_fit = name[:1].isalpha() and not re.fullmatch(_RESERVED[form], name.lower())
-        return (name if is_fit else f"v{name}")[: _LONGEST_NAME[form]]
-
-    chosen, taken = {}, set()
-    for name in sorted(names, key=lambda name: allowed(name) != name):  # those that are fit have the first pick
-        candidate, number = allowed(name), 1
-        while candidate.lower() in taken:
-            number += 1
-            candidate = f"{allowed(name)[: _LONGEST_NAME[form] - 6]}_{number}"
-        chosen[name] = candidate
-        taken.add(candidate.lower())
-    return [chosen[name] for name in names]
-
-
-def require_fit(table: pa.Table, form: str) -> None:
-    for name in (field.name for field in table.schema if is_text(field.type)):
-        if (pc.max(pc.binary_length(table[name].cast(pa.large_string()))).as_py() or 0) > _LONGEST_TEXT:
-            raise InputError(f"publish.formats: '{name}' has text that is too long for {form}. Leave {form} out.")
-
-
-def write_statistical(table: pa.Table, labels: Mapping[str, Labels], path: Path, form: Written) -> pa.Schema:
-    """Gives the names and types that the file has."""
-    table = portable(table, largest=2**53, earliest=date(1582, 10, 15))  # the first day that SPSS knows
-    columns, titles, value_labels = {}, {}, dict[str, dict[Any, str]]()
-    for name, variable in zip(table.column_names, variable_names(table.column_names, form), strict=True):
-        own = labels.get(name, Labels())
-        columns[variable], values = _coded(table[name], own, form)
-        titles[variable] = _cut(own.title or name * (name != variable), _LONGEST_TITLE[form]) or None
-        value_labels |= {variable: values} if values else {}
-    write = getattr(pyreadstat, f"write_{form}")
-    frame = pd.DataFrame({variable: _series(column) for variable, column in columns.items()})
-    write(frame, str(path), column_labels=titles, variable_value_labels=value_labels)
-    return pa.table(columns).schema
-
-
-def _coded(column: pa.ChunkedArray, labels: Labels, form: Written) -> tuple[pa.ChunkedArray, dict[Any, str]]:
-    """The source's codes again, where the format can label them."""
-    if pa.types.is_boolean(column.type):
-        return column.cast(pa.int64()), {0: "false", 1: "true"}
-    codes = [code for code, _ in labels.values]
-    can_label = all(len(label.encode()) <= _LONGEST_LABEL[form] for _, label in labels.values) and (
-        form == "sav" or all(isinstance(code, int) and abs(code) < 2**31 - 28 for code in codes)
-    )
-    if not (codes and can_label and labels.fit(column)) or (labels.replace_codes and not labels.cover(column)):
-        return column, {}
-    return labels.as_codes(column) if labels.replace_codes else column, dict(labels.values)
-
-
-def _series(column: pa.ChunkedArray) -> Any:
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        numbers = to_numbers(column)
-        is_small = pa.types.is_integer(column.type) and bool((np.abs(numbers) < 2**31 - 28).all())
-        return numbers.astype(np.int32) if is_small else numbers  # a gap is not small
-    return pd.Series(column.to_pylist(), dtype=object)
-
-
-def _cut(text: str, size: int) -> str:
-    return text.encode()[:size].decode(errors="ignore")
+if __name__ == "__main__":
+    _answer()
