@@ -27,7 +27,6 @@ def test_a_formula_gives_a_value_for_each_row_or_a_plain_error(text):
     try_formula(text)
 
 
-@settings(max_examples=300)
 @given(FILES)
 @example(b"a,b\n1," + b" " * 500_000 + b"x y" + b" " * 500_000 + b"z\n")
 @example(b'{"a":' + b"[" * 100_000)

@@ -104,7 +104,7 @@ def load_companion(location: str, data: DataConfig, source: pa.Table, *, is_rele
     texts = {name: plain(source[name]) for name in source.column_names if is_text(source[name].type)}
     has_blanks = any(matches(pc.unique(text), r"(?s)|\s.*|.*\s").any() for text in texts.values())
     shared = {"missing", "dates", *(() if is_release else ("decimal", "empty_rows"))}
-    settings = data.model_dump(include=shared) | ({"empty_rows": "keep"} if is_release else {})
+    settings = data.model_dump(include=shared) | ({"empty_rows": "keep", "quotes": True} if is_release else {})
     reading = Reading(**settings, types=dict.fromkeys(texts, Kind.CATEGORY))
     stored = read_stored(location, reading, keep_index=is_release, keep_blanks=has_blanks)
     warn_of(stored.guesses)

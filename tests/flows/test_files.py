@@ -45,6 +45,10 @@ def test_a_labelled_file_is_released_in_every_format(run_flow, cli, survey, tmp_
     assert not any(b"SECRET" in file.read_bytes() for file in outcome.release.iterdir())
     assert cli("check", path, outcome.release / "data.dta", "--config", tmp_path / "config.yaml").exit_code == 0
 
+    for copy in coded, coded.assign(sex=coded.sex.map(labels["sex"])):
+        repeat = run_flow(copy, {"identifiers": ["id"]}, name="copy", marking={"marked": ["age"]})
+        assert "has 1,499 rows in common" in repeat.error
+
 
 def test_a_format_that_cannot_hold_the_rows_is_refused_before_any_work(run_flow, survey):
     outcome = run_flow(survey, methods=["cart"], rows=2_000_000, publish={"formats": ["xlsx"]})

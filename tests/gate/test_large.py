@@ -12,6 +12,7 @@ from popmask.gate.checks import run_check
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import reference_for_frame
 from popmask.gate.sampling import sampled
+from popmask.metrics import packed_pairs, pairs
 from popmask.tables import parts
 from popmask.tables.frames import from_frame
 from popmask.tables.hashes import value_hashes
@@ -68,6 +69,25 @@ def test_pairs_that_no_sample_would_show_are_counted_exactly(source, rng, settin
     assert check.details[0].startswith("'pay' with the free record: 0.70%")
 
 
+@pytest.mark.parametrize(("positives", "kept"), [(10, 10), (200, 30)])
+def test_a_rare_value_that_stays_on_its_records_is_found(source, rng, positives, kept):
+    source = source.assign(pay=1 * (source.index < positives))
+    check = judged("surviving_pairs", source, swapped(source, rng, kept))
+    assert (check.status, check.effect) == ("failed", pytest.approx(kept / positives, abs=0.03))
+
+
+@pytest.mark.parametrize("values", [(2, 10**9), (5, 40), (300, 3000)])
+def test_packed_pairs_agree_with_the_plain_search(rng, values, monkeypatch):
+    monkeypatch.setattr(packed_pairs, "_BLOCK", 300)
+    cells, narrow, wide = (rng.integers(0, count, 4000) for count in (3, *values))
+    tables = [(narrow, wide, cells), (rng.permutation(narrow)[:3000], wide[:3000], cells[:3000])]
+    keys = [(3 * left + own, 3 * right + own) for left, right, own in tables]
+    plain = pairs.surviving_share(*keys, 0.001, cells[:3000])
+    shifted = [((3 * right + own).astype("u8") << 20, left.astype("u8") << 54, own) for left, right, own in tables]
+    found = packed_pairs.surviving_share(*(np.sort(packed_pairs.packed(*own, 3)) for own in shifted), 3, 0.001)
+    assert (found.value, found.chance) == pytest.approx((plain.value, plain.chance))
+
+
 def test_pairs_are_found_under_a_formula(source):
     release = pd.concat([source[:600], popmask.mask(source[600:], seed=1, **FORMULA)]).sample(frac=1, random_state=0)
     check = judged("surviving_pairs", source, release, **FORMULA)
@@ -105,10 +125,10 @@ def test_the_source_in_place_or_copied_is_refused(source, rng):
 def test_lookups_agree_with_counting(rng):
     known, sought = (pd.Series(rng.integers(0, 9000, size)) for size in (8000, 11_000))
     tables = [Parts.of(pa.table({"x": values}), 3000) for values in (known, sought)]
-    (matches,) = lookup.look_up([(("x",),)], *tables, None).values()
+    matches = lookup.matches_of(("x",), *tables, None)
     counts = known.value_counts()
     expected = sought.isin(known), sought.isin(counts.index[counts == 1]), counts == 1, counts == 2
-    assert matches == lookup.Matches(*(found.sum() for found in expected), in_control=0)
+    assert matches == lookup.Matches(*(found.sum() for found in expected))
 
 
 def test_hashes_tell_large_integers_apart_and_ignore_types_and_noise():

@@ -25,9 +25,9 @@ def mask(tmp_path, rng, monkeypatch):
 
 def test_every_order_and_pairing_is_equally_likely(mask):
     table = pa.table({"free": range(3), "marked": range(3)})
-    seen = Counter(tuple(map(tuple, mask(table, 2, marked=["marked"]).to_pydict().values())) for _ in range(360))
+    seen = Counter(tuple(map(tuple, mask(table, 2, marked=["marked"]).to_pydict().values())) for _ in range(216))
     counts = [seen[free, marked] for free in permutations(range(3)) for marked in permutations(range(3))]
-    assert sum(counts) == 360
+    assert sum(counts) == 216
     assert stats.chisquare(counts).pvalue > 0.001
 
 

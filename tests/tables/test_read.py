@@ -60,7 +60,8 @@ def test_infers_each_type(read):
         "Towns,,\nas of May,,\n,,\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("3\n", "3\n,,\n") + ",,\n,\n",
-        CLEAN.replace("1.5", '"1,5"').replace("22.25", '"22,25"'),
+        CLEAN.replace("1.5", '"1,50"').replace("22.25", '"22,250"'),
+        "Report,,\nPrepared for,the board,\nRun on,2024-01-05,\n\n" + CLEAN,
         bz2.compress(CLEAN.encode()),
         lzma.compress(CLEAN.encode()),
         pa.compress(CLEAN.encode(), "zstd", asbytes=True),
@@ -106,6 +107,8 @@ def test_declared_types_and_missing_codes(read):
         ("a,b\n2020-01-01,x\n2020-02-31,SECRET\n", "column 'a', row 2: the value is not a valid date"),
         ('{"a": 1}\n{"a": "SECRET', "line 2: not valid JSON"),
         ('{"a": 1, "a": "SECRET"}', "line 1: a name is given twice"),
+        ('a,b\n1,"SECRET\n2,x\n3,y\n4,"SECRET\n5,z\n', "row 1: a quoted cell seems to hold 3 more rows"),
+        ("a,b\n7,2,SECRET\n3,4,5\n6,7,8\n", "row 1: 3 cells"),
         ("<html><td>SECRET", "web page"),
         (b"PK\x03\x04SECRET", "damaged"),
         ("a,b\n" + "".join(f"{n},x\n" for n in range(30)) + "SECRET,x\n", "column 'a', row 31"),
@@ -146,6 +149,11 @@ def test_ambiguous_text_is_kept_and_flagged(read, cells, guess):
         ("F,a,NA,34\nM,x,NA,50\nF,x,3,NA\n", "header", False, 3),
         ("F,a\nM,x\nF,a\n", "header", False, 3),
         ("Ann,Bonn\nBo,Ulm\nCy,Hof\n", "header", True, 2),
+        ("Ann,,hiv\nBo,3,flu\nCy,4,flu\n", "header", True, 2),
+        ("Ann,12-Mar-1980\nBo,1-May-1990\n", "header", False, 2),
+        ("P00x19,hiv\nP01x20,flu\n", "header", False, 2),
+        ('a,b\n1,"\n2,"\n3,x\n', "quotes", True, 2),
+        ('a,b\n"0,5",x\n', "decimal", ",", 1),
         ("a b\n1  2\n 3 4\n", "separator", "space", 2),
         ("a;b\n1.250;x\n980;y\n", "decimal", ".", 2),
         ("a,b\n31/01/2024,01/02/2024\n", "dates", "day-first", 1),
@@ -182,6 +190,27 @@ def test_each_guess_names_the_key_that_settles_it(read, content, key, value, row
 def test_numbers_and_dates_as_people_write_them(read, cells, settings, values):
     frame = read("a;b\n" + "".join(f"{cell};x\n" for cell in cells), **settings)
     assert frame.a.dropna().tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("content", "first"),
+    [
+        (",dx\nAnn,hiv\nBo,flu\nCy,flu\n", {"unnamed_1": "Ann", "dx": "hiv"}),
+        ("id,dx,,\n1,a,3,4\n2,b,5,6\n", {"id": 1, "dx": "a", "unnamed_3": 3, "unnamed_4": 4}),
+        ("place,18-24,2020-01\nUlm,3,4\nHof,5,6\n", {"place": "Ulm", "18-24": 3, "2020-01": 4}),
+        ('ratio,picks\n1.552,"1,2"\n2.835,"2,10"\n', {"ratio": 1.552, "picks": "1,2"}),
+        ("ip,phone\n192.168.100.166,694 150 272\n", {"ip": "192.168.100.166", "phone": "694 150 272"}),
+        ("Alter;Gewicht, kg\n20;60,5\n30;70,5\n", {"Alter": 20, "Gewicht, kg": 60.5}),
+        ("full name\nAnn Lee\nBo Li\nCy Young\n", {"full name": "Ann Lee"}),
+        ("part,n\n3430-5-88,1\n", {"part": "3430-5-88", "n": 1}),
+    ],
+)
+def test_what_only_looks_like_a_title_a_record_or_a_number(read, content, first):
+    assert read(content).iloc[0].to_dict() == first
+
+
+def test_quotes_can_be_ordinary_characters(read):
+    assert read('a,b"\n1,"Al\n2,x\n3,12" single\n', quotes=False)['b"'].tolist() == ['"Al', "x", '12" single']
 
 
 def test_spaces_in_quotes_are_part_of_the_value(read):

@@ -4,7 +4,7 @@ import numpy as np
 
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
-from popmask.gate.lookup import look_up
+from popmask.gate.lookup import matches_of
 from popmask.gate.verdict import Check
 from popmask.metrics.chance import critical_value
 
@@ -13,8 +13,7 @@ _COPIES = 0.1
 
 def check_copies(comparison: Comparison) -> Check:
     source, candidate = comparison.reference.all_rows, comparison.all_rows
-    key = (tuple(source.schema.names),)
-    matches = look_up([key], source, candidate, None)[key]
+    matches = matches_of(tuple(source.schema.names), source, candidate, None)
     share = matches.found_unique / candidate.num_rows
     # By Good and Turing, this is how often a fresh record of the population would match a unique one.
     expected = 2 * matches.doubles / source.num_rows

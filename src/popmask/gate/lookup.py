@@ -1,8 +1,10 @@
 """Looking every row of a candidate up among every row of the source, by hashes of some of their variables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +14,35 @@ from popmask.tables.engine import spread
 from popmask.tables.hashes import combined, value_hashes
 from popmask.tables.parts import Parts, slices_in_cache
 
-Key = tuple[Group, ...]
-"""The variables to match on, in sets whose hashes several keys may share."""
+_T = TypeVar("_T")
 _HASHES_AT_ONCE = 100_000_000
 _BLOCK = 2048
+
+
+class Hashed:
+    """Some rows' variables, whose hashes several questions share."""
+
+    def __init__(self, variables: pa.Table, cells: np.ndarray | None = None) -> None:
+        self.rows, self._variables, self._groups = variables.num_rows, variables, dict[Group, np.ndarray]()
+        self.cells = np.zeros(self.rows, dtype=np.uint64) if cells is None else cells
+
+    def of(self, group: Group) -> np.ndarray:
+        if group not in self._groups:
+            columns = [value_hashes(self._variables[group[0]])] if len(group) == 1 else (self.of((n,)) for n in group)
+            self._groups[group] = combined(columns, self.rows)
+        return self._groups[group]
+
+
+@dataclass(frozen=True)
+class Question(ABC, Generic[_T]):
+    groups: tuple[Group, ...]
+
+    def hashes(self, rows: Hashed) -> np.ndarray:
+        return combined(map(rows.of, filter(None, self.groups)), rows.rows)
+
+    @abstractmethod
+    def answer(self, known: np.ndarray, sought: np.ndarray) -> _T:
+        """From the source's hashes and the candidate's, in ascending order."""
 
 
 @dataclass(frozen=True)
@@ -27,69 +54,60 @@ class Matches:
     singles: int
     doubles: int
     """How many values the source has exactly once, and exactly twice."""
-    in_control: int
 
 
-def look_up(
-    keys: Sequence[Key],
-    source: Parts,
-    candidate: Parts,
-    marking: Marking | None,
-    controls: Mapping[Key, pa.Table] | None = None,
-) -> dict[Key, Matches]:
-    """`controls` holds, for any key, a table of variables to look up as well."""
-    keys, at_once = list(dict.fromkeys(keys)), max(_HASHES_AT_ONCE // (source.num_rows + candidate.num_rows), 1)
-    keys.sort(key=lambda key: -max(map(len, key)))  # so that those which share a wide group share a pass
-    batches = (keys[start : start + at_once] for start in range(0, len(keys), at_once))
-    return dict(entry for batch in batches for entry in _matches(batch, source, candidate, marking, controls or {}))
+class Matching(Question[Matches]):
+    def answer(self, known: np.ndarray, sought: np.ndarray) -> Matches:
+        is_first = np.concatenate([[True], known[1:] != known[:-1], [True, True]])
+        singles = int(np.count_nonzero(is_first[:-2] & is_first[1:-1]))
+        doubles = int(np.count_nonzero(is_first[:-2] & ~is_first[1:-1] & is_first[2:]))
+        if np.array_equal(known, sought):
+            return Matches(len(known), singles, singles, doubles)
+        found = unique = 0
+        for start in range(0, len(sought), _BLOCK):  # each is sought in a stretch that fits in the cache
+            block = sought[start : start + _BLOCK]
+            low, high = np.searchsorted(known, block[[0, -1]])
+            places = low + np.searchsorted(known[low:high], block)
+            places = places[known.take(places, mode="clip") == block]
+            found, unique = found + len(places), unique + int(np.count_nonzero(is_first[places + 1]))
+        return Matches(found, unique, singles, doubles)
 
 
-def _matches(
-    keys: list[Key], source: Parts, candidate: Parts, marking: Marking | None, controls: Mapping[Key, pa.Table]
-) -> Iterator[tuple[Key, Matches]]:
-    known, sought = (_all_hashes(keys, rows, marking) for rows in (source, candidate))
-    in_controls = [_hashes([key], controls[key])[0] if key in controls else np.empty(0, np.uint64) for key in keys]
-    return zip(keys, list(spread(_match, known, sought, in_controls, here=True)), strict=True)
+def matches_of(names: Group, source: Parts, candidate: Parts, marking: Marking | None) -> Matches:
+    found: Matches = look_up([Matching((names,))], source, candidate, marking)[0]
+    return found
 
 
-def _all_hashes(keys: list[Key], rows: Parts, marking: Marking | None) -> np.ndarray:
-    hashes = np.empty((len(keys), rows.num_rows), dtype=np.uint64)
-    for start, own in zip(rows.starts, rows.map(partial(_part_hashes, keys, marking)), strict=True):
+def look_up(questions: Sequence[Question[Any]], source: Parts, candidate: Parts, marking: Marking | None) -> list[Any]:
+    """The answers, in as few passes over the tables as memory allows."""
+    at_once = max(_HASHES_AT_ONCE // (source.num_rows + candidate.num_rows), 1)
+    # Those that share a wide group should share a pass.
+    order = sorted(range(len(questions)), key=lambda at: -max(map(len, questions[at].groups)))
+    answers: dict[int, Any] = {}
+    for batch in (order[start : start + at_once] for start in range(0, len(order), at_once)):
+        answers.update(zip(batch, _answers([questions[at] for at in batch], source, candidate, marking), strict=True))
+    return [answers[at] for at in range(len(questions))]
+
+
+def _answers(questions: list[Question[Any]], source: Parts, candidate: Parts, marking: Marking | None) -> list[Any]:
+    known, sought = (_all_hashes(questions, rows, marking) for rows in (source, candidate))
+    return list(spread(_answer, questions, known, sought, here=True))
+
+
+def _answer(question: Question[_T], known: np.ndarray, sought: np.ndarray) -> _T:
+    known.sort()
+    sought.sort()
+    return question.answer(known, sought)
+
+
+def _all_hashes(questions: list[Question[Any]], rows: Parts, marking: Marking | None) -> np.ndarray:
+    hashes = np.empty((len(questions), rows.num_rows), dtype=np.uint64)
+    for start, own in zip(rows.starts, rows.map(partial(_part_hashes, questions, marking)), strict=True):
         hashes[:, start : start + own.shape[1]] = own
     return hashes
 
 
-def _part_hashes(keys: list[Key], marking: Marking | None, part: pa.Table) -> np.ndarray:
-    return _hashes(keys, marking.forward(part) if marking else part)
-
-
-def _hashes(keys: list[Key], variables: pa.Table) -> np.ndarray:
-    def of_slice(rows: pa.Table) -> list[np.ndarray]:
-        of_variable = cache(lambda name: value_hashes(rows[name]))
-        of_group = cache(lambda names: combined(map(of_variable, names), rows.num_rows))
-        return [combined(map(of_group, filter(None, key)), rows.num_rows) for key in keys]
-
-    return np.hstack([of_slice(rows) for rows in slices_in_cache(variables)])
-
-
-def _match(known: np.ndarray, sought: np.ndarray, control: np.ndarray) -> Matches:
-    """Sorts all three in place."""
-    for hashes in known, sought, control:
-        hashes.sort()
-    is_first = np.concatenate([[True], known[1:] != known[:-1], [True, True]])
-    singles = np.count_nonzero(is_first[:-2] & is_first[1:-1])
-    doubles = np.count_nonzero(is_first[:-2] & ~is_first[1:-1] & is_first[2:])
-    found = (len(known), singles) if np.array_equal(known, sought) else _count_among(sought, known, is_first)
-    return Matches(int(found[0]), int(found[1]), int(singles), int(doubles), _count_among(control, known, is_first)[0])
-
-
-def _count_among(sought: np.ndarray, known: np.ndarray, is_first: np.ndarray) -> tuple[int, int]:
-    """Both ascend, so each block is sought in a stretch that fits in the cache."""
-    found = unique = 0
-    for start in range(0, len(sought), _BLOCK):
-        block = sought[start : start + _BLOCK]
-        low, high = np.searchsorted(known, block[[0, -1]])
-        places = low + np.searchsorted(known[low:high], block)
-        places = places[known.take(places, mode="clip") == block]
-        found, unique = found + len(places), unique + int(np.count_nonzero(is_first[places + 1]))
-    return found, unique
+def _part_hashes(questions: list[Question[Any]], marking: Marking | None, part: pa.Table) -> np.ndarray:
+    slices = [part] if marking and marking.unit else slices_in_cache(part)  # a unit's size needs all its rows
+    hashed = (Hashed(marking.forward(rows), marking.cell_hashes(rows)) if marking else Hashed(rows) for rows in slices)
+    return np.hstack([[question.hashes(rows) for question in questions] for rows in hashed])

@@ -26,7 +26,7 @@ LEAST_DEPENDENCE = 0.005
 # Above so many rows, the models see a sample, and only the counts see every row.
 LARGE_ROWS = 200_000
 SAMPLE_ROWS = 100_000
-# Each stratum leaves one pair in place when a sample is paired anew, which must stay far below max_surviving.
+# Each stratum leaves one pair in place when a sample is masked as a control, which must stay far below max_surviving.
 MOST_SAMPLED_STRATA = 500
 
 

@@ -6,7 +6,7 @@ from popmask.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison, Side, Split
 from popmask.gate.disclosure import real_record_notes
-from popmask.gate.lookup import Matches, look_up
+from popmask.gate.lookup import Matches, matches_of
 from popmask.gate.surviving_in_parts import search_all_rows
 from popmask.gate.verdict import Check
 from popmask.marking.marking import Group
@@ -58,8 +58,8 @@ def _in_each_stratum(comparison: Comparison) -> tuple[_Results, float, Matches]:
         measures = _surviving_shares(comparison, split, controls, policy.SURVIVING_ALPHA / len(splits))
         results += [(what + split.place, found) for what, found in measures]
         unjudged += split.share * (not split.could_show(min(found.chance for _, found in measures)))
-    key = (_free_record(comparison),)
-    return results, unjudged, look_up([key], reference.all_rows, comparison.all_rows, reference.marking)[key]
+    records = matches_of(_free_record(comparison), reference.all_rows, comparison.all_rows, reference.marking)
+    return results, unjudged, records
 
 
 def _in_all_parts(comparison: Comparison) -> tuple[_Results, float, Matches]:

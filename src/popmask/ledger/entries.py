@@ -75,6 +75,8 @@ class Entry(BaseModel):
     """Of its own masked rows, if they were kept for appending to."""
     key_check: str | None = None
     """Tells which key made its fingerprints, if it has any."""
+    has_labelled_views: bool = False
+    """Whether it has a second set, with value labels in place of their codes."""
     shares_rows_with: list[str] = []
     """Runs, whether or not they had been published by then."""
     allows_repeats: bool = False
@@ -133,25 +135,27 @@ class Ledger:
 
     def _remove_rows(self, entry: Entry) -> None:
         remove(self.views_file(entry))
+        remove(self.views_file(entry, is_labelled=True))
         remove(self.batch_file(entry))
 
-    def views_file(self, entry: Entry) -> Place:
-        return self._file(entry, ".fingerprints.parquet")
+    def views_file(self, entry: Entry, *, is_labelled: bool = False) -> Place:
+        return self._file(entry, ".labelled" * is_labelled + ".fingerprints.parquet")
 
     def batch_file(self, entry: Entry) -> Place:
         return self._file(entry, ".batch.parquet")
 
-    def views(self, entry: Entry) -> list[View]:
+    def views(self, entry: Entry, *, is_labelled: bool = False) -> list[View]:
         if entry.key_check != self.key_check:
             raise PopmaskError(
                 f"{self.folder / '.key.json'} is not the key that {entry.title} was entered with. {_REMEDY}"
             )
+        file = self.views_file(entry, is_labelled=is_labelled)
         try:
-            return load_views(self.views_file(entry))
+            return load_views(file)
         except (OSError, pa.ArrowException, ValueError, KeyError, TypeError) as error:
             if isinstance(error, OSError) and error.errno and not isinstance(error, FileNotFoundError):
                 raise
-            raise PopmaskError(f"{self.views_file(entry)} is missing or damaged. {_REMEDY}") from None
+            raise PopmaskError(f"{file} is missing or damaged. {_REMEDY}") from None
 
     def _file(self, entry: Entry, suffix: str) -> Place:
         return self.folder / entry.name / f"{entry.version}{suffix}"

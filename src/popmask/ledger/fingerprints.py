@@ -6,7 +6,7 @@ fingerprint over any set of columns is one pass over numbers. They are stored: n
 
 import hashlib
 import hmac
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from popmask.tables.kinds import blank, is_maskable, is_text, plain
+from popmask.tables.kinds import blank, is_maskable, is_text, plain, replace_column
+from popmask.tables.labels import Labels
 from popmask.tables.text import DATETIME, NO_VALUE, NUMBER, ZONE, matches, without
 
 _MISSING = np.uint64(2**64 - 1)
@@ -27,6 +28,15 @@ def cells_of(table: pa.Table, *, is_typed: bool = False) -> pa.Table:
     """
     names = [field.name for field in table.schema if is_maskable(field.type)]
     return pa.table({name: _numbers(plain(table[name]), is_typed) for name in names})
+
+
+def with_labels(labels: Mapping[str, Labels], cells: pa.Table) -> pa.Table:
+    """As they would be if the file had been exported with its value labels in place of the codes."""
+    for name, own in labels.items():
+        codes, words = (_numbers(pa.chunked_array([side]), False) for side in zip(*own.values, strict=True))
+        labelled = pa.array(words).take(pc.index_in(cells[name], pa.array(codes)))
+        cells = replace_column(cells, name, pc.coalesce(labelled, cells[name]))
+    return cells
 
 
 def _numbers(column: pa.ChunkedArray, is_typed: bool) -> np.ndarray:

@@ -64,10 +64,15 @@ def surviving_share(
     left_partners = np.bincount(pair_left, right_counts[pair_right], len(left_counts))[left[count:]]
     right_partners = np.bincount(pair_right, left_counts[pair_left], width)[right[count:]]
     cell = np.zeros(rows, dtype=np.int64) if cells is None else pd.factorize(cells)[0]
-    sizes, totals = np.bincount(cell), np.bincount(cell, left_partners)
-    squares = totals - np.bincount(cell, left_partners**2 + right_partners**2) / sizes + (totals / sizes) ** 2
-    variance = (np.maximum(squares, 0) / np.maximum(sizes - 1, 1)).sum()
-    return _beyond_chance(_count_among(codes[count:], pairs), (totals / sizes).sum(), variance, rows, alpha)
+    totals, squares = np.bincount(cell, left_partners), np.bincount(cell, left_partners**2 + right_partners**2)
+    return beyond_repairing(_count_among(codes[count:], pairs), np.bincount(cell), totals, squares, alpha)
+
+
+def beyond_repairing(found: int, sizes: np.ndarray, totals: np.ndarray, squares: np.ndarray, alpha: float) -> Measure:
+    """For each cell: its rows, their partners on either side summed, and the squares of both sides' partners summed."""
+    spread = np.maximum(totals - squares / sizes + (totals / sizes) ** 2, 0)
+    variance = float((spread / np.maximum(sizes - 1, 1)).sum())
+    return _beyond_chance(found, float((totals / sizes).sum()), variance, int(sizes.sum()), alpha)
 
 
 def surviving_share_against(

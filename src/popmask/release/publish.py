@@ -62,14 +62,14 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
     ):  # kept even if refresh: append comes only later
         copy(run.candidate_file(label), ledger.batch_file(entry))
         entry.batch_sha256 = candidate.sha256
-    fingerprints, whole = fingerprints_of(run) if is_fingerprinted(config) else (None, None)
-    if fingerprints is not None:
-        most_rows = _MOST_ROWS_PAST_MEMORY if is_past_memory else None
-        views = views_of(fingerprints, entry.columns, config.data.identifiers, whole, most_rows)
-        save_views(views, ledger.views_file(entry))
-        entry.key_check = ledger.key_check
+    spellings = fingerprints_of(run) if is_fingerprinted(config) else []
+    most_rows = _MOST_ROWS_PAST_MEMORY if is_past_memory else None
+    for is_labelled, (protected, whole) in zip((False, True), spellings, strict=False):
+        views = views_of(protected, entry.columns, config.data.identifiers, whole, most_rows)
+        save_views(views, ledger.views_file(entry, is_labelled=is_labelled))
+        entry.key_check, entry.has_labelled_views = ledger.key_check, is_labelled
     with run.store.ledger_locked():
-        if fingerprints is not None:  # a run of another name may have got here since the plan was made
-            compare(run, plan, fingerprints, settled_entries(run.store))
+        if spellings:  # a run of another name may have got here since the plan was made
+            compare(run, plan, [protected for protected, _ in spellings], settled_entries(run.store))
         entry.shares_rows_with = plan.shares_rows_with
         ledger.save(entry)

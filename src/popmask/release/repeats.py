@@ -1,12 +1,15 @@
 """What the ledger allows a run to do: nothing new, a batch to append, a fresh release, or no release."""
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 
 from pydantic import BaseModel
 
 from popmask.config import Config
 from popmask.errors import RefusedError, warn
 from popmask.ledger.entries import Entry, Request, State, batches_of, obstacle
+from popmask.ledger.fingerprints import with_labels
 from popmask.ledger.overlap import Overlap, overlap
 from popmask.ledger.rows import Fingerprints
 from popmask.release import shelf
@@ -47,10 +50,16 @@ def is_fingerprinted(config: Config) -> bool:
     return isinstance(config.data.source, str) or config.seed is not None
 
 
-def fingerprints_of(run: Run) -> tuple[Fingerprints, Fingerprints]:
-    """Of the rows to protect, and of the whole source. They are one object unless the first is a batch."""
-    rows = Fingerprints(cells_in(run), run.store.ledger.key)
-    return rows if (is_new := run.batch()) is None else rows.rows(is_new), rows
+def fingerprints_of(run: Run) -> list[tuple[Fingerprints, Fingerprints]]:
+    """Of the rows to protect, and of the whole source. They are one object unless the first is a batch.
+
+    A file with value labels has a second pair, since a copy of it may hold either the codes or the labels.
+    """
+    spellings, is_new = [cells_in(run)], run.batch()
+    if labels := {name: own for name, own in run.labels().items() if own.values}:
+        spellings.append(spellings[0].then(partial(with_labels, labels)))
+    wholes = [Fingerprints(cells, run.store.ledger.key) for cells in spellings]
+    return [(whole if is_new is None else whole.rows(is_new), whole) for whole in wholes]
 
 
 def make_plan(run: Run) -> Stop | None:
@@ -69,12 +78,14 @@ def make_plan(run: Run) -> Stop | None:
     return stop
 
 
-def compare(run: Run, plan: Plan, rows: Fingerprints, entries: list[Entry]) -> list[tuple[Entry, Overlap]]:
+def compare(run: Run, plan: Plan, spellings: list[Fingerprints], entries: list[Entry]) -> list[tuple[Entry, Overlap]]:
     """With each entry that the plan has not met yet. Call it under the ledger's lock."""
     ledger, found = run.store.ledger, []
     for entry in entries:
         if entry.run and entry.key_check and entry.run not in (run.id, *plan.compared):
-            shared = overlap(ledger.views(entry), rows, is_remainder=entry.run in plan.batches)
+            earlier = [ledger.views(entry, is_labelled=form) for form in (False, True)[: 1 + entry.has_labelled_views]]
+            overlaps = [overlap(*pair, is_remainder=entry.run in plan.batches) for pair in product(earlier, spellings)]
+            shared = max(overlaps, key=lambda own: (own.evidence is not None, own.equal_rows))
             found.append((entry, shared))
             plan.compared.append(entry.run)
             plan.shares_rows_with += [entry.run] * bool(shared.evidence)
@@ -100,7 +111,7 @@ def _decide(run: Run, plan: Plan, entries: list[Entry]) -> Stop | None:
             warn(f"The whole table is released anew: {cannot}.")
     if not is_fingerprinted(config):
         return None
-    return _judge(config, plan, compare(run, plan, fingerprints_of(run)[0], entries))
+    return _judge(config, plan, compare(run, plan, [rows for rows, _ in fingerprints_of(run)], entries))
 
 
 def _asked_before(config: Config, plan: Plan, own: list[Entry], entries: list[Entry]) -> Stop | None:
@@ -118,7 +129,7 @@ def _asked_before(config: Config, plan: Plan, own: list[Entry], entries: list[En
 
 def _append(run: Run, plan: Plan, batches: list[Entry]) -> Stop | None:
     config, latest = run.config(), batches[-1]
-    is_new = new_rows(run, plan.request, batches, fingerprints_of(run)[1])
+    is_new = new_rows(run, plan.request, batches, fingerprints_of(run)[0][1])
     if (count := int(is_new.sum())) < config.min_new_rows:
         if latest.request and latest.request.settings != plan.request.settings:
             warn("The config has changed. With refresh: append, that takes effect with the next batch.")

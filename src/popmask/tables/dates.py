@@ -74,6 +74,8 @@ def with_iso_dates(stored: Stored, reading: Reading, file: str) -> pa.Table:
         if is_date.any() and (name in reading.types or are_strays(is_date, counts.field("counts").to_numpy())):
             iso = pa.array(rewritten, pa.string()).take(pc.index_in(table[name], cells))
             table = replace_column(table, name, pc.coalesce(iso, table[name]))
+            if "%y" in str(reading.dates) and max(filter(None, rewritten)) > datetime.now().isoformat():
+                guesses.append(Guess(f"{place} has dates in the future, as years up to 68 count from 2000", "types"))
             if order and not reading.dates and matches(cells, _NUMBERED + ".*").any():
                 guesses.append(Guess(f"{place} is read as {order} dates", "dates", order, not orders[name]))
         elif order is None and matches(cells, _NUMBERED + ".*").any():
@@ -121,7 +123,7 @@ def _by_pattern(order: str | None, cell: str) -> str | None:
         day, month = (parts["first"], parts["next"])[:: 1 if order == "day-first" else -1]
     else:
         day, month = parts["day"], parts.get("month") or _MONTH_NUMBERS.get(parts["name"].lower())
-    if month is None:
+    if month is None or int(month) > 12 or int(day) > 31:
         return None
     date = f"{parts['year']}-{int(month):02}-{int(day):02}"
     if parts["hour"] is None:

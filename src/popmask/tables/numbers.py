@@ -38,6 +38,21 @@ class _Column:
     def has(self, character: str) -> bool:
         return bool(pc.any(pc.match_substring(self.cells, character)).as_py())
 
+    def shows(self, mark: str) -> bool:
+        return self.marks == {mark} and self.has(mark)
+
+    @property
+    def ascends(self) -> bool:
+        """Whether each cell with a comma is two small numbers, the lesser first."""
+        with_commas = self.cells.filter(pc.match_substring(self.cells, ","))
+        pairs = pc.extract_regex(with_commas, r"^(?P<first>[1-9]\d?),(?P<second>[1-9]\d?)$")
+        return not pairs.null_count and pc.all(pc.less(*(part.cast(pa.int8()) for part in pairs.flatten()))).as_py()
+
+    @property
+    def is_like_a_code(self) -> bool:
+        """As are 694 150 272 and 192.168.100.166, where every cell has as many groups."""
+        return any(matches(self.cells, rf"\d{{3}}([. ]\d{{3}}){{{more}}}").all() for more in (2, 3))
+
     @property
     def marks(self) -> set[str]:
         """Those under which all of them are numbers."""
@@ -50,31 +65,42 @@ def with_plain_numbers(stored: Stored, reading: Reading, file: str) -> pa.Table:
     table, guesses, separator = stored.table, stored.guesses, stored.separator
     names = [name for name in table.column_names if name in stored.handwritten]
     columns = {name: found for name in names if (found := _numbers_in(table[name], reading, reading.types.get(name)))}
-    typed_by_hand = [column for name, column in columns.items() if name not in stored.with_points]
-    shown = {mark for mark in ".," for column in typed_by_hand if column.marks == {mark} and column.has(mark)}
+    # Where commas do not have to be decimal marks, 1,2 may be a list of answers.
+    may_list = separator in (",", None) and reading.decimal is None
+    shown = {
+        mark
+        for name, column in columns.items()
+        for mark in column.marks
+        if name not in stored.with_points and column.shows(mark) and not (may_list and mark == "," and column.ascends)
+    }
     usual = reading.decimal or (min(shown) if len(shown) == 1 else None)
     if usual == "," and reading.decimal is None:
-        guesses.append(Guess(f"{file} has decimal commas", "decimal", ",", is_doubtful=False))
+        guesses.append(Guess(f"{file} is read with decimal commas", "decimal", ",", is_doubtful=may_list))
     for name, column in columns.items():
         place, marks = f"{file}, column '{name}'", column.marks & {"."} if name in stored.with_points else column.marks
         mark = min(marks) if len(marks) == 1 else usual
-        if mark is None and len(marks) == 2 and not column.has(","):
+        if not column.has(",") and column.has(".") and len(marks) == 2 and reading.decimal is None:
+            mark = mark or "."
+            if mark == "," or (usual is None and separator not in (",", None)):
+                role = "thousands marks" if mark == "," else "decimal points"
+                guesses.append(Guess(f"{place}: the dots are read as {role}, which is not certain", "decimal"))
+        elif not (column.has(",") or column.has(".")):
             mark = "."
-            if column.has(".") and separator not in (",", None):
-                guesses.append(
-                    Guess(f"{place}: the dots are read as decimal points, but could mark thousands", "decimal")
-                )
-        # Beside decimal points, a quoted 1,2 is more likely a list of answers.
-        is_list = mark == "," and separator == "," and "." in shown and reading.decimal != ","
-        if mark is None or not marks or is_list:
+        elif reading.decimal and marks and reading.decimal not in marks and name not in stored.with_points:
             guesses.append(
-                Guess(f"{place} stays text, since its numbers could have either decimal mark", "decimal", column=name)
+                Guess(f"{place} has numbers that do not fit data.decimal, and is read the other way", "types")
+            )
+        if mark is None or not marks or (may_list and mark == "," and usual != "," and column.has(",")):
+            finding = f"{place} stays text, since its commas could be decimal marks or not"
+            guesses.append(Guess(finding, "decimal", column=name))
+        elif column.is_like_a_code and name not in reading.types:
+            guesses.append(
+                Guess(f"{place} stays text, as for phone numbers, but could be numbers", "types", column=name)
             )
         elif mark == "," or not matches(column.cells.filter(column.fits["."]), NUMBER).all():
             table = replace_column(table, name, _rewritten(table[name], column, mark))
             if matches(column.cells, f".*[{_GAPS}{',' if mark == '.' else '.'}].*").any():
-                finding = f"{place} is read as numbers with thousands marks"
-                guesses.append(Guess(finding, "types", is_doubtful=False))
+                guesses.append(Guess(f"{place} is read as numbers with thousands marks", "types", is_doubtful=False))
     return table
 
 

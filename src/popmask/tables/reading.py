@@ -24,6 +24,7 @@ class Reading(Section):
     missing: Names = Field([], description="Codes that mean no value, in any column.")
     encoding: str | None = Field(None, description="Of a text file, such as cp1250.")
     separator: Annotated[str | None, BeforeValidator(_as_character)] = Field(None, description="One character.")
+    quotes: bool | None = Field(None, description="Whether double quotes enclose cells.")
     decimal: Annotated[Literal[".", ","] | None, BeforeValidator(_as_character)] = Field(
         None, description="The decimal mark, where numbers such as 1,234 could have either."
     )

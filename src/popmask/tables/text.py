@@ -113,8 +113,8 @@ def _question_text(cells: pa.ChunkedArray, distinct: pa.Array, counts: np.ndarra
         if fits.sum() > 2 * (~fits).sum():
             warn(f"{place} mixes {things} with text (first in row {row}), so is read as categories. {remedy}")
             return
-    if matches(distinct, f"{NUMBER}|{_FORMATTED_NUMBER}").all():
-        warn(f"{place} looks like formatted numbers, but stays text. Write them as -1234.5, or set data.types.")
+    if matches(distinct, f"{NUMBER}|{_FORMATTED_NUMBER}").mean() > 2 / 3:
+        warn(f"{place} looks like formatted numbers, but stays text. Remove any units and signs. {remedy}")
 
 
 def _convert(cells: pa.ChunkedArray, kind: Kind) -> pa.ChunkedArray:

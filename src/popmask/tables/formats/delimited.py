@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 from itertools import islice
 
 import pyarrow as pa
@@ -16,10 +17,12 @@ from popmask.errors import InputError
 from popmask.tables.formats.layout import SNIFFED_ROWS, Layout, Row, find_layout, laid_out
 from popmask.tables.reading import Reading
 from popmask.tables.stored import Guess, Stored
-from popmask.tables.text import matches
+from popmask.tables.text import NUMBER, matches
 
 _SEPARATORS = ",;\t|"
 _SNIFFED_BYTES = 4 * limits.CELL_BYTES
+_QUOTE_AS_TEXT = "\ufdd0"  # which Unicode sets aside for a program's own use
+_QUOTES = "If quotes are ordinary characters there, set data.quotes: false."
 _WINDOWS = "cp1252"
 
 
@@ -44,6 +47,8 @@ def as_utf8(content: bytes, encoding: str | None, file: str, guesses: list[Guess
 def read_delimited(content: bytes, reading: Reading, file: str, guesses: list[Guess], keep_blanks: bool) -> Stored:
     """From UTF-8. With `keep_blanks`, a quoted empty cell is text and not missing."""
     content = _without_footer(content, reading.footer)
+    if reading.quotes is False:
+        content = content.replace(b'"', _QUOTE_AS_TEXT.encode())
     lines = io.StringIO(content[:_SNIFFED_BYTES].decode(errors="ignore"), newline="").readlines()
     if len(content) > _SNIFFED_BYTES and len(lines) > 1:
         lines.pop()
@@ -60,7 +65,12 @@ def read_delimited(content: bytes, reading: Reading, file: str, guesses: list[Gu
     if is_padded:
         columns = _split(_without_padding(content, separator), separator, layout, file, keep_blanks)
     if content.count(b'"') % 2 and any(matches(text, r"(?s).*\n.*").any() for text in columns):
-        raise InputError(f"{file} has a quote that is never closed, which would swallow rows. Close or remove it.")
+        raise InputError(f"{file} has a quote that is never closed, which would swallow rows. {_QUOTES}")
+    if reading.quotes is None:
+        _question_line_breaks(columns, separator, file, guesses)
+    elif not reading.quotes:
+        columns = [pc.replace_substring(text, _QUOTE_AS_TEXT, '"') for text in columns]
+        layout = replace(layout, names=[name.replace(_QUOTE_AS_TEXT, '"') for name in layout.names])
     table = laid_out(columns, layout, reading, file, guesses)
     names = frozenset(table.column_names)
     return Stored(table, untyped=names, guesses=guesses, handwritten=names, separator=separator)
@@ -102,8 +112,7 @@ def _sniff(lines: list[str], skip: int, file: str, guesses: list[Guess]) -> str:
             scores[separator] = _evenness([len(row.cells) for row in _rows(lines, skip, separator, file)])
         except InputError as error:  # under a wrong separator, a long line is one huge cell
             problem = error
-    start = "".join(lines[skip : skip + SNIFFED_ROWS])
-    are_decimal = not re.search(r"(?<!\d),|,(?!\d)", start)
+    are_decimal = not re.search(r"(?<!\d),|,(?!\d)", "".join(lines[skip + 1 : skip + SNIFFED_ROWS]))
     ranked = sorted(scores, key=lambda s: (scores[s][0], not (s == "," and are_decimal), scores[s][1]), reverse=True)
     if ranked and scores[best := ranked[0]][0]:
         is_tie = len(ranked) > 1 and scores[ranked[1]][0] == scores[best][0]
@@ -112,8 +121,9 @@ def _sniff(lines: list[str], skip: int, file: str, guesses: list[Guess]) -> str:
         return best
     if problem:
         raise problem
-    widths = {len(row.cells) for row in _rows(lines, skip, " ", file)}
-    if len(widths) == 1 and widths != {1} and len(lines) > 2:
+    rows = _rows(lines, skip, " ", file)
+    has_numbers = len(rows) > 2 and any(re.fullmatch(NUMBER, cell) for cell in rows[-1].cells)
+    if has_numbers and {len(row.cells) for row in rows} == {max(len(rows[0].cells), 2)}:
         guesses.append(Guess(f"{file}: cells are split at spaces", "separator", " "))
         return " "
     return ","
@@ -150,13 +160,29 @@ def _split(content: bytes, separator: str, layout: Layout, file: str, keep_blank
         )
     except pa.ArrowInvalid:
         if not ragged:
-            raise InputError(f"{file} cannot be read as CSV. Look for a quote that is never closed.") from None
+            raise InputError(
+                f"{file} cannot be read as CSV. Look for a quote that is never closed. {_QUOTES}"
+            ) from None
         row, cells = ragged[0]
         raise InputError(
             f"{file}, row {row - layout.has_header}: {cells} cells where the table has {len(names)} columns. Mend "
             "the row, or fetch the file again if it is cut short. data.skip and data.footer leave out other lines."
         ) from None
     return list(table.slice(int(layout.has_header)).columns)
+
+
+def _question_line_breaks(columns: list[pa.ChunkedArray], separator: str, file: str, guesses: list[Guess]) -> None:
+    """Two stray quotes make one cell of the rows between them, which then has a row's separators for each line."""
+    for position, text in enumerate(columns if len(columns) > 1 else (), 1):
+        breaks = pc.count_substring(text, "\n").fill_null(0).to_numpy()
+        if not breaks.any():
+            continue
+        breaks = breaks * (pc.count_substring(text, separator).fill_null(0).to_numpy() == breaks * (len(columns) - 1))
+        place = f"{file}, column {position}, row {breaks.argmax() + 1}"
+        if breaks.max() > 2:
+            raise InputError(f"{place}: a quoted cell seems to hold {breaks.max()} more rows. {_QUOTES} If not, true.")
+        if breaks.any():
+            guesses.append(Guess(f"{place}: a quoted cell may have swallowed the next row", "quotes"))
 
 
 def _has_padding(text: pa.ChunkedArray) -> bool:

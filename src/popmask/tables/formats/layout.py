@@ -15,7 +15,8 @@ from popmask.tables.stored import Guess
 from popmask.tables.text import NO_VALUE, matches
 
 SNIFFED_ROWS = 200
-_NUMBER_OR_DATE = re.compile(r"[-+\u2212]?[.,]?\d[\d.,'\s/:T+Z-]{0,40}([eE][-+]?\d{1,3})?|(?i:true|false)")
+_MOST_TITLES = 50
+_NUMBER = re.compile(r"[-+\u2212]?[$£€]?[.,]?\d[\d.,'\s]{0,40}([eE][-+]?\d{1,3})?[%€]?")
 _TOTAL = r"(?i)\s*(grand )?(total|sum)s?:?\s*"
 _NOTE = r"(?i)\s*(sources?|notes?|\*)[:\s].*"
 
@@ -42,7 +43,7 @@ def find_layout(rows: list[Row], reading: Reading, file: str, guesses: list[Gues
     """`rows` are the first that hold anything, after any that `reading` skips."""
     if not rows:
         raise InputError(f"{file} is empty{' below the lines that data.skip leaves out' * bool(reading.skip)}.")
-    if reading.skip is None and (titles := _count_titles(rows)):
+    if reading.skip is None and (titles := _count_titles(rows, reading)):
         rows = rows[titles:]
         above = rows[0].lines_above
         guesses.append(Guess(f"{file}: the first {above} line(s) are left out as a title", "skip", above))
@@ -50,7 +51,7 @@ def find_layout(rows: list[Row], reading: Reading, file: str, guesses: list[Gues
     require_few_enough(len(first), file)
     has_header = reading.header is True
     if reading.header is None:
-        has_header = _guess_header(first, [row.cells for row in rows[1:]], reading.missing, file, guesses)
+        has_header = _guess_header(rows, reading.missing, file, guesses)
     elif isinstance(reading.header, list):
         if not len(first) >= len(reading.header) >= max(at for at, cell in enumerate(first, 1) if cell):
             raise InputError(f"data.header has {len(reading.header)} name(s), but {file} has {len(first)} columns.")
@@ -60,46 +61,94 @@ def find_layout(rows: list[Row], reading: Reading, file: str, guesses: list[Gues
     return Layout(rows[0].lines_above, has_header, first if has_header else [""] * len(first))
 
 
-def _count_titles(rows: list[Row]) -> int:
-    """A title holds far less than the table's first row, and is never followed by what could be its own record."""
-    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-    widths = [len(row.cells) for row in rows]
-    if widths.count(width) <= widths.count(max(widths)) + 1 and widths.count(max(widths)) > 1:
-        width = max(widths)
-    usual = float(np.median([row.filled for row in rows if len(row.cells) == width]))
-    for position, row in enumerate(rows[:-1]):
-        is_small = row.filled <= max(width / 2, 2) and (len(row.cells) < width or 2 * row.filled <= usual)
-        if not is_small or _NUMBER_OR_DATE.fullmatch(max(row.cells, key=len).strip()):
-            is_start = len(row.cells) == width and all(above.filled < row.filled for above in rows[:position])
-            return position * is_start
+def _count_titles(rows: list[Row], reading: Reading) -> int:
+    """A title holds less than the table's first row. A sparse header or record does too, so more must speak for it."""
+    counted = Counter(len(row.cells) for row in rows)
+    widest, width = max(counted), counted.most_common(1)[0][0]
+    width = widest if 1 < counted[widest] >= counted[width] - 1 else width
+    for position, row in enumerate(rows[1:_MOST_TITLES], 1):
+        titles = rows[:position]
+        if titles[-1].filled > max(width / 2, 2) or _is_number(titles[-1].cells[0].strip()):
+            break
+        if len(row.cells) != width or any(title.filled >= row.filled for title in titles):
+            continue
+        if all(len(title.cells) == 1 or 2 * len(title.cells) <= width for title in titles):
+            return position  # too short to be rows of this table
+        votes = _votes(rows[position:], reading.missing)
+        if reading.header in (None, True) and not votes.recurring and not votes.alike_but_no_label:
+            is_apart = row.lines_above > titles[-1].lines_above + 1
+            if votes.unlike or is_apart or all(title.filled == 1 and title.cells[0].strip() for title in titles):
+                return _next_if_fuller(rows, position, reading)
     return 0
 
 
-def _guess_header(first: list[str], rows: list[list[str]], codes: list[str], file: str, guesses: list[Guess]) -> bool:
-    """A record mistaken for the header would be published, unmasked, as the column names."""
+def _next_if_fuller(rows: list[Row], position: int, reading: Reading) -> int:
+    """A line such as "Prepared for | the board" can pass for a header, until the true one follows it."""
+    further = _count_titles(rows[position:], reading) if len(rows) > position + 2 else 0
+    return position + further
+
+
+@dataclass(frozen=True)
+class _Votes:
+    """What each column's first cell is, beside the cells below it."""
+
+    unlike: int
+    """A word above numbers, dates or codes."""
+    alike: list[str]
+    """Those that have the form of the numbers, dates or codes below."""
+    recurring: int
+    other: int
+
+    @property
+    def alike_but_no_label(self) -> bool:
+        """Years, and numbers that count up, are common names for columns."""
+        are_years = self.alike == sorted(set(self.alike)) and all(re.fullmatch(r"(19|20)\d\d", a) for a in self.alike)
+        counting = [str(number) for number in range(len(self.alike) + 1)]
+        return not are_years and not (len(self.alike) > 1 and self.alike in (counting[:-1], counting[1:]))
+
+
+def _votes(rows: list[Row], codes: list[str]) -> _Votes:
     blank = {*NO_VALUE, *codes, "?", "-"}
-    above_typed, recurs, could_recur = [], [], False
-    for name, *cells in zip(first, *rows, strict=False):
-        cells = [cell.strip() for cell in cells if cell.strip() not in blank]
-        if cells and name not in blank:
-            if (
-                np.mean([bool(_NUMBER_OR_DATE.fullmatch(cell)) for cell in cells]) > 0.9 and name not in cells
-            ) or _NUMBER_OR_DATE.fullmatch(name):
-                above_typed.append(name)
-            else:
-                recurs.append(name in cells)
-                could_recur |= len(set(cells)) < len(cells)
-    if not all(map(_NUMBER_OR_DATE.fullmatch, above_typed)):
-        return True
-    counting = [str(number) for number in range(len(first) + 1)]
-    is_counting = len(first) > 1 and first in (counting[:-1], counting[1:])
-    are_years = above_typed == sorted(set(above_typed)) and all(re.fullmatch(r"(19|20)\d\d", n) for n in above_typed)
-    if not is_counting and (not are_years or sum(recurs) > max(len(recurs) / 2, not above_typed)):
+    unlike, alike, recurring, other = 0, [], 0, 0
+    for column in zip(*(row.cells for row in rows), strict=False):
+        first, cells = column[0].strip(), [cell.strip() for cell in column[1:] if cell.strip() not in blank]
+        if not cells or first in blank:
+            continue
+        form, count = Counter(map(_form, cells)).most_common(1)[0]
+        has_form = "9" in form and count > 0.9 * len(cells)
+        if _form(first) == form and "9" in form:
+            alike.append(first)
+        elif has_form:
+            unlike += 1
+        else:
+            recurring, other = recurring + (first in cells), other + (first not in cells)
+    return _Votes(unlike, alike, recurring, other)
+
+
+def _is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def _form(cell: str) -> str:
+    """Such as 9 for any number, and 9-a-9 for 12-Mar-1980."""
+    if _is_number(cell) or cell.lower() in ("true", "false"):
+        return "9"
+    return re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "9", cell[:100]))
+
+
+def _guess_header(rows: list[Row], codes: list[str], file: str, guesses: list[Guess]) -> bool:
+    """A record mistaken for the header would be published, unmasked, as the column names."""
+    votes = _votes(rows, codes)
+    like_records = votes.recurring + len(votes.alike) * votes.alike_but_no_label
+    if votes.unlike:
+        is_record = votes.recurring > 0 and like_records > votes.unlike
+    else:
+        is_record = votes.alike_but_no_label or votes.recurring > max(votes.other - 1, not votes.alike)
+    if is_record:
         guesses.append(Guess(f"{file} seems to have no header, so its columns are named by number", "header", False))
-        return False
-    if rows and (above_typed or any(recurs) or not could_recur):
+    elif len(rows) > 1 and (like_records or not votes.unlike):
         guesses.append(Guess(f"{file}: the first row is read as column names, but could be a record", "header", True))
-    return True
+    return not is_record
 
 
 def laid_out(

@@ -1,0 +1,62 @@
+"""`pairs.surviving_share` for tens of millions of rows, with one number for each row.
+
+Its high bits are a hash of one side, and its low bits are the row's cell and a short hash of the side with fewer
+values. Values that share a short hash count as one, and the mean and variance under re-pairing are exact for them.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from popmask.metrics.chance import Measure
+from popmask.metrics.pairs import beyond_repairing
+
+_LOW_BITS = 20
+_LOW = np.uint64(2**_LOW_BITS - 1)
+_BLOCK = 50_000
+
+
+def packed(wide: np.ndarray, narrow: np.ndarray, cells: np.ndarray, cell_count: int) -> np.ndarray:
+    """`wide` must differ between cells, which are numbered from 0."""
+    codes = np.uint64(2**_LOW_BITS // cell_count)
+    return np.asarray(
+        wide & ~_LOW | cells.astype(np.uint64) * codes + ((narrow >> np.uint64(32)) * codes >> np.uint64(32))
+    )
+
+
+def surviving_share(source: np.ndarray, candidate: np.ndarray, cell_count: int, alpha: float) -> Measure:
+    """Both must ascend."""
+    codes = 2**_LOW_BITS // cell_count
+    narrow_counts, narrow_partners = np.zeros((2, 2**_LOW_BITS), dtype=np.int64)
+    for start in range(0, len(candidate), _BLOCK):
+        np.add.at(narrow_counts, (candidate[start : start + _BLOCK] & _LOW).view(np.int64), 1)
+    # Sums near the square of the row count must cancel to a few units, which needs more than a float's digits.
+    found, (sizes, totals, squares) = 0, np.zeros((3, cell_count), dtype=np.longdouble)
+    for known, sought in _blocks(source, candidate):
+        pairs, (values, counts) = _runs(known)[0], _runs(sought)
+        found += int(counts[pairs.take(np.searchsorted(pairs, values), mode="clip") == values].sum())
+        wides, wide_counts = _runs(sought >> np.uint64(_LOW_BITS))
+        places = np.searchsorted(wides, pairs >> np.uint64(_LOW_BITS))
+        is_met = wides.take(places, mode="clip") == pairs >> np.uint64(_LOW_BITS)
+        places, narrows = places[is_met], (pairs[is_met] & _LOW).view(np.int64)
+        np.add.at(narrow_partners, narrows, wide_counts[places])
+        own = narrow_counts[narrows]
+        np.add.at(
+            squares, narrows // codes, np.longdouble(1) * wide_counts[places] * own * np.bincount(places, own)[places]
+        )
+    used = np.flatnonzero(narrow_counts)
+    for power, sums in enumerate((sizes, totals, squares)):
+        np.add.at(sums, used // codes, narrow_counts[used] * narrow_partners[used].astype(np.longdouble) ** power)
+    return beyond_repairing(found, sizes[sizes > 0], totals[sizes > 0], squares[sizes > 0], alpha)
+
+
+def _blocks(source: np.ndarray, candidate: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Stretches that hold the same wide values, where both tables have any."""
+    bounds = np.unique(source[_BLOCK::_BLOCK] & ~_LOW)
+    sides = (np.split(rows, np.searchsorted(rows, bounds)) for rows in (source, candidate))
+    return ((known, sought) for known, sought in zip(*sides, strict=True) if len(known) and len(sought))
+
+
+def _runs(ascending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    starts = np.flatnonzero(np.append(True, ascending[1:] != ascending[:-1]))
+    return ascending[starts], np.diff(starts, append=len(ascending))
