@@ -61,7 +61,7 @@ def test_infers_each_type(read):
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("3\n", "3\n,,\n") + ",,\n,\n",
         CLEAN.replace("1.5", '"1,50"').replace("22.25", '"22,250"'),
-        "Report,,\nPrepared for,the board,\nRun on,2024-01-05,\n\n" + CLEAN,
+        "Report,,\n2024,,\nPrepared for,the board,\nRun on,2024-01-05,\n\n" + CLEAN,
         bz2.compress(CLEAN.encode()),
         lzma.compress(CLEAN.encode()),
         pa.compress(CLEAN.encode(), "zstd", asbytes=True),

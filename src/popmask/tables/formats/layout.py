@@ -68,7 +68,7 @@ def _count_titles(rows: list[Row], reading: Reading) -> int:
     width = widest if 1 < counted[widest] >= counted[width] - 1 else width
     for position, row in enumerate(rows[1:_MOST_TITLES], 1):
         titles = rows[:position]
-        if titles[-1].filled > max(width / 2, 2) or _is_number(titles[-1].cells[0].strip()):
+        if titles[-1].filled > max(width / 2, 2) or (position == 1 and _is_number(rows[0].cells[0].strip())):
             break
         if len(row.cells) != width or any(title.filled >= row.filled for title in titles):
             continue
@@ -146,6 +146,8 @@ def _guess_header(rows: list[Row], codes: list[str], file: str, guesses: list[Gu
         is_record = votes.alike_but_no_label or votes.recurring > max(votes.other - 1, not votes.alike)
     if is_record:
         guesses.append(Guess(f"{file} seems to have no header, so its columns are named by number", "header", False))
+    elif rows[0].filled == 1 and len(rows) > 1 and max(row.filled for row in rows) > 2:
+        guesses.append(Guess(f"{file}: the first row is read as column names, but could be a title", "skip"))
     elif len(rows) > 1 and (like_records or not votes.unlike):
         guesses.append(Guess(f"{file}: the first row is read as column names, but could be a record", "header", True))
     return not is_record
