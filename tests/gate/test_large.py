@@ -88,6 +88,15 @@ def test_packed_pairs_agree_with_the_plain_search(rng, values, monkeypatch):
     assert (found.value, found.chance) == pytest.approx((plain.value, plain.chance))
 
 
+def test_packed_pairs_of_unique_records_agree_too(rng):
+    wide, narrow = np.arange(3000, dtype="u8"), rng.integers(0, 4, 3000, dtype="u8")
+    moved = np.where(wide < 500, narrow, rng.permutation(narrow))
+    plain = pairs.surviving_share((narrow, wide), (moved, wide), 0.001)
+    tables = (packed_pairs.packed(wide << 20, own << 54, 0 * wide, 1) for own in (narrow, moved))
+    found = packed_pairs.surviving_share(*tables, 1, 0.001)
+    assert (found.value, found.chance) == pytest.approx((plain.value, plain.chance))
+
+
 def test_pairs_are_found_under_a_formula(source):
     release = pd.concat([source[:600], popmask.mask(source[600:], seed=1, **FORMULA)]).sample(frac=1, random_state=0)
     check = judged("surviving_pairs", source, release, **FORMULA)

@@ -23,7 +23,13 @@ from popmask.tables.stored import Guess, Stored
 
 _MOST_CELLS = 100_000_000
 _STRETCHES = 5
-_CHOICES = {"dates": "day-first            # or month-first", "decimal": '","', "footer": "1", "quotes": "false", "skip": "1"}
+_CHOICES = {
+    "dates": "day-first            # or month-first",
+    "decimal": '","',
+    "footer": "1",
+    "quotes": "false",
+    "skip": "1",
+}
 _TEMPLATE = """\
 name: {name}
 

@@ -15,7 +15,7 @@ from popmask.tables.hashes import combined, value_hashes
 from popmask.tables.parts import Parts, slices_in_cache
 
 _T = TypeVar("_T")
-_HASHES_AT_ONCE = 100_000_000
+_HASHES_AT_ONCE = 120_000_000
 _BLOCK = 2048
 
 
@@ -24,12 +24,13 @@ class Hashed:
 
     def __init__(self, variables: pa.Table, cells: np.ndarray | None = None) -> None:
         self.rows, self._variables, self._groups = variables.num_rows, variables, dict[Group, np.ndarray]()
+        self._columns: dict[str, np.ndarray] = {}
         self.cells = np.zeros(self.rows, dtype=np.uint64) if cells is None else cells
 
     def of(self, group: Group) -> np.ndarray:
         if group not in self._groups:
-            columns = [value_hashes(self._variables[group[0]])] if len(group) == 1 else (self.of((n,)) for n in group)
-            self._groups[group] = combined(columns, self.rows)
+            self._columns |= {name: value_hashes(self._variables[name]) for name in group if name not in self._columns}
+            self._groups[group] = combined((self._columns[name] for name in group), self.rows)
         return self._groups[group]
 
 
@@ -54,6 +55,8 @@ class Matches:
     singles: int
     doubles: int
     """How many values the source has exactly once, and exactly twice."""
+    is_rearranged: bool = False
+    """Whether the candidate has exactly the source's values, as often as the source does."""
 
 
 class Matching(Question[Matches]):
@@ -62,7 +65,7 @@ class Matching(Question[Matches]):
         singles = int(np.count_nonzero(is_first[:-2] & is_first[1:-1]))
         doubles = int(np.count_nonzero(is_first[:-2] & ~is_first[1:-1] & is_first[2:]))
         if np.array_equal(known, sought):
-            return Matches(len(known), singles, singles, doubles)
+            return Matches(len(known), singles, singles, doubles, is_rearranged=True)
         found = unique = 0
         for start in range(0, len(sought), _BLOCK):  # each is sought in a stretch that fits in the cache
             block = sought[start : start + _BLOCK]

@@ -7,6 +7,7 @@ import numpy as np
 from popmask.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison, Side
+from popmask.gate.surviving_in_parts import has_the_sources_groups
 from popmask.gate.tallies import tallied_variables
 from popmask.gate.verdict import Check
 from popmask.marking.marking import Group
@@ -18,6 +19,8 @@ from popmask.tables.encode import Encoded
 
 
 def check_marginals(comparison: Comparison) -> Check:
+    if has_the_sources_groups(comparison):
+        return _exact("marginals", comparison.limits.max_marginal)
     alpha = policy.MARGINAL_ALPHA / len(comparison.encoder.schema)
     distances = {}
     for name, nominal, samples in _variables(comparison):
@@ -30,6 +33,8 @@ def check_marginals(comparison: Comparison) -> Check:
 
 
 def check_missing_rates(comparison: Comparison) -> Check:
+    if has_the_sources_groups(comparison):
+        return _exact("missing_rates", comparison.limits.max_marginal)
     alpha = policy.MISSING_ALPHA / len(comparison.encoder.schema)
     gaps = {
         f"'{name}'": total_variation(left.gaps(), right.gaps(), alpha)
@@ -39,6 +44,8 @@ def check_missing_rates(comparison: Comparison) -> Check:
 
 
 def check_joint_distributions(comparison: Comparison) -> Check:
+    if has_the_sources_groups(comparison):
+        return _exact("joint_distributions", comparison.limits.max_detection, 0.5)
     if comparison.folds is None:
         areas = _areas_by_group(comparison)
     else:
@@ -50,6 +57,10 @@ def check_joint_distributions(comparison: Comparison) -> Check:
     is_modelled = any(area != Measure(0.5, 0.5) for area in areas.values())
     sampled = comparison.sample_note("For the trees", DETECTION_ROWS) * is_modelled
     return check.model_copy(update={"details": (*check.details, *sampled)})
+
+
+def _exact(name: str, tolerance: float, unchanged: float = 0.0) -> Check:
+    return _judge(name, "", {"": Measure(unchanged, unchanged)}, tolerance, unchanged)
 
 
 def _areas_by_group(comparison: Comparison) -> dict[str, Measure]:

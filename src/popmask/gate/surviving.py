@@ -7,7 +7,7 @@ from popmask.gate import policy
 from popmask.gate.comparison import Comparison, Side, Split
 from popmask.gate.disclosure import real_record_notes
 from popmask.gate.lookup import Matches, matches_of
-from popmask.gate.surviving_in_parts import search_all_rows
+from popmask.gate.surviving_in_parts import ALPHA, free_record, search_all_rows
 from popmask.gate.verdict import Check
 from popmask.marking.marking import Group
 from popmask.metrics import pairs
@@ -58,25 +58,18 @@ def _in_each_stratum(comparison: Comparison) -> tuple[_Results, float, Matches]:
         measures = _surviving_shares(comparison, split, controls, policy.SURVIVING_ALPHA / len(splits))
         results += [(what + split.place, found) for what, found in measures]
         unjudged += split.share * (not split.could_show(min(found.chance for _, found in measures)))
-    records = matches_of(_free_record(comparison), reference.all_rows, comparison.all_rows, reference.marking)
+    records = matches_of(free_record(comparison), reference.all_rows, comparison.all_rows, reference.marking)
     return results, unjudged, records
 
 
 def _in_all_parts(comparison: Comparison) -> tuple[_Results, float, Matches]:
-    marking, rows = comparison.reference.require_marking(), comparison.all_rows.num_rows
-    records = [_free_record(comparison), *marking.groups[1:]]
-    shares, matches = search_all_rows(comparison, records, policy.SURVIVING_ALPHA / 2)
+    rows, (shares, matches) = comparison.all_rows.num_rows, comparison.remembered(search_all_rows)
     results = [(f"{quoted(search.marked)} with {_record(comparison, search.free)}", found) for search, found in shares]
     if comparison.reference.rounding or any(own.found < rows for own in matches):
         for split in (splits := comparison.splits(pairwise=True)):
-            near = _nearly_surviving(comparison, split, policy.SURVIVING_ALPHA / 2 / len(splits))
+            near = _nearly_surviving(comparison, split, ALPHA / len(splits))
             results += [(f"{what}{split.place}, in samples", found) for what, found in near]
     return results, float(rows < policy.ENOUGH_ROWS), matches[0]
-
-
-def _free_record(comparison: Comparison) -> Group:
-    free = comparison.reference.require_marking().free
-    return tuple(name for name in free if name not in comparison.reference.rounding) or free
 
 
 def _record(comparison: Comparison, names: Group) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.lookup import Hashed, Matches, Matching, Question, look_up
 from popmask.marking.marking import Group
@@ -18,6 +19,8 @@ from popmask.metrics.features import row_keys
 from popmask.randomness import sample_rows
 from popmask.tables.hashes import are_among, combined
 
+ALPHA = policy.SURVIVING_ALPHA / 2
+"""For exact matches, and again for near ones."""
 _CONTROL_ROWS = (200_000, 1_000_000)
 _CONTROL_CELLS = 10_000_000
 
@@ -31,6 +34,8 @@ class _AgainstRepairing(Question[Measure]):
 
     def hashes(self, rows: Hashed) -> np.ndarray:
         wide, narrow = map(rows.of, self.groups)
+        if len(self.cells) == 1:
+            return packed_pairs.packed(wide, narrow, rows.cells, 1)
         cells = np.minimum(np.searchsorted(self.cells, rows.cells), len(self.cells) - 1)
         return packed_pairs.packed(combined([wide, self.cells[cells]], rows.rows), narrow, cells, len(self.cells))
 
@@ -50,29 +55,41 @@ class _AgainstControl(Question[Measure]):
         return pairs.share_beyond(found, len(sought), int(by_chance), len(self.control), self.alpha)
 
 
-def search_all_rows(
-    comparison: Comparison, records: list[Group], alpha: float
-) -> tuple[list[tuple[pairs.Search, Measure]], list[Matches]]:
-    """Each search's share of surviving pairs, and how each of the `records` matches by itself."""
+def free_record(comparison: Comparison) -> Group:
+    free = comparison.reference.require_marking().free
+    return tuple(name for name in free if name not in comparison.reference.rounding) or free
+
+
+def has_the_sources_groups(comparison: Comparison) -> bool:
+    """Whether the search of a large table shows every group's distribution to be exact, which spares counting it."""
+    marking = comparison.reference.marking
+    if not comparison.is_sampled or marking is None or marking.systems or marking.weight:
+        return False
+    return all(matches.is_rearranged for matches in comparison.remembered(search_all_rows)[1])
+
+
+def search_all_rows(comparison: Comparison) -> tuple[list[tuple[pairs.Search, Measure]], list[Matches]]:
+    """Each search's share of surviving pairs, and how each group matches by itself, the free one first."""
     reference = comparison.reference
     marking, sample = reference.require_marking(), comparison.in_given_order[0]
+    records, within = [free_record(comparison), *marking.groups[1:]], tuple(marking.spec.within)
     searches = [
         search
         for free, marked in combinations(marking.groups, 2)
         for search in pairs.searches(Groups(sample.select(marked), sample.select(free)))
     ]
-    level, cells = alpha / len(searches), cell_counts(reference.all_rows, marking)[0]
+    level, cells = ALPHA / len(searches), cell_counts(reference.all_rows, marking)[0]
 
     def question(search: pairs.Search) -> Question[Measure]:
         if reference.rounding.keys() & {*search.marked, *search.free}:
-            groups = search.marked, search.free, tuple(marking.spec.within)
+            groups = search.marked, search.free, within
             return _AgainstControl(groups, np.sort(Matching(groups).hashes(comparison.remembered(_control))), level)
         sides = sorted(
             [search.marked, search.free], key=lambda side: -len(pd.unique(row_keys(sample.select(side).values)))
         )
         return _AgainstRepairing(tuple(sides), cells, level)
 
-    questions: list[Question[Any]] = [*map(question, searches), *(Matching((record,)) for record in records)]
+    questions: list[Question[Any]] = [*map(question, searches), *(Matching((record, within)) for record in records)]
     answers = look_up(questions, reference.all_rows, comparison.all_rows, marking)
     return list(zip(searches, answers, strict=False)), answers[len(searches) :]
 

@@ -33,4 +33,5 @@ def validate_input(rows: Parts, role: str) -> None:
 
 
 def _largest_numbers(part: pa.Table) -> list[float]:
-    return [pc.max(pc.abs(own)).as_py() or 0.0 if pa.types.is_floating(own.type) else 0.0 for own in part.columns]
+    ends = (pc.min_max(own).as_py().values() if pa.types.is_floating(own.type) else [0] for own in part.columns)
+    return [max(abs(end or 0.0) for end in own) for own in ends]

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from popmask.errors import InputError, quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
+from popmask.gate.surviving_in_parts import has_the_sources_groups
 from popmask.gate.verdict import Check
 from popmask.marking.condition import evaluate_condition
 from popmask.tables.hashes import are_among, value_hashes
@@ -28,13 +29,15 @@ def check_schema(comparison: Comparison) -> Check:
 
 
 def check_range(comparison: Comparison) -> Check:
+    summary = "Every value is within the source's range."
+    if has_the_sources_groups(comparison):
+        return _note_or_limit("range", summary, 0.0, comparison.limits.max_out_of_range, ())
     source, candidate, marking = comparison.reference.all_rows, comparison.all_rows, comparison.reference.marking
     fields = [field for field in source.schema if not marking or field.name != marking.unit]  # units are renumbered
     extents = reduce(partial(_widest, fields), source.map(partial(_extents, fields)))
     share, *shares = np.sum(list(candidate.map(partial(_count_outside, fields, extents))), axis=0) / candidate.num_rows
     outside = {field.name: own for field, own in zip(fields, shares, strict=True) if own}
     columns = list(outside)
-    summary = "Every value is within the source's range."
     if columns:
         computed = {name for system in marking.systems for name in system.grids} if marking else set()
         cause = (

@@ -24,6 +24,8 @@ def recipients(units: np.ndarray, rows: int | None, rng: np.random.Generator) ->
 
 def dealt(taker_cells: np.ndarray, donor_cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A donor from the same cell for each taker, using each donor once."""
+    if not taker_cells.any():
+        return shuffled_within(donor_cells, rng)
     donors = np.empty(len(taker_cells), dtype=np.int64)
     donors[np.argsort(taker_cells, kind="stable")] = shuffled_within(donor_cells, rng)
     return donors
@@ -58,7 +60,7 @@ def is_constant_within(units: np.ndarray, values: np.ndarray) -> bool:
 def shuffled_within(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Row numbers sorted by label, in random order within each."""
     order = rng.permutation(len(labels))
-    return order[np.argsort(labels[order], kind="stable")]
+    return order[np.argsort(labels[order], kind="stable")] if labels.any() else order
 
 
 def _starts(sizes: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from popmask.metrics.chance import Measure
 from popmask.metrics.pairs import beyond_repairing
+from popmask.tables.hashes import are_among
 
 _LOW_BITS = 20
 _LOW = np.uint64(2**_LOW_BITS - 1)
@@ -18,6 +19,8 @@ _BLOCK = 50_000
 
 def packed(wide: np.ndarray, narrow: np.ndarray, cells: np.ndarray, cell_count: int) -> np.ndarray:
     """`wide` must differ between cells, which are numbered from 0."""
+    if cell_count == 1:
+        return np.asarray(wide & ~_LOW | narrow >> np.uint64(64 - _LOW_BITS))
     codes = np.uint64(2**_LOW_BITS // cell_count)
     return np.asarray(
         wide & ~_LOW | cells.astype(np.uint64) * codes + ((narrow >> np.uint64(32)) * codes >> np.uint64(32))
@@ -33,21 +36,41 @@ def surviving_share(source: np.ndarray, candidate: np.ndarray, cell_count: int, 
     # Sums near the square of the row count must cancel to a few units, which needs more than a float's digits.
     found, (sizes, totals, squares) = 0, np.zeros((3, cell_count), dtype=np.longdouble)
     for known, sought in _blocks(source, candidate):
-        pairs, (values, counts) = _runs(known)[0], _runs(sought)
-        found += int(counts[pairs.take(np.searchsorted(pairs, values), mode="clip") == values].sum())
-        wides, wide_counts = _runs(sought >> np.uint64(_LOW_BITS))
-        places = np.searchsorted(wides, pairs >> np.uint64(_LOW_BITS))
-        is_met = wides.take(places, mode="clip") == pairs >> np.uint64(_LOW_BITS)
-        places, narrows = places[is_met], (pairs[is_met] & _LOW).view(np.int64)
-        np.add.at(narrow_partners, narrows, wide_counts[places])
-        own = narrow_counts[narrows]
-        np.add.at(
-            squares, narrows // codes, np.longdouble(1) * wide_counts[places] * own * np.bincount(places, own)[places]
-        )
+        matched, narrows, wide_counts, wide_partners = _join(known, sought, narrow_counts)
+        found += matched
+        np.add.at(narrow_partners, narrows, wide_counts)
+        terms = wide_partners * wide_counts
+        if cell_count == 1:
+            squares += terms.sum(dtype=np.longdouble)
+        else:
+            np.add.at(squares, narrows // codes, terms.astype(np.longdouble))
     used = np.flatnonzero(narrow_counts)
     for power, sums in enumerate((sizes, totals, squares)):
         np.add.at(sums, used // codes, narrow_counts[used] * narrow_partners[used].astype(np.longdouble) ** power)
     return beyond_repairing(found, sizes[sizes > 0], totals[sizes > 0], squares[sizes > 0], alpha)
+
+
+def _join(
+    known: np.ndarray, sought: np.ndarray, narrow_counts: np.ndarray
+) -> tuple[int, np.ndarray, np.ndarray | int, np.ndarray]:
+    """The candidate rows that hold a source pair. Then, for each source pair whose wide value the candidate has:
+    its narrow value, the rows with that wide value, and the pair's part in the square of their partners.
+    """
+    wides = sought >> np.uint64(_LOW_BITS)
+    if np.array_equal(wides, known >> np.uint64(_LOW_BITS)) and (wides[1:] != wides[:-1]).all():
+        narrows = (known & _LOW).view(np.int64)  # unique records in both tables, which need no search
+        return int(np.count_nonzero(known == sought)), narrows, 1, narrow_counts[narrows].astype(float) ** 2
+    pairs, (values, counts), (wides, wide_counts) = _runs(known)[0], _runs(sought), _runs(wides)
+    places = np.searchsorted(wides, pairs >> np.uint64(_LOW_BITS))
+    is_met = wides.take(places, mode="clip") == pairs >> np.uint64(_LOW_BITS)
+    places, narrows = places[is_met], (pairs[is_met] & _LOW).view(np.int64)
+    own = narrow_counts[narrows]
+    return (
+        int(counts[are_among(values, pairs)].sum()),
+        narrows,
+        wide_counts[places],
+        own * np.bincount(places, own)[places],
+    )
 
 
 def _blocks(source: np.ndarray, candidate: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

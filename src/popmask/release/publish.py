@@ -1,5 +1,7 @@
 """Entering a run's chosen candidate in the ledger, and publishing it or holding it for approval."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from datetime import UTC, datetime
 
 from popmask.errors import RefusedError
@@ -40,7 +42,12 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
     candidate = record.candidate(label)
     taken = [*names_in(run.releases), *(entry.version for entry in entries if entry.name == run.name)]
     version = shelf.next_version(taken, datetime.now(UTC))
-    files, rows = stage(run, label, version, earlier_batches(run, entries))
+    is_past_memory, spellings = config.engine == "dask", fingerprints_of(run) if is_fingerprinted(config) else []
+    columns, most_rows = run.source().schema.names, _MOST_ROWS_PAST_MEMORY if is_past_memory else None
+    with ThreadPoolExecutor(1) as pool:  # staging mostly waits on one hash after another
+        staging = pool.submit(copy_context().run, stage, run, label, version, earlier_batches(run, entries))
+        views = [views_of(own, columns, config.data.identifiers, whole, most_rows) for own, whole in spellings]
+    files, rows = staging.result()
     entry = Entry(
         name=run.name,
         version=version,
@@ -49,24 +56,20 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
         rows=rows,
         run=run.id,
         source_rows=record.source_rows,
-        columns=run.source().schema.names,
+        columns=columns,
         is_conclusive=candidate.status == "passed",
         extends=plan.extends,
         request=plan.request,
         files=files,
         allows_repeats=config.publish.allow_repeats,
     )
-    is_past_memory = config.engine == "dask"
     if (
         config.marking and isinstance(config.data.source, str) and not is_past_memory
     ):  # kept even if refresh: append comes only later
         copy(run.candidate_file(label), ledger.batch_file(entry))
         entry.batch_sha256 = candidate.sha256
-    spellings = fingerprints_of(run) if is_fingerprinted(config) else []
-    most_rows = _MOST_ROWS_PAST_MEMORY if is_past_memory else None
-    for is_labelled, (protected, whole) in zip((False, True), spellings, strict=False):
-        views = views_of(protected, entry.columns, config.data.identifiers, whole, most_rows)
-        save_views(views, ledger.views_file(entry, is_labelled=is_labelled))
+    for is_labelled, own in zip((False, True), views, strict=False):
+        save_views(own, ledger.views_file(entry, is_labelled=is_labelled))
         entry.key_check, entry.has_labelled_views = ledger.key_check, is_labelled
     with run.store.ledger_locked():
         if spellings:  # a run of another name may have got here since the plan was made

@@ -15,7 +15,7 @@ from popmask.tables.kinds import kind_of
 from popmask.tables.parts import Parts
 
 _LINKS = 12
-_PICTURED_ROWS = 200_000
+_PICTURED_ROWS = 100_000
 _PAIRED_VARIABLES = 40
 
 
