@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from benchmarks.fuzz import FILE_PIECES, FORMULA_PIECES, try_file, try_formula
+from benchmarks.fuzz import FILE_PIECES, FORMULA_PIECES, try_file, try_formula, whole_files
 from popmask import InputError
 from popmask.tables.read import read_file
 
@@ -39,4 +39,13 @@ def test_a_column_whose_name_is_lost(tmp_path):
     pyreadstat.write_sav(pd.DataFrame({"abc": [1.0], "d": [2.0]}), str(path := tmp_path / "table"))
     path.write_bytes(path.read_bytes().replace(b"ABC ", b"\0\0\0\0"))
     with pytest.raises(InputError, match="a column has no name"):
+        read_file(path)
+
+
+def test_a_file_that_crashes_its_parser(tmp_path):
+    whole_files(tmp_path)
+    content = bytearray((path := tmp_path / "sav").read_bytes())
+    content[content.index(b"HEIGHT  ") - 20] = 0xBA  # the width of a text, where there is a number
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="not a whole SPSS file"):
         read_file(path)

@@ -154,7 +154,9 @@ def stored_ledger(tmp_path):
 
 def test_a_ledger_of_format_1_still_knows_its_rows(run_flow, stored_ledger, tmp_path):
     (entry,) = Store.at(tmp_path / "out").ledger.entries()
-    assert entry.model_dump(mode="json") == json.loads(next(stored_ledger.glob("*/*.json")).read_text())
+    assert entry.model_dump(mode="json", exclude_unset=True) == json.loads(
+        next(stored_ledger.glob("*/*.json")).read_text()
+    )
     assert (
         "has 40 rows in common"
         in run_flow(FORMAT_1 / "source.csv", {"identifiers": "id"}, marking={"marked": "weight"}).error

@@ -37,7 +37,7 @@ def test_a_rerun_reuses_finished_stages_and_the_seed(mask_survey, survey, monkey
     before = [(run / name).read_bytes() for name in ("seed.json", "candidates/swap.parquet")]
     with get_client(sync_client=True) as client:
         client.set_flow_run_state(killed, Running(), force=True)  # as kill -9 leaves it
-        for owner, name in (Swap, "fit"), (preparation, "load_source_and_file"):
+        for owner, name in (Swap, "fit"), (preparation, "take_in"):
             monkeypatch.setattr(owner, name, full_disk)
         resumed = mask_survey(survey[:500], **config)
         assert client.read_flow_run(killed).state.is_crashed()
@@ -99,7 +99,7 @@ def test_a_rival_that_publishes_the_same_rows_first_wins(mask_survey, survey, mo
 
 @pytest.mark.parametrize(("fault", "calls", "status"), [(ConnectionResetError, 2, 2), (KeyError, 1, 1)])
 def test_only_passing_faults_are_retried(mask_survey, survey, monkeypatch, fault, calls, status):
-    made, load = [], preparation.load_source_and_file
+    made, load = [], preparation.take_in
 
     def flaky(*arguments):
         made.append(arguments)
@@ -107,7 +107,7 @@ def test_only_passing_faults_are_retried(mask_survey, survey, monkeypatch, fault
             raise fault
         return load(*arguments)
 
-    monkeypatch.setattr(preparation, "load_source_and_file", flaky)
+    monkeypatch.setattr(preparation, "take_in", flaky)
     assert (mask_survey(survey, marking={"marked": "absent"}).status, len(made)) == (status, calls)
 
 

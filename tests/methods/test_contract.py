@@ -29,14 +29,17 @@ def draw(name, inputs, rows, seed=0):
 
 def test_keeps_the_schema_and_gives_the_rows_asked_for(name, rng):
     frame = every_type(rng)
+    frame["born (1500s)"] = np.datetime64("1500-01-01T12", "us") + rng.integers(0, 9000, 600).astype("m8[D]")
     inputs = inputs_for(frame.assign(single=frame.number.round(1).astype("float32")), ["number", "text", "day"])
     rows = draw(name, inputs, 1000)
     assert rows.schema == inputs.source.schema
     assert rows.num_rows == (1000 if METHODS[name].generates else inputs.source.num_rows)
     assert set(rows["constant"].to_pylist()) == {7}
     assert rows["empty"].null_count == rows.num_rows
-    assert set(rows["text"].to_pylist()) <= set(inputs.source["text"].to_pylist())
-    assert set(rows["huge"].to_pylist()) <= set(inputs.source["huge"].to_pylist())
+    for column in "text", "huge", "postcode":
+        assert set(rows[column].to_pylist()) <= set(inputs.source[column].to_pylist())
+    assert rows["with gaps"].null_count
+    assert 1505 < rows["born (1500s)"].to_pandas().median().year < 1520
 
 
 def test_a_seed_reproduces(name, people):

@@ -124,7 +124,7 @@ def test_mistakes_are_met_before_any_work(config, changes, message):
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("studies/*.yaml")), ids=lambda path: path.stem)
 def test_the_examples_are_valid(path, monkeypatch):
-    monkeypatch.setattr(design, "require_file", lambda location: None)
+    monkeypatch.setattr(design, "require_file", lambda location, **_: None)
     assert design.load_study(path).cases
 
 

@@ -63,9 +63,8 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
         files=files,
         allows_repeats=config.publish.allow_repeats,
     )
-    if (
-        config.marking and isinstance(config.data.source, str) and not is_past_memory
-    ):  # kept even if refresh: append comes only later
+    # Kept even if refresh: append comes only later.
+    if config.marking and isinstance(config.data.source, str) and not is_past_memory:
         copy(run.candidate_file(label), ledger.batch_file(entry))
         entry.batch_sha256 = candidate.sha256
     for is_labelled, own in zip((False, True), views, strict=False):

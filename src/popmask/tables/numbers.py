@@ -1,6 +1,5 @@
 """Numbers as people write them: decimal commas and thousands marks."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +15,7 @@ _GAPS = "' \xa0\u2009\u202f\u2019"
 
 
 def _pattern(decimal: str, thousands: str) -> str:
-    groups = [rf"[1-9]\d{{0,2}}({re.escape(mark) if mark == '.' else mark}\d{{3}})+" for mark in thousands + _GAPS]
+    groups = [rf"[1-9]\d{{0,2}}([{mark}]\d{{3}})+" for mark in thousands + _GAPS]
     lakhs = [r"[1-9]\d?(,\d\d)+,\d{3}"] * (thousands == ",")
     return (
         rf"[-+\x{{2212}}]?(({'|'.join([r'[0-9]+', *groups, *lakhs])})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?"
@@ -24,6 +23,7 @@ def _pattern(decimal: str, thousands: str) -> str:
 
 
 _WITH_MARK = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_THOUSANDS = {".": f"[,{_GAPS}]", ",": f"[.{_GAPS}]"}
 _SCREENED = 1000
 
 
@@ -62,46 +62,62 @@ class _Column:
 
 def with_plain_numbers(stored: Stored, reading: Reading, file: str) -> pa.Table:
     """Rewrite the columns whose spelling is certain: by their own cells, by data.decimal, or by the other columns."""
-    table, guesses, separator = stored.table, stored.guesses, stored.separator
+    table = stored.table
     names = [name for name in table.column_names if name in stored.handwritten]
     columns = {name: found for name in names if (found := _numbers_in(table[name], reading, reading.types.get(name)))}
-    # Where commas do not have to be decimal marks, 1,2 may be a list of answers.
-    may_list = separator in (",", None) and reading.decimal is None
-    shown = {
-        mark
-        for name, column in columns.items()
-        for mark in column.marks
-        if name not in stored.with_points and column.shows(mark) and not (may_list and mark == "," and column.ascends)
-    }
-    usual = reading.decimal or (min(shown) if len(shown) == 1 else None)
-    if usual == "," and reading.decimal is None:
-        guesses.append(Guess(f"{file} is read with decimal commas", "decimal", ",", is_doubtful=may_list))
+    usual = reading.decimal or _mark_of_file(columns, stored, file)
     for name, column in columns.items():
-        place, marks = f"{file}, column '{name}'", column.marks & {"."} if name in stored.with_points else column.marks
-        mark = min(marks) if len(marks) == 1 else usual
-        if not column.has(",") and column.has(".") and len(marks) == 2 and reading.decimal is None:
-            mark = mark or "."
-            if mark == "," or (usual is None and separator not in (",", None)):
-                role = "thousands marks" if mark == "," else "decimal points"
-                guesses.append(Guess(f"{place}: the dots are read as {role}, which is not certain", "decimal"))
-        elif not (column.has(",") or column.has(".")):
-            mark = "."
-        elif reading.decimal and marks and reading.decimal not in marks and name not in stored.with_points:
-            guesses.append(
-                Guess(f"{place} has numbers that do not fit data.decimal, and is read the other way", "types")
-            )
-        if mark is None or not marks or (may_list and mark == "," and usual != "," and column.has(",")):
+        place = f"{file}, column '{name}'"
+        if (mark := _mark_of_column(name, column, usual, stored, reading, place)) is None:
             finding = f"{place} stays text, since its commas could be decimal marks or not"
-            guesses.append(Guess(finding, "decimal", column=name))
+            stored.guesses.append(Guess(finding, "decimal", column=name))
         elif column.is_like_a_code and name not in reading.types:
-            guesses.append(
-                Guess(f"{place} stays text, as for phone numbers, but could be numbers", "types", column=name)
-            )
+            finding = f"{place} stays text, as for phone numbers, but could be numbers"
+            stored.guesses.append(Guess(finding, "types", column=name))
         elif mark == "," or not matches(column.cells.filter(column.fits["."]), NUMBER).all():
             table = replace_column(table, name, _rewritten(table[name], column, mark))
-            if matches(column.cells, f".*[{_GAPS}{',' if mark == '.' else '.'}].*").any():
-                guesses.append(Guess(f"{place} is read as numbers with thousands marks", "types", is_doubtful=False))
+            if matches(column.cells, f".*{_THOUSANDS[mark]}.*").any():
+                stored.guesses.append(Guess(f"{place} has thousands marks", "types", is_doubtful=False))
     return table
+
+
+def _may_list(stored: Stored) -> bool:
+    """Only another separator suggests decimal commas. Elsewhere 1,2 may be a list of answers."""
+    return stored.separator in (",", None)
+
+
+def _mark_of_file(columns: dict[str, _Column], stored: Stored, file: str) -> str | None:
+    """The one that every column shows which shows any."""
+    typed_by_hand = [column for name, column in columns.items() if name not in stored.with_points]
+    has_points = any(column.shows(".") for column in typed_by_hand)
+    has_commas = any(column.shows(",") and not (_may_list(stored) and column.ascends) for column in typed_by_hand)
+    if has_points == has_commas:
+        return None
+    if has_commas:
+        stored.guesses.append(Guess(f"{file} is read with decimal commas", "decimal", ",", _may_list(stored)))
+    return "," if has_commas else "."
+
+
+def _mark_of_column(
+    name: str, column: _Column, usual: str | None, stored: Stored, reading: Reading, place: str
+) -> str | None:
+    if name in stored.with_points:
+        return "." if "." in column.marks else None
+    if not (column.has(",") or column.has(".")):
+        return "."
+    if len(column.marks) == 2:
+        if column.has(",") or reading.decimal:
+            return usual
+        if usual == "," or (usual is None and not _may_list(stored)):
+            role = "thousands marks" if usual == "," else "decimal points"
+            stored.guesses.append(Guess(f"{place}: the dots are read as {role}, which is not certain", "decimal"))
+        return usual or "."
+    mark = min(column.marks, default=None)
+    if mark and reading.decimal not in (None, mark):
+        stored.guesses.append(Guess(f"{place} does not fit data.decimal, and is read the other way", "types"))
+    elif mark == "," != usual and _may_list(stored) and column.has(","):
+        return None
+    return mark
 
 
 def _numbers_in(text: pa.ChunkedArray, reading: Reading, declared: Kind | None) -> _Column | None:
@@ -123,6 +139,6 @@ def _numbers_in(text: pa.ChunkedArray, reading: Reading, declared: Kind | None) 
 
 def _rewritten(text: pa.ChunkedArray, column: _Column, mark: str) -> pa.ChunkedArray:
     written = column.cells.filter(column.fits[mark])
-    plain = pc.replace_substring_regex(written, f"[{_GAPS}{',' if mark == '.' else '.'}]", "")
+    plain = pc.replace_substring_regex(written, _THOUSANDS[mark], "")
     plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "\u2212", "-")
     return pc.coalesce(plain.take(pc.index_in(text, written)), text)

@@ -75,17 +75,12 @@ def _count_titles(rows: list[Row], reading: Reading) -> int:
         if all(len(title.cells) == 1 or 2 * len(title.cells) <= width for title in titles):
             return position  # too short to be rows of this table
         votes = _votes(rows[position:], reading.missing)
-        if reading.header in (None, True) and not votes.recurring and not votes.alike_but_no_label:
+        if reading.header in (None, True) and not votes.recurring and not votes.has_a_value:
             is_apart = row.lines_above > titles[-1].lines_above + 1
             if votes.unlike or is_apart or all(title.filled == 1 and title.cells[0].strip() for title in titles):
-                return _next_if_fuller(rows, position, reading)
+                # A line such as "Prepared for | the board" passes for a header, until the true one follows it.
+                return position + (_count_titles(rows[position:], reading) if len(rows) > position + 2 else 0)
     return 0
-
-
-def _next_if_fuller(rows: list[Row], position: int, reading: Reading) -> int:
-    """A line such as "Prepared for | the board" can pass for a header, until the true one follows it."""
-    further = _count_titles(rows[position:], reading) if len(rows) > position + 2 else 0
-    return position + further
 
 
 @dataclass(frozen=True)
@@ -100,8 +95,8 @@ class _Votes:
     other: int
 
     @property
-    def alike_but_no_label(self) -> bool:
-        """Years, and numbers that count up, are common names for columns."""
+    def has_a_value(self) -> bool:
+        """Whether those that are alike must be values: years, and numbers that count up, are common as names."""
         are_years = self.alike == sorted(set(self.alike)) and all(re.fullmatch(r"(19|20)\d\d", a) for a in self.alike)
         counting = [str(number) for number in range(len(self.alike) + 1)]
         return not are_years and not (len(self.alike) > 1 and self.alike in (counting[:-1], counting[1:]))
@@ -139,11 +134,11 @@ def _form(cell: str) -> str:
 def _guess_header(rows: list[Row], codes: list[str], file: str, guesses: list[Guess]) -> bool:
     """A record mistaken for the header would be published, unmasked, as the column names."""
     votes = _votes(rows, codes)
-    like_records = votes.recurring + len(votes.alike) * votes.alike_but_no_label
+    like_records = votes.recurring + len(votes.alike) * votes.has_a_value
     if votes.unlike:
         is_record = votes.recurring > 0 and like_records > votes.unlike
     else:
-        is_record = votes.alike_but_no_label or votes.recurring > max(votes.other - 1, not votes.alike)
+        is_record = votes.has_a_value or votes.recurring > max(votes.other - 1, not votes.alike)
     if is_record:
         guesses.append(Guess(f"{file} seems to have no header, so its columns are named by number", "header", False))
     elif rows[0].filled == 1 and len(rows) > 1 and max(row.filled for row in rows) > 2:
