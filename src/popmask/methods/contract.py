@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import ClassVar
 
@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from popmask.errors import InputError
 from popmask.marking.marking import Marking
+from popmask.models.constraints import Constraints
 from popmask.storage.places import Place
 from popmask.tables.parts import Parts
 
@@ -29,7 +30,11 @@ class Promise(StrEnum):
 
     INDEPENDENCE = "independence"
     MARGINALS = "marginals"
+    SHAPES = "each column's distribution"
     NEW_ROWS = "new rows"
+    HIDDEN_MEMBERS = "hidden members"
+    CONSTRAINTS = "constraints"
+    HOUSEHOLDS = "households"
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,9 @@ class Inputs:
     source: pa.Table
     marking: Marking | None = None
     target: pa.Table | None = None
+    constraints: Constraints = field(default_factory=Constraints)
+    unit: str | None = None
+    weight: str | None = None
 
     def require_marking(self) -> Marking:
         if self.marking is None:
@@ -66,16 +74,22 @@ class Method(BaseModel, ABC):
     generates: ClassVar[bool] = True
     """Whether it can make any number of rows, rather than one for each source row."""
 
+    @property
+    def label(self) -> str:
+        return self.name
+
     @abstractmethod
     def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler: ...
 
     def fit_on_needs(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         """Fit on nothing but what the method declares, so that an estimator never sees the marking."""
-        if inputs.marking and inputs.marking.unit and not self.keeps_units:
-            raise InputError(f"{self.name} draws single rows, so it cannot keep data.unit whole. Use swap or resample.")
+        if (inputs.unit or (inputs.marking and inputs.marking.unit)) and not self.keeps_units:
+            raise InputError(
+                f"{self.label} draws single rows, so it cannot keep data.unit whole. Use swap, resample or households."
+            )
         marking = inputs.marking if Need.MARKING in self.needs else None
         target = inputs.target if Need.TARGET in self.needs else None
-        return self.fit(Inputs(inputs.source, marking, target), rng)
+        return self.fit(replace(inputs, marking=marking, target=target), rng)
 
 
 class PartwiseMethod(Method):

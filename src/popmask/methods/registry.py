@@ -15,7 +15,14 @@ from popmask.methods.estimation.transport import Transport
 from popmask.methods.masking.population import Population
 from popmask.methods.masking.resample import Resample
 from popmask.methods.masking.swap import Swap
+from popmask.methods.synthesis.adsgan import Adsgan
 from popmask.methods.synthesis.cart import CartSynthesis
+from popmask.methods.synthesis.ctgan import Ctgan
+from popmask.methods.synthesis.households import HouseholdSynthesis
+from popmask.methods.synthesis.loglinear import LogLinearSynthesis
+from popmask.methods.synthesis.parametric import Parametric
+from popmask.methods.synthesis.simulacrum import Simulacrum
+from popmask.methods.chain import CHAIN, chained
 
 _REGISTERED: list[type[Method]] = [
     Swap,
@@ -28,11 +35,30 @@ _REGISTERED: list[type[Method]] = [
     Hybrid,
     Recovery,
     CartSynthesis,
+    Parametric,
+    LogLinearSynthesis,
+    Simulacrum,
+    Ctgan,
+    Adsgan,
+    HouseholdSynthesis,
 ]
 METHODS = {method.name: method for method in _REGISTERED}
 
 
+def method_from(entry: object) -> Method:
+    """As a config lists it."""
+    if isinstance(entry, str):
+        return make_method(entry, {})
+    if isinstance(entry, dict) and isinstance(name := entry.get("method", CHAIN if CHAIN in entry else None), str):
+        return make_method(name, {key: value for key, value in entry.items() if key != "method"})
+    raise InputError("write a method's name, {method: NAME, OPTION: VALUE}, or {steps: [NAME, NAME]}.")
+
+
 def make_method(name: str, options: Mapping[str, object]) -> Method:
+    if name == CHAIN:
+        if set(options) != {CHAIN} or not isinstance(steps := options[CHAIN], list | tuple):
+            raise InputError("steps takes a list of methods and nothing else, as in steps: [cart, swap].")
+        return chained([method_from(step) for step in steps])
     if name not in METHODS:
         raise InputError(f"There is no method '{name}'. {suggestion(name, METHODS)}")
     method = METHODS[name]

@@ -1,5 +1,7 @@
 """Numeric views of encoded variables, shared by the statistics."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -21,6 +23,15 @@ def bins(values: np.ndarray, nominal: bool, count: int) -> np.ndarray:
     """Codes from 0 to `count`: equal shares of a quantity or the commonest levels, and last the missing."""
     coded = np.minimum(values, count - 1) if nominal else np.floor(ranks(values) * count)
     return np.asarray(np.nan_to_num(coded, nan=count).astype(np.int64))
+
+
+def cell_codes(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """A code for each combination of codes, small enough to count by."""
+    cells = columns[0]
+    for column in columns[1:]:
+        cells = cells * (column.max() + 1) + column
+        cells = pd.factorize(cells)[0] if cells.max() > 4 * len(cells) else cells
+    return cells
 
 
 def standardised(matrix: np.ndarray) -> np.ndarray:

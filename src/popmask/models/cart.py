@@ -3,26 +3,28 @@
 Each column is drawn from a leaf of a tree that was grown on the columns before it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import warn
 from popmask.metrics.features import ranks, standardised
-from popmask.models.cells import Cells, into_cells
+from popmask.models.binned import FEWEST_RECORDS, Variable, into_variables
+from popmask.models.cells import Cells
 from popmask.models.tree import GROWING_ROWS, Tree, grow
-from popmask.tables.encode import Decoder, Encoder
+from popmask.tables.encode import Decoder
 
 MIN_LEAF = 15
-_FEWEST_RECORDS = 3
 _BATCH_ROWS = 25_000
 _FEATURES = 16
 _PREDICTOR_CELLS = 70_000_000
 _FEWEST_PREDICTORS = 10
 _SCREENING_ROWS = 20_000
+
+Predictor = tuple[np.ndarray, bool]
+"""Codes from 0 for each row, and whether they are nominal."""
 
 
 @dataclass(frozen=True)
@@ -44,14 +46,14 @@ class Cart:
     def __call__(self, rows: int, rng: np.random.Generator) -> pa.Table:
         return self.draw(np.zeros(rows, dtype=np.int64), rng)
 
-    def draw(self, strata: np.ndarray, rng: np.random.Generator) -> pa.Table:
-        """A row for each of the given strata. Batches keep the arrays in cache, and each has its own stream."""
-        batches = np.array_split(strata, -(-len(strata) // _BATCH_ROWS))
+    def draw(self, strata: np.ndarray, rng: np.random.Generator, given: Sequence[np.ndarray] = ()) -> pa.Table:
+        """A row for each of the strata. Batches keep the arrays in cache, and each has its own stream."""
+        batches = np.array_split(np.array([strata, *given]), -(-len(strata) // _BATCH_ROWS), axis=1)
         with ThreadPoolExecutor(2) as pool:
             return pa.concat_tables(pool.map(self._draw_batch, batches, rng.spawn(len(batches))))
 
-    def _draw_batch(self, strata: np.ndarray, rng: np.random.Generator) -> pa.Table:
-        drawn: list[np.ndarray] = []
+    def _draw_batch(self, known: np.ndarray, rng: np.random.Generator) -> pa.Table:
+        strata, *drawn = known
         columns = {}
         for step in self.steps:
             drawn.append(step.tree.draw(_predictors(step.rankings, drawn, len(strata)), strata, rng))
@@ -67,57 +69,49 @@ def fit_cart(
     strata: np.ndarray | None = None,
     copies: int = 1,
     exact: Collection[str] = (),
+    given: Sequence[Predictor] = (),
 ) -> Cart:
     """Each stratum gets trees of its own. The `exact` columns keep every value, however rare.
 
     Where a record may occur as many as `copies` times, leaves and cells grow so as to hold several records still.
+    The `given` predictors are not drawn, so each draw must be given them too.
     """
-    encoder = Encoder(table)
-    encoded, rows = encoder.encode(table), table.num_rows
-    strata = np.zeros(rows, dtype=np.int64) if strata is None else strata
-    fewest = max(min(rows // 20, 10, min_leaf), _FEWEST_RECORDS * copies)
-    min_leaf = max(min_leaf, _FEWEST_RECORDS * copies)
-    for name, values, nominal in encoded.variables():
-        if nominal and name not in exact:
-            _replace_rare_labels(name, values, (_FEWEST_RECORDS - 1) * copies + 1, rng)
-    binned = [
-        into_cells(values, are_codes=encoder.levels(name) is not None, fewest=1 if name in exact else fewest)
-        for name, values, _ in encoded.variables()
-    ]
-    order = _column_order([codes for _, codes in binned], encoded.nominal)
+    variables = into_variables(table, rng, min_leaf, copies=copies, exact=exact)
+    # A leaf keeps a fine variable's distribution but blurs its links, which matters least when it comes last.
+    variables.sort(key=lambda variable: (not variable.nominal, variable.codes.max()))
+    choices = _choices_of_predictors([*given, *((own.codes, own.nominal) for own in variables)])[len(given) :]
+    return Cart(table.schema, fit_steps(variables, choices, max(min_leaf, FEWEST_RECORDS * copies), rng, strata, given))
 
-    choices = _choices_of_predictors([(binned[at][1], encoded.nominal[at]) for at in order])
+
+def fit_steps(
+    variables: list[Variable],
+    choices: list[np.ndarray],
+    min_leaf: int,
+    rng: np.random.Generator,
+    strata: np.ndarray | None = None,
+    given: Sequence[Predictor] = (),
+) -> list[Step]:
+    """Each variable's choices are the positions, among the given and the earlier ones, that its tree may split on."""
+    rows, known = len(variables[0].codes), [*given, *((own.codes, own.nominal) for own in variables)]
+    sizes = [*(codes.max() + 1 for codes, _ in given), *(len(own.cells) for own in variables)]
+    cells_of_rows = np.zeros(rows, dtype=np.int64) if strata is None else strata
 
     def fit_step(turn: int, rng: np.random.Generator) -> Step:
-        cells, codes = binned[order[turn]]
-        features = _features(cells, codes, encoded.nominal[order[turn]], rng)
-        earlier, chosen = [binned[position][1] for position in order[:turn]], choices[turn]
-        outcomes = features[codes]
-        rankings = [np.arange(len(binned[position][0])) for position in order[:turn]]
-        for at in (at for at in chosen if encoded.nominal[order[at]]):
-            rankings[at] = _ranking(earlier[at], outcomes, min_leaf)
-        predictors = _predictors([rankings[at] for at in chosen], [earlier[at] for at in chosen], rows)
-        tree = grow(predictors, codes, features, strata, min_leaf, rng)
-        tree = replace(tree, feature=chosen[tree.feature]) if turn else tree
-        decoder = encoder.decoder(encoded.names[order[turn]]).restricted_to(cells.low, cells.high)
-        return Step(decoder, cells, tree, rankings)
+        own, chosen = variables[turn], choices[turn]
+        features = _features(own.cells, own.codes, own.nominal, rng)
+        outcomes, rankings = features[own.codes], [np.arange(size) for size in sizes[: len(given) + turn]]
+        for at in (at for at in chosen if known[at][1]):
+            rankings[at] = _ranking(known[at][0], outcomes, min_leaf)
+        predictors = _predictors([rankings[at] for at in chosen], [known[at][0] for at in chosen], rows)
+        tree = grow(predictors, own.codes, features, cells_of_rows, min_leaf, rng)
+        tree = replace(tree, feature=chosen[tree.feature]) if len(chosen) else tree
+        return Step(own.decoder.restricted_to(own.cells.low, own.cells.high), own.cells, tree, rankings)
 
     with ThreadPoolExecutor(2) as pool:
-        return Cart(table.schema, list(pool.map(fit_step, range(len(order)), rng.spawn(len(order)))))
+        return list(pool.map(fit_step, range(len(variables)), rng.spawn(len(variables))))
 
 
-def _replace_rare_labels(name: str, codes: np.ndarray, fewest: int, rng: np.random.Generator) -> None:
-    """Give the rows of nearly unique labels those of other rows, in place, unless that would distort the column."""
-    present = np.flatnonzero(~np.isnan(codes))
-    labels = codes[present].astype(np.int64)
-    is_rare = np.bincount(labels)[labels] < fewest
-    if is_rare.any() and not is_rare.all() and is_rare.mean() < 0.03 + 2 / np.sqrt(len(present)):
-        codes[present[is_rare]] = rng.choice(codes[present[~is_rare]], is_rare.sum())
-    elif is_rare.any():
-        warn(f"'{name}' has too many labels of just one or two records to leave them out, so the model keeps them.")
-
-
-def _choices_of_predictors(columns: list[tuple[np.ndarray, bool]]) -> list[np.ndarray]:
+def _choices_of_predictors(columns: list[Predictor]) -> list[np.ndarray]:
     """For each column, all earlier ones or, where so many trees would take too long, those most related to it."""
     rows = len(columns[0][0])
     most = max(_PREDICTOR_CELLS // (min(rows, GROWING_ROWS) * len(columns)), _FEWEST_PREDICTORS)
@@ -161,11 +155,3 @@ def _ranking(levels: np.ndarray, outcomes: np.ndarray, min_leaf: int) -> np.ndar
     means = sums / (counts + min_leaf)[:, None]
     direction = np.linalg.eigh(means.T @ (means * counts[:, None]))[1][:, -1]
     return np.argsort(np.argsort(means @ direction, kind="stable"))
-
-
-def _column_order(codes: list[np.ndarray], nominal: tuple[bool, ...]) -> list[int]:
-    """Categories before quantities, and the coarse before the fine.
-
-    A leaf keeps a fine variable's distribution but blurs its links, which matters least when it comes last.
-    """
-    return sorted(range(len(codes)), key=lambda position: (not nominal[position], codes[position].max()))

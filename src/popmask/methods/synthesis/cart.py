@@ -3,17 +3,17 @@
 import numpy as np
 from pydantic import Field
 
-from popmask.methods.contract import Inputs, Method, Promise, Sampler
+from popmask.methods.contract import Inputs, Promise, Sampler
+from popmask.methods.synthesizer import EVERY_SYNTHESIZERS, Synthesizer
 from popmask.models.cart import MIN_LEAF, fit_cart
 
 
-class CartSynthesis(Method):
+class CartSynthesis(Synthesizer):
     name = "cart"
     summary = "The rows are synthetic: each column was drawn from a decision tree grown on the columns before it."
-    needs = frozenset()
-    promises = frozenset({Promise.MARGINALS, Promise.NEW_ROWS})
+    promises = EVERY_SYNTHESIZERS | {Promise.MARGINALS}
 
     min_leaf: int = Field(MIN_LEAF, ge=5, description="The fewest source rows in a leaf.")
 
-    def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
+    def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         return fit_cart(inputs.source, rng, self.min_leaf)

@@ -1,0 +1,1 @@
+"""A release's utility and disclosure risk, as named figures."""

@@ -1,0 +1,104 @@
+"""The analyses that the holder names, run on the original and on the release."""
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.errors import InputError
+from popmask.evaluation.figures import Figure
+from popmask.evaluation.spec import EvaluationSpec
+from popmask.metrics.analyses import cluster_quality, coefficient_intervals, interval_overlaps
+from popmask.metrics.efficacy import Examples, model_scores, ranking_agreement
+from popmask.metrics.features import points
+from popmask.tables.encode import Encoded, Encoder
+
+_MODEL_ROWS = 10_000
+_TESTED_SHARE = 0.3
+_MOST_CLASSES = 50
+_FEWEST_EXAMPLES = 30
+
+
+def require_suitable(spec: EvaluationSpec, source: pa.Table) -> None:
+    """Refuse an analysis that the source itself could not support."""
+    outcomes = {"label": spec.label, "regression": next(iter(spec.regression_columns), None)}
+    for key, name in ((key, name) for key, name in outcomes.items() if name):
+        column = Encoder(source.select([name])).encode(source)
+        classes, most = len(_levels(column.values)), _MOST_CLASSES if key == "label" else 2
+        if classes < 2:
+            raise InputError(f"evaluation.{key}: '{name}' has only one class, so there is nothing to predict.")
+        if column.nominal[0] and classes > most:
+            raise InputError(f"evaluation.{key}: '{name}' has {classes:,} classes. Choose a number, or at most {most}.")
+    if spec.label and source.num_columns < 2:
+        raise InputError(f"evaluation.label: there is no column to predict '{spec.label}' from.")
+    if spec.clusters and not any(Encoder(source.slice(0, 0)).quantities):
+        raise InputError("evaluation.clusters: the table has no numeric column.")
+
+
+def models(real: Encoded, released: Encoded, held_out: Encoded | None, label: str) -> dict[str, Figure]:
+    """The rows must be in random order."""
+    inputs = [name for name in real.names if name != label]
+    classify = real.select([label]).nominal[0] or len(_levels(real.column(label))) == 2
+
+    def examples(table: Encoded, tested_share: float) -> list[Examples]:
+        rows = np.flatnonzero(~np.isnan(table.column(label)))[:_MODEL_ROWS]
+        parts = [table.rows(own) for own in np.split(rows, [int(len(rows) * (1 - tested_share))])]
+        labels = [part.column(label) for part in parts]
+        if classify:
+            labels = [np.searchsorted(_levels(real.stacked_on(released).column(label)), own) for own in labels]
+        return [Examples(points(p.select(inputs), real), own) for p, own in zip(parts, labels, strict=True)]
+
+    train, test = examples(real, _TESTED_SHARE)
+    test = test if held_out is None else examples(held_out, 0)[0]
+    own_train, own_test = examples(released, _TESTED_SHARE)
+    for title, sets in ("original", (train, test)), ("release", (own_train, own_test)):
+        if any(len(own.labels) < _FEWEST_EXAMPLES or not np.ptp(own.labels) for own in sets):
+            remark = f"In the {title}, '{label}' has only one class, or too few rows."
+            return dict.fromkeys(("model_score", "ranking_agreement"), Figure(remark=remark))
+    (best,) = model_scores(train, [test], classify=classify)
+    on_real, on_own = model_scores(own_train, [test, own_test], classify=classify)
+    score = Figure(
+        value=np.mean(list(on_real.values())),
+        control=np.mean(list(best.values())),
+        details={title: own[name] for name in best for title, own in ((name, on_real), (f"{name}, control", best))},
+        remark="With no hold-out, the test rows are the original's, which rewards copying." * (held_out is None),
+    )
+    return {"model_score": score, "ranking_agreement": Figure(value=ranking_agreement(best, on_own))}
+
+
+def regression(real: Encoded, released: Encoded, names: list[str]) -> dict[str, Figure]:
+    """On complete rows. A category's terms are numbered from its second commonest level."""
+    tables = [own.rows(~np.isnan(own.values).any(axis=1)) for own in (real.select(names), released.select(names))]
+    outcomes = _levels(tables[0].column(names[0]))
+    terms: dict[str, tuple[str, float | None]] = {}
+    for name, values, nominal in tables[0].variables()[1:]:
+        levels = enumerate(_levels(values)[1:_MOST_CLASSES], 2)
+        terms |= {f"{name} #{rank}": (name, level) for rank, level in levels} if nominal else {name: (name, None)}
+    intervals = []
+    for title, table in zip(("original", "release"), tables, strict=True):
+        columns = [table.column(name) if level is None else table.column(name) == level for name, level in terms.values()]
+        outcome = table.column(names[0])
+        found = coefficient_intervals(
+            np.column_stack([np.ones(len(table)), *columns]),
+            1.0 * (outcome == outcomes[1]) if len(outcomes) == 2 else outcome,
+            is_binary=len(outcomes) == 2,
+        )
+        if found is None:
+            remark = f"The regression cannot be fitted to the {title}: a term is constant, or follows from the others."
+            return {"interval_overlap": Figure(remark=remark)}
+        intervals.append(found)
+    overlaps = interval_overlaps(*intervals)
+    details = dict(zip(["intercept", *terms], overlaps.tolist(), strict=True))
+    return {"interval_overlap": Figure(value=overlaps.mean(), details=details)}
+
+
+def clustering(real: Encoded, released: Encoded, clusters: int) -> dict[str, Figure]:
+    """Of the numeric columns, standardised by the original. The rows must be in random order."""
+    numbers = [name for name, _, nominal in real.variables() if not nominal]
+    before, after = (cluster_quality(points(t.select(numbers), real)[:_MODEL_ROWS], clusters) for t in (real, released))
+    names = "davies_bouldin", "cluster_distance"
+    if before is None or after is None:
+        return dict.fromkeys(names, Figure(remark="There are too few distinct rows for so many clusters."))
+    return {name: Figure(value=own, control=control) for name, own, control in zip(names, after, before, strict=True)}
+
+
+def _levels(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.unique(values[~np.isnan(values)]))

@@ -1,0 +1,140 @@
+"""Attacks on a release. Each is tried on records that it was made from, and on held-out ones as a control."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.evaluation.figures import Figure
+from popmask.evaluation.holdout import one_of_each
+from popmask.metrics import membership
+from popmask.metrics.anonymity import correct_attribution
+from popmask.metrics.features import cell_codes
+from popmask.metrics.fidelity import decile_codes, level_codes
+from popmask.metrics.neighbours import by_range, nearest
+from popmask.metrics.rates import Interval, excess, median_of, rate_of
+from popmask.randomness import shuffled
+from popmask.tables.encode import Encoded, encode_together
+from popmask.tables.hashes import are_among, row_hashes
+
+NO_CONTROL = "It has no control: that takes at least 20 held-out records."
+_FEWEST_CONTROLS = 20
+_FEWEST_TARGETS, _MOST_TARGETS = 400, 2000
+_COMPARISONS = 1_500_000_000
+_NEAR_ENOUGH = 0.05
+
+
+@dataclass(frozen=True)
+class Trial:
+    seen: pa.Table
+    """The records that the release was made from."""
+    released: pa.Table
+    held_out: pa.Table | None
+
+    @property
+    def controls(self) -> list[pa.Table]:
+        """The held-out records, if there are enough."""
+        return [self.held_out] if self.held_out is not None and self.held_out.num_rows >= _FEWEST_CONTROLS else []
+
+
+class Attacks:
+    def __init__(self, trial: Trial, names: Sequence[str], unit: str | None, rng: np.random.Generator) -> None:
+        real = [trial.seen, *trial.controls]
+        self._tables = [shuffled(trial.released.select(names), rng), *(table.select(names) for table in real)]
+        count = _COMPARISONS // (max(trial.released.num_rows, trial.seen.num_rows) * len(names))
+        count = min(max(count, _FEWEST_TARGETS), _MOST_TARGETS)
+        # Members of one household succeed or fail together, so only one of each is a target.
+        self._chosen, self._rng = [one_of_each(table, unit, rng)[:count] for table in real], rng
+
+    @property
+    def sizes(self) -> list[int]:
+        """How many members, and how many controls."""
+        return [*map(len, self._chosen), 0][:2]
+
+    @cached_property
+    def _encoded(self) -> list[Encoded]:
+        seen, released, *held_out = encode_together(self._tables[1], self._tables[0], *self._tables[2:])
+        return [released, seen, *held_out]
+
+    @property
+    def _targets(self) -> list[Encoded]:
+        return [table.rows(chosen) for table, chosen in zip(self._encoded[1:], self._chosen, strict=True)]
+
+    def copied_uniques(self) -> dict[str, Figure]:
+        released, *real = map(row_hashes, self._tables)
+        hashes, counts = np.unique(np.concatenate(real), return_counts=True)
+        uniques = [own[are_among(own, hashes[counts == 1])] for own in map(np.sort, real)]
+        released.sort()
+        rates = [rate_of(are_among(own, released)) if len(own) else None for own in uniques]
+        return {"copied_uniques": _beyond_control(rates, "No record is unique.")}
+
+    def closest_record(self) -> dict[str, Figure]:
+        released, seen = self._encoded[:2]
+        queries = released.rows(np.arange(min(len(released), len(self._chosen[0])))), *self._targets[1:]
+        known = by_range(seen, seen)
+        own, *control = (median_of(nearest(by_range(table, seen), known)[0]) for table in queries)
+        figure = Figure.of(own, control=control[0].value) if control else Figure(rate=own.value, remark=NO_CONTROL)
+        return {"closest_record": figure}
+
+    def membership(self) -> dict[str, Figure]:
+        if len(self._targets) < 2:
+            return dict.fromkeys(("membership", "membership_tpr"), Figure(remark=NO_CONTROL))
+        members, controls = self._targets
+        scores = membership.attack(members, controls, self._encoded[0], self._rng)
+        advantages = {name: own.advantage() for name, own in scores.items()}
+        found = {name: own.true_positives(self._rng) for name, own in scores.items()}
+        return {"membership": _best(advantages, 0), "membership_tpr": _best(found, membership.FALSE_POSITIVES)}
+
+    def attribute_inference(self, known: Sequence[str], secrets: Sequence[str]) -> dict[str, Figure]:
+        """The guess is the value of the released row that is nearest in the known columns, as in Anonymeter."""
+        released, seen = self._encoded[:2]
+        rows = by_range(released.select(known), seen)
+        guesses = [released.rows(nearest(by_range(own.select(known), seen), rows)[1]) for own in self._targets]
+
+        def rates(secret: str) -> list[Interval | None]:
+            slack = 0 if seen.select([secret]).nominal[0] else _NEAR_ENOUGH
+            pairs = [(guess.column(secret), own.column(secret)) for guess, own in zip(guesses, self._targets, strict=True)]
+            return [rate_of(np.isclose(truth, guess, slack, 0, equal_nan=True)) for guess, truth in pairs]
+
+        return {"attribute_inference": _worst(secrets, rates, "")}
+
+    def attribution(self, keys: Sequence[str], secrets: Sequence[str]) -> dict[str, Figure]:
+        tables, ends = self._encoded, np.cumsum([len(table) for table in self._encoded])[:-1]
+
+        def column(name: str) -> np.ndarray:
+            return np.concatenate([table.column(name) for table in tables])
+
+        classes = np.split(cell_codes([level_codes(column(key)) for key in keys]), ends)
+
+        def rates(secret: str) -> list[Interval | None]:
+            codes = decile_codes(column(secret), tables[0].select([secret]).nominal[0], tables[0].column(secret))
+            released, *real = zip(classes, np.split(codes, ends), strict=True)
+            return [correct_attribution(released, own) for own in real]
+
+        return {"tcap": _worst(secrets, rates, "No keys settle the value for both members and controls.")}
+
+
+def _beyond_control(rates: Sequence[Interval | None], why_none: str) -> Figure:
+    """From the rate on members and, if there is one, on controls."""
+    own, control = [*rates, None][:2]
+    if own is None or control is None:
+        return Figure(rate=own and own.value, remark=NO_CONTROL if len(rates) < 2 else why_none)
+    if control.value == 1:
+        return Figure(rate=own.value, control=1, remark="It never fails on the controls either.")
+    return Figure.of(excess(own, control), rate=own.value, control=control.value)
+
+
+def _worst(secrets: Sequence[str], rates: Callable[[str], list[Interval | None]], why_none: str) -> Figure:
+    """An inconclusive secret comes first, since the others cannot vouch for it."""
+    figures = {secret: _beyond_control(rates(secret), why_none) for secret in secrets}
+    values = {secret: figure.value for secret, figure in figures.items() if figure.value is not None}
+    worst = figures[max(figures, key=lambda secret: values.get(secret, np.inf))]
+    highs = [figure.high for figure in figures.values() if worst.high is not None and figure.high is not None]
+    return worst.model_copy(update={"details": values, "high": max(highs, default=None)})
+
+
+def _best(attacks: dict[str, Interval], control: float) -> Figure:
+    best = Interval(*np.max([(own.value, own.low, own.high) for own in attacks.values()], axis=0).tolist())
+    return Figure.of(best, control=control, details={name: own.value for name, own in attacks.items()})

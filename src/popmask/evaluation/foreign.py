@@ -1,0 +1,63 @@
+"""The evaluation of a release that any tool may have made."""
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.errors import InputError, quoted
+from popmask.evaluation.analyses import require_suitable
+from popmask.evaluation.attacks import Trial
+from popmask.evaluation.figures import Evaluation
+from popmask.evaluation.holdout import require_unseen
+from popmask.evaluation.measuring import measure
+from popmask.evaluation.spec import EvaluationSpec
+from popmask.marking.marking import Marking
+from popmask.metrics.identifiers import identifier_columns
+from popmask.tables.conform import conform
+from popmask.tables.frames import require_finite
+from popmask.tables.hashes import value_hashes
+from popmask.tables.kinds import plain
+from popmask.tables.parts import Parts
+
+
+def evaluate_release(
+    original: pa.Table,
+    released: pa.Table,
+    held_out: pa.Table | None,
+    spec: EvaluationSpec,
+    rng: np.random.Generator,
+    marking: Marking | None = None,
+    unit: str | None = None,
+) -> Evaluation:
+    """On the columns that both tables have, less identifiers, whose new values would hide every copy."""
+    shared = [name for name in original.column_names if name in released.column_names or name == unit]
+    asked = spec.spelt_as(original.column_names)
+    named = {*asked.keys, *asked.sensitive, *asked.regression_columns, asked.label}
+    identifiers = [name for name in identifier_columns(original.select(shared)) if name not in {*named, unit}]
+    names = [name for name in shared if name not in (*identifiers, unit)]
+    if not names or not released.num_rows:
+        raise InputError("The release has no rows, or none of the original's columns but identifiers.")
+    if lacking := [name for name in original.column_names if name in named and name not in names]:
+        raise InputError(f"The release lacks {quoted(lacking)}, which the evaluation names.")
+    notes = [_identifier_note(name, original, released) for name in identifiers]
+    if apart := [name for name in (*original.column_names, *released.column_names) if name not in shared]:
+        notes.append(f"Only one of the tables has {quoted(apart)}, so no measure sees it.")
+    seen = original.select([*names, *[unit] * bool(unit)])
+    require_suitable(asked, seen)
+    if held_out is not None:
+        kept = [name for name in seen.column_names if name in held_out.column_names]
+        held_out = conform(held_out.select(kept), seen, "The hold-out")
+        require_unseen(held_out.select(names), seen.select(names))
+    rows = conform(released.select(names), seen.select(names), "The release")
+    for role, table in ("The original", seen), ("The release", rows), ("The hold-out", held_out):
+        if table is not None:
+            require_finite(table, role)
+    found = measure(seen, Parts.of(rows), Trial(seen, rows, held_out), asked, rng, marking=marking, unit=unit)
+    return found.model_copy(update={"notes": (*notes, *found.notes)})
+
+
+def _identifier_note(name: str, original: pa.Table, released: pa.Table) -> str:
+    real, given = (value_hashes(plain(table[name]).drop_null().cast(pa.string())) for table in (original, released))
+    return (
+        f"'{name}' looks like an identifier, so no measure sees it. "
+        f"{np.isin(given, real).sum() / released.num_rows:.0%} of the released rows hold one of the original's values."
+    )

@@ -1,0 +1,122 @@
+"""Every measure that a spec asks for, on one release."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.errors import quoted, safe_message
+from popmask.evaluation import analyses, utility
+from popmask.evaluation.anonymity import anonymity
+from popmask.evaluation.attacks import Attacks, Trial
+from popmask.evaluation.figures import Evaluation, Figure
+from popmask.evaluation.roles import with_guessed_roles
+from popmask.evaluation.spec import EvaluationSpec
+from popmask.marking.marking import Marking
+from popmask.randomness import sample_rows
+from popmask.tables.encode import Encoder, encode_together
+from popmask.tables.parts import Parts
+
+_ROWS, _CELLS = 50_000, 1_500_000
+_MOST_ROWS_FOR_GUESSED_KEYS = 1_000_000
+_BY_KEYS = ("k_anonymity", "l_diversity", "t_closeness", "weap")
+
+_Jobs = dict[tuple[str, ...], Callable[[], dict[str, Figure]]]
+
+
+def measure(
+    original: pa.Table,
+    released: Parts,
+    trial: Trial,
+    spec: EvaluationSpec,
+    rng: np.random.Generator,
+    *,
+    marking: Marking | None = None,
+    unit: str | None = None,
+    left_out: Collection[str] = (),
+) -> Evaluation:
+    """Utility and the classes come from `released`. Attacks, and models that need test rows, come from the trial."""
+    names = [name for name in original.column_names if name not in (*left_out, unit)]
+    count = min(_ROWS, _CELLS // len(names))
+
+    def sample(table: pa.Table) -> pa.Table:
+        return table.select(names).take(sample_rows(table.num_rows, count, rng))
+
+    source, drawn = sample(original), sample(released.take(np.sort(sample_rows(released.num_rows, count, rng))))
+    real, rows = encode_together(source, drawn)
+    roles, notes = with_guessed_roles(spec, source, _marked_columns(marking))
+    attacks = Attacks(trial, names, unit, rng)
+    jobs: _Jobs = {
+        ("shape_error",): partial(utility.shapes, real, rows),
+        ("trend_error",): partial(utility.trends, real, rows, rng),
+        ("marginal_error",): partial(utility.marginals, real, rows, spec.ways, rng),
+        ("pmse", "pmse_ratio"): partial(utility.propensity, real, rows),
+        ("detection",): partial(utility.detection, real, rows),
+        ("copied_uniques",): attacks.copied_uniques,
+        ("closest_record",): attacks.closest_record,
+        ("membership", "membership_tpr"): attacks.membership,
+    }
+    if spec.label:
+        jobs["model_score", "ranking_agreement"] = partial(_models, trial, sample, spec.label)
+    if spec.regression:
+        jobs["interval_overlap",] = partial(analyses.regression, real, rows, spec.regression_columns)
+    if spec.clusters:
+        jobs["davies_bouldin", "cluster_distance"] = partial(analyses.clustering, real, rows, spec.clusters)
+    if roles.sensitive and (known := spec.keys or [name for name in names if name not in roles.sensitive]):
+        jobs["attribute_inference",] = partial(attacks.attribute_inference, known, roles.sensitive)
+    if roles.keys and roles.sensitive:
+        jobs["tcap",] = partial(attacks.attribution, roles.keys, roles.sensitive)
+    if spec.keys or (roles.keys and released.num_rows <= _MOST_ROWS_FOR_GUESSED_KEYS):
+        jobs[_BY_KEYS] = partial(_anonymity, released, roles)
+    figures = dict.fromkeys(("attribute_inference", "tcap", *_BY_KEYS), Figure(remark="Name keys and sensitive columns."))
+    for measures, job in jobs.items():
+        try:
+            figures |= job()
+        except Exception as error:
+            figures |= dict.fromkeys(measures, Figure(remark=f"It could not run. {safe_message(error)}"))
+    if max(original.num_rows, released.num_rows) > count:
+        notes.append(f"Utility is measured on at most {count:,} random rows of each table.")
+    members, controls = attacks.sizes
+    return Evaluation(figures=figures, members=members, controls=controls, notes=(*_broken(marking, spec), *notes))
+
+
+def _models(trial: Trial, sample: Callable[[pa.Table], pa.Table], label: str) -> dict[str, Figure]:
+    real, released, *held_out = encode_together(*map(sample, (trial.seen, trial.released, *trial.controls)))
+    return analyses.models(real, released, next(iter(held_out), None), label)
+
+
+def _anonymity(released: Parts, roles: EvaluationSpec) -> dict[str, Figure]:
+    """On every row, since a sample could miss the smallest class."""
+    table = pa.concat_tables(part.select([*roles.keys, *roles.sensitive]) for part in released)
+    return anonymity(Encoder(table).encode(table), roles.keys, roles.sensitive)
+
+
+def _marked_columns(marking: Marking | None) -> list[str]:
+    """Those that are marked, or that a marked formula uses."""
+    if marking is None:
+        return []
+    return [name for name in marking.schema.names if name not in marking.free and name != marking.unit]
+
+
+def _broken(marking: Marking | None, spec: EvaluationSpec) -> list[str]:
+    """What a masking breaks on purpose."""
+    if marking is None:
+        return []
+    rewritten = {name for system in marking.systems for name in system.inputs}
+
+    def is_broken(names: Collection[str]) -> bool:
+        groups = {at for at, group in enumerate(marking.groups) for name in names if name in group}
+        return len(groups) > 1 or not rewritten.isdisjoint(names)
+
+    asked = {
+        "trend_error, marginal_error, pmse and detection": True,
+        "shape_error": bool(rewritten),
+        "model_score and ranking_agreement": spec.label,
+        "interval_overlap": is_broken(spec.regression_columns),
+        "the clusters": spec.clusters,
+    }
+    return [
+        f"Masking breaks on purpose every analysis that relates {quoted(marking.marked)} to another group, and keeps "
+        f"those inside one. That loss is counted in {'; '.join(what for what, is_hit in asked.items() if is_hit)}."
+    ]

@@ -1,0 +1,48 @@
+"""How much of the original's distribution a release keeps."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from popmask.evaluation.figures import Figure
+from popmask.metrics.detection import detection_auc
+from popmask.metrics.fidelity import Names, marginal_errors, sets_of, shape_errors, trend_errors
+from popmask.metrics.propensity import propensity_error
+from popmask.tables.encode import Encoded
+
+_PAIRS, _MARGINALS = 1000, 200
+_PROPENSITY_ROWS = 20_000
+_WORST_SHOWN = 10
+
+
+def shapes(real: Encoded, released: Encoded) -> dict[str, Figure]:
+    errors = {(name,): error for name, error in shape_errors(real, released).items()}
+    return {"shape_error": _mean_of(errors, len(errors))}
+
+
+def trends(real: Encoded, released: Encoded, rng: np.random.Generator) -> dict[str, Figure]:
+    return {"trend_error": _mean_of(trend_errors(real, released, sets_of(real.names, 2, _PAIRS, rng)), _WORST_SHOWN)}
+
+
+def marginals(real: Encoded, released: Encoded, ways: int, rng: np.random.Generator) -> dict[str, Figure]:
+    sets = sets_of(real.names, min(ways, len(real.names)), _MARGINALS, rng)
+    return {"marginal_error": _mean_of(marginal_errors(real, released, sets), _WORST_SHOWN)}
+
+
+def propensity(real: Encoded, released: Encoded) -> dict[str, Figure]:
+    """The rows must be in random order."""
+    error, null = propensity_error(*(own.rows(np.arange(min(len(own), _PROPENSITY_ROWS))) for own in (real, released)))
+    ratio = Figure(value=error / null) if null else Figure(remark="No column varies.")
+    return {"pmse": Figure(value=round(error, 12)), "pmse_ratio": ratio}
+
+
+def detection(real: Encoded, released: Encoded) -> dict[str, Figure]:
+    area = detection_auc(real, released, 0.025)
+    return {"detection": Figure(value=area.value) if np.isfinite(area.chance) else Figure(remark="Too few rows.")}
+
+
+def _mean_of(errors: Mapping[Names, float], shown: int) -> Figure:
+    if not errors:
+        return Figure(remark="There is nothing to compare.")
+    worst = sorted(errors, key=lambda names: -errors[names])[:shown]
+    return Figure(value=np.mean(list(errors.values())), details={", ".join(names): errors[names] for names in worst})

@@ -1,0 +1,65 @@
+"""Synthesis of whole households."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from popmask.errors import InputError
+from popmask.methods.contract import Inputs, Promise, Sampler
+from popmask.methods.synthesizer import EVERY_SYNTHESIZERS, Synthesizer
+from popmask.models.cart import MIN_LEAF
+from popmask.models.households.calibration import Margin, calibrated
+from popmask.models.households.model import Design, Households
+from popmask.sections import Names
+from popmask.tables.kinds import from_numbers, replace_column, to_numbers
+
+
+class HouseholdSynthesis(Synthesizer):
+    name = "households"
+    summary = (
+        "The households are synthetic. Each has the size and structure of a real one, drawn by weight, and its other "
+        "variables were drawn from decision trees."
+    )
+    promises = EVERY_SYNTHESIZERS | {Promise.HOUSEHOLDS}
+    keeps_units = True
+
+    structure: Names = Field([], description="Columns that are taken from the real household, such as sex and region.")
+    age: str | None = Field(None, description="The column of ages in years. By default one named age.")
+    totals: dict[str, str | list[str]] = Field({}, description="For each total, its components or their formula.")
+    correct_heaping: bool = Field(True, description="Spread out ages that pile up on multiples of five.")
+    margins: dict[str, dict[Any, Any]] = Field({}, description="For a column, how many people have each value.")
+    min_leaf: int = Field(MIN_LEAF, ge=5, description="The fewest source rows in a leaf.")
+
+    def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
+        options = self.structure, self.age, self.totals, self.correct_heaping, self.min_leaf
+        return Households(inputs.source, Design(_unit_of(inputs), inputs.weight, *options), rng)
+
+    def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
+        margins = [Margin.of(columns, totals, inputs.source) for columns, totals in self.margins.items()]
+        draw = super().fit(inputs, rng)
+        draw = partial(calibrated, draw, margins, _unit_of(inputs)) if margins else draw
+        if inputs.weight is None:
+            return draw
+        return partial(_equally_weighted, draw, inputs.weight, _population(inputs, margins))
+
+
+def _unit_of(inputs: Inputs) -> str:
+    if inputs.unit is None:
+        raise InputError("households needs the column that names each row's household. Give it as data.unit, or unit=.")
+    return inputs.unit
+
+
+def _population(inputs: Inputs, margins: list[Margin]) -> float:
+    """As the margins count it, if they are not just shares, and otherwise as the weights do."""
+    counted = max((sum(margin.totals.values()) for margin in margins), default=0)
+    return counted if counted >= inputs.source.num_rows else float(np.nansum(to_numbers(inputs.source[inputs.weight])))
+
+
+def _equally_weighted(draw: Sampler, weight: str, population: float, rows: int, rng: np.random.Generator) -> pa.Table:
+    table = draw(rows, rng)
+    each = population / table.num_rows
+    each = max(each, 1) if pa.types.is_integer(table[weight].type) else each
+    return replace_column(table, weight, from_numbers(np.full(table.num_rows, each), table.field(weight)))

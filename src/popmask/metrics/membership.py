@@ -1,0 +1,82 @@
+"""Membership inference: telling the records that a release was made from apart from others of their population."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+from scipy.stats import betabinom
+
+from popmask.metrics.detection import auc
+from popmask.metrics.neighbours import by_rank, nearest
+from popmask.metrics.rates import Z_95, Interval, wilson
+from popmask.tables.encode import Encoded
+
+FALSE_POSITIVES = 0.01
+ATTACKS = ("closeness", "closeness for its neighbourhood", "rare values")
+_RESAMPLES = 200
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One attack's, higher for those that it takes for members."""
+
+    members: np.ndarray
+    controls: np.ndarray
+
+    def advantage(self) -> Interval:
+        """2 AUC - 1, with DeLong's variance."""
+        value, variance = 2 * auc(self.members, self.controls) - 1, 0.0
+        for own, other in (self.members, self.controls), (self.controls, self.members):
+            variance += np.var(np.searchsorted(np.sort(other), own) / len(other)) / len(own)
+        reach = 2 * Z_95 * np.sqrt(variance) + 1 / len(self.controls)
+        return Interval(*np.clip([value, value - reach, value + reach], 0, 1).tolist())
+
+    def true_positives(self, rng: np.random.Generator) -> Interval:
+        """The share of members above the score that 1% of controls pass. Resampling varies that score too."""
+        allowed = int(FALSE_POSITIVES * len(self.controls))
+
+        def found(members: np.ndarray, controls: np.ndarray) -> float:
+            return float(np.mean(members > np.partition(controls, -1 - allowed)[-1 - allowed]))
+
+        rate = wilson(found(self.members, self.controls), len(self.members))
+        again = [found(*(rng.choice(own, len(own)) for own in (self.members, self.controls))) for _ in range(_RESAMPLES)]
+        low, high = np.quantile(again, [0.025, 0.975])
+        return Interval(rate.value, min(rate.low, float(low)), max(rate.high, float(high)))
+
+
+def attack(members: Encoded, controls: Encoded, released: Encoded, rng: np.random.Generator) -> dict[str, Scores]:
+    """No attack is told which targets are members, so a release that owes them nothing gives exchangeable scores."""
+    targets = members.stacked_on(controls)
+    points = by_rank(targets, targets)
+    to_release, to_others = nearest(points, by_rank(released, targets))[0], nearest(points, points, skip_own=True)[0]
+    # A record in a sparse place is far from every table, so its distance counts against its neighbours' (GAN-Leaks).
+    floor = 0.01 * to_others.mean() + 1e-12
+    found = -to_release, (to_others + floor) / (to_release + floor), _rare_values_released(targets, released)
+    scores = {}
+    for name, values in zip(ATTACKS, found, strict=True):
+        untied = np.argsort(np.lexsort((rng.random(len(values)), values))).astype(float)
+        scores[name] = Scores(untied[: len(members)], untied[len(members) :])
+    return scores
+
+
+def chance_advantage(members: int, controls: int, alpha: float) -> float:
+    """The most that the best of the attacks gains by chance."""
+    return float(-2 * ndtri(alpha / len(ATTACKS)) * np.sqrt((members + controls + 1) / (12 * members * controls)))
+
+
+def chance_true_positives(members: int, controls: int, alpha: float) -> float:
+    allowed = int(FALSE_POSITIVES * controls)
+    return float(betabinom.isf(alpha / len(ATTACKS), members, allowed + 1, controls - allowed) / members)
+
+
+def _rare_values_released(targets: Encoded, released: Encoded) -> np.ndarray:
+    """How many of its values no other target has, but the release does, less the usual for each column."""
+    score = np.zeros(len(targets))
+    for name, values, _ in targets.variables():
+        column = pd.Series(values)
+        is_rare = (~column.duplicated(keep=False) & column.notna()).to_numpy()
+        if is_rare.any():
+            is_released = pd.Index(pd.unique(released.column(name))).get_indexer(pd.Index(values[is_rare])) >= 0
+            score[is_rare] += is_released - is_released.mean()
+    return score

@@ -1,0 +1,134 @@
+"""What every row must satisfy: conditions, derived columns and fixed combinations."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field, model_validator
+
+from popmask.errors import InputError, quoted, require_columns
+from popmask.marking.condition import evaluate_condition
+from popmask.marking.formula import Formula, parse_formula
+from popmask.sections import Names, Section
+from popmask.tables.encode import Decoder
+from popmask.tables.hashes import are_among, row_hashes
+from popmask.tables.kinds import kind_of, to_numbers
+from popmask.tables.names import all_spelt_as, spelt_as
+from popmask.tables.precision import grid_of
+
+
+class Constraints(Section):
+    rules: Names = Field([], description="Conditions, such as ranges and inequalities between columns.")
+    derived: dict[str, str] = Field({}, description="Columns that are formulas of others.")
+    combinations: list[Names] = Field([], description="Columns whose values go together only as in the source.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_list_holds_rules(cls, content: Any) -> Any:
+        return {"rules": content} if isinstance(content, list | str) else content
+
+    def __bool__(self) -> bool:
+        return bool(self.rules or self.derived or self.combinations)
+
+
+@dataclass(frozen=True)
+class Rule:
+    key: str
+    """Where it stands in the config. Its text may hold a cell's value."""
+    broken: Callable[[pa.Table], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Derived:
+    formula: Formula
+    decoder: Decoder
+
+    @classmethod
+    def of(cls, name: str, text: str, source: pa.Table, key: str) -> "Derived":
+        require_columns([name], source.column_names, key)
+        formula = parse_formula(text, source.column_names, f"{key}.{name}")
+        if texts := [own for own in (name, *formula.names) if not kind_of(source.field(own)).is_quantity]:
+            raise InputError(f"{key}.{name}: {quoted(texts)} is not a number or a date.")
+        if name in formula.names or not formula.names:
+            raise InputError(f"{key}.{name} must be a formula of other columns.")
+        return cls(formula, Decoder(source.field(name), None, grid_of(source[name])))
+
+    @property
+    def name(self) -> str:
+        return str(self.decoder.field.name)
+
+    def values(self, table: pa.Table) -> np.ndarray:
+        values = self.formula({name: to_numbers(table[name]) for name in self.formula.names})
+        return np.where(np.isfinite(values), values, np.nan)
+
+    def differs(self, table: pa.Table, values: np.ndarray) -> np.ndarray:
+        """By more than the column's own rounding."""
+        grid, given = self.decoder.grid, to_numbers(table[self.name])
+        slack = (0.501 * grid.step / grid.divisions if grid else 0) + 1e-6 * np.abs(given)
+        return np.asarray(np.abs(given - values) > slack)
+
+    def broken(self, table: pa.Table) -> np.ndarray:
+        return self.differs(table, self.values(table))
+
+
+@dataclass(frozen=True)
+class BoundConstraints:
+    """As they apply to one source."""
+
+    rules: list[Rule]
+    """All of them, the derived columns and combinations too."""
+    derived: list[Derived]
+    combinations: list[list[str]]
+
+
+def bind(constraints: Constraints, source: pa.Table) -> BoundConstraints:
+    names = source.column_names
+    texts = {f"constraints.rules, rule {number}": text for number, text in enumerate(constraints.rules, 1)}
+    rules = [Rule(key, partial(_fails, text, key, True)) for key, text in texts.items()]
+    derived = _in_order({spelt_as(name, names): text for name, text in constraints.derived.items()}, source)
+    rules += [Rule(f"constraints.derived.{own.name}", own.broken) for own in derived]
+    combinations = [list(dict.fromkeys(all_spelt_as(group, names))) for group in constraints.combinations]
+    for number, group in enumerate(combinations, 1):
+        require_columns(group, names, key := f"constraints.combinations, entry {number}")
+        if len(group) < 2:
+            raise InputError(f"{key} needs at least two columns, as in [[city, country]].")
+        rules.append(Rule(key, partial(_is_unseen, group, np.unique(row_hashes(source.select(group))))))
+    return BoundConstraints(rules, derived, combinations)
+
+
+def require_met(rules: list[Rule], source: pa.Table) -> None:
+    for rule in rules:
+        if (broken := rule.broken(source)).any():
+            raise InputError(
+                f"{rule.key} is broken by {broken.sum():,} of the source's own rows, first in row {broken.argmax() + 1}. "
+                "Mend it, or leave those rows out with data.where."
+            )
+
+
+def condition_rule(condition: str, source: pa.Table, key: str) -> Rule:
+    """Unlike a constraint, it is not met where a value is missing."""
+    rule = Rule(key, partial(_fails, condition, key, False))
+    if rule.broken(source).all():
+        raise InputError(f"{key}: no source row meets the condition, so no model knows what such rows are like.")
+    return rule
+
+
+def _in_order(formulas: Mapping[str, str], source: pa.Table) -> list[Derived]:
+    waiting = {name: Derived.of(name, text, source, "constraints.derived") for name, text in formulas.items()}
+    ordered = []
+    while waiting:
+        if not (ready := [name for name, own in waiting.items() if waiting.keys().isdisjoint(own.formula.names)]):
+            raise InputError(f"constraints.derived: {quoted(waiting)} are derived from each other. Keep one as it is.")
+        ordered += [waiting.pop(name) for name in ready]
+    return ordered
+
+
+def _fails(condition: str, key: str, if_unknown: bool, table: pa.Table) -> np.ndarray:
+    return ~np.asarray(evaluate_condition(condition, table, key).fill_null(if_unknown))
+
+
+def _is_unseen(names: list[str], seen: np.ndarray, table: pa.Table) -> np.ndarray:
+    return ~are_among(row_hashes(table.select(names)), seen)

@@ -1,0 +1,75 @@
+"""Making any model's rows meet constraints: by construction where that is possible, and otherwise by rejection."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.errors import InputError
+from popmask.marking.pairing import first_rows
+from popmask.models.constraints import BoundConstraints, Derived, Rule
+from popmask.models.households.anatomy import renumbered, runs_of
+from popmask.tables.encode import combination_codes
+from popmask.tables.kinds import as_category
+
+Draw = Callable[[int, np.random.Generator], pa.Table]
+
+_FIRST_ROWS, _BATCH_ROWS = 2000, 200_000
+_SPARE_ROWS, _TRIES_A_ROW = 2_000_000, 20
+
+
+def constrained(
+    fit: Callable[[pa.Table], Draw], source: pa.Table, constraints: BoundConstraints, unit: str | None
+) -> Draw:
+    """The model sees no derived column, and one column for each combination that has its columns to itself."""
+    taken = {own.name for own in constraints.derived}
+    reduced, lookups = source.drop_columns(list(taken)), []
+    for group in constraints.combinations if unit is None else ():
+        if taken.isdisjoint(group):
+            taken.update(group)
+            codes = combination_codes(source.select(group).columns)
+            lookups.append(source.select(group).take(first_rows(codes)))
+            reduced = reduced.drop_columns(group).append_column(as_category(pa.field(group[0], pa.int64())), [codes])
+    draw = partial(_completed, fit(reduced), lookups, constraints.derived, source.schema)
+    return rejecting(draw, constraints.rules, unit)
+
+
+def rejecting(draw: Draw, rules: list[Rule], unit: str | None) -> Draw:
+    """A unit goes whole if any of its rows breaks a rule. It gives up as soon as its tries cannot be enough."""
+
+    def draw_until_enough(rows: int, rng: np.random.Generator) -> pa.Table:
+        parts, units, failures = list[pa.Table](), list[np.ndarray](), np.zeros(len(rules))
+        kept = tried = 0
+        while kept < rows:
+            hopeful_share = (kept + 3 * np.sqrt(kept) + 5) / max(tried, 1)
+            if hopeful_share * (_SPARE_ROWS + _TRIES_A_ROW * rows) < rows:
+                raise InputError(
+                    f"{rules[failures.argmax()].key} cannot be met: {kept:,} of {tried:,} drawn rows would do. "
+                    "Loosen it, ask for fewer rows, or use cart."
+                )
+            needed = 1.1 * (rows - kept) * (tried + 1) / (kept + 1)
+            part = draw(int(np.clip(needed, _FIRST_ROWS, _BATCH_ROWS)), rng)
+            broken, own = np.array([rule.broken(part) for rule in rules]), runs_of(part, unit)
+            is_kept = np.bincount(own, broken.any(axis=0))[own] == 0
+            parts.append(part.filter(is_kept))
+            units.append(own[is_kept] + tried)
+            kept, tried, failures = kept + is_kept.sum(), tried + part.num_rows, failures + broken.sum(axis=1)
+        every = np.concatenate(units)
+        every = every[: np.searchsorted(every, every[rows - 1], "right")]
+        table = pa.concat_tables(parts).slice(0, len(every))
+        return renumbered(table, unit, every) if unit else table
+
+    return draw_until_enough if rules else draw
+
+
+def _completed(
+    draw: Draw, lookups: list[pa.Table], derived: list[Derived], schema: pa.Schema, rows: int, rng: np.random.Generator
+) -> pa.Table:
+    drawn = draw(rows, rng)
+    columns = dict(zip(drawn.column_names, drawn.columns, strict=True))
+    for lookup in lookups:
+        columns |= zip(lookup.column_names, lookup.take(drawn[lookup.column_names[0]]).columns, strict=True)
+    for own in derived:
+        columns[own.name] = pa.chunked_array([own.decoder(own.values(pa.table(columns)))])
+    return pa.table([columns[name] for name in schema.names], schema)

@@ -1,0 +1,1 @@
+"""Synthetic households, in the manner of simPop (Templ et al., 2017)."""

@@ -1,0 +1,169 @@
+"""Households whose structure is a real one's, drawn by weight, and whose other variables are drawn from trees.
+
+The household's own variables come first, then the head's, and then each other member's, given the head's.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.errors import InputError, require_columns
+from popmask.marking.pairing import first_rows
+from popmask.models.cart import fit_cart
+from popmask.models.households import anatomy
+from popmask.models.households.heaping import unheaped
+from popmask.models.households.totals import totals_of
+from popmask.tables.encode import Encoder, combination_codes
+from popmask.tables.kinds import from_numbers, kind_of, replace_column, to_numbers
+from popmask.tables.names import all_spelt_as, spelt_as
+
+_PREDICTOR_LEVELS = np.linspace(0, 1, 200)
+_CHILDREN_UNDER = (6, 14, 18)
+
+
+@dataclass(frozen=True)
+class Design:
+    unit: str
+    weight: str | None
+    structure: Sequence[str]
+    age: str | None
+    totals: Mapping[str, str | list[str]]
+    corrects_heaping: bool
+    min_leaf: int
+
+
+class _Stage:
+    """Trees for some columns, given others."""
+
+    def __init__(self, rows: pa.Table, given: pa.Table, strata: np.ndarray, min_leaf: int, rng: np.random.Generator):
+        self._encoder = Encoder(given)
+        known = self._encoder.encode(given)
+        self._edges = [_edges(values[~np.isnan(values)]) for values in known.values.T]
+        predictors = list(zip(self._codes(given), known.nominal, strict=True))
+        self._cart = fit_cart(rows, rng, min_leaf, strata=strata, given=predictors)
+
+    def draw(self, given: pa.Table, strata: np.ndarray, rng: np.random.Generator) -> pa.Table:
+        return self._cart.draw(strata, rng, self._codes(given))
+
+    def _codes(self, given: pa.Table) -> list[np.ndarray]:
+        columns = zip(self._edges, self._encoder.encode(given).values.T, strict=True)
+        return [np.where(np.isnan(values), 0, np.searchsorted(edges, values) + 1) for edges, values in columns]
+
+
+class Households:
+    def __init__(self, source: pa.Table, design: Design, rng: np.random.Generator) -> None:
+        self._schema, self._design = source.schema, design
+        if source[design.unit].null_count:
+            raise InputError(f"data.unit: '{design.unit}' is missing in some rows. Every row needs its household.")
+        units, age = combination_codes([source[design.unit]]), _age_column(source, design.age)
+        own = source.drop_columns([design.unit, *[design.weight] * bool(design.weight)])
+        table, ages = Encoder(own).encode(own), to_numbers(own[age]) if age else None
+        shared = anatomy.shared_columns(table, units)
+        personal = table.select([name for name in table.names if name not in shared])
+        role, is_head = anatomy.find_heads(personal, units) or (None, np.zeros(len(units), dtype=bool))
+        self._totals = totals_of(design.totals, own, units, shared)
+        require_columns(named := all_spelt_as(design.structure, table.names), table.names, "households, structure")
+        copied = {*named, age, role, *anatomy.following_from_composition(table.select(shared), units, ages)}
+        computed = {total.derived.name for total in self._totals}
+        copied -= computed
+
+        groups = np.zeros(len(units), dtype=np.int64) if ages is None else anatomy.age_groups(personal, ages)
+        if age and ages is not None and design.corrects_heaping:
+            spread = unheaped(ages, rng)
+            # Nobody may move to an age at which other questions are asked.
+            is_safe = (spread >= _least(ages, groups)[groups]) & (-spread >= _least(-ages, groups)[groups])
+            ages = np.where(is_safe, spread, ages)
+            own = replace_column(own, age, from_numbers(ages, own.field(age))) if is_safe.any() else own
+        order = np.lexsort((~is_head, units))
+        own, units, self._groups = own.take(order), units[order], groups[order]
+        weights = np.nan_to_num(to_numbers(source[design.weight]))[order] if design.weight else np.ones(len(units))
+        self._sizes, self._weights = np.bincount(units), np.bincount(units, weights) / np.bincount(units)
+        if (self._weights < 0).any() or not self._weights.any():
+            raise InputError(f"data.weight: '{design.weight}' must be positive, or 0 for some households.")
+        self._structure = own.select([name for name in table.names if name in copied])
+        self._context = _context(self._structure, units, self._weights, None if ages is None else ages[order])
+        drawn = [name for name in table.names if name not in copied | computed]
+        self._fit(own, [n for n in drawn if n in shared], [n for n in drawn if n not in shared], units, rng)
+
+    def __call__(self, rows: int, rng: np.random.Generator) -> pa.Table:
+        """Whole households, until there are at least so many rows. The weight column is left empty."""
+        donors = rng.choice(len(self._sizes), rows, p=self._weights / self._weights.sum())
+        donors = donors[: np.searchsorted(np.cumsum(self._sizes[donors]), rows) + 1]
+        units = np.repeat(np.arange(len(donors)), self._sizes[donors])
+        originals = (np.cumsum(self._sizes) - self._sizes)[donors][units] + np.arange(len(units)) - anatomy.heads_of(units)
+        parts = self._draw(self._context.take(originals), self._groups[originals], units, rng)
+        columns = _columns_of(self._structure.take(originals), *parts)
+        for total in self._totals:
+            columns[total.derived.name] = total.column(pa.table(columns), units)
+        table = pa.table([columns.get(own.name, pa.nulls(len(units), own.type)) for own in self._schema], self._schema)
+        # Or the head would always come first, whether or not any column says who that is.
+        return anatomy.renumbered(table, self._design.unit, units).take(np.lexsort((rng.random(len(units)), units)))
+
+    def _fit(self, table: pa.Table, shared: list[str], personal: list[str], units: np.ndarray, rng: np.random.Generator) -> None:
+        heads, min_leaf = first_rows(units), self._design.min_leaf
+        others = np.setdiff1d(np.arange(len(units)), heads)
+
+        def stage(names: list[str], given: pa.Table, rows: np.ndarray, strata: np.ndarray) -> _Stage | None:
+            return _Stage(table.select(names).take(rows), given.take(rows), strata[rows], min_leaf, rng) if names else None
+
+        given = _beside(self._context, table.select(shared))
+        self._shared = stage(shared, self._context, heads, 0 * units)
+        self._heads = stage(personal, given, heads, self._groups)
+        self._others = stage(personal, _beside(given, table.select(personal).take(heads[units])), others, self._groups)
+
+    def _draw(self, given: pa.Table, groups: np.ndarray, units: np.ndarray, rng: np.random.Generator) -> list[pa.Table]:
+        heads, parts = first_rows(units), []
+        others = np.setdiff1d(np.arange(len(units)), heads)
+        if self._shared:
+            parts.append(self._shared.draw(given.take(heads), 0 * heads, rng).take(units))
+            given = _beside(given, parts[0])
+        if self._heads and self._others:
+            people = [self._heads.draw(given.take(heads), groups[heads], rng)]
+            if len(others):
+                people.append(self._others.draw(_beside(given, people[0].take(units)).take(others), groups[others], rng))
+            parts.append(pa.concat_tables(people).take(np.argsort(np.concatenate([heads, others]))))
+        return parts
+
+
+def _age_column(source: pa.Table, named: str | None) -> str | None:
+    name = spelt_as(named or "age", source.column_names)
+    if named:
+        require_columns([name], source.column_names, "households, age")
+    is_usable = name in source.column_names and kind_of(source.field(name)).is_quantity
+    if named and not is_usable:
+        raise InputError(f"households, age: '{name}' is not a number.")
+    return name if is_usable else None
+
+
+def _context(structure: pa.Table, units: np.ndarray, weights: np.ndarray, ages: np.ndarray | None) -> pa.Table:
+    """What the trees know of each row's place in its household. The weight makes their draws hold when weighted."""
+    heads = anatomy.heads_of(units)
+    numbers = [np.bincount(units)[units], np.arange(len(units)) - heads, weights[units]]
+    if ages is not None:
+        numbers += [ages - ages[heads], -_least(-ages, units)[units], _least(ages, units)[units]]
+        numbers += [np.bincount(units, ages < age)[units] for age in _CHILDREN_UNDER]
+    arrays = [pa.array(own, from_pandas=True) for own in numbers]
+    return _beside(pa.table(arrays, names=[""] * len(arrays)), structure, structure.take(heads))
+
+
+def _least(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    least = np.full(groups.max() + 1, np.nan)
+    np.fmin.at(least, groups, values)
+    return least
+
+
+def _edges(values: np.ndarray) -> np.ndarray:
+    distinct = np.unique(values)
+    return distinct if len(distinct) <= len(_PREDICTOR_LEVELS) else np.unique(np.quantile(values, _PREDICTOR_LEVELS))
+
+
+def _beside(*tables: pa.Table) -> pa.Table:
+    """Their columns, named by number, since predictors need no names and some come twice."""
+    fields = [field.with_name(str(at)) for at, field in enumerate(field for table in tables for field in table.schema)]
+    return pa.table([column for table in tables for column in table.columns], pa.schema(fields))
+
+
+def _columns_of(*tables: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return {name: table[name] for table in tables for name in table.column_names}
