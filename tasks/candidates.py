@@ -12,12 +12,14 @@ from popmask.gate.verdict import Verdict
 from popmask.methods.contract import Inputs, Need, PartwiseMethod, Sampler
 from popmask.methods.estimator import Estimator, Problem
 from popmask.methods.folds import fold_problems, pooled
+from popmask.methods.synthesizer import conditioned
 from popmask.models.population import MaskedPopulation
 from popmask.models.storage import load_population, save_population
 from popmask.progress import progress
 from popmask.release.batches import earlier_batches, with_earlier_batches
 from popmask.release.selection import may_publish
 from popmask.release.store import Run
+from popmask.release.trials import evaluation_of, inputs_of
 from popmask.storage.places import owner_only, sha256_of
 from popmask.tables.write import write_parquet
 from popmask.tasks.loading import comparison_of, glance_at, keeping_warnings, reference_of, reference_on
@@ -31,30 +33,30 @@ def apply_method(candidate: Candidate) -> None:
     progress.info("Running %s", label)
     config, reference = run.config(), reference_of(run)
     method, marking = config.candidates[label], reference.marking
-    rng, count = reference.streams.generator("method", label), config.rows or reference.all_rows.num_rows
+    rng, count = reference.streams.generator("method", label), config.rows or run.rows_to_protect().num_rows
     with keeping_warnings(run, f"method-{label}"):
         if isinstance(method, PartwiseMethod) and marking and (reference.whole is not None or config.engine == "dask"):
             with owner_only(run.candidate_file(label)) as path:
                 write_parquet(method.in_parts(run.rows_to_protect(), marking, run.work / f"scratch-{label}", rng), path)
             return
+        inputs, _ = inputs_of(run, method, reference)
         if isinstance(method, Estimator) and reference.target is not None:
             method.require_enough(reference.target)
-            outcomes = method.fit_each(fold_problems(Problem(reference.source, reference.target, rng)))
+            outcomes = method.fit_each(fold_problems(Problem(inputs.source, reference.target, rng)))
             rows, folds = pooled(outcomes, count, rng)
             run.put_table(f"folds-{label}", pa.table({"fold": folds}))
         else:
-            rows = _fit_whole(run, label, rng)(count, rng)
+            rows = _fit_whole(run, label, inputs, rng)(count, rng)
     with owner_only(run.candidate_file(label)) as path:
         write_parquet([marking.blanked(rows) if marking else rows], path)
 
 
-def _fit_whole(run: Run, label: str, rng: np.random.Generator) -> Sampler:
-    config, reference = run.config(), reference_of(run)
+def _fit_whole(run: Run, label: str, inputs: Inputs, rng: np.random.Generator) -> Sampler:
+    config = run.config()
     method = config.candidates[label]
-    is_rehearsed = Need.TARGET in method.needs and run.has_table("rehearsal-source")
-    source = run.table("rehearsal-source") if is_rehearsed else reference.all_rows.table()
-    target = run.table("target") if run.has_table("target") else None
-    sampler = method.fit_on_needs(Inputs(source, reference.marking, target), rng)
+    sampler = method.fit_on_needs(inputs, rng)
+    if config.condition is not None:
+        return conditioned(sampler, config.condition, "condition")
     # This model holds the marking and nothing else that is secret. No other model may ever leave.
     if not (isinstance(sampler, MaskedPopulation) and Need.MARKING in method.needs and config.publish.disclose_marking):
         return sampler
@@ -69,9 +71,11 @@ def _fit_whole(run: Run, label: str, rng: np.random.Generator) -> Sampler:
 def evaluate(candidate: Candidate) -> None:
     run, label = candidate.run, candidate.label
     progress.info("Evaluating %s", label)
-    error = error_of(glance_at(run, label, reference_of(run)))
+    glance = glance_at(run, label, reference_of(run))
+    error, evaluation = error_of(glance), evaluation_of(run, label, glance)
     with run.editing() as record:
-        record.candidate(label).rows, record.candidate(label).error = run.candidate(label).num_rows, error
+        made = record.candidate(label)
+        made.rows, made.error, made.evaluation = run.candidate(label).num_rows, error, evaluation
 
 
 @stage

@@ -17,6 +17,7 @@ from popmask.gate.reference import Reference
 from popmask.gate.sampling import can_be_sampled, sample_positions
 from popmask.marking.build import build_marking, confirm_marking
 from popmask.marking.marking import Marking
+from popmask.models.constraints import units_meeting
 from popmask.release.store import Run
 from popmask.storage.places import Place, names_in, write_text
 from popmask.storage.tables import read_arrow, write_arrow
@@ -36,6 +37,20 @@ def reference_on(run: Run, rows: Parts) -> Reference:
         data, spec = config.data, config.marking
         return build_marking(table, spec, data.weight, data.unit, positions) if spec else None
 
+    reference_to = partial(
+        Reference,
+        streams=streams,
+        limits=config.gate,
+        measures=config.evaluation.spelt_as(rows.schema.names),
+        constraints=config.constraints,
+        condition=config.condition,
+        unit=config.data.unit,
+        weight=config.data.weight,
+    )
+    if config.condition is not None:
+        rows = Parts.of(
+            rows.table().filter(units_meeting(config.condition, rows.table(), config.data.unit, "condition"))
+        )
     target = run.table("shuffled-target") if config.data.target and not config.marking else None
     if rows.num_rows > policy.LARGE_ROWS and target is None and config.data.unit is None:
         positions = sample_positions(rows.num_rows, streams)
@@ -43,20 +58,21 @@ def reference_on(run: Run, rows: Parts) -> Reference:
         if can_be_sampled(rows, marking):
             if marking:
                 confirm_marking(marking, rows)
-            return Reference(sample, streams, marking, limits=config.gate, whole=rows)
+            return reference_to(sample, marking=marking, whole=rows)
         if config.engine == "dask":
             raise InputError(
                 f"marking.within makes more than {policy.MOST_SAMPLED_STRATA} strata, the limit for engine: dask. "
                 "Merge levels, or leave engine out."
             )
-    return Reference(source := rows.table(), streams, marking_on(source), target, config.gate)
+    return reference_to(source := rows.table(), marking=marking_on(source), target=target)
 
 
 def comparison_of(run: Run, label: str, reference: Reference) -> Comparison:
     """Read back from the file, so that the rows are judged exactly as they would be published."""
     folds = run.table(f"folds-{label}")["fold"].to_numpy() if run.has_table(f"folds-{label}") else None
     rows = run.candidate(label)
-    return Comparison(reference, rows if reference.whole is None else _decoded(rows, run.work / f"rows-{label}"), folds)
+    rows = rows if reference.whole is None else _decoded(rows, run.work / f"rows-{label}")
+    return Comparison(reference, rows, folds, run.record().candidate(label).evaluation)
 
 
 def _decoded(rows: Parts, folder: Place) -> Parts:

@@ -5,6 +5,7 @@ from prefect import get_run_logger, runtime
 
 from popmask.config import Config, Rehearsal
 from popmask.errors import InputError
+from popmask.evaluation.analyses import require_suitable
 from popmask.gate.disclosure import check_identifiers, check_proxies, published_summary_note
 from popmask.gate.inherent import is_inherently_masked
 from popmask.gate.leak import target_shortfall
@@ -13,6 +14,7 @@ from popmask.gate.validation import validate_input
 from popmask.gate.verdict import Verdict
 from popmask.inputs import load_target, split_rows
 from popmask.marking.condition import evaluate_condition
+from popmask.models.constraints import bind, require_met
 from popmask.progress import progress
 from popmask.randomness import shuffled
 from popmask.release.attempts import attempt_of, begin, is_dry
@@ -21,6 +23,7 @@ from popmask.release.intake import take_in, take_in_by_parts
 from popmask.release.record import CandidateRecord, Outcome
 from popmask.release.repeats import make_plan
 from popmask.release.store import Run, Store
+from popmask.release.trials import require_room_for_holdout
 from popmask.tables.files import file_name
 from popmask.tables.frames import content_hash
 from popmask.tables.parts import Parts
@@ -28,6 +31,8 @@ from popmask.tasks.guard import guarded_task
 from popmask.tasks.loading import keeping_warnings, record_warnings, reference_of
 from popmask.tasks.remote import close_interrupted
 from popmask.tasks.stages import stage
+
+_SUITABLE_ROWS = 1_000_000
 
 
 @guarded_task
@@ -71,6 +76,10 @@ def validate(run: Run) -> None:
         validate_input(Parts.of(run.table("target")), file_name(config.data.target))
     for number, rule in enumerate(config.gate.rules, 1):
         evaluate_condition(rule, source.head(1), f"gate.rules, rule {number}")
+    require_suitable(config.evaluation.spelt_as(source.schema.names), source.stretches(_SUITABLE_ROWS))
+    require_room_for_holdout(source.num_rows, config.evaluation.holdout)
+    if config.constraints:
+        require_met(bind(config.constraints, source.table()).rules, source.table())
     generates = any(method.generates for method in config.methods)
     require_fit(config.publish.formats, (generates and config.rows) or source.num_rows, source)
 
@@ -124,7 +133,7 @@ def mark(run: Run) -> None:
         elif reference.target is not None and record.source_passed and (shortfall := target_shortfall(reference)):
             notes = [shortfall]
         record.candidates = [
-            CandidateRecord(label=label, method=method.name, options=method.model_dump())
+            CandidateRecord(label=label, method=method.label, options=method.model_dump())
             for label, method in config.candidates.items()
             if record.source_passed
         ]

@@ -9,16 +9,25 @@ import pandas as pd
 import pyarrow as pa
 
 from popmask.config import validated
-from popmask.errors import InputError, quoted, warn
+from popmask.errors import InputError, quoted, require_columns, warn
+from popmask.evaluation.figures import Evaluation
+from popmask.evaluation.foreign import evaluate_release
+from popmask.evaluation.spec import EvaluationSpec
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import MARKING_KEYWORDS, reference_for_frame
 from popmask.gate.verdict import Verdict
 from popmask.inputs import accepted_target
-from popmask.methods.contract import Inputs, Method, Need, Sampler
+from popmask.marking.build import build_marking
+from popmask.marking.spec import MarkingSpec
+from popmask.methods.chain import CHAIN
+from popmask.methods.contract import Inputs, Method, Need, Promise, Sampler
 from popmask.methods.registry import METHODS, make_method
+from popmask.methods.synthesizer import conditioned
 from popmask.metrics.identifiers import identifier_columns
+from popmask.models.constraints import Constraints, bind, require_met
 from popmask.randomness import Streams
 from popmask.tables.frames import content_hash, from_frame, require_finite, to_frame, to_frame_like
+from popmask.tables.names import spelt_as
 from popmask.tables.read import read_file
 from popmask.tables.reading import Reading
 
@@ -53,7 +62,7 @@ def mask(
 
     The result has the frame's columns and dtypes, its rows in random order, and a fresh index. `settings` are the
     keys of a config's marking section, `weight`, `unit`, and the method's options. The method is `swap`, or with
-    weights `resample`. Keep `seed` secret: with the frame, it undoes the masking.
+    weights `resample`, or the chain that `steps` lists. Keep `seed` secret: with the frame, it undoes the masking.
     """
     from popmask.gate.disclosure import check_proxies
     from popmask.gate.sampling import sampled
@@ -61,7 +70,7 @@ def mask(
     from popmask.gate.units import cluster_notes
 
     described = {key: settings.pop(key) for key in MARKING_KEYWORDS & settings.keys()}
-    method = method or ("swap" if described.get("weight") is None else "resample")
+    method = method or (CHAIN if CHAIN in settings else "swap" if described.get("weight") is None else "resample")
     chosen = _method_that_needs({Need.MARKING}, method, settings)
     reference = reference_for_frame(frame, seed, {"marked": marked, "allow_proxies": True, **described})
     source, marking = reference.source, reference.require_marking()
@@ -70,19 +79,15 @@ def mask(
     # Two markings under one permutation would give each other away.
     roles = marking.groups, marking.spec.variables, marking.spec.map_options, marking.spec.within, marking.unit
     rng = reference.streams.generator("method", method, repr(roles))
-    sampler = chosen.fit_on_needs(Inputs(source, marking), rng)
+    sampler = chosen.fit_on_needs(Inputs(source, marking, unit=marking.unit, weight=marking.weight), rng)
     masked = sampler(_row_count(source.num_rows if rows is None else rows), rng)
 
-    _warn_of_identifiers(source.drop_columns([marking.unit] if marking.unit else []))
+    _warn_of_identifiers(source, marking.unit)
     reference = sampled(reference)
     strata = check_strata(Comparison(reference, masked))
     for note in [*check_proxies(reference).notes, *cluster_notes(reference), *[strata.summary] * (not strata.passed)]:
         warn(note)
-    if marking.unit and isinstance(frame.dtypes.iloc[source.column_names.index(marking.unit)], pd.CategoricalDtype):
-        frame = frame.iloc[:0].astype(
-            {frame.columns[source.column_names.index(marking.unit)]: object}
-        )  # the new numbers are not among its categories
-    return to_frame_like(masked, frame)
+    return to_frame_like(masked, _with_room_for_new_units(frame, source, marking.unit))
 
 
 def check(
@@ -90,8 +95,8 @@ def check(
 ) -> Verdict:
     """Run the gate on a release.
 
-    `settings` are `weight`, `unit`, and the keys of `marking` and `gate`. In place of a marking, `target` can give
-    masked rows that the release was not fitted to.
+    `settings` are `weight`, `unit`, `evaluation`, and the keys of `marking` and `gate`. In place of a marking,
+    `target` can give masked rows that the release was not fitted to.
     """
     from popmask.gate.audit import audit
 
@@ -108,6 +113,28 @@ def check(
     return verdict
 
 
+def evaluate(
+    original: pd.DataFrame,
+    released: pd.DataFrame,
+    holdout: pd.DataFrame | None = None,
+    *,
+    seed: int = 0,
+    **settings: Any,
+) -> Evaluation:
+    """Measure the utility and disclosure risk of any tool's output.
+
+    `holdout` has real rows that the release was not made from. Without it the attacks have no control, and are
+    inconclusive. `settings` are `unit`, `weight`, and the keys of `evaluation` and `marking`.
+    """
+    source, rows = from_frame(original, "The original"), from_frame(released, "The release")
+    unit, weight = (_column_named(settings.pop(key, None), source, key) for key in ("unit", "weight"))
+    described = {key: settings.pop(key) for key in MARKING_KEYWORDS & settings.keys()}
+    marking = build_marking(source, validated(MarkingSpec, described), weight, unit) if described else None
+    held_out = None if holdout is None else from_frame(holdout, "The hold-out")
+    rng = Streams.derive(seed, content_hash(source)).generator("evaluation")
+    return evaluate_release(source, rows, held_out, validated(EvaluationSpec, settings), rng, marking, unit)
+
+
 class Model:
     """A fitted population. It contains a model of the source, so share only its rows."""
 
@@ -115,10 +142,11 @@ class Model:
         self._sampler, self._template, self._streams = sampler, template, streams
         self._rng = streams.generator("sample")
 
-    def sample(self, rows: int, *, seed: int | None = None) -> pd.DataFrame:
-        """Draw rows. Each call gives new ones, unless it repeats a `seed`."""
+    def sample(self, rows: int, *, where: str | None = None, seed: int | None = None) -> pd.DataFrame:
+        """Draw rows that meet the condition, if there is one. Each call gives new ones, unless it repeats a `seed`."""
         rng = self._rng if seed is None else Streams.derive(seed, self._streams.secret).generator("sample")
-        return to_frame_like(self._sampler(_row_count(rows), rng), self._template)
+        sampler = self._sampler if where is None else conditioned(self._sampler, where, "where")
+        return to_frame_like(sampler(_row_count(rows), rng), self._template)
 
 
 def estimate(
@@ -130,27 +158,66 @@ def estimate(
     **options: Any,
 ) -> Model:
     """Estimate the masked population from a large unmasked sample and a small masked one."""
-    return _fit(_method_that_needs({Need.TARGET}, method, options), source, target, seed)
+    chosen, table = _method_that_needs({Need.TARGET}, method, options), _source_of(source)
+    inputs = Inputs(table, target=accepted_target(from_frame(target, "The target"), table, "The target"))
+    return _fit(chosen, inputs, source, seed)
 
 
-def synthesize(frame: pd.DataFrame, method: str = "cart", *, seed: int | None = None, **options: Any) -> Model:
-    """Fit a model from which to draw new rows like the frame's. It masks nothing."""
-    return _fit(_method_that_needs(set(), method, options), frame, None, seed)
+def synthesize(
+    frame: pd.DataFrame,
+    method: str = "cart",
+    *,
+    constraints: Mapping[str, Any] | Sequence[str] = (),
+    unit: str | None = None,
+    weight: str | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> Model:
+    """Fit a model from which to draw new rows like the frame's. It masks nothing.
+
+    `constraints` is a config's section of that name, or a list of rules. `unit` and `weight` are for `households`.
+    """
+    chosen, table = _method_that_needs(set(), method, options), _source_of(frame)
+    if weight is not None and Promise.HOUSEHOLDS not in chosen.promises:
+        raise InputError(f"{method} draws the weight like any other column, so leave weight= out.")
+    roles = _column_named(unit, table, "unit"), _column_named(weight, table, "weight")
+    return _fit(chosen, Inputs(table, None, None, _constraints_on(table, constraints), *roles), frame, seed)
 
 
-def _fit(method: Method, source: pd.DataFrame, target: pd.DataFrame | None, seed: int | None) -> Model:
-    table, masked = from_frame(source, "The source"), None
-    require_finite(table, "The source")
-    if target is not None:
-        masked = accepted_target(from_frame(target, "The target"), table, "The target")
-    _warn_of_identifiers(table)
-    streams = Streams.derive(seed, content_hash(table))
-    sampler = method.fit_on_needs(Inputs(table, target=masked), streams.generator("method", method.name))
-    return Model(sampler, source.iloc[:0], streams)
+def _fit(method: Method, inputs: Inputs, frame: pd.DataFrame, seed: int | None) -> Model:
+    _warn_of_identifiers(inputs.source, inputs.unit)
+    streams = Streams.derive(seed, content_hash(inputs.source))
+    sampler = method.fit_on_needs(inputs, streams.generator("method", method.name))
+    return Model(sampler, _with_room_for_new_units(frame, inputs.source, inputs.unit), streams)
 
 
-def _warn_of_identifiers(table: pa.Table) -> None:
-    if identifiers := identifier_columns(table):
+def _source_of(frame: pd.DataFrame) -> pa.Table:
+    require_finite(table := from_frame(frame, "The source"), "The source")
+    return table
+
+
+def _column_named(name: object, table: pa.Table, key: str) -> str | None:
+    if name is None:
+        return None
+    require_columns([spelt := spelt_as(str(name), table.column_names)], table.column_names, key)
+    return spelt
+
+
+def _constraints_on(source: pa.Table, given: Mapping[str, Any] | Sequence[str]) -> Constraints:
+    constraints = validated(Constraints, given if isinstance(given, Mapping) else {"rules": given}, "constraints")
+    require_met(bind(constraints, source).rules, source)
+    return constraints
+
+
+def _with_room_for_new_units(frame: pd.DataFrame, source: pa.Table, unit: str | None) -> pd.DataFrame:
+    """The frame's columns and dtypes, but that a unit's new numbers are not among its categories."""
+    if unit and isinstance(frame.dtypes.iloc[at := source.column_names.index(unit)], pd.CategoricalDtype):
+        return frame.iloc[:0].astype({frame.columns[at]: object})
+    return frame.iloc[:0]
+
+
+def _warn_of_identifiers(table: pa.Table, unit: str | None) -> None:
+    if identifiers := identifier_columns(table.drop_columns([unit] if unit else [])):
         warn(f"The rows will hold what looks like an identifier: {quoted(identifiers)}. Drop it before you release.")
 
 

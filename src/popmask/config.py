@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Discriminator,
     Field,
+    FiniteFloat,
     PlainSerializer,
     Tag,
     ValidationError,
@@ -19,9 +20,11 @@ from pydantic import (
 )
 
 from popmask.errors import InputError, suggestion
+from popmask.evaluation.spec import MEASURES, EvaluationSpec
 from popmask.marking.spec import MarkingSpec
-from popmask.methods.contract import Method, Need, PartwiseMethod
-from popmask.methods.registry import make_method
+from popmask.methods.contract import Method, Need, PartwiseMethod, Promise
+from popmask.methods.registry import make_method, method_from
+from popmask.models.constraints import Constraints
 from popmask.operation import Cluster, GpuConfig, Retention, Schedule
 from popmask.populations import find_population
 from popmask.sections import Names, Section, as_list
@@ -30,19 +33,10 @@ from popmask.tables.names import all_spelt_as, spelt_as
 from popmask.tables.reading import Reading
 from popmask.yaml_file import read_yaml
 
-
-def _as_method(entry: object) -> object:
-    if isinstance(entry, str):
-        return make_method(entry, {})
-    if isinstance(entry, dict) and isinstance(entry.get("method"), str):
-        return make_method(entry["method"], {key: value for key, value in entry.items() if key != "method"})
-    raise InputError("write a method's name, or {method: NAME, OPTION: VALUE}.")
-
-
 Share = Annotated[float, Field(ge=0, lt=1)]
 MethodEntry = Annotated[
     Method,
-    BeforeValidator(_as_method),
+    BeforeValidator(method_from),
     PlainSerializer(lambda method: {"method": method.name, **method.model_dump()}),
 ]
 
@@ -103,6 +97,18 @@ class GateConfig(Section):
     max_broken_rules: Share | None = Field(None, description="By default only a note.")
     min_stratum: int = Field(10, ge=2, description="The fewest rows that may exchange values among themselves.")
     allow_proxies: bool = False
+    max_copies: Share = 0.1
+    max_membership: Share | None = Field(0.2, description="For synthesizers. null goes without the check.")
+    at_most: dict[str, FiniteFloat] = Field({}, description="Upper limits on any of the evaluation's measures.")
+    at_least: dict[str, FiniteFloat] = Field({}, description="Lower limits on them.")
+
+    def require_measurable(self, spec: EvaluationSpec) -> None:
+        """A threshold must never rest on columns that were guessed."""
+        for key, name in [("at_most", name) for name in self.at_most] + [("at_least", name) for name in self.at_least]:
+            if name not in MEASURES:
+                raise InputError(f"gate.{key}: there is no measure '{name}'. {suggestion(name, MEASURES)}")
+            if lacking := [f"evaluation.{need}" for need in MEASURES[name].needs if not getattr(spec, need)]:
+                raise InputError(f"gate.{key}.{name} needs {' and '.join(lacking)}.")
 
 
 def _by_suffix(name: object) -> object:
@@ -128,7 +134,10 @@ class Config(Section):
         default_factory=lambda: [make_method("swap", {})], min_length=1
     )
     rows: int | None = Field(None, ge=1)
+    constraints: Constraints = Constraints()
+    condition: str | None = Field(None, description="Draw only rows that meet this. For synthesizers.")
     seed: int | None = Field(None, repr=False)
+    evaluation: EvaluationSpec = EvaluationSpec()
     gate: GateConfig = GateConfig()
     publish: PublishConfig = PublishConfig()
     refresh: Literal["refuse", "append"] = Field("refuse", description="What to do when a released table has grown.")
@@ -145,8 +154,8 @@ class Config(Section):
         seen: Counter[str] = Counter()
         labelled = {}
         for method in self.methods:
-            seen[method.name] += 1
-            labelled[method.name + (f"-{seen[method.name]}" if seen[method.name] > 1 else "")] = method
+            seen[label := method.label] += 1
+            labelled[label + f"-{seen[label]}" * (seen[label] > 1)] = method
         return labelled
 
     @model_validator(mode="before")
@@ -156,6 +165,11 @@ class Config(Section):
         if not isinstance(data, dict):
             return content
         implied: dict[str, Any] = {"methods": ["resample"]} if data.get("weight") else {}
+        if "steps" in content:
+            if "methods" in content:
+                raise InputError("give either steps or methods. Among methods, write a chain as {steps: [A, B]}.")
+            implied["methods"] = [{"steps": content["steps"]}]
+            content = {key: value for key, value in content.items() if key != "steps"}
         source = data.get("source")
         if isinstance(source, dict) and source.get("population") == "normal" and source.get("gamma") is not None:
             implied["marking"] = {"map": "linear", "angle": source["gamma"], "marked": ["z1"]}
@@ -166,13 +180,20 @@ class Config(Section):
         require_folder_name(self.name)
         if isinstance(self.data.target, Rehearsal) and self.marking is None:
             raise InputError("data.target.rehearse masks source rows, so it needs a marking.")
-        if self.data.unit and self.marking is None:
-            raise InputError("data.unit says how to mask households, so it needs a marking.")
+        are_households = [Promise.HOUSEHOLDS in method.promises for method in self.methods]
+        if self.data.unit and self.marking is None and not any(are_households):
+            raise InputError("data.unit says how to mask households, so it needs a marking, or the households method.")
+        if any(are_households) and self.data.unit is None:
+            raise InputError("households needs data.unit: the column that names each row's household.")
+        others = [method.label for method in self.methods if Promise.CONSTRAINTS not in method.promises]
+        if self.condition is not None and (others or self.marking or self.data.target):
+            raise InputError("condition is for synthesizers alone. To mask only some rows, use data.where.")
+        self.gate.require_measurable(self.evaluation)
         if self.refresh == "append" and (self.marking is None or not isinstance(self.data.source, str)):
             raise InputError("refresh: append masks a file's new rows, so it needs a file and a marking.")
         for method in self.methods:
             if Need.MARKING in method.needs and self.marking is None:
-                raise InputError(f"{method.name} needs a marking. Add marking: {{marked: [COLUMN]}}.")
+                raise InputError(f"{method.label} needs a marking. Add marking: {{marked: [COLUMN]}}.")
             if Need.TARGET in method.needs and self.data.target is None:
                 raise InputError(f"{method.name} needs data.target: a masked sample, or {{rehearse: 200}}.")
         if (chosen := self.publish.method) is not None and chosen not in self.candidates:
@@ -189,10 +210,11 @@ class Config(Section):
                 raise InputError("dask describes the cluster of engine: dask, so set that too.")
             return self
         needing_memory = {
-            **{method.name: not isinstance(method, PartwiseMethod) for method in self.methods},
+            **{method.label: not isinstance(method, PartwiseMethod) for method in self.methods},
             "a generated source": not isinstance(self.data.source, str),
             "data.unit": self.data.unit,
             "data.target": self.data.target,
+            "constraints": self.constraints,
             "refresh: append": self.refresh == "append",
         }
         if found := next((what for what, is_asked in needing_memory.items() if is_asked), None):

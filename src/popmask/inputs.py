@@ -44,6 +44,18 @@ def load_source(data: DataConfig, rng: np.random.Generator | None = None) -> pa.
     return read_source(data, rng).table
 
 
+def with_reading(data: DataConfig, source: str, reading: Reading) -> DataConfig:
+    """For another file, and with what a command's flags say of how to read it."""
+    given = reading.model_dump(exclude_defaults=True) | {"missing": [*data.missing, *reading.missing]}
+    return data.model_copy(update={"source": source, **given})
+
+
+def load_holdout(location: str, data: DataConfig, source: pa.Table) -> pa.Table:
+    """It is another part of the source's file, so it is read and filtered in the same way."""
+    kinds = {field.name: Kind.CATEGORY for field in source.schema if is_text(field.type)}
+    return load_source(data.model_copy(update={"source": location, "types": kinds | data.types}))
+
+
 def read_source(data: DataConfig, rng: np.random.Generator | None) -> Source:
     """`rng` is for a generated source."""
     if isinstance(data.source, str):

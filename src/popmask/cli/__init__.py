@@ -130,6 +130,37 @@ def check(
 
 
 @app.command()
+def evaluate(
+    original: Annotated[str, typer.Argument(metavar="ORIGINAL", help="The table that the release was made from.")],
+    released: Annotated[str, typer.Argument(metavar="RELEASED", help="The table to measure.")],
+    holdout: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Real rows that it was not made from: the attacks' control.")
+    ] = None,
+    keys: Annotated[list[str] | None, typer.Option(metavar="A,B", help="The columns that an intruder knows.")] = None,
+    sensitive: Annotated[list[str] | None, typer.Option(metavar="A,B", help="The columns that one wants.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="COLUMN", help="Train models to predict this.")] = None,
+    regression: Annotated[str | None, typer.Option(metavar="'Y ~ A + B'", help="Compare its intervals.")] = None,
+    clusters: Annotated[int | None, typer.Option(metavar="K", help="Compare so many k-means clusters.")] = None,
+    marked: Marked = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Take data, marking and evaluation from here.")
+    ] = None,
+    missing: Missing = None,
+    read: Read = None,
+    as_json: Json = False,
+) -> None:
+    """Measure the utility and disclosure risk of any tool's output."""
+    with reporting(as_json) as output:
+        from popmask.cli.evaluating import evaluate_files
+        from popmask.cli.reading import reading_from
+
+        analyses = {"label": label, "regression": regression, "clusters": clusters}
+        settings = {"keys": _names(keys), "sensitive": _names(sensitive), **analyses}
+        reading = reading_from(read, _names(missing))
+        evaluate_files(original, released, holdout, _names(marked), config, settings, reading, output)
+
+
+@app.command()
 def sample(
     release: Annotated[Path, typer.Argument(metavar="RELEASE", help="A release's folder, with its model.")],
     rows: Annotated[int, typer.Option(metavar="N", min=1, help="How many rows to draw.")],

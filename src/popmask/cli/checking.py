@@ -3,12 +3,13 @@
 import tempfile
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 from popmask.cli.output import Output
 from popmask.config import DataConfig, GateConfig, load_config
 from popmask.errors import InputError, RefusedError
-from popmask.inputs import load_companion, load_source, load_target
+from popmask.inputs import load_companion, load_source, load_target, with_reading
 from popmask.marking.build import build_marking
 from popmask.marking.spec import MarkingSpec
 from popmask.randomness import Streams, shuffled
@@ -33,13 +34,11 @@ def check_files(
         raise InputError("Say what is marked with either --marked or --config, or give a masked sample as --target.")
     data, limits = DataConfig(source=original), GateConfig()
     described: MarkingSpec | None = MarkingSpec(marked=marked)
-    if config:
-        loaded = load_config(config)
+    if loaded := load_config(config) if config else None:
         data, described, limits = loaded.data, loaded.marking, loaded.gate
     if described is None and target is None:
         raise InputError(f"{config} has no marking to check against. Add marking: {{marked: [COLUMN]}}, or --target.")
-    given = reading.model_dump(exclude_defaults=True) | {"missing": [*data.missing, *reading.missing]}
-    data = data.model_copy(update={"source": original, **given})
+    data = with_reading(data, original, reading)
     limits = limits.model_copy(update={"allow_proxies": limits.allow_proxies or allow_proxies})
 
     output.progress("Reading")
@@ -53,7 +52,12 @@ def check_files(
     from popmask.gate.audit import audit
     from popmask.gate.reference import Reference
 
-    verdict = audit(Reference(source, streams, marking, masked, limits), rows)
+    reference = Reference(source, streams, marking, masked, limits)
+    if loaded:
+        reference = replace(
+            reference, measures=loaded.evaluation.spelt_as(source.column_names), constraints=loaded.constraints
+        )
+    verdict = audit(reference, rows)
     output.facts |= verdict.model_dump(mode="json")
     output.say(str(verdict))
     if not verdict.passed:

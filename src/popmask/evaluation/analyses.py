@@ -74,7 +74,9 @@ def regression(real: Encoded, released: Encoded, names: list[str]) -> dict[str, 
         terms |= {f"{name} #{rank}": (name, level) for rank, level in levels} if nominal else {name: (name, None)}
     intervals = []
     for title, table in zip(("original", "release"), tables, strict=True):
-        columns = [table.column(name) if level is None else table.column(name) == level for name, level in terms.values()]
+        columns = [
+            table.column(name) if level is None else table.column(name) == level for name, level in terms.values()
+        ]
         outcome = table.column(names[0])
         found = coefficient_intervals(
             np.column_stack([np.ones(len(table)), *columns]),

@@ -17,7 +17,10 @@ def anonymity(released: Encoded, keys: Sequence[str], secrets: Sequence[str]) ->
     """A missing key is a value of its own. A missing secret adds no diversity."""
     classes = cell_codes([level_codes(released.column(key)) for key in keys])
     sizes = class_sizes(classes)
-    details = {"unique rows": np.mean(sizes == 1), f"rows in classes under {_SMALL_CLASS}": np.mean(sizes < _SMALL_CLASS)}
+    details = {
+        "unique rows": np.mean(sizes == 1),
+        f"rows in classes under {_SMALL_CLASS}": np.mean(sizes < _SMALL_CLASS),
+    }
     fewest, distances, settled = {}, {}, {}
     for name, values, nominal in released.select(secrets).variables():
         if (present := ~np.isnan(values)).any():

@@ -20,7 +20,7 @@ from popmask.tables.encode import Encoded, encode_together
 from popmask.tables.hashes import are_among, row_hashes
 
 NO_CONTROL = "It has no control: that takes at least 20 held-out records."
-_FEWEST_CONTROLS = 20
+FEWEST_CONTROLS = 20
 _FEWEST_TARGETS, _MOST_TARGETS = 400, 2000
 _COMPARISONS = 1_500_000_000
 _NEAR_ENOUGH = 0.05
@@ -36,7 +36,7 @@ class Trial:
     @property
     def controls(self) -> list[pa.Table]:
         """The held-out records, if there are enough."""
-        return [self.held_out] if self.held_out is not None and self.held_out.num_rows >= _FEWEST_CONTROLS else []
+        return [self.held_out] if self.held_out is not None and self.held_out.num_rows >= FEWEST_CONTROLS else []
 
 
 class Attacks:
@@ -95,7 +95,9 @@ class Attacks:
 
         def rates(secret: str) -> list[Interval | None]:
             slack = 0 if seen.select([secret]).nominal[0] else _NEAR_ENOUGH
-            pairs = [(guess.column(secret), own.column(secret)) for guess, own in zip(guesses, self._targets, strict=True)]
+            pairs = [
+                (guess.column(secret), own.column(secret)) for guess, own in zip(guesses, self._targets, strict=True)
+            ]
             return [rate_of(np.isclose(truth, guess, slack, 0, equal_nan=True)) for guess, truth in pairs]
 
         return {"attribute_inference": _worst(secrets, rates, "")}

@@ -1,12 +1,15 @@
 """What an evaluation finds. All of it describes the source, so none of it is fit for the public."""
 
+import math
 from dataclasses import asdict
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from popmask.evaluation.spec import MEASURES
 from popmask.metrics.rates import Interval
+
+_DETAILS_SHOWN = 10
 
 
 class Figure(BaseModel):
@@ -25,6 +28,17 @@ class Figure(BaseModel):
     details: dict[str, float] = {}
     """By column, model, coefficient or attack."""
 
+    @field_validator("value", "low", "high", "rate", "control")
+    @classmethod
+    def _finite_or_none(cls, value: float | None) -> float | None:
+        """NaN would pass every comparison with a threshold."""
+        return value if value is not None and math.isfinite(value) else None
+
+    @field_validator("details")
+    @classmethod
+    def _only_finite(cls, details: dict[str, float]) -> dict[str, float]:
+        return {title: value for title, value in details.items() if math.isfinite(value)}
+
     @classmethod
     def of(cls, interval: Interval, **more: Any) -> Self:
         return cls(**asdict(interval), **more)
@@ -39,6 +53,11 @@ class Figure(BaseModel):
         parts = [] if self.low is None or self.high is None else [f"{_rounded(self.low)} to {_rounded(self.high)}"]
         beside = {"attack": self.rate, "control": self.control}
         return ", ".join(parts + [f"{title} {_rounded(own)}" for title, own in beside.items() if own is not None])
+
+    @property
+    def breakdown(self) -> str:
+        parts = [f"{title} {_rounded(value)}" for title, value in self.details.items()]
+        return "; ".join(parts[:_DETAILS_SHOWN] + ["…"] * (len(parts) > _DETAILS_SHOWN)) if len(parts) > 1 else ""
 
 
 class Evaluation(BaseModel):
@@ -55,6 +74,9 @@ class Evaluation(BaseModel):
 
     def value_of(self, name: str) -> float | None:
         return self.figures.get(name, Figure()).value
+
+    def noting(self, *notes: str) -> Self:
+        return self.model_copy(update={"notes": (*notes, *self.notes)})
 
     def rows(self, kind: str) -> list[tuple[str, str, Figure]]:
         """Each figure of that kind, after its name and meaning."""

@@ -8,7 +8,7 @@ from popmask.evaluation.analyses import require_suitable
 from popmask.evaluation.attacks import Trial
 from popmask.evaluation.figures import Evaluation
 from popmask.evaluation.holdout import require_unseen
-from popmask.evaluation.measuring import measure
+from popmask.evaluation.measuring import Subject, measure
 from popmask.evaluation.spec import EvaluationSpec
 from popmask.marking.marking import Marking
 from popmask.metrics.identifiers import identifier_columns
@@ -51,8 +51,8 @@ def evaluate_release(
     for role, table in ("The original", seen), ("The release", rows), ("The hold-out", held_out):
         if table is not None:
             require_finite(table, role)
-    found = measure(seen, Parts.of(rows), Trial(seen, rows, held_out), asked, rng, marking=marking, unit=unit)
-    return found.model_copy(update={"notes": (*notes, *found.notes)})
+    trial = Trial(seen, rows, held_out)
+    return measure(seen, rows, Parts.of(rows), trial, Subject(names, marking, unit), asked, rng).noting(*notes)
 
 
 def _identifier_note(name: str, original: pa.Table, released: pa.Table) -> str:

@@ -1,6 +1,7 @@
 """Every measure that a spec asks for, on one release."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -25,28 +26,37 @@ _BY_KEYS = ("k_anonymity", "l_diversity", "t_closeness", "weap")
 _Jobs = dict[tuple[str, ...], Callable[[], dict[str, Figure]]]
 
 
+@dataclass(frozen=True)
+class Subject:
+    columns: list[str]
+    """Those that the measures see."""
+    marking: Marking | None = None
+    unit: str | None = None
+
+
 def measure(
     original: pa.Table,
+    glance: pa.Table,
     released: Parts,
     trial: Trial,
+    subject: Subject,
     spec: EvaluationSpec,
     rng: np.random.Generator,
-    *,
-    marking: Marking | None = None,
-    unit: str | None = None,
-    left_out: Collection[str] = (),
 ) -> Evaluation:
-    """Utility and the classes come from `released`. Attacks, and models that need test rows, come from the trial."""
-    names = [name for name in original.column_names if name not in (*left_out, unit)]
+    """Utility comes from `glance`, which is the release or a random sample of it, and the classes from every row.
+
+    Attacks, and models that need test rows, come from the trial.
+    """
+    names, marking = subject.columns, subject.marking
     count = min(_ROWS, _CELLS // len(names))
 
     def sample(table: pa.Table) -> pa.Table:
         return table.select(names).take(sample_rows(table.num_rows, count, rng))
 
-    source, drawn = sample(original), sample(released.take(np.sort(sample_rows(released.num_rows, count, rng))))
+    source, drawn = sample(original), sample(glance)
     real, rows = encode_together(source, drawn)
     roles, notes = with_guessed_roles(spec, source, _marked_columns(marking))
-    attacks = Attacks(trial, names, unit, rng)
+    attacks = Attacks(trial, names, subject.unit, rng)
     jobs: _Jobs = {
         ("shape_error",): partial(utility.shapes, real, rows),
         ("trend_error",): partial(utility.trends, real, rows, rng),
@@ -69,7 +79,9 @@ def measure(
         jobs["tcap",] = partial(attacks.attribution, roles.keys, roles.sensitive)
     if spec.keys or (roles.keys and released.num_rows <= _MOST_ROWS_FOR_GUESSED_KEYS):
         jobs[_BY_KEYS] = partial(_anonymity, released, roles)
-    figures = dict.fromkeys(("attribute_inference", "tcap", *_BY_KEYS), Figure(remark="Name keys and sensitive columns."))
+    figures = dict.fromkeys(
+        ("attribute_inference", "tcap", *_BY_KEYS), Figure(remark="Name keys and sensitive columns.")
+    )
     for measures, job in jobs.items():
         try:
             figures |= job()

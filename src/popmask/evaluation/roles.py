@@ -13,7 +13,9 @@ _MOST_KEY_VALUES, _MOST_SECRET_VALUES = 100, 20
 
 def with_guessed_roles(spec: EvaluationSpec, real: pa.Table, marked: list[str]) -> tuple[EvaluationSpec, list[str]]:
     """And a note on what was guessed."""
-    counts = {name: pc.count_distinct(plain(real[name])).as_py() for name in real.column_names if real[name].drop_null()}
+    counts = {
+        name: pc.count_distinct(plain(real[name])).as_py() for name in real.column_names if real[name].drop_null()
+    }
     varying = [name for name, count in counts.items() if count > 1]
     others = [name for name in varying if name not in spec.keys]
     coarse = [name for name in others if counts[name] <= _MOST_SECRET_VALUES]

@@ -52,8 +52,7 @@ class EvaluationSpec(Section):
     regression: str | None = Field(None, description="Such as: income ~ age + sex.")
     clusters: int | None = Field(None, ge=2, le=100, description="Find so many clusters in the numeric columns.")
     ways: int = Field(3, ge=1, le=6, description="How many columns each marginal has.")
-    holdout: int | None = Field(None, ge=20, description="Source rows that synthesizers do not see.")
-    attack_estimators: bool = Field(False, description="Fit each estimator once more, so that it can be attacked.")
+    holdout: int | None = Field(None, ge=20, description="Source rows, or units, to hold out as a control.")
 
     @property
     def regression_columns(self) -> list[str]:

@@ -16,7 +16,7 @@ _WORST_SHOWN = 10
 
 
 def shapes(real: Encoded, released: Encoded) -> dict[str, Figure]:
-    errors = {(name,): error for name, error in shape_errors(real, released).items()}
+    errors: dict[Names, float] = {(name,): error for name, error in shape_errors(real, released).items()}
     return {"shape_error": _mean_of(errors, len(errors))}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from popmask.errors import safe_message
-from popmask.gate import digits, preservation, validity
+from popmask.gate import digits, plausibility, preservation, risk, validity
 from popmask.gate.comparison import Comparison
 from popmask.gate.copies import check_copies
 from popmask.gate.disclosure import check_proxies
@@ -33,17 +33,26 @@ CHECKS: dict[str, Callable[[Comparison], Check]] = {
     "precision": digits.check_precision,
     "heaping": digits.check_heaping,
     "copies": check_copies,
+    "membership": risk.check_membership,
     "marginals": preservation.check_marginals,
     "joint_distributions": preservation.check_joint_distributions,
     "missing_rates": preservation.check_missing_rates,
     "range": validity.check_range,
     "rules": validity.check_rules,
+    "constraints": plausibility.check_constraints,
+    "broken_constraints": plausibility.count_broken_constraints,
+    "households": plausibility.check_households,
+    "thresholds": risk.check_thresholds,
 }
 _NEED_A_MARKING = ["surviving_pairs", "order", "strata", "units", "precision", "heaping"]
 _BY_PROMISE = {
     Promise.INDEPENDENCE: ["independence", *_NEED_A_MARKING],
     Promise.MARGINALS: ["marginals", "joint_distributions", "missing_rates"],
+    Promise.SHAPES: ["marginals", "missing_rates"],
     Promise.NEW_ROWS: ["copies"],
+    Promise.HIDDEN_MEMBERS: ["membership"],
+    Promise.CONSTRAINTS: ["constraints"],
+    Promise.HOUSEHOLDS: ["households"],
 }
 
 
@@ -53,9 +62,20 @@ def checks_for(promises: Collection[Promise], reference: Reference) -> list[str]
     owed = {*promises, *[Promise.INDEPENDENCE] * asks_for_masking}
     if reference.target is not None:
         owed.add(Promise.NEW_ROWS)  # with no marking, any copy of a source row may be a pair that survived
+    if reference.condition:
+        owed -= {Promise.MARGINALS, Promise.SHAPES}  # which are promised of the whole table
+    limits = reference.limits
+    applies = {
+        **dict.fromkeys(_NEED_A_MARKING, reference.marking),
+        "membership": limits.max_membership is not None,
+        "constraints": reference.constraints or reference.condition,
+        "broken_constraints": reference.constraints and Promise.CONSTRAINTS not in owed,
+        "rules": limits.rules,
+        "thresholds": limits.at_most or limits.at_least,
+    }
     promised = [name for promise in Promise if promise in owed for name in _BY_PROMISE[promise]]
-    possible = [name for name in promised if reference.marking or name not in _NEED_A_MARKING]
-    return ["schema", *possible, "range", *(["rules"] if reference.limits.rules else [])]
+    names = "schema", *promised, "range", "rules", "broken_constraints", "thresholds"
+    return [name for name in names if applies.get(name, True)]
 
 
 def run_check(name: str, comparison: Comparison) -> Check:

@@ -9,6 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from popmask.errors import InputError
+from popmask.evaluation.attacks import Trial
+from popmask.evaluation.figures import Evaluation
+from popmask.evaluation.measuring import Subject, measure
 from popmask.gate import policy
 from popmask.gate.reference import Reference
 from popmask.gate.sampling import sample_positions
@@ -69,9 +72,16 @@ class Split:
 
 
 class Comparison:
-    def __init__(self, reference: Reference, rows: pa.Table | Parts, folds: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        reference: Reference,
+        rows: pa.Table | Parts,
+        folds: np.ndarray | None = None,
+        evaluation: Evaluation | None = None,
+    ) -> None:
         """`folds` is for rows that were fitted to the target: for each, the fold that its model did not see."""
         self.reference, self.limits, self.folds = reference, reference.limits, folds
+        self._evaluation = evaluation
         self._given = rows if isinstance(rows, Parts) else Parts.of(rows)
         self._remembered: dict[object, Any] = {}
         self.is_sampled = reference.whole is not None
@@ -96,6 +106,18 @@ class Comparison:
     def judging_folds(self) -> np.ndarray:
         """Rows that owe nothing to the target can be judged by any fold."""
         return self.generator("folds").permutation(folds_of(self.rows.num_rows)) if self.folds is None else self.folds
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        """The one that was given. Rows of unknown origin have no held-out records, so attacks are inconclusive."""
+        return self._evaluation or self.measured(Trial(self.reference.source, self.candidate, None), self.all_rows)
+
+    def measured(self, trial: Trial, whole: Parts) -> Evaluation:
+        reference, marking = self.reference, self.reference.marking
+        subject = Subject(reference.described_columns, marking, marking.unit if marking else reference.unit)
+        return measure(
+            reference.source, self.candidate, whole, trial, subject, reference.measures, self.generator("evaluation")
+        )
 
     def remembered(self, work: "Callable[[Comparison], _T]") -> _T:
         """A result that several checks share."""

@@ -8,25 +8,23 @@ from popmask.gate.lookup import matches_of
 from popmask.gate.verdict import Check
 from popmask.metrics.chance import critical_value
 
-_COPIES = 0.1
-
 
 def check_copies(comparison: Comparison) -> Check:
     source, candidate = comparison.reference.all_rows, comparison.all_rows
-    matches = matches_of(tuple(source.schema.names), source, candidate, None)
+    matches = matches_of(tuple(comparison.reference.described_columns), source, candidate, None)
     share = matches.found_unique / candidate.num_rows
     # By Good and Turing, this is how often a fresh record of the population would match a unique one.
     expected = 2 * matches.doubles / source.num_rows
     rate = max(expected, 1 / source.num_rows)
     deviation = np.sqrt(rate * (2 / source.num_rows + 1 / candidate.num_rows))
     chance = critical_value(policy.COPIES_ALPHA, 2 / min(source.num_rows, candidate.num_rows) / deviation) * deviation
-    failed = share - expected > max(_COPIES, chance)
+    failed = share - expected > max(comparison.limits.max_copies, chance)
     return Check(
         name="copies",
         status=policy.status_of(failed=bool(failed), conclusive=chance <= policy.COARSEST_RESOLUTION),
         summary=f"{share:.1%} of rows equal a unique source record, where fresh records would give {expected:.1%}."
-        + " A larger min_leaf copies less." * bool(failed and comparison.reference.target is None),
+        + " With trees, a larger min_leaf copies less." * bool(failed and comparison.reference.target is None),
         effect=max(share - expected, 0),
-        tolerance=_COPIES,
+        tolerance=comparison.limits.max_copies,
         uncertainty=chance,
     )

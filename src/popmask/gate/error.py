@@ -27,7 +27,7 @@ def error_of(comparison: Comparison) -> float:
         # Whole maskings keep each group's distribution exact, so they add the least noise.
         copies = min(max(_POPULATION_ROWS // source.num_rows, 1), 20)
         population = pa.concat_tables([marking.masked(population, rng) for _ in range(copies)])
-    names = [name for name in source.column_names if not marking or name != marking.unit]
+    names = comparison.reference.described_columns
     scale, truth, candidate = encode_together(
         *(t.select(names) for t in (source, population, sample(comparison.candidate)))
     )

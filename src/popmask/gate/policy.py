@@ -9,7 +9,8 @@ MARGINAL_ALPHA = 0.0001
 JOINT_ALPHA = 0.00005
 MISSING_ALPHA = 0.00005
 HEAPING_ALPHA = 0.00005
-COPIES_ALPHA = 0.00005
+COPIES_ALPHA = 0.00003
+MEMBERSHIP_ALPHA = 0.00002
 
 MAX_LEAK = 0.1
 MAX_LEAK_WITHOUT_MARKING = 0.3
@@ -18,6 +19,7 @@ MAX_LEAK_WITHOUT_MARKING = 0.3
 COARSEST_RESOLUTION = 0.3
 # or, where the source has too little dependence to measure against, if a correlation of 0.2 would have.
 ENOUGH_ROWS = 400
+ENOUGH_CONTROLS = ENOUGH_ROWS // 5
 FEWEST_ROWS_TO_HIDE_IN = 5
 FEWEST_ROWS_TO_COMPARE = 20
 # A squared distance correlation below this is too near its own noise to serve as a denominator.

@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from popmask.config import GateConfig, validated
 from popmask.errors import InputError
+from popmask.evaluation.spec import EvaluationSpec
 from popmask.gate import policy
 from popmask.inputs import accepted_target
 from popmask.marking.build import build_marking
 from popmask.marking.marking import Marking
 from popmask.marking.spec import MarkingSpec
+from popmask.models.constraints import Constraints
 from popmask.randomness import Streams, sample_rows, shuffled
 from popmask.tables.frames import content_hash, from_frame, require_finite
 from popmask.tables.kinds import to_numbers
@@ -38,6 +40,18 @@ class Reference:
     limits: GateConfig = field(default_factory=GateConfig)
     whole: Parts | None = None
     """Every row of a large source. `source` is then a random sample of them, in their order."""
+    measures: EvaluationSpec = field(default_factory=EvaluationSpec)
+    constraints: Constraints = field(default_factory=Constraints)
+    condition: str | None = None
+    """What every released row must meet. `source` then holds only the rows that do."""
+    unit: str | None = None
+    weight: str | None = None
+
+    @property
+    def described_columns(self) -> list[str]:
+        """All but those that a method fills in anew: a unit's number, and the weight of a synthetic household."""
+        apart = (self.marking.unit,) if self.marking else (self.unit, self.unit and self.weight)
+        return [name for name in self.source.column_names if name not in apart]
 
     @property
     def all_rows(self) -> Parts:
@@ -79,18 +93,20 @@ class Reference:
 
 
 def reference_for_frame(frame: pd.DataFrame, seed: int | None, settings: Mapping[str, Any]) -> Reference:
-    """`settings` mixes the keys of a config's marking and gate sections, `weight`, `unit` and `target`."""
+    """`settings` mixes the keys of the marking and gate sections, `weight`, `unit`, `target` and `evaluation`."""
     source = from_frame(frame, "The table")
     require_finite(source, "The table")
     streams = Streams.derive(seed, content_hash(source))
     given = {key: value for key, value in settings.items() if value is not None}
-    target = given.pop("target", None)
+    target, measures = given.pop("target", None), validated(EvaluationSpec, given.pop("evaluation", {}), "evaluation")
+    measures = measures.spelt_as(source.column_names)
     limits = validated(GateConfig, {key: value for key, value in given.items() if key not in MARKING_KEYWORDS})
+    limits.require_measurable(measures)
     spec = validated(MarkingSpec, {key: value for key, value in given.items() if key in MarkingSpec.model_fields})
     weight, unit = (str(given[key]) if key in given else None for key in ("weight", "unit"))
     if target is None:
-        return Reference(source, streams, build_marking(source, spec, weight, unit), limits=limits)
+        return Reference(source, streams, build_marking(source, spec, weight, unit), limits=limits, measures=measures)
     if spec != MarkingSpec() or weight or unit:
         raise InputError("A target stands in for the marking, so give it without marked, weight or unit.")
     masked = accepted_target(from_frame(target, "The target"), source, "The target")
-    return Reference(source, streams, target=shuffled(masked, streams.generator("folds")), limits=limits)
+    return Reference(source, streams, None, shuffled(masked, streams.generator("folds")), limits, measures=measures)

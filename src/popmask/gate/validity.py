@@ -33,7 +33,7 @@ def check_range(comparison: Comparison) -> Check:
     if has_the_sources_groups(comparison):
         return _note_or_limit("range", summary, 0.0, comparison.limits.max_out_of_range, ())
     source, candidate, marking = comparison.reference.all_rows, comparison.all_rows, comparison.reference.marking
-    fields = [field for field in source.schema if not marking or field.name != marking.unit]  # units are renumbered
+    fields = [source.schema.field(name) for name in comparison.reference.described_columns]
     extents = reduce(partial(_widest, fields), source.map(partial(_extents, fields)))
     share, *shares = np.sum(list(candidate.map(partial(_count_outside, fields, extents))), axis=0) / candidate.num_rows
     outside = {field.name: own for field, own in zip(fields, shares, strict=True) if own}

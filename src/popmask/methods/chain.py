@@ -27,6 +27,10 @@ class Chain(Method):
     def label(self) -> str:
         return "+".join(step.label for step in self.steps)
 
+    @property
+    def public_options(self) -> dict[str, Any]:
+        return {CHAIN: [{"method": step.name, **step.public_options} for step in self.steps]}
+
     def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         sampler = self.steps[0].fit_on_needs(inputs, rng)
         for step in self.steps[1:]:

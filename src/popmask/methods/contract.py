@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +45,8 @@ class Inputs:
     constraints: Constraints = field(default_factory=Constraints)
     unit: str | None = None
     weight: str | None = None
+    weight_held_out: float = 0
+    """Of the rows that were kept from `source` as a control, which still count towards the population."""
 
     def require_marking(self) -> Marking:
         if self.marking is None:
@@ -77,6 +79,11 @@ class Method(BaseModel, ABC):
     @property
     def label(self) -> str:
         return self.name
+
+    @property
+    def public_options(self) -> dict[str, Any]:
+        """As recipients may see them."""
+        return self.model_dump()
 
     @abstractmethod
     def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler: ...

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pydantic import ValidationError
 
 from popmask.errors import InputError, suggestion
+from popmask.methods.chain import CHAIN, chained
 from popmask.methods.contract import Method
 from popmask.methods.estimation.augmentation import Augmentation
 from popmask.methods.estimation.gan import Gan
@@ -22,7 +23,6 @@ from popmask.methods.synthesis.households import HouseholdSynthesis
 from popmask.methods.synthesis.loglinear import LogLinearSynthesis
 from popmask.methods.synthesis.parametric import Parametric
 from popmask.methods.synthesis.simulacrum import Simulacrum
-from popmask.methods.chain import CHAIN, chained
 
 _REGISTERED: list[type[Method]] = [
     Swap,

@@ -4,10 +4,12 @@ from abc import abstractmethod
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
+from popmask.errors import InputError
 from popmask.methods.contract import Inputs, Method, Promise, Sampler
-from popmask.models.constraints import bind
-from popmask.models.enforcing import constrained
+from popmask.models.constraints import bind, condition_rule, units_meeting
+from popmask.models.enforcing import constrained, rejecting
 
 EVERY_SYNTHESIZERS = frozenset({Promise.NEW_ROWS, Promise.HIDDEN_MEMBERS, Promise.CONSTRAINTS})
 
@@ -20,8 +22,31 @@ class Synthesizer(Method):
     def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         """It need know nothing of constraints."""
 
+    def finished(self, draw: Sampler, inputs: Inputs) -> Sampler:
+        """Whatever must come after the last row is rejected."""
+        return draw
+
     def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
-        if not inputs.constraints:
-            return self.model(inputs, rng)
-        bound = bind(inputs.constraints, inputs.source)
-        return constrained(lambda own: self.model(replace(inputs, source=own), rng), inputs.source, bound, inputs.unit)
+        def model_of(source: pa.Table) -> Sampler:
+            return self.model(replace(inputs, source=source), rng)
+
+        draw = constrained(model_of, inputs.source, bind(inputs.constraints, inputs.source), inputs.unit)
+        return _Fitted(self, inputs, draw)
+
+
+class _Fitted:
+    def __init__(self, method: Synthesizer, inputs: Inputs, draw: Sampler) -> None:
+        self.method, self.inputs, self.draw = method, inputs, draw
+        self._finished = method.finished(draw, inputs)
+
+    def __call__(self, rows: int, rng: np.random.Generator) -> pa.Table:
+        return self._finished(rows, rng)
+
+
+def conditioned(sampler: Sampler, condition: str, key: str) -> Sampler:
+    """The model's own distribution, given the condition."""
+    if not isinstance(sampler, _Fitted):
+        raise InputError(f"{key} is for synthesizers. Choosing among masked rows can link their groups again.")
+    source, unit = sampler.inputs.source, sampler.inputs.unit
+    inputs = replace(sampler.inputs, source=source.filter(units_meeting(condition, source, unit, key)))
+    return _Fitted(sampler.method, inputs, rejecting(sampler.draw, [condition_rule(condition, source, key)], unit))

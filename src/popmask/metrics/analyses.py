@@ -17,7 +17,9 @@ def coefficient_intervals(design: np.ndarray, outcome: np.ndarray, *, is_binary:
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            fitted = Logit(outcome, design / scales).fit(disp=False) if is_binary else OLS(outcome, design / scales).fit()
+            fitted = (
+                Logit(outcome, design / scales).fit(disp=False) if is_binary else OLS(outcome, design / scales).fit()
+            )
             return np.asarray(fitted.conf_int() / scales[:, None])
     except np.linalg.LinAlgError:
         return None

@@ -99,7 +99,7 @@ def _cramers_v(left: np.ndarray, right: np.ndarray) -> float:
     cells = cell_codes([left, right])
     counts = [np.bincount(codes) for codes in (left, right)]
     phi_squared = (np.bincount(cells)[cells] / (counts[0][left] * counts[1][right])).sum() - 1
-    return float(np.sqrt(max(phi_squared, 0) / max(min(map(np.count_nonzero, counts)) - 1, 1)))
+    return float(np.sqrt(max(phi_squared, 0) / max(min(int(np.count_nonzero(own)) for own in counts) - 1, 1)))
 
 
 def _correlation(left: np.ndarray, right: np.ndarray) -> float:

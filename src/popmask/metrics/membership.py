@@ -40,7 +40,9 @@ class Scores:
             return float(np.mean(members > np.partition(controls, -1 - allowed)[-1 - allowed]))
 
         rate = wilson(found(self.members, self.controls), len(self.members))
-        again = [found(*(rng.choice(own, len(own)) for own in (self.members, self.controls))) for _ in range(_RESAMPLES)]
+        again = [
+            found(*(rng.choice(own, len(own)) for own in (self.members, self.controls))) for _ in range(_RESAMPLES)
+        ]
         low, high = np.quantile(again, [0.025, 0.975])
         return Interval(rate.value, min(rate.low, float(low)), max(rate.high, float(high)))
 

@@ -72,7 +72,11 @@ class Variable:
         The flag says whether there is such a level.
         """
         is_state = np.isnan(self.cells.low) | ((self._shares >= _SPIKE) & (self.cells.low == self.cells.high))
-        if self.nominal or is_state.all() or (len(is_state) <= _FEW_CELLS and not (self.cells.high > self.cells.low).any()):
+        if (
+            self.nominal
+            or is_state.all()
+            or (len(is_state) <= _FEW_CELLS and not (self.cells.high > self.cells.low).any())
+        ):
             return self.levels(at_most), False
         return Levels.of(np.cumsum(is_state) * is_state, self.codes), True
 
@@ -112,7 +116,8 @@ def most_related(variables: list[Variable], at_most: int) -> list[tuple[int, lis
         links[order] = -np.inf
         order.append(int(links.argmax()))
     return [
-        (own, sorted(order[:turn], key=lambda other: -information[own, other])[:at_most]) for turn, own in enumerate(order)
+        (own, sorted(order[:turn], key=lambda other: -information[own, other])[:at_most])
+        for turn, own in enumerate(order)
     ]
 
 

@@ -13,7 +13,7 @@ from popmask.errors import InputError, quoted, require_columns
 from popmask.marking.condition import evaluate_condition
 from popmask.marking.formula import Formula, parse_formula
 from popmask.sections import Names, Section
-from popmask.tables.encode import Decoder
+from popmask.tables.encode import Decoder, combination_codes
 from popmask.tables.hashes import are_among, row_hashes
 from popmask.tables.kinds import kind_of, to_numbers
 from popmask.tables.names import all_spelt_as, spelt_as
@@ -103,8 +103,8 @@ def require_met(rules: list[Rule], source: pa.Table) -> None:
     for rule in rules:
         if (broken := rule.broken(source)).any():
             raise InputError(
-                f"{rule.key} is broken by {broken.sum():,} of the source's own rows, first in row {broken.argmax() + 1}. "
-                "Mend it, or leave those rows out with data.where."
+                f"{rule.key} is broken by {broken.sum():,} of the source's own rows, first in row "
+                f"{broken.argmax() + 1}. Mend it, or leave those rows out with data.where."
             )
 
 
@@ -114,6 +114,14 @@ def condition_rule(condition: str, source: pa.Table, key: str) -> Rule:
     if rule.broken(source).all():
         raise InputError(f"{key}: no source row meets the condition, so no model knows what such rows are like.")
     return rule
+
+
+def units_meeting(condition: str, source: pa.Table, unit: str | None, key: str) -> np.ndarray:
+    """For each row, whether it and all its fellow members meet the condition."""
+    fails = condition_rule(condition, source, key).broken(source)
+    if unit and (fails := np.bincount(units := combination_codes([source[unit]]), fails)[units] > 0).all():
+        raise InputError(f"{key} must hold for every member of a household, and does so in none of the source's.")
+    return ~fails
 
 
 def _in_order(formulas: Mapping[str, str], source: pa.Table) -> list[Derived]:

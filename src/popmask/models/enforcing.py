@@ -23,6 +23,8 @@ def constrained(
     fit: Callable[[pa.Table], Draw], source: pa.Table, constraints: BoundConstraints, unit: str | None
 ) -> Draw:
     """The model sees no derived column, and one column for each combination that has its columns to itself."""
+    if not constraints.rules:
+        return fit(source)
     taken = {own.name for own in constraints.derived}
     reduced, lookups = source.drop_columns(list(taken)), []
     for group in constraints.combinations if unit is None else ():
@@ -60,7 +62,7 @@ def rejecting(draw: Draw, rules: list[Rule], unit: str | None) -> Draw:
         table = pa.concat_tables(parts).slice(0, len(every))
         return renumbered(table, unit, every) if unit else table
 
-    return draw_until_enough if rules else draw
+    return draw_until_enough
 
 
 def _completed(

@@ -57,7 +57,10 @@ class LogLinear:
         """One table of as many variables as fit. Each further one is drawn given those most related to it."""
         links = most_related(self._variables, len(self._variables))
         first = self._as_many_as_fit([position for position, _ in links])
-        parts = [([], first), *((self._as_many_as_fit([at, *earlier])[1:], [at]) for at, earlier in links[len(first) :])]
+        parts = [
+            ([], first),
+            *((self._as_many_as_fit([at, *earlier])[1:], [at]) for at, earlier in links[len(first) :]),
+        ]
         return [self._block(given, drawn, list(combinations(given + drawn, 2))) for given, drawn in parts]
 
     def _by_margins(self, margins: Sequence[Margin]) -> list[_Block]:
@@ -83,7 +86,9 @@ class LogLinear:
     def _block(self, given: list[int], drawn: list[int], margins: Sequence[Margin]) -> _Block:
         axes = given + drawn
         shape = [len(self._levels[at]) for at in axes]
-        counts = np.bincount(np.ravel_multi_index([self._levels[at].codes for at in axes], shape), minlength=prod(shape))
+        counts = np.bincount(
+            np.ravel_multi_index([self._levels[at].codes for at in axes], shape), minlength=prod(shape)
+        )
         wanted = [tuple(map(axes.index, margin)) for margin in margins] + [(axis,) for axis in range(len(axes))]
         return _Block(given, drawn, fit_margins(counts.reshape(shape) + _PRIOR_ROWS / len(counts), wanted))
 

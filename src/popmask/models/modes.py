@@ -1,4 +1,4 @@
-"""Mode-specific normalisation (Xu et al., 2019): a row as one choice for each variable, and a place within each mode."""
+"""Mode-specific normalisation (Xu et al., 2019): a row as a choice for each variable, and a place in each mode."""
 
 import warnings
 from dataclasses import dataclass

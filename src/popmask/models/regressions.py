@@ -75,7 +75,9 @@ class Regressions:
             design, terms = self._design(step.parents, cells, rows), self._terms[step.position]
             states, quantiles = draw_levels(softmax(design @ step.logit, axis=1), rng), rng.random(rows)
             if terms.is_continuous:
-                quantiles = np.interp(rng.normal(design @ step.slopes, step.deviation), step.score_quantiles, _QUANTILES)
+                quantiles = np.interp(
+                    rng.normal(design @ step.slopes, step.deviation), step.score_quantiles, _QUANTILES
+                )
             cells[step.position] = terms.states.cells(states, quantiles)
         return pa.table([own.column(cells[at], rng) for at, own in enumerate(self._variables)], self._schema)
 

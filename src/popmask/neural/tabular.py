@@ -116,7 +116,9 @@ def train_generator(
         picks, weights = pool(np.arange(len(table))[:, None]), torch.from_numpy(steering.weights).float().to(device)
     noise, gumbel = pool(rng.normal(size=(_NOISE_ROWS, _NOISE))), pool(rng.gumbel(size=(_GUMBEL_ROWS, choices)))
     mixing, places = pool(rng.random((_MIXING_ROWS, 1))), torch.arange(choices, device=device)
-    owners = torch.from_numpy(np.repeat(np.eye(len(examples.sizes), dtype=np.float32), examples.sizes, axis=0)).to(device)
+    owners = torch.from_numpy(np.repeat(np.eye(len(examples.sizes), dtype=np.float32), examples.sizes, axis=0)).to(
+        device
+    )
     forging, judging = generator.linear.parameters() + generator.curved.parameters(), critic.parameters()
     optimiser = adam(forging, schedule.learning_rate, device)
     optimiser.add_param_group({"params": judging, "lr": _CRITIC_PACE * schedule.learning_rate})
@@ -130,13 +132,15 @@ def train_generator(
         picked = picks.at(positions)
         real = table.index_select(0, picked[0, :, 0].long())[None]
         context = (picked[..., 1:] == places).float() if is_conditional else real
-        logits, numbers = generator(context, noise.at(positions)).split([choices, table.shape[1] - choices], dim=2)
+        logits, numbers = generator(context, noise.at(positions)).tensor_split([choices], dim=2)
         fake = torch.cat([_relaxed_choices(logits + gumbel.at(positions), examples.sizes), numbers.tanh()], dim=2)
-        if isinstance(steering, Distance):
+        if isinstance(steering, Distance) and weights is not None:
             steer = -steering.reward * (((real - fake) * weights).square().sum(dim=2) + 1e-8).sqrt().mean()
         else:
             odds = logits.clamp(max=30).exp()
-            steer = (((odds @ owners) * (context @ owners)).sum(dim=2) + 1e-30).log().mean() - (logits * context).sum() / batch
+            steer = (((odds @ owners) * (context @ owners)).sum(dim=2) + 1e-30).log().mean() - (
+                logits * context
+            ).sum() / batch
         real_packs, fake_packs = packed(real, context), packed(fake, context)
         between = real_packs.lerp(fake_packs.detach(), mixing.at(positions[:: schedule.pack])).requires_grad_()
         (slopes,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
@@ -159,4 +163,4 @@ def train_generator(
 def _relaxed_choices(scores: torch.Tensor, sizes: tuple[int, ...]) -> torch.Tensor:
     """The Gumbel softmax of each variable. It is quicker along the rows than along a few options."""
     by_option = (scores / _TEMPERATURE).transpose(1, 2).contiguous()
-    return torch.cat([own.softmax(dim=1) for own in by_option.split(list(sizes), dim=1)], dim=1).transpose(1, 2)
+    return torch.cat([own.softmax(dim=1) for own in torch.split(by_option, list(sizes), dim=1)], dim=1).transpose(1, 2)

@@ -35,7 +35,7 @@ def batch_config(config: Config, latest: Entry, count: int) -> Config:
 
 
 def _labels_of(config: Config, latest: Entry) -> list[str]:
-    return [label for label, method in config.candidates.items() if method.name == latest.method]
+    return [label for label, method in config.candidates.items() if method.label == latest.method]
 
 
 def _beyond(ledger: Ledger, batches: list[Entry], rows: Fingerprints) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, computed_field
 
+from popmask.evaluation.figures import Evaluation
 from popmask.gate.verdict import Verdict
 from popmask.ledger.entries import Act, Entry, State
 
@@ -39,6 +40,7 @@ class CandidateRecord(BaseModel):
     publishable: bool = False
     failure: str | None = None
     """Why the method gave no candidate."""
+    evaluation: _Optional[Evaluation] = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property

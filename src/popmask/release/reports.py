@@ -10,6 +10,7 @@ from popmask.gate.comparison import Comparison
 from popmask.release import pictures
 from popmask.release.html import render
 from popmask.release.record import RunRecord
+from popmask.release.risk_map import risk_map
 from popmask.tables.encode import Encoded, Encoder
 from popmask.tables.kinds import kind_of
 from popmask.tables.parts import Parts
@@ -47,7 +48,15 @@ def private_report(record: RunRecord, config: Config, comparisons: Mapping[str, 
             drawn = _pictures(featured.label, comparisons)
         except Exception as error:  # the verdict matters more than its pictures
             trouble = safe_message(error)
-    return render("private.html", record=record, config=config, pictures=drawn, trouble=trouble, batch_rows=batch_rows)
+    return render(
+        "private.html",
+        record=record,
+        config=config,
+        pictures=drawn,
+        trouble=trouble,
+        batch_rows=batch_rows,
+        risk_map=risk_map(record.candidates),
+    )
 
 
 def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str, Any]:
@@ -66,7 +75,7 @@ def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str,
     else:
         source = comparison.reference.source
         tables = [comparison.encoder.encode(source), *(comparisons[label].in_given_order[1] for label in labels)]
-        pairs = list(combinations(source.column_names[:_PAIRED_VARIABLES], 2))
+        pairs = list(combinations(comparison.reference.described_columns[:_PAIRED_VARIABLES], 2))
     links = pictures.links(tables[:2], pairs, _LINKS, by_loss=comparison.reference.target is not None)
     grids = [pictures.lift_grid(table, links[0]) for table in tables]
     return {

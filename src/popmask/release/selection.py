@@ -5,10 +5,14 @@ from popmask.methods.contract import Method
 from popmask.release.record import CandidateRecord
 
 _SIMILAR_LEAK = 0.1
+_NOT_BY_CONSTRUCTION = {"membership", "thresholds"}
 
 
 def may_publish(method: Method, verdict: Verdict) -> bool:
-    return verdict.passed or (verdict.status is Status.INCONCLUSIVE and method.independent_by_construction)
+    is_excused = method.independent_by_construction and _NOT_BY_CONSTRUCTION.isdisjoint(
+        c.name for c in verdict.objections
+    )
+    return verdict.passed or (verdict.status is Status.INCONCLUSIVE and is_excused)
 
 
 def select(candidates: list[CandidateRecord], named: str | None, *, leak_first: bool) -> CandidateRecord | None:

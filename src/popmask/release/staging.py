@@ -84,6 +84,8 @@ def _public_facts(config: Config, record: RunRecord, candidate: CandidateRecord,
         notes.append("Masking was done within strata. The marked variables' link to the strata remains, and is real.")
     if config.data.unit:
         notes.append("Units such as households are whole, and renumbered. Analyse a unit's own variables by unit.")
+    if config.condition:
+        notes.append(f"Only rows that meet this condition were drawn: {config.condition}")
     if batches > 1:
         notes.append(
             f"The table grew, and was masked in {batches} batches. Each earlier version's rows are in this one, so "
@@ -91,8 +93,8 @@ def _public_facts(config: Config, record: RunRecord, candidate: CandidateRecord,
         )
     facts = {
         "software_version": installed_version("popmask"),
-        "method": method.name,
-        "options": candidate.options,
+        "method": method.label,
+        "options": method.public_options,
         "description": method.summary,
         "masked": "independence" in [check.name for check in combined.checks],
         "source_rows": record.source_rows,

@@ -29,4 +29,6 @@ class Adsgan(TabularGan):
         weights = 1 / np.maximum([entropy(np.bincount(options)) for options in examples.options.T], _LEAST_ENTROPY)
         weights = np.concatenate([np.repeat(weights, examples.sizes), weights[is_continuous]]) / weights.mean()
         rows = len(examples.options)
-        return Distance(self.identifiability, weights), lambda count, rng: examples.dense(rng.integers(rows, size=count))
+        return Distance(self.identifiability, weights), lambda count, rng: examples.dense(
+            rng.integers(rows, size=count)
+        )

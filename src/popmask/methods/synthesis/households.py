@@ -33,13 +33,17 @@ class HouseholdSynthesis(Synthesizer):
     margins: dict[str, dict[Any, Any]] = Field({}, description="For a column, how many people have each value.")
     min_leaf: int = Field(MIN_LEAF, ge=5, description="The fewest source rows in a leaf.")
 
+    @property
+    def public_options(self) -> dict[str, Any]:
+        """The totals may be confidential, and may relate variables that a later step masks."""
+        return self.model_dump() | {"margins": list(self.margins)}
+
     def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         options = self.structure, self.age, self.totals, self.correct_heaping, self.min_leaf
         return Households(inputs.source, Design(_unit_of(inputs), inputs.weight, *options), rng)
 
-    def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
+    def finished(self, draw: Sampler, inputs: Inputs) -> Sampler:
         margins = [Margin.of(columns, totals, inputs.source) for columns, totals in self.margins.items()]
-        draw = super().fit(inputs, rng)
         draw = partial(calibrated, draw, margins, _unit_of(inputs)) if margins else draw
         if inputs.weight is None:
             return draw
@@ -55,7 +59,8 @@ def _unit_of(inputs: Inputs) -> str:
 def _population(inputs: Inputs, margins: list[Margin]) -> float:
     """As the margins count it, if they are not just shares, and otherwise as the weights do."""
     counted = max((sum(margin.totals.values()) for margin in margins), default=0)
-    return counted if counted >= inputs.source.num_rows else float(np.nansum(to_numbers(inputs.source[inputs.weight])))
+    weighed = float(np.nansum(to_numbers(inputs.source[inputs.weight]))) + inputs.weight_held_out
+    return counted if counted >= inputs.source.num_rows else weighed
 
 
 def _equally_weighted(draw: Sampler, weight: str, population: float, rows: int, rng: np.random.Generator) -> pa.Table:

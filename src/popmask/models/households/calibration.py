@@ -49,7 +49,11 @@ class Margin:
 
 
 def calibrated(
-    draw: Callable[[int, np.random.Generator], pa.Table], margins: list[Margin], unit: str, rows: int, rng: np.random.Generator
+    draw: Callable[[int, np.random.Generator], pa.Table],
+    margins: list[Margin],
+    unit: str,
+    rows: int,
+    rng: np.random.Generator,
 ) -> pa.Table:
     """Every entry's share is met within 1%, or within one person."""
     for factor in _POOLS:
@@ -77,7 +81,9 @@ def _flattened(totals: Any, depth: int, key: str) -> Iterator[tuple[tuple[str, .
         raise InputError(f"{key}: write {{VALUE: TOTAL}}, nested once for each column, with totals of at least 0.")
 
 
-def _counts(pool: pa.Table, units: np.ndarray, margins: list[Margin], rows: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def _counts(
+    pool: pa.Table, units: np.ndarray, margins: list[Margin], rows: int
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Households by entries, each entry's target, and its margin's key. The last entry counts everyone."""
     columns, targets, owners = [], [], []
     for margin in margins:

@@ -92,7 +92,9 @@ class Households:
         donors = rng.choice(len(self._sizes), rows, p=self._weights / self._weights.sum())
         donors = donors[: np.searchsorted(np.cumsum(self._sizes[donors]), rows) + 1]
         units = np.repeat(np.arange(len(donors)), self._sizes[donors])
-        originals = (np.cumsum(self._sizes) - self._sizes)[donors][units] + np.arange(len(units)) - anatomy.heads_of(units)
+        originals = (
+            (np.cumsum(self._sizes) - self._sizes)[donors][units] + np.arange(len(units)) - anatomy.heads_of(units)
+        )
         parts = self._draw(self._context.take(originals), self._groups[originals], units, rng)
         columns = _columns_of(self._structure.take(originals), *parts)
         for total in self._totals:
@@ -101,12 +103,16 @@ class Households:
         # Or the head would always come first, whether or not any column says who that is.
         return anatomy.renumbered(table, self._design.unit, units).take(np.lexsort((rng.random(len(units)), units)))
 
-    def _fit(self, table: pa.Table, shared: list[str], personal: list[str], units: np.ndarray, rng: np.random.Generator) -> None:
+    def _fit(
+        self, table: pa.Table, shared: list[str], personal: list[str], units: np.ndarray, rng: np.random.Generator
+    ) -> None:
         heads, min_leaf = first_rows(units), self._design.min_leaf
         others = np.setdiff1d(np.arange(len(units)), heads)
 
         def stage(names: list[str], given: pa.Table, rows: np.ndarray, strata: np.ndarray) -> _Stage | None:
-            return _Stage(table.select(names).take(rows), given.take(rows), strata[rows], min_leaf, rng) if names else None
+            return (
+                _Stage(table.select(names).take(rows), given.take(rows), strata[rows], min_leaf, rng) if names else None
+            )
 
         given = _beside(self._context, table.select(shared))
         self._shared = stage(shared, self._context, heads, 0 * units)
@@ -122,7 +128,9 @@ class Households:
         if self._heads and self._others:
             people = [self._heads.draw(given.take(heads), groups[heads], rng)]
             if len(others):
-                people.append(self._others.draw(_beside(given, people[0].take(units)).take(others), groups[others], rng))
+                people.append(
+                    self._others.draw(_beside(given, people[0].take(units)).take(others), groups[others], rng)
+                )
             parts.append(pa.concat_tables(people).take(np.argsort(np.concatenate([heads, others]))))
         return parts
 

@@ -37,7 +37,9 @@ class Total:
         return np.where(is_known, self.derived.values(pa.table(parts)), np.nan)
 
 
-def totals_of(given: Mapping[str, str | list[str]], source: pa.Table, units: np.ndarray, shared: list[str]) -> list[Total]:
+def totals_of(
+    given: Mapping[str, str | list[str]], source: pa.Table, units: np.ndarray, shared: list[str]
+) -> list[Total]:
     totals = []
     for name, parts in given.items():
         formula = parts if isinstance(parts, str) else " + ".join(f"`{part}`" for part in parts)

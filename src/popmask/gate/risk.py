@@ -1,0 +1,61 @@
+"""Checks on the evaluation's figures."""
+
+from popmask.evaluation.figures import Figure
+from popmask.gate import policy
+from popmask.gate.comparison import Comparison
+from popmask.gate.verdict import Check, Status
+from popmask.metrics.membership import chance_advantage, chance_true_positives
+
+_GO_WITHOUT = "gate.max_membership: null goes without this check."
+
+
+def check_membership(comparison: Comparison) -> Check:
+    """Finding a few members for certain is as bad as guessing many, so the rate at 1% false positives counts too."""
+    evaluation, tolerance = comparison.evaluation, comparison.limits.max_membership or 0
+    advantage, found = evaluation.value_of("membership"), evaluation.value_of("membership_tpr")
+    if advantage is None or found is None:
+        summary = f"The attack gave no result. {evaluation['membership'].remark} {_GO_WITHOUT}"
+        return Check(name="membership", status=Status.INCONCLUSIVE, summary=summary, tolerance=tolerance)
+    sizes, alpha = (evaluation.members, evaluation.controls), policy.MEMBERSHIP_ALPHA / 2
+    chance = chance_advantage(*sizes, alpha)
+    failed = advantage > max(tolerance, chance) or found > max(tolerance / 2, chance_true_positives(*sizes, alpha))
+    conclusive = chance <= policy.COARSEST_RESOLUTION or evaluation.controls >= policy.ENOUGH_CONTROLS
+    summary = f"The best attack has an advantage of {advantage:.2f}, and finds {found:.1%} at 1% false positives."
+    return Check(
+        name="membership",
+        status=policy.status_of(failed=failed, conclusive=conclusive),
+        summary=summary + f" The records are too few to show a risk. {_GO_WITHOUT}" * (not (failed or conclusive)),
+        effect=advantage,
+        tolerance=tolerance,
+        uncertainty=chance,
+        details=(f"Tried on {evaluation.members:,} members and {evaluation.controls:,} held-out records",),
+    )
+
+
+def check_thresholds(comparison: Comparison) -> Check:
+    """These are the holder's own limits, so a figure passes only if its whole interval does."""
+    figures, limits = comparison.evaluation.figures, comparison.limits
+    findings = [
+        _against(name, figures.get(name, Figure()), limit, sign)
+        for sign, bounds in ((1, limits.at_most), (-1, limits.at_least))
+        for name, limit in bounds.items()
+    ]
+    statuses = {status for status, _ in findings}
+    verdict = policy.status_of(failed=Status.FAILED in statuses, conclusive=Status.INCONCLUSIVE not in statuses)
+    return Check(
+        name="thresholds",
+        status=verdict,
+        summary=" ".join(text for status, text in findings if status is verdict) or "No threshold is set.",
+        details=tuple(text for status, text in findings if status is not verdict),
+    )
+
+
+def _against(name: str, figure: Figure, limit: float, sign: int) -> tuple[Status, str]:
+    if figure.value is None:
+        return Status.INCONCLUSIVE, f"{name} is inconclusive. {figure.remark}".strip()
+    finding = f"{name} is {figure.shown}, and must be {'at most' if sign > 0 else 'at least'} {limit:g}."
+    if sign * figure.value > sign * limit:
+        return Status.FAILED, finding
+    if any(end is not None and sign * end > sign * limit for end in (figure.low, figure.high)):
+        return Status.INCONCLUSIVE, f"{finding} Its interval crosses that; a larger evaluation.holdout narrows it."
+    return Status.PASSED, finding
