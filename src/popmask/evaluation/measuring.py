@@ -15,8 +15,9 @@ from popmask.evaluation.figures import Evaluation, Figure
 from popmask.evaluation.roles import with_guessed_roles
 from popmask.evaluation.spec import EvaluationSpec
 from popmask.marking.marking import Marking
+from popmask.metrics.features import twin_keys
 from popmask.randomness import sample_rows
-from popmask.tables.encode import Encoder, encode_together
+from popmask.tables.encode import Encoded, Encoder, encode_together
 from popmask.tables.parts import Parts
 
 _ROWS, _CELLS = 50_000, 1_500_000
@@ -54,7 +55,7 @@ def measure(
         return table.select(names).take(sample_rows(table.num_rows, count, rng))
 
     source, drawn = sample(original), sample(glance)
-    real, rows = encode_together(source, drawn)
+    real, rows = _encoded(source, drawn)
     roles, notes = with_guessed_roles(spec, source, _marked_columns(marking))
     attacks = Attacks(trial, names, subject.unit, rng)
     jobs: _Jobs = {
@@ -93,8 +94,13 @@ def measure(
     return Evaluation(figures=figures, members=members, controls=controls, notes=(*_broken(marking, spec), *notes))
 
 
+def _encoded(*tables: pa.Table) -> list[Encoded]:
+    """In an order that is as good as random but puts a row and its copy alike, so that a copy's error is exactly 0."""
+    return [table.rows(np.argsort(twin_keys(table))) for table in encode_together(*tables)]
+
+
 def _models(trial: Trial, sample: Callable[[pa.Table], pa.Table], label: str) -> dict[str, Figure]:
-    real, released, *held_out = encode_together(*map(sample, (trial.seen, trial.released, *trial.controls)))
+    real, released, *held_out = _encoded(*map(sample, (trial.seen, trial.released, *trial.controls)))
     return analyses.models(real, released, next(iter(held_out), None), label)
 
 

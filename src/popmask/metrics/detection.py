@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 from scipy.special import ndtri
 
 from popmask.metrics.chance import Measure
-from popmask.metrics.features import main_effects, ranks, row_keys
+from popmask.metrics.features import main_effects, ranks, twin_keys
 from popmask.metrics.trees import BoostedTrees, tree_inputs
 from popmask.randomness import sample_rows
 from popmask.tables.encode import Encoded
@@ -29,7 +28,7 @@ def auc(higher: np.ndarray, lower: np.ndarray) -> float:
 
 def detection_auc(left: Encoded, right: Encoded, alpha: float) -> Measure:
     """The cross-fitted AUC of boosted trees that tell two samples apart."""
-    left_keys, right_keys = _twin_keys(left), _twin_keys(right)
+    left_keys, right_keys = twin_keys(left), twin_keys(right)
     if np.array_equal(np.sort(left_keys), np.sort(right_keys)):
         return Measure(0.5, 0.5)
     left_rows, right_rows = np.argsort(left_keys)[:DETECTION_ROWS], np.argsort(right_keys)[:DETECTION_ROWS]
@@ -63,13 +62,6 @@ def held_out_auc(
         areas.append(auc(score[is_small & (labels == fold)], score[tested]))
     deviation = np.sqrt(2 * (1 / len(own) + 2 / len(drawn)) / 12)
     return Measure(float(np.mean(areas)), float(0.5 - ndtri(alpha) * deviation))
-
-
-def _twin_keys(table: Encoded) -> np.ndarray:
-    """A key that the nth copy of a row shares with its nth copy in any other table."""
-    keys = row_keys(table.values)
-    copy = pd.Series(keys).groupby(keys).cumcount().to_numpy(dtype=np.uint64)
-    return np.asarray(pd.util.hash_array(keys + copy))
 
 
 def _product_gaps(factors: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:

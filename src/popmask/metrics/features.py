@@ -103,6 +103,13 @@ def row_keys(values: np.ndarray) -> np.ndarray:
     return keys
 
 
+def twin_keys(table: Encoded) -> np.ndarray:
+    """A key that the nth copy of a row shares with its nth copy in any other table."""
+    keys = row_keys(table.values)
+    copy = pd.Series(keys).groupby(keys).cumcount().to_numpy(dtype=np.uint64)
+    return np.asarray(pd.util.hash_array(keys + copy))
+
+
 def squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     squares = left @ (-2 * right.T)
     squares += (left**2).sum(axis=1)[:, None]
