@@ -1,6 +1,6 @@
-"""cart on half of Adult: python -m benchmarks.synthesis [--sdmetrics PYTHON]
+"""Every synthesizer beside its peers, on halves of three tables: python -m benchmarks.synthesis PYTHON
 
-SDMetrics 0.32 needs pandas 2, so it runs in another environment's Python.
+PYTHON is that of an environment with sdv, arfpy and pyarrow.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import json
 import subprocess
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -18,53 +19,70 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 import popmask
 from benchmarks import public_data
 
-QUALITY = """
-import json, sys, warnings
-import pandas as pd
-from sdmetrics.reports.single_table import QualityReport
-warnings.simplefilter("ignore")
-for real, drawn in zip(sys.argv[1::2], sys.argv[2::2]):
-    real, drawn = pd.read_csv(real), pd.read_csv(drawn)
-    kinds = {name: {"sdtype": "categorical" if real[name].dtype == object else "numerical"} for name in real}
-    report = QualityReport()
-    report.generate(real, drawn, {"columns": kinds}, verbose=False)
-    print(json.dumps([100 * (1 - score) for score in report.get_properties().Score]))
-"""
+TABLES = {"Adult": "adult.csv.gz", "ACS": "acs_ma2019.csv.gz", "NHANES": public_data.NHANES}
+OURS = ["cart", "parametric", "loglinear", "simulacrum", "ctgan", "adsgan"]
+PEERS = ["ctgan package", "arfpy", "Gaussian copula"]
+MOST_CODES = 15
 
 
-def detection(held_out: pd.DataFrame, drawn: pd.DataFrame) -> float:
-    both = pd.concat([held_out, drawn], ignore_index=True)
+def table_named(name):
+    """A column of a few codes is a category for every tool."""
+    frame = popmask.read_table(public_data.require(TABLES[name]), missing=["N", "?"])
+    frame = frame.drop(columns="SEQN", errors="ignore")
+    labels = [own for own in frame if frame[own].dtype.kind not in "if" or frame[own].nunique() <= MOST_CODES]
+    return frame.astype({own: "string" if own in labels else "float64" for own in frame})
+
+
+def halves(frame, seed=0):
+    fitted = frame.sample(frac=0.5, random_state=seed)
+    return fitted.reset_index(drop=True), frame.drop(fitted.index).reset_index(drop=True)
+
+
+def ask_peer(python, job, **settings):
+    command = [python, Path(__file__).with_name("peers.py"), job, json.dumps(settings, default=str)]
+    return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+
+
+def detection(held_out, drawn):
+    both = pd.concat([held_out, drawn.astype(held_out.dtypes)], ignore_index=True)
     both = both.astype(dict.fromkeys(both.select_dtypes(exclude="number"), "category"))
     labels, folds = np.arange(len(both)) < len(held_out), StratifiedKFold(3, shuffle=True, random_state=0)
     model = HistGradientBoostingClassifier(random_state=0)
     return cross_val_score(model, both, labels, cv=folds, scoring="roc_auc").mean()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sdmetrics", metavar="PYTHON")
-    parser.add_argument("--seeds", type=int, default=5)
-    options = parser.parse_args()
-    adult = popmask.read_table(public_data.require("adult.csv.gz"))
-    results, files = [], []
-    with tempfile.TemporaryDirectory() as folder:
-        for seed in range(options.seeds):
-            fitted = adult.sample(frac=0.5, random_state=seed)
-            start = time.perf_counter()
-            drawn = popmask.synthesize(fitted, seed=seed).sample(len(fitted))
+def compare(name, python, tools, epochs, folder):
+    fitted, held_out = halves(table_named(name))
+    fitted.to_parquet(source := folder / "source.parquet")
+    results, files = {}, [folder / f"{tool}.parquet" for tool in tools]
+    for tool, file in zip(tools, files, strict=True):
+        if tool in PEERS:
+            seconds = ask_peer(python, "synthesize", tool=tool, source=source, output=file, epochs=epochs)
+        else:
+            start, options = time.perf_counter(), {"epochs": epochs} if tool.endswith("gan") else {}
+            popmask.synthesize(fitted, tool, seed=0, **options).sample(len(fitted)).to_parquet(file)
             seconds = time.perf_counter() - start
-            copied = len(drawn.merge(fitted.drop_duplicates())) / len(drawn)
-            results.append(
-                {"seconds": seconds, "detection": detection(adult.drop(fitted.index), drawn), "copied %": 100 * copied}
-            )
-            for frame in fitted, drawn:
-                files.append(Path(folder) / f"{len(files)}.csv")
-                frame.to_csv(files[-1], index=False)
-        table = pd.DataFrame(results)
-        if options.sdmetrics:
-            lines = subprocess.check_output([options.sdmetrics, "-c", QUALITY, *files], text=True).splitlines()
-            table[["shape %", "trend %"]] = [json.loads(line) for line in lines]
-    print(table.agg(["mean", "min", "max"]).round(3))
+        drawn, start = pd.read_parquet(file), time.perf_counter()
+        membership = popmask.evaluate(fitted, drawn, held_out)["membership"].value
+        results[tool] = {"membership": membership, "seconds": seconds, "evaluation s": time.perf_counter() - start}
+        results[tool]["detection"] = detection(held_out, drawn)
+    table = pd.DataFrame(results).T
+    table[["shape %", "trend %"]] = 100 * np.array(ask_peer(python, "quality", source=source, releases=files))
+    print(f"{name}, {len(fitted):,} rows fitted, {epochs} epochs", table.round(3).to_string(), sep="\n", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python")
+    parser.add_argument("--epochs", type=int, default=30)
+    parser.add_argument("--tables", nargs="+", default=list(TABLES), choices=list(TABLES))
+    parser.add_argument("--tools", nargs="+", default=OURS + PEERS, choices=OURS + PEERS)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    popmask.synthesize(table_named("ACS")[:500], "ctgan", epochs=1)  # no tool's time includes its imports
+    for name in options.tables:
+        with tempfile.TemporaryDirectory() as folder:
+            compare(name, options.python, options.tools, options.epochs, Path(folder))
 
 
 if __name__ == "__main__":

@@ -132,7 +132,7 @@ def evaluate(
     marking = build_marking(source, validated(MarkingSpec, described), weight, unit) if described else None
     held_out = None if holdout is None else from_frame(holdout, "The hold-out")
     rng = Streams.derive(seed, content_hash(source)).generator("evaluation")
-    return evaluate_release(source, rows, held_out, validated(EvaluationSpec, settings), rng, marking, unit)
+    return evaluate_release(source, rows, held_out, validated(EvaluationSpec, settings), rng, marking, unit, weight)
 
 
 class Model:

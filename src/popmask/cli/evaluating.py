@@ -50,6 +50,6 @@ def evaluate_files(
     held_out = load_holdout(holdout, data, source) if holdout else None
     output.progress("Evaluating")
     rng = Streams.derive(0, content_hash(source)).generator("evaluation")
-    evaluation = evaluate_release(source, rows, held_out, spec, rng, marking, data.unit)
+    evaluation = evaluate_release(source, rows, held_out, spec, rng, marking, data.unit, data.weight)
     output.facts |= evaluation.model_dump(mode="json")
     output.say(str(evaluation))

@@ -19,7 +19,7 @@ from popmask.randomness import shuffled
 from popmask.tables.encode import Encoded, encode_together
 from popmask.tables.hashes import are_among, row_hashes
 
-NO_CONTROL = "It has no control: that takes at least 20 held-out records."
+NO_CONTROL = "There is no control of at least 20 held-out records."
 FEWEST_CONTROLS = 20
 _FEWEST_TARGETS, _MOST_TARGETS = 400, 2000
 _COMPARISONS = 1_500_000_000

@@ -27,13 +27,14 @@ def evaluate_release(
     rng: np.random.Generator,
     marking: Marking | None = None,
     unit: str | None = None,
+    weight: str | None = None,
 ) -> Evaluation:
     """On the columns that both tables have, less identifiers, whose new values would hide every copy."""
     shared = [name for name in original.column_names if name in released.column_names or name == unit]
     asked = spec.spelt_as(original.column_names)
     named = {*asked.keys, *asked.sensitive, *asked.regression_columns, asked.label}
     identifiers = [name for name in identifier_columns(original.select(shared)) if name not in {*named, unit}]
-    names = [name for name in shared if name not in (*identifiers, unit)]
+    names = [name for name in shared if name not in (*identifiers, unit, weight)]
     if not names or not released.num_rows:
         raise InputError("The release has no rows, or none of the original's columns but identifiers.")
     if lacking := [name for name in original.column_names if name in named and name not in names]:
@@ -41,6 +42,10 @@ def evaluate_release(
     notes = [_identifier_note(name, original, released) for name in identifiers]
     if apart := [name for name in (*original.column_names, *released.column_names) if name not in shared]:
         notes.append(f"Only one of the tables has {quoted(apart)}, so no measure sees it.")
+    if weight:
+        notes.append(f"No measure is weighted, and none sees '{weight}'.")
+    if held_out is None:
+        notes.append("The attacks need real rows that the release was not made from: give --holdout, or holdout=.")
     seen = original.select([*names, *[unit] * bool(unit)])
     require_suitable(asked, seen)
     if held_out is not None:

@@ -21,10 +21,15 @@ def check_membership(comparison: Comparison) -> Check:
     failed = advantage > max(tolerance, chance) or found > max(tolerance / 2, chance_true_positives(*sizes, alpha))
     conclusive = chance <= policy.COARSEST_RESOLUTION or evaluation.controls >= policy.ENOUGH_CONTROLS
     summary = f"The best attack has an advantage of {advantage:.2f}, and finds {found:.1%} at 1% false positives."
+    advice = (
+        " With trees, a larger min_leaf hides more."
+        if failed
+        else f" That is from too few records. {_GO_WITHOUT}" * (not conclusive)
+    )
     return Check(
         name="membership",
         status=policy.status_of(failed=failed, conclusive=conclusive),
-        summary=summary + f" The records are too few to show a risk. {_GO_WITHOUT}" * (not (failed or conclusive)),
+        summary=summary + advice,
         effect=advantage,
         tolerance=tolerance,
         uncertainty=chance,

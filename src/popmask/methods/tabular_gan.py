@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -28,10 +28,10 @@ _BATCH_ROWS = 20_000
 class TabularGan(Synthesizer):
     promises = EVERY_SYNTHESIZERS
     uses_gpu = True
-    pack: ClassVar[int] = 1
 
     epochs: int = Field(300, ge=1, description="Passes over the source.")
     batch: int = Field(500, ge=2, description="Rows in each step.")
+    pack: int = Field(1, ge=1, description="Rows that the critic sees at once. CTGAN's authors use 10.")
     width: int = Field(128, ge=2, description="Units in each of the two hidden layers.")
     learning_rate: float = Field(0.001, gt=0, le=1, description="The generator's.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to train; auto prefers a GPU.")

@@ -9,12 +9,14 @@ from scipy.stats import betabinom
 
 from popmask.metrics.detection import auc
 from popmask.metrics.neighbours import by_rank, nearest
-from popmask.metrics.rates import Z_95, Interval, wilson
+from popmask.metrics.rates import Interval, wilson
 from popmask.tables.encode import Encoded
 
 FALSE_POSITIVES = 0.01
 ATTACKS = ("closeness", "closeness for its neighbourhood", "rare values")
-_RESAMPLES = 200
+_RESAMPLES = 400
+# The best of the attacks is reported, so they share the interval's 5%.
+_TAIL = 0.025 / len(ATTACKS)
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Scores:
         value, variance = 2 * auc(self.members, self.controls) - 1, 0.0
         for own, other in (self.members, self.controls), (self.controls, self.members):
             variance += np.var(np.searchsorted(np.sort(other), own) / len(other)) / len(own)
-        reach = 2 * Z_95 * np.sqrt(variance) + 1 / len(self.controls)
+        reach = -2 * ndtri(_TAIL) * np.sqrt(variance) + 1 / len(self.controls)
         return Interval(*np.clip([value, value - reach, value + reach], 0, 1).tolist())
 
     def true_positives(self, rng: np.random.Generator) -> Interval:
@@ -43,7 +45,7 @@ class Scores:
         again = [
             found(*(rng.choice(own, len(own)) for own in (self.members, self.controls))) for _ in range(_RESAMPLES)
         ]
-        low, high = np.quantile(again, [0.025, 0.975])
+        low, high = np.quantile(again, [_TAIL, 1 - _TAIL])
         return Interval(rate.value, min(rate.low, float(low)), max(rate.high, float(high)))
 
 

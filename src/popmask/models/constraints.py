@@ -19,6 +19,8 @@ from popmask.tables.kinds import kind_of, to_numbers
 from popmask.tables.names import all_spelt_as, spelt_as
 from popmask.tables.precision import grid_of
 
+_ON_GRID = 0.9
+
 
 class Constraints(Section):
     rules: Names = Field([], description="Conditions, such as ranges and inequalities between columns.")
@@ -54,7 +56,10 @@ class Derived:
             raise InputError(f"{key}.{name}: {quoted(texts)} is not a number or a date.")
         if name in formula.names or not formula.names:
             raise InputError(f"{key}.{name} must be a formula of other columns.")
-        return cls(formula, Decoder(source.field(name), None, grid_of(source[name])))
+        # A spacing that the values only resemble would spoil the formula.
+        grid = grid_of(source[name])
+        is_rounded = grid and grid.holds(to_numbers(source[name].drop_null())).mean() >= _ON_GRID
+        return cls(formula, Decoder(source.field(name), None, grid if is_rounded else None))
 
     @property
     def name(self) -> str:

@@ -31,6 +31,14 @@ class Perceptrons:
             layers.append((weights, biases))
         return cls(layers)
 
+    @classmethod
+    def lively(cls, deviations: Sequence[np.ndarray], rng: np.random.Generator, device: torch.device) -> Self:
+        """One model with normal weights, from an array of their deviations for each layer."""
+        arrays = [(rng.normal(0, own), np.zeros((1, own.shape[1]))) for own in deviations]
+        return cls(
+            [(on_device([w], device).requires_grad_(), on_device([b], device).requires_grad_()) for w, b in arrays]
+        )
+
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
         for depth, (weights, biases) in enumerate(self.layers):
             rows = torch.baddbmm(biases, torch.nn.functional.leaky_relu(rows, _LEAK) if depth else rows, weights)

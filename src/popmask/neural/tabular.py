@@ -5,6 +5,7 @@ real row, which the new one must stay away from.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ _TEMPERATURE = 0.2
 _PENALTY = 10
 _CRITIC_PACE = 2
 _AVERAGED_SHARE = 0.1
+_FIRST_VARIETY = 0.2
 
 
 @dataclass(frozen=True)
@@ -96,16 +98,9 @@ def train_generator(
 ) -> Generator:
     table, choices, batch = torch.from_numpy(examples.dense()).to(device), sum(examples.sizes), schedule.batch
     is_conditional = isinstance(steering, Conditions)
-    context_width, width = choices if is_conditional else table.shape[1], schedule.width
-    generator = Generator(
-        examples.sizes,
-        Perceptrons.new([context_width, table.shape[1]], [rng], device),
-        Perceptrons.new([context_width + _NOISE, width, width, table.shape[1]], [rng], device),
-    )
-    # It starts with the right marginals, and so has only the links to learn.
-    generator.linear.layers[0][1].detach()[..., :choices] = table[:, :choices].mean(dim=0).clamp_min(1e-6).log()
-    judged_width = table.shape[1] + choices * is_conditional
-    critic = Perceptrons.new([schedule.pack * judged_width, width, width, 1], [rng], device)
+    generator = _first_generator(table, examples.sizes, is_conditional, schedule.width, rng)
+    judged_width = schedule.pack * (table.shape[1] + choices * is_conditional)
+    critic = Perceptrons.lively(_deviations([judged_width, schedule.width, schedule.width, 1]), rng, device)
 
     def pool(rows: np.ndarray) -> Pool:
         return Pool([rows], len(rows), [rng], device)
@@ -158,6 +153,29 @@ def train_generator(
     for mean, current in averaged:
         current.copy_(mean)
     return Generator(examples.sizes, generator.linear.model(0), generator.curved.model(0))
+
+
+def _first_generator(
+    table: torch.Tensor, sizes: tuple[int, ...], is_conditional: bool, width: int, rng: np.random.Generator
+) -> Generator:
+    """It starts with the right shares, given the condition if there is one, and so has only further links to learn."""
+    choices, outputs = sum(sizes), table.shape[1]
+    context_width, indicators = choices if is_conditional else outputs, table[:, :choices]
+    linear, shares = Perceptrons.new([context_width, outputs], [rng], table.device), indicators.mean(dim=0) + 1e-6
+    slopes, intercepts = (own.detach()[0, :, :choices] for own in linear.layers[0])
+    intercepts.copy_(shares.log())
+    if is_conditional:
+        together = indicators.T @ indicators
+        slopes.copy_(((together / shares + 1) / (together.diagonal()[:, None] + 1)).log())
+    # A link runs through noise that two outputs share, so it has no gradient while they share none.
+    first, hidden, last = _deviations([context_width + _NOISE, width, width, outputs])
+    first[context_width:] = np.sqrt(2 / _NOISE)
+    return Generator(sizes, linear, Perceptrons.lively([first, hidden, _FIRST_VARIETY * last], rng, table.device))
+
+
+def _deviations(sizes: list[int]) -> list[np.ndarray]:
+    """Those that keep a signal's strength from layer to layer (He et al., 2015)."""
+    return [np.full(shape, np.sqrt(2 / shape[0])) for shape in pairwise(sizes)]
 
 
 def _relaxed_choices(scores: torch.Tensor, sizes: tuple[int, ...]) -> torch.Tensor:

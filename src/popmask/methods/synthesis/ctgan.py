@@ -15,7 +15,6 @@ _CONDITIONS = 262_139
 class Ctgan(TabularGan):
     name = "ctgan"
     summary = "The rows are synthetic: they were drawn from a conditional generative adversarial network."
-    pack = 10
 
     def steering(
         self, examples: "Examples", is_continuous: np.ndarray, rng: np.random.Generator

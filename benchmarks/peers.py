@@ -1,0 +1,110 @@
+"""The other tools' side of a benchmark: PYTHON benchmarks/peers.py JOB SETTINGS
+
+They need older libraries than popmask does, so this runs in their own environment and imports nothing of ours.
+SETTINGS is a JSON object of the job's arguments, with tables as paths to Parquet files. The last line is the result.
+"""
+
+import json
+import sys
+import time
+import warnings
+
+import numpy as np
+import pandas as pd
+
+
+def read(path):
+    frame = pd.read_parquet(path)
+    return frame.astype(dict.fromkeys(labels_of(frame), object))
+
+
+def labels_of(frame):
+    return list(frame.select_dtypes(exclude="number"))
+
+
+def metadata_of(frame):
+    labels = labels_of(frame)
+    return {"columns": {name: {"sdtype": "categorical" if name in labels else "numerical"} for name in frame}}
+
+
+def without_gaps(frame):
+    """For tools that take none: a label for a missing label, and the median with a flag for a missing number."""
+    gappy = [name for name in frame.select_dtypes("number") if frame[name].isna().any()]
+    flags = {f"{name} missing": frame[name].isna().map({True: "yes", False: "no"}) for name in gappy}
+    return frame.fillna(dict.fromkeys(labels_of(frame), "missing") | frame[gappy].median().to_dict()).assign(**flags)
+
+
+def like(real, drawn):
+    """With the gaps restored, and in the source's range and precision, as SDV would leave it."""
+    columns = {}
+    for name in real:
+        if name in labels_of(real):
+            columns[name] = drawn[name].astype(object).mask(drawn[name] == "missing")
+        else:
+            known = real[name].dropna()
+            digits = next((digits for digits in range(8) if np.allclose(known.round(digits), known, 1e-12, 0)), 8)
+            values = drawn[name].astype(float).clip(known.min(), known.max()).round(digits)
+            columns[name] = values.mask(drawn[f"{name} missing"] == "yes") if f"{name} missing" in drawn else values
+    return pd.DataFrame(columns)
+
+
+def synthesize(tool, source, output, epochs):
+    from arfpy import arf
+    from ctgan import CTGAN
+    from sdv.metadata import Metadata
+    from sdv.single_table import GaussianCopulaSynthesizer
+
+    np.random.seed(0)
+    real = read(source)
+    filled, start = without_gaps(real), time.perf_counter()
+    if tool == "ctgan package":
+        (model := CTGAN(epochs=epochs)).fit(filled, labels_of(filled))
+        drawn = model.sample(len(real))
+    elif tool == "arfpy":
+        np.in1d = getattr(np, "in1d", np.isin)  # which it still uses
+        (model := arf.arf(filled.astype(dict.fromkeys(labels_of(filled), "category")), verbose=False)).forde()
+        drawn = model.forge(len(real))
+    else:
+        (model := GaussianCopulaSynthesizer(Metadata.load_from_dict(metadata_of(real)))).fit(real)
+        drawn = model.sample(len(real))
+    seconds = time.perf_counter() - start
+    like(real, drawn).to_parquet(output)
+    return seconds
+
+
+def quality(source, releases):
+    """Shape and trend error, for each release."""
+    from sdmetrics.reports.single_table import QualityReport
+
+    errors = []
+    for release in releases:
+        (report := QualityReport()).generate(real := read(source), read(release), metadata_of(real), verbose=False)
+        errors.append([1 - score for score in report.get_properties().Score])
+    return errors
+
+
+def anonymity(release, keys, secret):
+    from pycanon import anonymity
+
+    table = read(release)
+    return {
+        "k_anonymity": int(anonymity.k_anonymity(table, keys)),
+        "l_diversity": int(anonymity.l_diversity(table, keys, [secret])),
+        "t_closeness": float(anonymity.t_closeness(table, keys, [secret])),
+    }
+
+
+def inference(source, release, holdout, secret):
+    from anonymeter.evaluators import InferenceEvaluator
+
+    real = read(source)
+    known = [name for name in real if name != secret]
+    attack = InferenceEvaluator(real, read(release), known, secret, control=read(holdout), n_attacks=2000)
+    results = attack.evaluate(n_jobs=1).results()
+    return {"risk": results.risk().value, "attack": results.attack_rate.value, "control": results.control_rate.value}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    job = {own.__name__: own for own in (synthesize, quality, anonymity, inference)}[sys.argv[1]]
+    print(json.dumps(job(**json.loads(sys.argv[2]))))
