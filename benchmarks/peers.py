@@ -15,7 +15,7 @@ import pandas as pd
 
 def read(path):
     frame = pd.read_parquet(path)
-    return frame.astype(dict.fromkeys(labels_of(frame), object))
+    return frame.astype(dict.fromkeys(labels_of(frame), object)).where(frame.notna(), np.nan)
 
 
 def labels_of(frame):

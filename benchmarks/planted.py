@@ -122,6 +122,29 @@ FAULTS: dict[str, tuple[Callable[[np.random.Generator, int], Case], str]] = {
 """Each fault, with the check that has to catch it."""
 
 
+def families(rng: np.random.Generator, homes: int) -> pd.DataFrame:
+    """Heads, partners with like wages, and children with none. The north's weights are three times the south's."""
+    sizes, is_north = rng.choice([1, 2, 3, 4], homes, p=[0.3, 0.3, 0.2, 0.2]), rng.random(homes) < 0.3
+    home = np.repeat(np.arange(homes), sizes)
+    place, rows = np.arange(len(home)) - (np.cumsum(sizes) - sizes)[home], len(home)
+    ages = np.where(place < 2, rng.integers(25, 70, homes)[home] + rng.integers(-3, 4, rows), rng.integers(0, 16, rows))
+    wages = np.where(place < 2, (rng.lognormal(8, 0.5, homes)[home] * rng.lognormal(0, 0.2, rows)).round(), np.nan)
+    rents = rng.integers(0, 1000, homes)[home] + 200 * sizes[home]
+    return pd.DataFrame(
+        {
+            "home": home,
+            "members": sizes[home],
+            "region": np.where(is_north, "north", "south")[home],
+            "role": np.array(["head", "partner", "child", "child"])[place],
+            "age": ages,
+            "wage": wages,
+            "rent": rents,
+            "income": np.bincount(home, np.nan_to_num(wages))[home] + rents,
+            "weight": np.where(is_north, 90.5, 30.5)[home],
+        }
+    )
+
+
 def households(rng: np.random.Generator, rows: int) -> pd.DataFrame:
     """People in households that share a heaped income, with survey weights that favour the old."""
     home = np.repeat(np.arange(rows), rng.integers(1, 6, rows))[:rows]

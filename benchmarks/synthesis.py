@@ -45,7 +45,9 @@ def ask_peer(python, job, **settings):
 
 def detection(held_out, drawn):
     both = pd.concat([held_out, drawn.astype(held_out.dtypes)], ignore_index=True)
-    both = both.astype(dict.fromkeys(both.select_dtypes(exclude="number"), "category"))
+    both = both.assign(
+        **{own: pd.Categorical(both[own].factorize()[0]) for own in both.select_dtypes(exclude="number")}
+    )
     labels, folds = np.arange(len(both)) < len(held_out), StratifiedKFold(3, shuffle=True, random_state=0)
     model = HistGradientBoostingClassifier(random_state=0)
     return cross_val_score(model, both, labels, cv=folds, scoring="roc_auc").mean()

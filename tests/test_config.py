@@ -29,6 +29,11 @@ def test_column_names_that_yaml_would_convert(load):
     assert load("data: {source: t.csv}\nmarking: {marked: [no, 2019, on]}").marking.marked == ["no", "2019", "on"]
 
 
+def test_steps_survive_being_stored(load):
+    loaded = load(VALID + "steps: [{method: cart, min_leaf: 30}, swap]")
+    assert type(loaded).model_validate_json(loaded.model_dump_json()).candidates["cart+swap"].steps[0].min_leaf == 30
+
+
 def test_a_method_may_be_used_twice(load):
     assert list(load(VALID + "methods: [swap, {method: swap}]").candidates) == ["swap", "swap-2"]
 
@@ -59,6 +64,13 @@ def test_a_method_may_be_used_twice(load):
         (VALID + "schedule: {intervall: 1h}", "Did you mean 'interval'"),
         (VALID + "publish: {approval: true}", "'none' or 'required'"),
         ("data: {source: t.csv}\nmethods: cart\nrefresh: append", "needs a file and a marking"),
+        (VALID + "steps: [cart]", "at least two methods"),
+        (VALID + "steps: [cart, swap]\nmethods: [swap]", "either steps or methods"),
+        (VALID + "steps: [gan, swap]", "gan cannot be a step"),
+        (VALID + "condition: a > 1", "for synthesizers alone"),
+        (VALID + "gate: {at_most: {tcpa: 0.1}}", "Did you mean 'tcap'"),
+        (VALID + "gate: {at_most: {tcap: 0.1}}", "needs evaluation.keys and evaluation.sensitive"),
+        ("data: {source: t.csv}\nmethods: households", "needs data.unit"),
         ("just words", "not a config"),
         (VALID + "#" * 2**20, "over the limit of 1 MiB"),
         ("a: " + "[" * 5000, "too deeply"),

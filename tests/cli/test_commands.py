@@ -24,7 +24,7 @@ def test_help_loads_no_heavy_library():
 @pytest.mark.xdist_group("prefect")
 def test_demo(cli, prefect_server, tmp_path, monkeypatch):
     config = releasing.demo_config()
-    assert set(config["methods"]) == METHODS.keys() - {"cart"}
+    assert set(config["methods"]) == {name for name, method in METHODS.items() if method.needs}
     # All nine take over a minute, so that is a drill.
     monkeypatch.setattr(releasing, "demo_config", lambda: config | {"methods": ["swap", "transport"]})
     result = json.loads(cli("demo", "--out", tmp_path, "--json").stdout)

@@ -23,7 +23,10 @@ def inputs_for(frame, marked):
 
 def draw(name, inputs, rows, seed=0):
     rng = np.random.default_rng(seed)
-    quick = {option: 5 for option in METHODS[name].model_fields if option.endswith("steps")}
+    quick = {option: 2 for option in METHODS[name].model_fields if option.endswith(("steps", "epochs", "min_rows"))}
+    if name == "households":  # of one member each
+        source = inputs.source.append_column("home", [np.arange(inputs.source.num_rows)])
+        return make_method(name, {}).fit_on_needs(Inputs(source, unit="home"), rng)(rows, rng).drop_columns("home")
     return make_method(name, quick).fit_on_needs(inputs, rng)(rows, rng)
 
 

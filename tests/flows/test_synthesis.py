@@ -1,0 +1,51 @@
+import json
+
+import pandas as pd
+import pytest
+
+from benchmarks import planted
+from popmask.methods.synthesis.simulacrum import Simulacrum
+from popmask.tables.kinds import replace_column
+
+pytestmark = pytest.mark.xdist_group("prefect")
+
+
+def test_near_copies_are_refused_though_their_error_is_least(run_flow, people, monkeypatch):
+    def barely_changed(self, inputs, rng):
+        return lambda rows, rng: replace_column(inputs.source, "age", [inputs.source["age"].to_numpy() ^ 1])
+
+    monkeypatch.setattr(Simulacrum, "fit", barely_changed)
+    outcome = run_flow(people, methods=["simulacrum", "parametric"], condition="age > 29", constraints=["weight > 0"])
+    cheat, honest = outcome.metrics["candidates"]
+    assert {"membership": "failed", "copies": "passed"}.items() <= {
+        (c["name"], c["status"]) for c in cheat["verdict"]["checks"]
+    }
+    assert (outcome.metrics["published"], honest["evaluation"]["controls"]) == ("parametric", 200)
+    assert pd.read_parquet(outcome.release / "data.parquet").age.min() == 30
+    assert 'aria-label="Risk against utility"' in (outcome.run / "report.html").read_text()
+    for name in "report.html", "datapackage.json":
+        assert "shape_error" not in (outcome.release / name).read_text()
+
+
+def test_synthesis_and_then_masking(run_flow, survey):
+    config = {"marking": {"marked": "weight"}, "methods": ["swap", {"steps": ["cart", "swap"]}]}
+    config |= {"gate": {"at_most": {"membership": 0.3}}, "constraints": "weight < 115 or sex == 'male' or age > 25"}
+    outcome = run_flow(survey, {"identifiers": "id"}, **config)
+    facts = outcome.manifest["popmask"]
+    assert (facts["method"], facts["masked"], facts["verdict"]) == ("cart+swap", True, "passed")
+    assert {"independence", "copies", "membership", "broken_constraints", "thresholds"} <= facts["verdicts"].keys()
+    assert any("stand-in" in note for note in outcome.metrics["candidates"][0]["evaluation"]["notes"])
+
+
+def test_households_stand_for_the_whole_population(run_flow, rng):
+    families = planted.families(rng, 900)
+    method = {"method": "households", "margins": {"region": {"north": 0.4321, "south": 0.5679}}}
+    outcome = run_flow(families, {"unit": "home", "weight": "weight"}, methods=[method])
+    assert outcome.manifest["popmask"]["verdicts"]["households"] == "passed"
+    assert pd.read_parquet(outcome.release / "data.parquet").weight.sum() == pytest.approx(families.weight.sum())
+    assert "0.4321" not in json.dumps(outcome.manifest)
+
+
+def test_constraints_that_the_source_breaks_stop_the_run(run_flow, people):
+    outcome = run_flow(people, methods=["cart"], constraints=["age < 70"])
+    assert (outcome.status, "rule 1 is broken by" in outcome.error, outcome.releases) == (2, True, [])

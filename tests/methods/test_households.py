@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+import popmask
+from benchmarks import planted
+from popmask import InputError
+from popmask.models.households.heaping import unheaped
+
+
+@pytest.fixture(scope="module")
+def families():
+    return planted.families(np.random.default_rng(0), 1200)
+
+
+def model(frame, **options):
+    return popmask.synthesize(frame, "households", unit="home", weight="weight", seed=0, **options)
+
+
+def test_households_are_possible_and_their_members_related(families):
+    rows = model(families, totals={"income": ["wage", "rent"]}).sample(9000)
+    homes = rows.groupby("home")
+    assert homes.size().equals(homes.members.first().rename(None))
+    assert (homes[["region", "rent", "income"]].nunique() == 1).all(axis=None)
+    assert ((rows.role == "head").groupby(rows.home).sum() == 1).all()
+    assert rows.wage.isna().equals(rows.age < 16)
+    assert (homes.income.first() == homes.wage.sum() + homes.rent.first()).all()
+    wages = rows[rows.role != "child"].pivot(index="home", columns="role", values="wage")
+    assert wages["head"].corr(wages.partner) > 0.5
+    assert len(rows.merge(families[["wage", "rent"]].dropna())) < 0.05 * len(rows)
+
+
+def test_structure_is_drawn_by_weight(families):
+    rows = model(families).sample(20_000)
+    assert rows.weight.sum() == pytest.approx(families.weight.sum())
+    assert (rows.region == "north").mean() == pytest.approx(
+        np.average(families.region == "north", weights=families.weight), abs=0.03
+    )
+
+
+def test_margins_are_met_with_constraints_too(families):
+    margins = {"region": {"north": 30_000, "south": 70_000}, "role": {"head": 45, "partner": 25, "child": 30}}
+    rows = model(families, margins=margins, constraints=["rent < 2000"]).sample(5000)
+    assert rows.groupby("region").weight.sum().to_dict() == pytest.approx(margins["region"], rel=0.01)
+    assert (100 * rows.role.value_counts(normalize=True)).to_dict() == pytest.approx(margins["role"], rel=0.01)
+
+
+def test_a_condition_keeps_households_whole_and_weights_true(families):
+    rows = model(families).sample(1000, where="region == 'north'")
+    assert rows.groupby("home").home.transform("size").equals(rows.members.rename("home"))
+    assert rows.weight.sum() == pytest.approx(families.query("region == 'north'").weight.sum())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"margins": {"role": {"head": 1, "partner": 50, "child": 1}}}, "margins.role cannot be met within 1%"),
+        ({"margins": {"region": {"north": 1}}}, "leaves some rows out"),
+        ({"margins": {"region": {"north": 1, "south": 1, "moon": 1}}}, "no source row has its entry 3"),
+        ({"totals": {"income": ["wage"]}}, "is not its components' total"),
+        ({"age": "region"}, "is not a number"),
+    ],
+)
+def test_bad_options(families, options, message):
+    with pytest.raises(InputError, match=message):
+        model(families, **options).sample(500)
+
+
+def test_heaps_of_ages_are_spread_and_other_ages_stay(families, rng):
+    ages = families.age.to_numpy(float)
+    assert np.array_equal(unheaped(ages, rng), ages)
+    heaped = families.assign(age=families.age.mask((ages > 25) & (rng.random(len(ages)) < 0.4), (ages / 5).round() * 5))
+    for corrects, share in (True, 0.2), (False, 0.52):
+        rows = model(heaped, correct_heaping=corrects).sample(9000).query("28 <= age <= 62")
+        assert (rows.age % 5 == 0).mean() == pytest.approx(share, abs=0.04)
