@@ -2,8 +2,10 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import cast
 
 from prefect import flow
+from prefect.utilities.annotations import quote
 
 from popmask.cluster import on_dask
 from popmask.config import Config, load_config
@@ -32,7 +34,8 @@ def run_release(config: Config, store: Store, dry_run: bool) -> Run:
     if pool := gpu_pool(config):
         require_worker(pool)
     with store.name_locked(config.name):
-        run = start(store, config, dry_run)
+        # Prefect would walk the config with dict(), which a field named 'keys' defeats.
+        run = start(store, cast(Config, quote(config)), dry_run)
         # Only a run that was interrupted, or stopped by a signal, keeps its work for the next attempt.
         try:
             with _engine(config, run):

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -12,9 +13,10 @@ pytestmark = pytest.mark.xdist_group("prefect")
 
 def test_near_copies_are_refused_though_their_error_is_least(run_flow, people, monkeypatch):
     def barely_changed(self, inputs, rng):
-        return lambda rows, rng: replace_column(inputs.source, "age", [inputs.source["age"].to_numpy() ^ 1])
+        changed = replace_column(inputs.source, "age", [inputs.source["age"].to_numpy() ^ 1])
+        return lambda rows, rng: changed.take(np.resize(rng.permutation(len(changed)), rows))
 
-    monkeypatch.setattr(Simulacrum, "fit", barely_changed)
+    monkeypatch.setattr(Simulacrum, "model", barely_changed)
     outcome = run_flow(people, methods=["simulacrum", "parametric"], condition="age > 29", constraints=["weight > 0"])
     cheat, honest = outcome.metrics["candidates"]
     assert {"membership": "failed", "copies": "passed"}.items() <= {

@@ -1,4 +1,3 @@
-import dcor
 import numpy as np
 import pytest
 from hypothesis import given
@@ -67,7 +66,8 @@ def test_samples_agree_with_the_closed_forms(rng):
     )
 
 
-def test_samples_agree_with_other_implementations(rng):
+@pytest.mark.xdist_group("dcor")
+def test_samples_agree_with_other_implementations(rng, dcor):
     left, right = draw(LEFT, rng, 40), draw(RIGHT, rng, 30)
     assert divergences.wasserstein(left, right, 1) == pytest.approx(wasserstein_distance_nd(left, right))
     assert divergences.wasserstein(left, left + np.array([3, 4]), 3) == pytest.approx(5)

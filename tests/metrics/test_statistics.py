@@ -2,7 +2,6 @@
 
 from itertools import permutations
 
-import dcor
 import numpy as np
 import pytest
 from scipy import stats
@@ -29,7 +28,8 @@ def test_tails_are_normal_for_small_steps_and_poisson_for_large():
     assert upper_tail((5 - 0.25) / 0.5, 1 / 0.5) == pytest.approx(stats.poisson.sf(4, 0.25))
 
 
-def test_distance_correlation_agrees_with_dcor(rng):
+@pytest.mark.xdist_group("dcor")
+def test_distance_correlation_agrees_with_dcor(rng, dcor):
     left = rng.normal(size=(150, 2))
     right = left[:, :1] ** 2 + rng.normal(size=(150, 3))
     assert distance_correlation(left, right) == pytest.approx(dcor.u_distance_correlation_sqr(left, right))
@@ -81,7 +81,8 @@ def test_moments_within_cells_match_re_pairing_within_cells(rng):
     assert found.chance == pytest.approx(critical_value(0.01, 2 / deviation) * deviation / room, rel=0.05)
 
 
-def test_energy_distance_agrees_with_dcor(rng):
+@pytest.mark.xdist_group("dcor")
+def test_energy_distance_agrees_with_dcor(rng, dcor):
     left, right = rng.normal(size=(300, 3)), rng.normal(0.5, 2, size=(200, 3))
     found = np.mean([energy_distance(encoded(left), encoded(right), encoded(left), rng) for _ in range(30)])
     assert found == pytest.approx(dcor.energy_distance(left / left.std(axis=0), right / left.std(axis=0)), rel=0.08)

@@ -60,7 +60,7 @@ marking:
   #   bmi: weight / (height / 100) ** 2
   #   size: height * weight
 
-methods: [swap]                 # also resample and population, and transport given a target
+methods: [swap]                 # also resample, population, or {{steps: [cart, swap]}}
 {engine}# rows: 100000                  # for every method but swap
 
 publish:
