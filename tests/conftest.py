@@ -34,6 +34,11 @@ settings.load_profile("quick")
 gc.set_threshold(100_000)  # the libraries make millions of lasting objects, which are slow to collect among
 
 
+def pytest_make_parametrize_id(val, argname):
+    """A compressed file holds its time, so as an id it could differ between the test processes."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
