@@ -83,6 +83,15 @@ def quality(source, releases):
     return errors
 
 
+def mst(source, output, sizes, epsilon, delta):
+    from dpmm.pipelines import MSTPipeline
+
+    real, start = pd.read_parquet(source), time.perf_counter()
+    (model := MSTPipeline(epsilon=epsilon, delta=delta, disable_processing=True, n_jobs=1)).fit(real, domain=sizes)
+    model.generate(len(real)).to_parquet(output)
+    return time.perf_counter() - start
+
+
 def anonymity(release, keys, secret):
     from pycanon import anonymity
 
@@ -106,5 +115,5 @@ def inference(source, release, holdout, secret):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    job = {own.__name__: own for own in (synthesize, quality, anonymity, inference)}[sys.argv[1]]
+    job = {own.__name__: own for own in (synthesize, quality, mst, anonymity, inference)}[sys.argv[1]]
     print(json.dumps(job(**json.loads(sys.argv[2]))))

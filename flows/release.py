@@ -13,11 +13,12 @@ from popmask.errors import InterruptionError, PopmaskError, RefusedError
 from popmask.operation import Cluster
 from popmask.release.attempts import finish
 from popmask.release.store import Run, Store
+from popmask.release.tiers import tiers_of
 from popmask.tasks.candidates import apply_method, evaluate, gate
 from popmask.tasks.conclusion import publish, report, select
 from popmask.tasks.guard import guarded
 from popmask.tasks.loading import reference_of
-from popmask.tasks.preparation import ingest, ledger, mark, start, validate
+from popmask.tasks.preparation import ingest, ledger, mark, spend, start, validate
 from popmask.tasks.remote import gpu_pool, require_worker, sent_to_pool, wait_for
 from popmask.tasks.stages import Candidate
 
@@ -30,12 +31,23 @@ def release(config: str, out: str = "out", dry_run: bool = False) -> Run:
 
 @guarded
 def run_release(config: Config, store: Store, dry_run: bool) -> Run:
+    """Of several tiers, the last one's run. The first that is refused ends them."""
     store.require_writable()
     if pool := gpu_pool(config):
         require_worker(pool)
+    runs: list[Run] = []
+    for tier in tiers_of(config):
+        runs.append(_run_one(tier, store, dry_run, runs))
+    return runs[-1]
+
+
+def _run_one(config: Config, store: Store, dry_run: bool, earlier_tiers: list[Run]) -> Run:
     with store.name_locked(config.name):
         # Prefect would walk the config with dict(), which a field named 'keys' defeats.
         run = start(store, cast(Config, quote(config)), dry_run)
+        if earlier_tiers:
+            with run.editing() as record:
+                record.earlier_tiers = [f"{own.name}/{own.id}" for own in earlier_tiers]
         # Only a run that was interrupted, or stopped by a signal, keeps its work for the next attempt.
         try:
             with _engine(config, run):
@@ -58,7 +70,8 @@ def _run_stages(run: Run) -> None:
     run = ledger(validate(ingest(run)))
     gated, failures = list[Candidate](), dict[str, PopmaskError]()
     if run.record().outcome is None:
-        run = mark(run)
+        run = spend(mark(run)) if run.config().private else mark(run)
+    if run.record().outcome is None:
         gated, failures = _try_methods(run)
         declined = [label for label, error in failures.items() if isinstance(error, RefusedError)]
         if chosen := select(run, gated, {label: str(error) for label, error in failures.items()}, declined):

@@ -1,5 +1,7 @@
 """The tasks that run once for each method: make a candidate, evaluate it, and gate it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
@@ -12,15 +14,18 @@ from popmask.gate.verdict import Verdict
 from popmask.methods.contract import Inputs, Need, PartwiseMethod, Sampler
 from popmask.methods.estimator import Estimator, Problem
 from popmask.methods.folds import fold_problems, pooled
+from popmask.methods.private import PrivateSynthesizer
 from popmask.methods.synthesizer import conditioned
 from popmask.models.population import MaskedPopulation
 from popmask.models.storage import load_population, save_population
+from popmask.privacy.accounting import Account
 from popmask.progress import progress
+from popmask.release.attempts import is_dry
 from popmask.release.batches import earlier_batches, with_earlier_batches
 from popmask.release.selection import may_publish
 from popmask.release.store import Run
 from popmask.release.trials import evaluation_of, inputs_of
-from popmask.storage.places import owner_only, sha256_of
+from popmask.storage.places import owner_only, sha256_of, write_text
 from popmask.tables.write import write_parquet
 from popmask.tasks.loading import comparison_of, glance_at, keeping_warnings, reference_of, reference_on
 from popmask.tasks.stages import Candidate, stage
@@ -40,7 +45,9 @@ def apply_method(candidate: Candidate) -> None:
                 write_parquet(method.in_parts(run.rows_to_protect(), marking, run.work / f"scratch-{label}", rng), path)
             return
         inputs, _ = inputs_of(run, method, reference)
-        if isinstance(method, Estimator) and reference.target is not None:
+        if method.private:
+            rows = _private_rows(run, label, method.private, inputs)
+        elif isinstance(method, Estimator) and reference.target is not None:
             method.require_enough(reference.target)
             outcomes = method.fit_each(fold_problems(Problem(inputs.source, reference.target, rng)))
             rows, folds = pooled(outcomes, count, rng)
@@ -49,6 +56,16 @@ def apply_method(candidate: Candidate) -> None:
             rows = _fit_whole(run, label, inputs, rng)(count, rng)
     with owner_only(run.candidate_file(label)) as path:
         write_parquet([marking.blanked(rows) if marking else rows], path)
+
+
+def _private_rows(run: Run, label: str, private: PrivateSynthesizer, inputs: Inputs) -> pa.Table:
+    """A dry run is free, so under a seed it must not show what a real one would draw."""
+    config, streams = run.config(), run.streams()
+    rng, seeded = (streams.generator(use, label, str(is_dry(run))) for use in ("method", "noise"))
+    curator = private.curator(None if config.seed is None else seeded, run.work / "noise")
+    sampler = _fit_whole(run, label, replace(inputs, curator=curator), rng)
+    write_text(run.account_file(label), curator.account.model_dump_json())
+    return sampler(config.rows or curator.rows, rng)
 
 
 def _fit_whole(run: Run, label: str, inputs: Inputs, rng: np.random.Generator) -> Sampler:
@@ -76,6 +93,8 @@ def evaluate(candidate: Candidate) -> None:
     with run.editing() as record:
         made = record.candidate(label)
         made.rows, made.error, made.evaluation = run.candidate(label).num_rows, error, evaluation
+        if (file := run.account_file(label)).exists():
+            made.account = Account.model_validate_json(file.read_bytes())
 
 
 @stage

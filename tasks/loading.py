@@ -19,6 +19,7 @@ from popmask.marking.build import build_marking, confirm_marking
 from popmask.marking.marking import Marking
 from popmask.models.constraints import units_meeting
 from popmask.release.store import Run
+from popmask.release.trials import judged_rows
 from popmask.storage.places import Place, names_in, write_text
 from popmask.storage.tables import read_arrow, write_arrow
 from popmask.tables.parts import Parts
@@ -46,6 +47,7 @@ def reference_on(run: Run, rows: Parts) -> Reference:
         condition=config.condition,
         unit=config.data.unit,
         weight=config.data.weight,
+        private=config.private,
     )
     if config.condition is not None:
         rows = Parts.of(
@@ -70,9 +72,9 @@ def reference_on(run: Run, rows: Parts) -> Reference:
 def comparison_of(run: Run, label: str, reference: Reference) -> Comparison:
     """Read back from the file, so that the rows are judged exactly as they would be published."""
     folds = run.table(f"folds-{label}")["fold"].to_numpy() if run.has_table(f"folds-{label}") else None
-    rows = run.candidate(label)
+    rows, made = judged_rows(run, label), run.record().candidate(label)
     rows = rows if reference.whole is None else _decoded(rows, run.work / f"rows-{label}")
-    return Comparison(reference, rows, folds, run.record().candidate(label).evaluation)
+    return Comparison(reference, rows, folds, made.evaluation, made.account)
 
 
 def _decoded(rows: Parts, folder: Place) -> Parts:
@@ -87,7 +89,7 @@ def glance_at(run: Run, label: str, reference: Reference) -> Comparison:
     """Enough for an error or a picture. A large candidate's first rows are a sample, since its order is random."""
     if reference.whole is None:
         return comparison_of(run, label, reference)
-    return Comparison(reference, run.candidate(label).head(policy.SAMPLE_ROWS))
+    return Comparison(reference, judged_rows(run, label).head(policy.SAMPLE_ROWS))
 
 
 @contextmanager

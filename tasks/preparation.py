@@ -1,4 +1,4 @@
-"""The tasks before any method runs: start, ingest, validate, consult the ledger, and mark."""
+"""The tasks before any method runs: start, ingest, validate, consult the ledger, mark, and spend a privacy budget."""
 
 import pyarrow as pa
 from prefect import get_run_logger, runtime
@@ -18,6 +18,7 @@ from popmask.models.constraints import bind, require_met
 from popmask.progress import progress
 from popmask.randomness import shuffled
 from popmask.release.attempts import attempt_of, begin, is_dry
+from popmask.release.budget import charge
 from popmask.release.formats import require_fit
 from popmask.release.intake import take_in, take_in_by_parts
 from popmask.release.record import CandidateRecord, Outcome
@@ -78,6 +79,8 @@ def validate(run: Run) -> None:
         evaluate_condition(rule, source.head(1), f"gate.rules, rule {number}")
     require_suitable(config.evaluation.spelt_as(source.schema.names), source.stretches(_SUITABLE_ROWS))
     require_room_for_holdout(source.num_rows, config.evaluation.holdout)
+    if config.private:
+        config.private.require_suitable(source.num_rows)
     if config.constraints:
         require_met(bind(config.constraints, source.table()).rules, source.table())
     generates = any(method.generates for method in config.methods)
@@ -138,3 +141,19 @@ def mark(run: Run) -> None:
             if record.source_passed
         ]
     record_warnings(run, *notes)
+
+
+@stage
+def spend(run: Run) -> None:
+    """Gives the record an outcome if the budget does not reach."""
+    if (method := run.config().private) is None or not run.record().source_passed:
+        return
+    progress.info("Charging the privacy budget")
+    balance, refusal = charge(run, method, is_dry=is_dry(run))
+    if is_dry(run):
+        free = "A dry run spends nothing. Choosing settings by what it shows is outside the guarantee."
+        record_warnings(run, free, *[f"A real run would publish nothing: {refusal}."] * bool(refusal))
+    with run.editing() as record:
+        record.balance = balance
+        if refusal and not is_dry(run):
+            record.outcome, record.refusal, record.candidates = Outcome.REFUSED, refusal, []

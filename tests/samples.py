@@ -64,3 +64,13 @@ def same_rows(left, right):
 
 def marking_of(table, marked, variables=None):
     return build_marking(table, MarkingSpec(marked=marked, variables=variables or {}))
+
+
+PEOPLE_DOMAIN = {
+    "sex": {"values": ["female", "male"]},
+    "age": {"min": 0, "max": 100},
+    "region": {"values": ["north", "east", "south", "west"]},
+    "height": {"min": 120, "max": 220, "step": 0.1},
+    "weight": {"min": 30, "max": 200},
+    "smoker": {"values": [True, False]},
+}

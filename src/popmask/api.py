@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,8 @@ def mask(
     described = {key: settings.pop(key) for key in MARKING_KEYWORDS & settings.keys()}
     method = method or (CHAIN if CHAIN in settings else "swap" if described.get("weight") is None else "resample")
     chosen = _method_that_needs({Need.MARKING}, method, settings)
+    if chosen.private:
+        raise InputError(f"Draw rows with synthesize(frame, '{chosen.private.name}', ...), and then mask those.")
     reference = reference_for_frame(frame, seed, {"marked": marked, "allow_proxies": True, **described})
     source, marking = reference.source, reference.require_marking()
     if rows not in (None, source.num_rows) and not chosen.generates:
@@ -138,7 +141,7 @@ def evaluate(
 class Model:
     """A fitted population. It contains a model of the source, so share only its rows."""
 
-    def __init__(self, sampler: Sampler, template: pd.DataFrame, streams: Streams) -> None:
+    def __init__(self, sampler: Sampler, template: pd.DataFrame | None, streams: Streams) -> None:
         self._sampler, self._template, self._streams = sampler, template, streams
         self._rng = streams.generator("sample")
 
@@ -146,7 +149,8 @@ class Model:
         """Draw rows that meet the condition, if there is one. Each call gives new ones, unless it repeats a `seed`."""
         rng = self._rng if seed is None else Streams.derive(seed, self._streams.secret).generator("sample")
         sampler = self._sampler if where is None else conditioned(self._sampler, where, "where")
-        return to_frame_like(sampler(_row_count(rows), rng), self._template)
+        table = sampler(_row_count(rows), rng)
+        return to_frame(table) if self._template is None else to_frame_like(table, self._template)
 
 
 def estimate(
@@ -180,6 +184,8 @@ def synthesize(
     chosen, table = _method_that_needs(set(), method, options), _source_of(frame)
     if weight is not None and Promise.HOUSEHOLDS not in chosen.promises:
         raise InputError(f"{method} draws the weight like any other column, so leave weight= out.")
+    if chosen.private:
+        table = chosen.private.in_domain(table)
     roles = _column_named(unit, table, "unit"), _column_named(weight, table, "weight")
     return _fit(chosen, Inputs(table, None, None, _constraints_on(table, constraints), *roles), frame, seed)
 
@@ -187,8 +193,11 @@ def synthesize(
 def _fit(method: Method, inputs: Inputs, frame: pd.DataFrame, seed: int | None) -> Model:
     _warn_of_identifiers(inputs.source, inputs.unit)
     streams = Streams.derive(seed, content_hash(inputs.source))
-    sampler = method.fit_on_needs(inputs, streams.generator("method", method.name))
-    return Model(sampler, _with_room_for_new_units(frame, inputs.source, inputs.unit), streams)
+    rng = streams.generator("method", method.name)
+    if method.private:  # the frame's dtypes and categories are data too, so the rows do not take them
+        curator = method.private.curator(None if seed is None else streams.generator("noise"))
+        return Model(method.fit_on_needs(replace(inputs, curator=curator), rng), None, streams)
+    return Model(method.fit_on_needs(inputs, rng), _with_room_for_new_units(frame, inputs.source, inputs.unit), streams)
 
 
 def _source_of(frame: pd.DataFrame) -> pa.Table:

@@ -23,6 +23,7 @@ from popmask.errors import InputError, suggestion
 from popmask.evaluation.spec import MEASURES, EvaluationSpec
 from popmask.marking.spec import MarkingSpec
 from popmask.methods.contract import Method, Need, PartwiseMethod, Promise
+from popmask.methods.private import PrivateSynthesizer, require_public
 from popmask.methods.registry import make_method, method_from
 from popmask.models.constraints import Constraints
 from popmask.operation import Cluster, GpuConfig, Retention, Schedule
@@ -126,6 +127,11 @@ class PublishConfig(Section):
     allow_repeats: bool = Field(False, description="Accept the risk of releasing the same source rows again.")
 
 
+class Budget(Section):
+    epsilon: FiniteFloat = Field(gt=0, description="The most that a data set may spend, over all its releases.")
+    delta: float | None = Field(None, gt=0, lt=1, description="Likewise. By default 1 over the number of rows.")
+
+
 class Config(Section):
     name: str
     data: DataConfig
@@ -137,6 +143,7 @@ class Config(Section):
     constraints: Constraints = Constraints()
     condition: str | None = Field(None, description="Draw only rows that meet this. For synthesizers.")
     seed: int | None = Field(None, repr=False)
+    budget: Budget | None = Field(None, description="For private methods. By default what the config spends once.")
     evaluation: EvaluationSpec = EvaluationSpec()
     gate: GateConfig = GateConfig()
     publish: PublishConfig = PublishConfig()
@@ -157,6 +164,11 @@ class Config(Section):
             seen[label := method.label] += 1
             labelled[label + f"-{seen[label]}" * (seen[label] > 1)] = method
         return labelled
+
+    @property
+    def private(self) -> PrivateSynthesizer | None:
+        """The differentially private method, beside which there is never another."""
+        return next((method.private for method in self.methods if method.private), None)
 
     @model_validator(mode="before")
     @classmethod
@@ -201,6 +213,29 @@ class Config(Section):
         marked = [name for group in self.marking.marked_groups for name in group] if self.marking else []
         if both := set(self.data.identifiers) & {*self.data.keep, *marked, self.data.weight or ""}:
             raise InputError(f"data.identifiers drops '{min(both)}', so it cannot be kept, marked or a weight as well.")
+        return self
+
+    @model_validator(mode="after")
+    def _keeps_its_guarantee(self) -> Self:
+        if (method := self.private) is None:
+            if self.budget:
+                raise InputError("budget caps differential privacy, which none of the methods has. Use marginals.")
+            return self
+        require_public(self.constraints)
+        is_formula = self.marking and (self.marking.variables or self.marking.map)
+        for is_asked, why in [
+            (self.methods[1:], "other methods: choosing among them on the source is outside the budget"),
+            (self.data.unit, "data.unit: it protects single rows, not households"),
+            (self.data.target, "data.target: it masks nothing"),
+            (self.refresh == "append", "refresh: append: set a budget, and each run is a release of its own"),
+            (self.evaluation.holdout, "evaluation.holdout: it is fitted to every row"),
+            (is_formula, "a marking with formulas or a map: those take their precision from the source"),
+            (self.marking and method in self.methods, f"a marking, unless swap follows: steps: [{method.name}, swap]"),
+        ]:
+            if is_asked:
+                raise InputError(f"{method.name} cannot go with {why}.")
+        if isinstance(method.epsilon, list) and len(self.name) > 75:
+            raise InputError("name must have at most 75 characters, since each tier's adds its epsilon.")
         return self
 
     @model_validator(mode="after")

@@ -1,5 +1,6 @@
 """From a config's data section to tables."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,7 +20,7 @@ from popmask.tables.formats.statistical_writer import variable_names
 from popmask.tables.frames import require_finite
 from popmask.tables.kinds import Kind, blank, is_text, kind_of, plain, replace_column, to_numbers
 from popmask.tables.labels import Labels
-from popmask.tables.names import all_spelt_as
+from popmask.tables.names import all_spelt_as, spelt_as
 from popmask.tables.read import read_stored, typed, warn_of
 from popmask.tables.reading import Reading
 from popmask.tables.stored import Stored
@@ -56,14 +57,17 @@ def load_holdout(location: str, data: DataConfig, source: pa.Table) -> pa.Table:
     return load_source(data.model_copy(update={"source": location, "types": kinds | data.types}))
 
 
-def read_source(data: DataConfig, rng: np.random.Generator | None) -> Source:
-    """`rng` is for a generated source."""
+def read_source(data: DataConfig, rng: np.random.Generator | None, kinds: Mapping[str, Kind] | None = None) -> Source:
+    """`rng` is for a generated source. `kinds` are for any of these columns that it has and `data.types` leaves out."""
     if isinstance(data.source, str):
-        stored = read_stored(data.source, data)
+        stored = read_stored(data.source, data.model_copy(update={"types": {**(kinds or {}), **data.types}}))
         warn_of(stored.guesses)
     else:
         drawn = data.source
         stored = Stored(generate(drawn.population, drawn.rows, drawn.options, np.random.default_rng(rng)))
+    known = stored.table.column_names
+    implied = {spelt: kind for name, kind in (kinds or {}).items() if (spelt := spelt_as(name, known)) in known}
+    data = data.model_copy(update={"types": implied | data.spelt_as(known).types})
     source, unfiltered = selected(stored, data, data.title)
     require_rows(source.table.num_rows, data)
     return replace(source, table=with_tidy_categories(source.table, unfiltered))

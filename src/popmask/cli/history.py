@@ -3,6 +3,7 @@
 from popmask.cli.output import Output
 from popmask.errors import InputError, suggestion
 from popmask.ledger.entries import Act
+from popmask.ledger.spending import Charge, Spending
 from popmask.release import history
 from popmask.release.links import download_links
 from popmask.release.review import approve, find_run, reject, store_holding
@@ -10,16 +11,29 @@ from popmask.release.store import Store
 
 
 def list_releases(name: str | None, out: str, output: Output) -> None:
-    lines = history.history(Store.at(out))
-    if name and name not in (names := {line.name for line in lines}):
+    lines = history.history(store := Store.at(out))
+    charges = Spending(store.ledger).charges()
+    tiers = {charge.release for charge in charges if charge.name == name}
+    if name and name not in (names := {line.name for line in lines} | {charge.name for charge in charges}):
         raise InputError(f"There is no release '{name}'. {suggestion(name, sorted(names)) if names else ''}".strip())
-    lines = [line for line in lines if name in (None, line.name)]
+    lines = [line for line in lines if name in (None, line.name) or line.name in tiers]
     output.facts["releases"] = [line.model_dump(mode="json") for line in lines]
     rows = [[line.name, line.version, line.state, line.method, f"{line.rows:,}", _remarks(line)] for line in lines]
     table = [["name", "version", "state", "method", "rows", ""], *rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     text = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
     output.say(*text if lines else ["Nothing has been published."])
+    _list_spending([charge for charge in charges if name in (None, charge.name, charge.release)], output)
+
+
+def _list_spending(charges: list[Charge], output: Output) -> None:
+    if charges:
+        output.facts["spending"] = [own.model_dump(mode="json", exclude={"key_check", "spellings"}) for own in charges]
+        output.say("", "Privacy budget spent, whether or not the run was published:")
+    for name in dict.fromkeys(charge.name for charge in charges):
+        own = [charge for charge in charges if charge.name == name]
+        epsilon, delta = sum(charge.epsilon for charge in own), sum(charge.delta for charge in own)
+        output.say(f"{name}: epsilon {epsilon:g} and delta {delta:g} in {len(own):,} run(s)")
 
 
 def _remarks(line: history.Line) -> str:

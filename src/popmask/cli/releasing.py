@@ -69,10 +69,23 @@ def release(config: Path, out: str, output: Output, *, dry_run: bool = False) ->
 
 
 def _summarise(run: Run, output: Output) -> None:
+    tiers = [*(Run(run.store.private / place) for place in run.record().earlier_tiers or ()), run]
+    if len(tiers) == 1:
+        output.facts |= _summary(run, output)
+        return
+    facts: list[dict[str, Any]] = []
+    for tier in tiers:
+        output.say(*[""] * bool(facts), f"Tier {tier.name}")
+        facts.append(_summary(tier, output))
+    output.facts |= {**facts[-1], "tiers": facts}
+
+
+def _summary(run: Run, output: Output) -> dict[str, Any]:
+    """Says what became of a run, and gives the same as facts."""
     record = run.record()
     folder = run.releases / record.version if record.version else None
     links = download_links(folder) if folder else {}
-    output.facts |= {**record.model_dump(mode="json"), "release": folder, "report": run.report, "links": links}
+    facts = {**record.model_dump(mode="json"), "release": folder, "report": run.report, "links": links}
     if record.reused is not None:
         output.say(f"Resumed run {run.id}, reusing {len(record.reused)} finished stage(s).")
     width = max([len("candidate"), *(len(candidate.label) for candidate in record.candidates)])
@@ -102,4 +115,5 @@ def _summarise(run: Run, output: Output) -> None:
     if record.awaiting:
         run = Run(run.folder.parent / record.awaiting)
         output.say(f"To review:      {run.staged}", f"To publish:     popmask approve {run.folder}")
-    output.say(f"Private report: {run.report}")
+    output.say(*[f"Budget:         {record.balance}"] * bool(record.balance), f"Private report: {run.report}")
+    return facts

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from popmask.errors import safe_message
-from popmask.gate import digits, plausibility, preservation, risk, validity
+from popmask.gate import digits, plausibility, preservation, privacy, risk, validity
 from popmask.gate.comparison import Comparison
 from popmask.gate.copies import check_copies
 from popmask.gate.disclosure import check_proxies
@@ -42,6 +42,8 @@ CHECKS: dict[str, Callable[[Comparison], Check]] = {
     "constraints": plausibility.check_constraints,
     "broken_constraints": plausibility.count_broken_constraints,
     "households": plausibility.check_households,
+    "budget": privacy.check_budget,
+    "domain": privacy.check_domain,
     "thresholds": risk.check_thresholds,
 }
 _NEED_A_MARKING = ["surviving_pairs", "order", "strata", "units", "precision", "heaping"]
@@ -53,6 +55,7 @@ _BY_PROMISE = {
     Promise.HIDDEN_MEMBERS: ["membership"],
     Promise.CONSTRAINTS: ["constraints"],
     Promise.HOUSEHOLDS: ["households"],
+    Promise.PRIVACY: ["budget", "domain"],
 }
 
 
@@ -70,6 +73,7 @@ def checks_for(promises: Collection[Promise], reference: Reference) -> list[str]
         "membership": limits.max_membership is not None,
         "constraints": reference.constraints or reference.condition,
         "broken_constraints": reference.constraints and Promise.CONSTRAINTS not in owed,
+        "range": reference.private is None,  # the domain takes its place
         "rules": limits.rules,
         "thresholds": limits.at_most or limits.at_least,
     }

@@ -20,6 +20,7 @@ from popmask.marking.pairing import first_rows
 from popmask.methods.folds import folds_of
 from popmask.metrics.dependence import Groups
 from popmask.metrics.features import fellow_members, row_keys
+from popmask.privacy.accounting import Account
 from popmask.tables.conform import conform
 from popmask.tables.encode import Encoded, Encoder
 from popmask.tables.kinds import plain
@@ -78,10 +79,11 @@ class Comparison:
         rows: pa.Table | Parts,
         folds: np.ndarray | None = None,
         evaluation: Evaluation | None = None,
+        account: Account | None = None,
     ) -> None:
         """`folds` is for rows that were fitted to the target: for each, the fold that its model did not see."""
         self.reference, self.limits, self.folds = reference, reference.limits, folds
-        self._evaluation = evaluation
+        self._evaluation, self.account = evaluation, account
         self._given = rows if isinstance(rows, Parts) else Parts.of(rows)
         self._remembered: dict[object, Any] = {}
         self.is_sampled = reference.whole is not None

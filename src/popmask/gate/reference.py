@@ -17,6 +17,7 @@ from popmask.inputs import accepted_target
 from popmask.marking.build import build_marking
 from popmask.marking.marking import Marking
 from popmask.marking.spec import MarkingSpec
+from popmask.methods.private import PrivateSynthesizer
 from popmask.models.constraints import Constraints
 from popmask.randomness import Streams, sample_rows, shuffled
 from popmask.tables.frames import content_hash, from_frame, require_finite
@@ -46,6 +47,7 @@ class Reference:
     """What every released row must meet. `source` then holds only the rows that do."""
     unit: str | None = None
     weight: str | None = None
+    private: PrivateSynthesizer | None = None
 
     @property
     def described_columns(self) -> list[str]:

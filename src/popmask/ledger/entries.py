@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
 import pyarrow as pa
 from pydantic import BaseModel, Field
@@ -19,6 +19,8 @@ from popmask.storage.places import Place, names_in, remove, write_text
 
 FORMAT_VERSION = 1
 _REMEDY = "Restore it from a backup: without it, popmask cannot tell which rows were released."
+
+_Record = TypeVar("_Record", bound=BaseModel)
 
 
 class State(StrEnum):
@@ -80,6 +82,8 @@ class Entry(BaseModel):
     shares_rows_with: list[str] = []
     """Runs, whether or not they had been published by then."""
     allows_repeats: bool = False
+    is_private: bool = False
+    """Differentially, so that a budget accounts for sharing rows with another such version."""
     approval: Act | None = None
     rejection: Act | None = None
     withdrawal: Act | None = None
@@ -116,7 +120,7 @@ class Ledger:
     def entries(self) -> list[Entry]:
         folders = [self.folder / name for name in names_in(self.folder) if not name.startswith(".")]
         files = [folder / name for folder in folders for name in names_in(folder) if name.endswith(".json")]
-        return [_read(file) for file in files if not file.name.startswith(".")]
+        return [read_record(Entry, file) for file in files if not file.name.startswith(".")]
 
     def save(self, entry: Entry) -> None:
         write_text(self._file(entry, ".json"), entry.model_dump_json(indent=2))
@@ -145,11 +149,11 @@ class Ledger:
         return self._file(entry, ".batch.parquet")
 
     def views(self, entry: Entry, *, is_labelled: bool = False) -> list[View]:
-        if entry.key_check != self.key_check:
-            raise PopmaskError(
-                f"{self.folder / '.key.json'} is not the key that {entry.title} was entered with. {_REMEDY}"
-            )
-        file = self.views_file(entry, is_labelled=is_labelled)
+        return self.checked_views(self.views_file(entry, is_labelled=is_labelled), entry.key_check, entry.title)
+
+    def checked_views(self, file: Place, key_check: str | None, title: str) -> list[View]:
+        if key_check != self.key_check:
+            raise PopmaskError(f"{self.folder / '.key.json'} is not the key that {title} was entered with. {_REMEDY}")
         try:
             return load_views(file)
         except (OSError, pa.ArrowException, ValueError, KeyError, TypeError) as error:
@@ -161,12 +165,12 @@ class Ledger:
         return self.folder / entry.name / f"{entry.version}{suffix}"
 
 
-def _read(file: Place) -> Entry:
+def read_record(kind: type[_Record], file: Place) -> _Record:
     try:
         content = json.loads(file.read_bytes())
         if content["format_version"] > FORMAT_VERSION:
             raise PopmaskError(f"{file} has a newer format than this popmask reads. Upgrade popmask.")
-        return Entry.model_validate(content)
+        return kind.model_validate(content)
     except (ValueError, KeyError, TypeError):
         raise PopmaskError(f"{file} is damaged. {_REMEDY}") from None
 
@@ -183,7 +187,8 @@ def obstacle(entry: Entry, entries: list[Entry]) -> str | None:
             return f"it adds to {other.title}, which has been withdrawn"
         is_sibling = is_namesake and entry.extends and other.extends == entry.extends and not other.withdrawal
         shares_rows = is_sibling or other.run in entry.shares_rows_with or entry.run in other.shares_rows_with
-        if shares_rows and other.is_released and not entry.allows_repeats:
+        is_allowed = entry.allows_repeats or (entry.is_private and other.is_private)
+        if shares_rows and other.is_released and not is_allowed:
             return f"it shares source rows with {other.title}, which was released first"
         if is_namesake and is_later and other.state is not State.REJECTED and _settings(other) != _settings(entry):
             return f"the config has changed since, and run {other.run} has the new one"

@@ -10,9 +10,10 @@ from pydantic import field_serializer
 
 from popmask.errors import InputError
 from popmask.methods.contract import Inputs, Method, Need, Promise, Sampler
+from popmask.methods.private import PrivateSynthesizer
 
 CHAIN = "steps"
-_SURVIVE_LATER_STEPS = {Promise.NEW_ROWS, Promise.HIDDEN_MEMBERS}
+_SURVIVE_LATER_STEPS = {Promise.NEW_ROWS, Promise.HIDDEN_MEMBERS, Promise.PRIVACY}
 _FIDELITY = (Promise.MARGINALS, Promise.SHAPES)
 
 
@@ -26,6 +27,10 @@ class Chain(Method):
     @property
     def label(self) -> str:
         return "+".join(step.label for step in self.steps)
+
+    @property
+    def private(self) -> PrivateSynthesizer | None:
+        return self.steps[0].private
 
     @property
     def public_options(self) -> dict[str, Any]:
@@ -42,7 +47,10 @@ class Chain(Method):
 
     @field_serializer("steps")
     def _as_entries(self, steps: tuple[Method, ...], info: Any) -> list[dict[str, Any]]:
-        return [{"method": step.name, **step.model_dump(exclude_defaults=info.exclude_defaults)} for step in steps]
+        return [
+            {"method": step.name, **step.model_dump(mode=info.mode, exclude_defaults=info.exclude_defaults)}
+            for step in steps
+        ]
 
 
 def chained(steps: list[Method]) -> Chain:
@@ -51,6 +59,8 @@ def chained(steps: list[Method]) -> Chain:
         raise InputError("steps needs at least two methods, as in steps: [cart, swap].")
     if estimators := [step.name for step in steps if Need.TARGET in step.needs]:
         raise InputError(f"{estimators[0]} cannot be a step, since the gate could not hold target rows out from it.")
+    if any(step.private for step in steps) and any(step.generates for step in steps[1:]):
+        raise InputError("A differentially private method must be the first step, and only swap may follow it.")
     return _chain_of(tuple(map(type, steps)))(steps=tuple(steps))
 
 
@@ -65,7 +75,8 @@ def _chain_of(kinds: tuple[type[Method], ...]) -> type[Chain]:
         summary = " ".join(f"Step {number}: {kind.summary}" for number, kind in enumerate(kinds, 1))
         needs = frozenset(need for kind in kinds for need in kind.needs)
         promises = last.promises.difference(_FIDELITY).union(earlier, _FIDELITY[weakest : weakest + 1])
-        independent_by_construction = last.independent_by_construction
+        # Whether a check was inconclusive is a fact about the source, which a private release must not show.
+        independent_by_construction = last.independent_by_construction and Promise.PRIVACY not in earlier
         publishes_real_records = all(kind.publishes_real_records for kind in kinds)
         keeps_units = all(kind.keeps_units for kind in kinds)
         uses_gpu = any(kind.uses_gpu for kind in kinds)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +13,12 @@ from pydantic import BaseModel, ConfigDict
 from popmask.errors import InputError
 from popmask.marking.marking import Marking
 from popmask.models.constraints import Constraints
+from popmask.privacy.curator import Curator
 from popmask.storage.places import Place
 from popmask.tables.parts import Parts
+
+if TYPE_CHECKING:
+    from popmask.methods.private import PrivateSynthesizer
 
 Sampler = Callable[[int, np.random.Generator], pa.Table]
 """Draws a number of rows, in random order, with the source's schema."""
@@ -35,6 +39,7 @@ class Promise(StrEnum):
     HIDDEN_MEMBERS = "hidden members"
     CONSTRAINTS = "constraints"
     HOUSEHOLDS = "households"
+    PRIVACY = "differential privacy"
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ class Inputs:
     weight: str | None = None
     weight_held_out: float = 0
     """Of the rows that were kept from `source` as a control, which still count towards the population."""
+    curator: Curator | None = None
+    """For a differentially private method. By default one with secure noise."""
 
     def require_marking(self) -> Marking:
         if self.marking is None:
@@ -79,6 +86,11 @@ class Method(BaseModel, ABC):
     @property
     def label(self) -> str:
         return self.name
+
+    @property
+    def private(self) -> "PrivateSynthesizer | None":
+        """Itself, or its step, if that is differentially private."""
+        return None
 
     @property
     def public_options(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pydantic import ValidationError
 
 from popmask.errors import InputError, suggestion
-from popmask.methods.chain import CHAIN, chained
+from popmask.methods.chain import CHAIN, Chain, chained
 from popmask.methods.contract import Method
 from popmask.methods.estimation.augmentation import Augmentation
 from popmask.methods.estimation.gan import Gan
@@ -16,6 +16,9 @@ from popmask.methods.estimation.transport import Transport
 from popmask.methods.masking.population import Population
 from popmask.methods.masking.resample import Resample
 from popmask.methods.masking.swap import Swap
+from popmask.methods.privacy.dpgan import Dpgan
+from popmask.methods.privacy.marginals import Marginals
+from popmask.methods.privacy.pategan import Pategan
 from popmask.methods.synthesis.adsgan import Adsgan
 from popmask.methods.synthesis.cart import CartSynthesis
 from popmask.methods.synthesis.ctgan import Ctgan
@@ -41,6 +44,9 @@ _REGISTERED: list[type[Method]] = [
     Ctgan,
     Adsgan,
     HouseholdSynthesis,
+    Marginals,
+    Dpgan,
+    Pategan,
 ]
 METHODS = {method.name: method for method in _REGISTERED}
 
@@ -69,5 +75,13 @@ def make_method(name: str, options: Mapping[str, object]) -> Method:
     try:
         return method.model_validate(options)
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"{name}, option {problem['loc'][0]}: {problem['msg']}.") from None
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        path = [str(part) for part in problem["loc"] if str(part).strip()]
+        option = f", option {'.'.join(path[: 3 if path[0] == 'domain' else 1])}" if path else ""
+        raise InputError(f"{name}{option}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}.") from None
+
+
+def with_epsilon(method: Method, epsilon: float) -> Method:
+    if isinstance(method, Chain):
+        return chained([with_epsilon(method.steps[0], epsilon), *method.steps[1:]])
+    return method.model_copy(update={"epsilon": epsilon})

@@ -31,10 +31,10 @@ class Synthesizer(Method):
             return self.model(replace(inputs, source=source), rng)
 
         draw = constrained(model_of, inputs.source, bind(inputs.constraints, inputs.source), inputs.unit)
-        return _Fitted(self, inputs, draw)
+        return Fitted(self, inputs, draw)
 
 
-class _Fitted:
+class Fitted:
     def __init__(self, method: Synthesizer, inputs: Inputs, draw: Sampler) -> None:
         self.method, self.inputs, self.draw = method, inputs, draw
         self._finished = method.finished(draw, inputs)
@@ -45,8 +45,8 @@ class _Fitted:
 
 def conditioned(sampler: Sampler, condition: str, key: str) -> Sampler:
     """The model's own distribution, given the condition."""
-    if not isinstance(sampler, _Fitted):
+    if not isinstance(sampler, Fitted):
         raise InputError(f"{key} is for synthesizers. Choosing among masked rows can link their groups again.")
     source, unit = sampler.inputs.source, sampler.inputs.unit
     inputs = replace(sampler.inputs, source=source.filter(units_meeting(condition, source, unit, key)))
-    return _Fitted(sampler.method, inputs, rejecting(sampler.draw, [condition_rule(condition, source, key)], unit))
+    return Fitted(sampler.method, inputs, rejecting(sampler.draw, [condition_rule(condition, source, key)], unit))

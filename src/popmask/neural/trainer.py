@@ -4,7 +4,8 @@ Small networks are bound by the cost of each call, so every tensor has a leading
 draws no random numbers and reads nothing back, so that a GPU can replay it as one graph and never waits for Python.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -69,15 +70,21 @@ def train(
     if device.type == "cuda" and steps > _WARM_UP_STEPS:
         repeat, steps = _captured(advance), steps - _WARM_UP_STEPS
         progress(_WARM_UP_STEPS)
-    # An operation here takes microseconds, so threads gain little, and on a busy machine they mostly wait.
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+    with on_one_thread():
         for start in range(0, steps, _STEPS_BETWEEN_REPORTS):
             count = min(_STEPS_BETWEEN_REPORTS, steps - start)
             for _ in range(count):
                 repeat()
             progress(count)
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """An operation here takes microseconds, so threads gain little, and on a busy machine they mostly wait."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
     finally:
         torch.set_num_threads(threads)
 

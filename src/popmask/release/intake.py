@@ -1,10 +1,11 @@
 """Taking a source into a run's work folder, in parts. Later stages see this copy, whatever becomes of the file."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,6 +13,8 @@ from popmask.config import DataConfig
 from popmask.errors import InputError
 from popmask.inputs import Source, read_source, require_rows, selected
 from popmask.ledger.fingerprints import cells_of
+from popmask.methods.private import PrivateSynthesizer
+from popmask.privacy.domain import inside
 from popmask.progress import Meter
 from popmask.release.store import Run
 from popmask.storage.places import Place
@@ -39,7 +42,8 @@ _Levels = dict[str, tuple[pa.Array, pa.Array]]
 
 def take_in(run: Run) -> None:
     """Read the whole source into memory first."""
-    source = read_source(run.config().data, run.source_generator())
+    config, rng = run.config(), run.source_generator()
+    source = _in_domain(config.data, config.private, rng) if config.private else read_source(config.data, rng)
     size = rows_per_part(source.table.num_columns)
     pieces = [
         Source(source.table.slice(start, size), source.stored.slice(start, size), {})
@@ -86,6 +90,15 @@ def cells_in(run: Run) -> Parts:
     loaders = [partial(_cells, run.work, name) for name in sizes]
     names = read_arrow(_cells_file(run.work, next(iter(sizes)))).column_names
     return Parts(pa.schema([(name, pa.uint64()) for name in names]), list(sizes.values()), list(loaders))
+
+
+def _in_domain(data: DataConfig, method: PrivateSynthesizer, rng: np.random.Generator) -> Source:
+    """Read with the domain's types, since one row could change an inferred one, and with it every other row."""
+    source = read_source(data, rng, {name: entry.kind for name, entry in method.domain.items()})
+    for name, outside in inside(method.domain, source.table)[1].items():
+        if outside == source.table.num_rows - source.table[name].null_count:
+            raise InputError(f"domain.{name} holds none of the column's values. Check their spelling and units.")
+    return replace(source, table=method.in_domain(source.table))
 
 
 def _store(work: Place, part: Source, name: str) -> _Taken:

@@ -62,9 +62,10 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
         request=plan.request,
         files=files,
         allows_repeats=config.publish.allow_repeats,
+        is_private=config.private is not None,
     )
     # Kept even if refresh: append comes only later.
-    if config.marking and isinstance(config.data.source, str) and not is_past_memory:
+    if config.marking and isinstance(config.data.source, str) and not (is_past_memory or entry.is_private):
         copy(run.candidate_file(label), ledger.batch_file(entry))
         entry.batch_sha256 = candidate.sha256
     for is_labelled, own in zip((False, True), views, strict=False):

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, computed_field
 from popmask.evaluation.figures import Evaluation
 from popmask.gate.verdict import Verdict
 from popmask.ledger.entries import Act, Entry, State
+from popmask.privacy.accounting import Account
 
 _T = TypeVar("_T")
 _Optional = Annotated[_T | None, Field(exclude_if=lambda value: value is None)]
@@ -41,6 +42,7 @@ class CandidateRecord(BaseModel):
     failure: str | None = None
     """Why the method gave no candidate."""
     evaluation: _Optional[Evaluation] = None
+    account: _Optional[Account] = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -57,6 +59,19 @@ class CandidateRecord(BaseModel):
         if self.verdict is None:
             return "gave no candidate"
         return "declined" if self.failure else self.verdict.objection
+
+
+class Balance(BaseModel):
+    """What a data set has spent, over how many runs."""
+
+    epsilon: float
+    delta: float
+    runs: int
+    cap: float
+
+    def __str__(self) -> str:
+        spent = f"epsilon {self.epsilon:g} and delta {self.delta:g} in {self.runs:,} run(s)"
+        return f"This data set has spent {spent}. Its cap is epsilon {self.cap:g}."
 
 
 class RunRecord(BaseModel):
@@ -86,6 +101,9 @@ class RunRecord(BaseModel):
     """Who approved or rejected it."""
     reused: _Optional[list[str]] = None
     """The stages that an interrupted attempt had finished."""
+    balance: _Optional[Balance] = None
+    earlier_tiers: _Optional[list[str]] = None
+    """Their runs, as NAME/RUN."""
 
     def candidate(self, label: str) -> CandidateRecord:
         return next(candidate for candidate in self.candidates if candidate.label == label)

@@ -35,7 +35,7 @@ def _settings(config: Config) -> object:
     later = config.model_dump(include={"constraints", "condition", "evaluation"}, exclude_defaults=True)
     return [
         config.data.model_dump(mode="json", exclude_defaults=True, exclude=paths),
-        [[method.name, method.model_dump(exclude_defaults=True)] for method in config.methods],
+        [[method.name, method.model_dump(mode="json", exclude_defaults=True)] for method in config.methods],
         config.gate.model_dump(exclude_defaults=True),
         config.publish.model_dump(exclude_defaults=True, exclude={"approval", "allow_repeats"}),
         [_masking(config), config.rows, config.seed],

@@ -5,17 +5,18 @@ from datetime import UTC, datetime
 from importlib.metadata import version as installed_version
 from typing import Any
 
-from popmask.config import Config
 from popmask.errors import PopmaskError
 from popmask.gate.verdict import Verdict
 from popmask.ledger.entries import Entry
 from popmask.models.storage import MODEL
 from popmask.release.batches import with_earlier_batches
 from popmask.release.formats import require_fit, write_data
+from popmask.release.guarantee import guarantee_of
 from popmask.release.manifest import MANIFEST, Contents, write_manifest
 from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.reports import public_report
 from popmask.release.store import Run
+from popmask.release.tiers import RunConfig
 from popmask.storage.places import Place, owner_only_folder, sha256_of
 from popmask.tables.labels import Labels
 from popmask.tables.parts import Parts
@@ -32,7 +33,9 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
     if drops_unit := config.data.unit in config.data.identifiers:
         rows = rows.then(lambda part: part.drop_columns(config.data.unit))
     require_fit(config.publish.formats, rows.num_rows, rows)
-    labels, copied, schemas = _public_labels(run.labels(), rows), {MODEL: model} if model else {}, {}
+    # Which of a file's labels apply depends on its rows.
+    labels = {} if config.private else _public_labels(run.labels(), rows)
+    copied, schemas = {MODEL: model} if model else {}, {}
     with owner_only_folder(run.staged, drafted_in=run.work) as folder:
         for form in dict.fromkeys(config.publish.formats):
             name = f"data.{form}"
@@ -68,7 +71,7 @@ def _public_labels(labels: dict[str, Labels], rows: Parts) -> dict[str, Labels]:
     return {name: own.occurring_in(table[name]) for name, own in labels.items() if table and name in table.column_names}
 
 
-def _public_facts(config: Config, record: RunRecord, candidate: CandidateRecord, batches: int) -> dict[str, Any]:
+def _public_facts(config: RunConfig, record: RunRecord, candidate: CandidateRecord, batches: int) -> dict[str, Any]:
     """All that recipients learn beyond the rows. Effects and summaries describe the source, so they stay out."""
     method = config.candidates[candidate.label]
     verdicts = [verdict for verdict in (record.screening, candidate.verdict) if verdict is not None]
@@ -103,7 +106,11 @@ def _public_facts(config: Config, record: RunRecord, candidate: CandidateRecord,
         "verdicts": {check.name: check.status for check in combined.checks},
         "notes": notes,
     }
+    if config.private:
+        del facts["source_rows"]
+        facts["privacy"] = guarantee_of(candidate.account, config.tiers)
     if config.publish.disclose_marking and config.marking:
         facts["marking"] = config.marking.model_dump(exclude_defaults=True)
-        notes += [note for check in combined.checks if check.name == "strata" for note in check.notes]
+        strata = [check for check in combined.checks if check.name == "strata" and not config.private]
+        notes += [note for check in strata for note in check.notes]
     return facts

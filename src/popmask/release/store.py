@@ -20,6 +20,7 @@ from popmask.errors import InputError, is_transient, warn
 from popmask.ledger.entries import Ledger
 from popmask.randomness import Streams, fresh_seed
 from popmask.release.record import RunRecord
+from popmask.release.tiers import RunConfig
 from popmask.storage.keys import stored_key
 from popmask.storage.locks import Assurance, locked
 from popmask.storage.places import (
@@ -160,16 +161,19 @@ class Run:
     def model_file(self, label: str) -> Place:
         return self.folder / "models" / f"{label}.parquet"
 
+    def account_file(self, label: str) -> Place:
+        return self.work / f"account-{label}.json"
+
     def stage_file(self, stage: str) -> Place:
         """Exists once that stage has finished."""
         return self.work / "stages" / stage
 
-    def config(self) -> Config:
+    def config(self) -> RunConfig:
         """Once the source is read, its data section spells the column names as the source does."""
         content = json.loads(read_bytes(self.work / "config.json"))
         with suppress(FileNotFoundError):
             content |= json.loads(read_bytes(self.work / "batch.json"))
-        config = Config.model_validate(content)
+        config = RunConfig.model_validate(content)
         with suppress(FileNotFoundError):
             return config.model_copy(update={"data": config.data.spelt_as(self._described()["columns"])})
         return config

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from popmask.methods.contract import Inputs, Method, Need, Promise
 from popmask.models.constraints import units_meeting
 from popmask.release.store import Run
 from popmask.tables.kinds import to_numbers
+from popmask.tables.parts import Parts
 
 _STAND_IN_ROWS, _STAND_IN_CELLS = 20_000, 600_000
 _MOST_DRAWS_A_ROW = 5
@@ -23,7 +25,8 @@ _MOST_DRAWS_A_ROW = 5
 
 def holds_out(method: Method) -> bool:
     """A masking owes its recipients every record, so a stand-in is attacked in its place."""
-    return Need.MARKING not in method.needs or Promise.HIDDEN_MEMBERS in method.promises
+    is_fitted = Need.MARKING not in method.needs or Promise.HIDDEN_MEMBERS in method.promises
+    return is_fitted and method.private is None
 
 
 def inputs_of(run: Run, method: Method, reference: Reference) -> tuple[Inputs, pa.Table | None]:
@@ -39,7 +42,10 @@ def inputs_of(run: Run, method: Method, reference: Reference) -> tuple[Inputs, p
 
 def evaluation_of(run: Run, label: str, glance: Comparison) -> Evaluation:
     """`glance` holds the candidate, or a sample of a large one."""
-    method, reference, whole = run.config().candidates[label], glance.reference, run.candidate(label)
+    method, reference, whole = run.config().candidates[label], glance.reference, judged_rows(run, label)
+    if method.private:
+        note = "The guarantee takes the place of a control: it was fitted to every row, and only once."
+        return glance.measured(Trial(reference.source, glance.candidate, None), whole).noting(note)
     if holds_out(method):
         inputs, held_out = inputs_of(run, method, reference)
         seen = inputs.source.filter(_eligible(inputs.source, reference)) if reference.condition else inputs.source
@@ -58,9 +64,20 @@ def evaluation_of(run: Run, label: str, glance: Comparison) -> Evaluation:
     return glance.measured(trial, whole).noting(*(note.format(control.num_rows) for control in trial.controls))
 
 
+def judged_rows(run: Run, label: str) -> Parts:
+    """A private method may find that a range holds whole numbers, which the source has as decimals."""
+    rows = run.candidate(label)
+    return rows.then(partial(_as_decimals, run.source().schema)) if run.config().private else rows
+
+
 def require_room_for_holdout(rows: int, asked: int | None) -> None:
     if asked and 2 * asked > rows:
         raise InputError(f"evaluation.holdout can take at most half of the source, which is {rows // 2:,}.")
+
+
+def _as_decimals(source: pa.Schema, part: pa.Table) -> pa.Table:
+    pairs = zip(part.schema, source, strict=True)
+    return part.cast(pa.schema(theirs if pa.types.is_floating(theirs.type) else own for own, theirs in pairs))
 
 
 def _stand_in(method: Method, glance: Comparison, draws_a_row: float) -> Trial:

@@ -1,0 +1,109 @@
+"""A lower confidence bound on each private method's epsilon: python -m benchmarks.audit
+
+Each method is run many times on two tables that differ by one row. An attacker who knows both tables, and all the
+randomness but the noise, learns from half the releases to tell which table was used. Its errors on the other half give
+the bound (Jagielski et al., 2020). A bound above the claimed epsilon proves a fault; one below it proves nothing.
+"""
+
+import argparse
+import warnings
+
+import numpy as np
+import pyarrow as pa
+from scipy.stats import beta
+from sklearn.ensemble import ExtraTreesClassifier
+
+from popmask.methods.contract import Inputs
+from popmask.methods.registry import make_method
+from popmask.privacy.curator import Curator
+from popmask.privacy.noise import SecureNoise
+
+DELTA, CONFIDENCE = 1e-5, 0.95
+# Few steps and whole batches leave one row as much influence as it can have.
+SETTINGS = {
+    "marginals": {"steps": 30},
+    "dpgan": {"steps": 10, "batch": 1000, "learning_rate": 0.02},
+    "pategan": {"steps": 10, "teachers": 2, "learning_rate": 0.02},
+}
+OWN_NOISE = {"marginals": {"pairs"}, "dpgan": {"gradients"}, "pategan": {"votes"}}
+EVERY_NOISE = {"histograms", "choosing pairs", "pairs", "gradients", "votes"}
+# Everyone else is (0, 0) or (1, 1). The first row shows in each column, and the second only in the pair.
+TARGETS = {"a value of its own": (2, 2), "a pair of its own": (0, 1)}
+LEVELS, DRAWN = 3, 2000
+
+
+class Cheat(Curator):
+    """Accounts for the full noise, and adds less."""
+
+    def __init__(self, epsilon, noise, purposes, factor):
+        super().__init__(epsilon, DELTA, noise)
+        self.purposes, self.factor = purposes, factor
+
+    def _spend(self, mechanism, share):
+        return super()._spend(mechanism, share) / (self.factor if mechanism.purpose in self.purposes else 1)
+
+
+def release(method, rows, curator):
+    """The table of its two columns, and what is left of that beyond their margins."""
+    rng, source = np.random.default_rng(0), pa.table(list(np.transpose(rows)), ["a", "b"])
+    drawn = method.fit_on_needs(Inputs(source, curator=curator), rng)(DRAWN, rng)
+    a, b = (column.fill_null(LEVELS).to_numpy() for column in drawn.columns)
+    shares = np.histogram2d(a, b, [range(LEVELS + 2)] * 2)[0] / DRAWN
+    margins = shares.sum(axis=1), shares.sum(axis=0)
+    return np.concatenate([shares.ravel(), *margins, (shares - np.outer(*margins)).ravel(), [curator.rows]])
+
+
+def epsilon_bound(positives, negatives, runs):
+    """From how many runs of each kind were flagged, by Clopper and Pearson's intervals."""
+    tail = (1 - CONFIDENCE) / 2
+    found = np.nan_to_num(beta.ppf(tail, positives, runs - positives + 1))
+    mistaken = np.nan_to_num(beta.isf(tail, negatives + 1, runs - negatives), nan=1)
+    return np.log(np.maximum((found - DELTA) / mistaken, 1))
+
+
+def audit(name, target, runs, epsilon=1, cut=(), factor=1, noise=SecureNoise, others=20):
+    """`runs` are made on each table."""
+    domain = {name: {"values": range(LEVELS)} for name in "ab"}
+    method = make_method(name, {"epsilon": epsilon, "delta": DELTA, "domain": domain, **SETTINGS[name]})
+    rows = [(0, 0), (1, 1)] * (others // 2)
+    releases = np.array(
+        [
+            [release(method, own, Cheat(epsilon, noise(), cut, factor)) for own in (rows, [*rows, target])]
+            for _ in range(runs)
+        ]
+    )
+    known, fresh = (own.reshape(-1, releases.shape[2]) for own in np.split(releases, 2))
+    is_member = np.arange(runs) % 2 == 1
+    attacker = ExtraTreesClassifier(200, min_samples_leaf=5, bootstrap=True, oob_score=True, random_state=0)
+    attacker.fit(known, is_member)
+    cuts = np.unique(attacker.oob_decision_function_[:, 1])
+
+    def bounds(beliefs):
+        """For each cut, of calling those above it members, and then those below it not."""
+        above = [(beliefs[own][:, None] >= cuts).sum(axis=0) for own in (is_member, ~is_member)]
+        half = runs // 2
+        return np.append(epsilon_bound(*above, half), epsilon_bound(half - above[1], half - above[0], half))
+
+    return float(bounds(attacker.predict_proba(fresh)[:, 1])[bounds(attacker.oob_decision_function_[:, 1]).argmax()])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--methods", nargs="+", default=list(SETTINGS), choices=list(SETTINGS))
+    parser.add_argument("--runs", type=int, default=1000, help="On each table. A multiple of 10.")
+    parser.add_argument("--epsilon", type=float, default=1)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for name in options.methods:
+        for title, target in TARGETS.items():
+            trials = {
+                "as it is": (options.runs, (), 1),
+                "all noise cut to a 30th": (options.runs // 5, EVERY_NOISE, 30),
+                "its own noise alone cut to a 1,000th": (options.runs // 5, OWN_NOISE[name], 1000),
+            }
+            found = {key: audit(name, target, runs, options.epsilon, *cut) for key, (runs, *cut) in trials.items()}
+            print(f"{name}, {title}: " + "; ".join(f"{key} {bound:.2f}" for key, bound in found.items()), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""The private methods' utility, beside dpmm's MST: python -m benchmarks.privacy PYTHON
+
+PYTHON is that of an environment with dpmm and pyarrow.
+"""
+
+import argparse
+import tempfile
+import time
+import warnings
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import roc_auc_score
+
+import popmask
+from benchmarks import public_data
+from benchmarks.synthesis import ask_peer
+
+FILES = {"Adult": "adult.csv.gz", "ACS": "acs_ma2019.csv.gz"}
+LABELS = {"Adult": "income", "ACS": "DPHY"}
+RANGES = {
+    "Adult": {
+        "age": (17, 90),
+        "fnlwgt": (0, 1_500_000),
+        "capital-gain": (0, 100_000),
+        "capital-loss": (0, 5000),
+        "hours-per-week": (1, 99),
+    },
+    "ACS": {"AGEP": (0, 99), "DENSITY": (0, 10_000), "PINCP": (-10_000, 1_500_000), "POVPIP": (0, 501)},
+}
+TOOLS = ["marginals", "dpgan", "pategan", "MST"]
+BINS, DELTA, TESTED_SHARE = 20, 1e-9, 0.1
+
+
+def table_and_domain(name):
+    """These tables are public, so their own categories can stand for a codebook."""
+    frame = popmask.read_table(public_data.require(FILES[name]), missing=["N", "?"])
+    frame = frame.drop(columns=["PWGTP", "WGTP"], errors="ignore")
+    domain = {own: {"values": sorted(frame[own].dropna().unique().tolist())} for own in frame}
+    return frame, domain | {own: {"min": low, "max": high} for own, (low, high) in RANGES[name].items()}
+
+
+def coded(frame, domain):
+    """MST takes only codes, so ranges are cut into equal bins, for it and for the measures. Missing is 0."""
+    columns = {}
+    for name, entry in domain.items():
+        if "values" in entry:
+            columns[name] = pd.Index(entry["values"]).get_indexer(frame[name]) + 1
+        else:
+            places = (frame[name].astype(float) - entry["min"]) / (entry["max"] - entry["min"])
+            columns[name] = ((places * BINS).clip(0, BINS - 1) + 1).fillna(0).astype(int).to_numpy()
+    return pd.DataFrame(columns)
+
+
+def marginal_error(real, drawn, ways):
+    """The mean total variation over every table of so many columns, in percent."""
+    errors = []
+    for names in map(list, combinations(real, ways)):
+        both = pd.concat([real[names], drawn[names]]).to_numpy()
+        cells = np.unique(np.ravel_multi_index(both.T, both.max(axis=0) + 1), return_inverse=True)[1]
+        weights = np.repeat([1 / len(real), -1 / len(drawn)], [len(real), len(drawn)])
+        errors.append(np.abs(np.bincount(cells, weights)).sum() / 2)
+    return 100 * np.mean(errors)
+
+
+def scores(real, drawn, tested, label):
+    model = HistGradientBoostingClassifier(random_state=0).fit(drawn.drop(columns=label), drawn[label] == 2)
+    area = roc_auc_score(tested[label] == 2, model.predict_proba(tested.drop(columns=label))[:, 1])
+    return {"1-way %": marginal_error(real, drawn, 1), "2-way %": marginal_error(real, drawn, 2), "AUC": area}
+
+
+def compare(name, options, folder):
+    frame, domain = table_and_domain(name)
+    fitted = frame.sample(frac=1 - TESTED_SHARE, random_state=0)
+    real, tested = coded(fitted, domain), coded(frame.drop(fitted.index), domain)
+    # MST is told which columns have no gaps, which popmask has to pay for.
+    lowest = real.min().clip(upper=1)
+    sizes = {own: int(len(entry.get("values", range(BINS))) + 1 - lowest[own]) for own, entry in domain.items()}
+    (real - lowest).to_parquet(source := folder / "source.parquet")
+    results = []
+    for epsilon, tool in [(epsilon, tool) for epsilon in options.epsilons for tool in options.tools] * options.runs:
+        budget, start = {"epsilon": epsilon, "delta": DELTA}, time.perf_counter()
+        if tool == "MST":
+            seconds = ask_peer(options.python, "mst", source=source, output=folder / "mst", sizes=sizes, **budget)
+            drawn = pd.read_parquet(folder / "mst")[list(real)] + lowest
+        else:
+            rows = popmask.synthesize(fitted, tool, domain=domain, **budget).sample(len(fitted))
+            seconds, drawn = time.perf_counter() - start, coded(rows, domain)
+        results.append({"epsilon": epsilon, "tool": tool, **scores(real, drawn, tested, LABELS[name]), "s": seconds})
+    table = pd.DataFrame(results).groupby(["epsilon", "tool"], sort=False).mean()
+    apart = pd.DataFrame({own: real[own].sample(frac=1, random_state=at).to_numpy() for at, own in enumerate(real)})
+    print(f"{name}, {len(real):,} rows fitted", table.round(3).to_string(), sep="\n")
+    for title, rows in ("the source", real), ("its columns, shuffled apart", apart):
+        print(
+            title,
+            {key: round(float(own), 3) for key, own in scores(real, rows, tested, LABELS[name]).items()},
+            flush=True,
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python")
+    parser.add_argument("--epsilons", nargs="+", type=float, default=[1, 8])
+    parser.add_argument("--tables", nargs="+", default=list(FILES), choices=list(FILES))
+    parser.add_argument("--tools", nargs="+", default=TOOLS, choices=TOOLS)
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for name in options.tables:
+        with tempfile.TemporaryDirectory() as folder:
+            compare(name, options, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

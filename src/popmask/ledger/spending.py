@@ -1,0 +1,55 @@
+"""The privacy budget that each run has spent, in the ledger's folder .spending. A charge is never taken back."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from popmask.ledger.entries import Ledger, read_record
+from popmask.ledger.views import View, save_views
+from popmask.storage.places import Place, names_in, write_text
+
+
+class Charge(BaseModel):
+    format_version: Literal[1] = 1
+    name: str
+    """The config's, which its tiers share."""
+    release: str
+    run: str
+    epsilon: float
+    delta: float
+    at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    key_check: str
+    spellings: int = 0
+    """How many sets of fingerprints it has."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.release}, run {self.run}"
+
+
+@dataclass(frozen=True)
+class Spending:
+    ledger: Ledger
+
+    def charges(self) -> list[Charge]:
+        names = [name for name in names_in(self._folder) if name.endswith(".json") and not name.startswith(".")]
+        return sorted((read_record(Charge, self._folder / name) for name in names), key=lambda charge: charge.at)
+
+    def enter(self, charge: Charge, spellings: list[list[View]]) -> None:
+        for number, views in enumerate(spellings):
+            save_views(views, self._views_file(charge, number))
+        charge.spellings = len(spellings)
+        write_text(self._folder / f"{charge.run}.json", charge.model_dump_json(indent=2))
+
+    def views(self, charge: Charge) -> list[list[View]]:
+        files = [self._views_file(charge, number) for number in range(charge.spellings)]
+        return [self.ledger.checked_views(file, charge.key_check, charge.title) for file in files]
+
+    @property
+    def _folder(self) -> Place:
+        return self.ledger.folder / ".spending"
+
+    def _views_file(self, charge: Charge, number: int) -> Place:
+        return self._folder / f"{charge.run}.{number}.fingerprints.parquet"

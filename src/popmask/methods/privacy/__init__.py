@@ -1,0 +1,1 @@
+"""Synthesizers with a guarantee of differential privacy."""

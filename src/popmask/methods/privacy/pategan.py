@@ -1,0 +1,50 @@
+"""PATE-GAN (Jordon et al., 2019), with Gaussian votes and a bound that does not depend on the data."""
+
+import numpy as np
+from pydantic import Field
+
+from popmask.errors import InputError
+from popmask.methods.private import Levels, PrivateSynthesizer
+from popmask.privacy.columns import Column
+from popmask.privacy.curator import Curator
+from popmask.progress import Meter
+
+_FEWEST_ROWS_EACH, _USUAL_ROWS_EACH = 10, 20
+_USUAL_TEACHERS = (5, 1000)
+
+
+class Pategan(PrivateSynthesizer):
+    name = "pategan"
+    summary = (
+        "The rows are synthetic: a generative adversarial network made them, whose critic learnt from noisy votes."
+    )
+    share_for_columns = 0.2
+
+    teachers: int | None = Field(None, ge=2, le=5000, description="By default one for 20 rows, from 5 to 1,000.")
+    steps: int = Field(400, ge=1, description="Rounds of voting. More rounds need more noise in each.")
+    batch: int = Field(100, ge=2, description="Generated rows that are voted on in each round.")
+    learning_rate: float = Field(0.002, gt=0, le=1, description="The generator's.")
+
+    def require_suitable(self, rows: int) -> None:
+        super().require_suitable(rows)
+        if rows < _FEWEST_ROWS_EACH * (teachers := self.teachers or _USUAL_TEACHERS[0]):
+            raise InputError(
+                f"pategan: there are too few rows for {teachers:,} teachers, who need {_FEWEST_ROWS_EACH} each. "
+                "Set fewer teachers, or use marginals."
+            )
+
+    def pooling(self, curator: Curator, columns: int) -> float:
+        return 10 * curator.scale_for(2 * columns, 1 - self.share_for_columns)
+
+    def joint(self, columns: list[Column], levels: np.ndarray, curator: Curator, rng: np.random.Generator) -> Levels:
+        from popmask.neural.forger import Forger
+        from popmask.neural.pategan import Teachers, train_pategan
+
+        count = self.teachers or int(np.clip(curator.rows // _USUAL_ROWS_EACH, *_USUAL_TEACHERS))
+        forger = Forger([column.shares for column in columns], self.learning_rate, self.steps, rng)
+        noises = curator.noise_for_votes(self.steps, self.batch, curator.share_left)
+        # Each row is dealt on its own. Equal shares would let one more row move many others.
+        owners = (curator.noise.uniform(len(levels)) * count).astype(int)
+        teachers = Teachers(levels, owners, count, forger, rng)
+        train_pategan(teachers, forger, noises, rng, Meter("Training pategan", self.steps).advance)
+        return forger

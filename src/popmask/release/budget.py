@@ -1,0 +1,82 @@
+"""Charging a run's epsilon and delta to its data set, before any noise is drawn."""
+
+import math
+from itertools import product
+
+from popmask.config import Budget
+from popmask.ledger.overlap import overlap
+from popmask.ledger.rows import Fingerprints
+from popmask.ledger.spending import Charge, Spending
+from popmask.ledger.views import views_of
+from popmask.methods.private import PrivateSynthesizer
+from popmask.release.record import Balance
+from popmask.release.repeats import fingerprints_of, is_fingerprinted
+from popmask.release.store import Run
+from popmask.release.tiers import Tiers
+
+_ROUNDING = 1e-9
+
+
+def charge(run: Run, method: PrivateSynthesizer, *, is_dry: bool) -> tuple[Balance, str | None]:
+    """What the data set has spent afterwards, and why nothing was charged, if the cap forbids it.
+
+    A run is charged once, however often it is resumed, since every attempt gets the same noise.
+    """
+    config, ledger, (epsilon,) = run.config(), run.store.ledger, method.epsilons
+    tiers, spending = config.tiers or Tiers(name=config.name, epsilons=[epsilon]), Spending(ledger)
+    spellings = [rows for rows, _ in fingerprints_of(run)] if is_fingerprinted(config) else []
+    budget = config.budget or Budget(epsilon=math.fsum(tiers.epsilons))
+    with run.store.ledger_locked():
+        charges = spending.charges()
+        earlier = [
+            own
+            for own in charges
+            if own.run != run.id and (own.name == tiers.name or _shares(spending, own, spellings))
+        ]
+
+        def balance(epsilons: list[float]) -> Balance:
+            return Balance(
+                epsilon=math.fsum([*epsilons, *(own.epsilon for own in earlier)]),
+                delta=math.fsum([len(epsilons) * method.delta, *(own.delta for own in earlier)]),
+                runs=len(earlier) + len(epsilons),
+                cap=budget.epsilon,
+            )
+
+        if any(own.run == run.id for own in charges):
+            return balance([epsilon]), None
+        # The later tiers count too, so that a set of them is not left half published.
+        wanted = balance(tiers.epsilons[tiers.epsilons.index(epsilon) :])
+        if refusal := _refusal(balance([]), wanted, budget, run.source().num_rows, is_stated=config.budget is not None):
+            return balance([]), refusal
+        if is_dry:
+            return balance([]), None
+        own = Charge(
+            name=tiers.name,
+            release=run.name,
+            run=run.id,
+            epsilon=epsilon,
+            delta=method.delta,
+            key_check=ledger.key_check,
+        )
+        spending.enter(own, [views_of(rows, run.source().schema.names, config.data.identifiers) for rows in spellings])
+        return balance([epsilon]), None
+
+
+def _shares(spending: Spending, earlier: Charge, spellings: list[Fingerprints]) -> bool:
+    """Equal rows count even where chance could explain them, since one shared person is enough."""
+    found = (overlap(*pair) for pair in product(spending.views(earlier), spellings))
+    return any(own.evidence or own.equal_rows for own in found)
+
+
+def _refusal(spent: Balance, wanted: Balance, budget: Budget, rows: int, *, is_stated: bool) -> str | None:
+    for key, cap in ("epsilon", budget.epsilon), ("delta", budget.delta or 1 / rows):
+        if (total := getattr(wanted, key)) > cap * (1 + _ROUNDING):
+            finding = f"this data set has spent {key} {getattr(spent, key):g}, and this would make it {total:g}"
+            if key == "delta" and budget.delta is None:
+                return f"{finding}, which is above 1 over its number of rows. Lower delta, or set budget.delta"
+            if is_stated:
+                return f"{finding}, past budget.{key} of {cap:g}"
+            return (
+                f"{finding}. To allow more than one release's worth, set a cap such as budget: {{epsilon: {total:g}}}"
+            )
+    return None
