@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from benchmarks import planted
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.xdist_group("prefect")
 
 def test_near_copies_are_refused_though_their_error_is_least(run_flow, people, monkeypatch):
     def barely_changed(self, inputs, rng):
-        changed = replace_column(inputs.source, "age", [inputs.source["age"].to_numpy() ^ 1])
+        changed = replace_column(inputs.source, "age", pa.array(inputs.source["age"].to_numpy() ^ 1))
         return lambda rows, rng: changed.take(np.resize(rng.permutation(len(changed)), rows))
 
     monkeypatch.setattr(Simulacrum, "model", barely_changed)
@@ -30,7 +31,11 @@ def test_near_copies_are_refused_though_their_error_is_least(run_flow, people, m
 
 
 def test_synthesis_and_then_masking(run_flow, survey):
-    config = {"marking": {"marked": "weight"}, "methods": ["swap", {"steps": ["cart", "swap"]}]}
+    config = {
+        "marking": {"marked": "weight"},
+        "methods": ["swap", {"steps": ["cart", "swap"]}],
+        "publish": {"method": "cart+swap"},
+    }
     config |= {"gate": {"at_most": {"membership": 0.3}}, "constraints": "weight < 115 or sex == 'male' or age > 25"}
     outcome = run_flow(survey, {"identifiers": "id"}, **config)
     facts = outcome.manifest["popmask"]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist, pdist
 from scipy.stats import norm, wasserstein_distance_nd
 
 from popmask.metrics import divergences, normals
@@ -66,14 +67,12 @@ def test_samples_agree_with_the_closed_forms(rng):
     )
 
 
-@pytest.mark.xdist_group("dcor")
-def test_samples_agree_with_other_implementations(rng, dcor):
+def test_samples_agree_with_other_implementations(rng):
     left, right = draw(LEFT, rng, 40), draw(RIGHT, rng, 30)
     assert divergences.wasserstein(left, right, 1) == pytest.approx(wasserstein_distance_nd(left, right))
     assert divergences.wasserstein(left, left + np.array([3, 4]), 3) == pytest.approx(5)
-    assert divergences.energy(left, right) == pytest.approx(
-        dcor.energy_distance(left, right, estimation_stat="u_statistic")
-    )
+    unbiased = 2 * cdist(left, right).mean() - pdist(left).mean() - pdist(right).mean()
+    assert divergences.energy(left, right) == pytest.approx(unbiased)
 
 
 def test_two_samples_of_a_discrete_population_are_near(rng):

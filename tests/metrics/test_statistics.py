@@ -5,6 +5,7 @@ from itertools import permutations
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.spatial.distance import cdist
 
 from popmask.metrics.chance import critical_value, paired_product, upper_tail
 from popmask.metrics.dependence import cramers_v, distance_correlation
@@ -28,11 +29,16 @@ def test_tails_are_normal_for_small_steps_and_poisson_for_large():
     assert upper_tail((5 - 0.25) / 0.5, 1 / 0.5) == pytest.approx(stats.poisson.sf(4, 0.25))
 
 
-@pytest.mark.xdist_group("dcor")
-def test_distance_correlation_agrees_with_dcor(rng, dcor):
+def test_distance_correlation_agrees_with_its_u_statistic(rng):
+    def covariance(*samples):
+        """Huo and Székely's (2016) sums, which need no centring."""
+        (a, b), n = (cdist(own, own) for own in samples), len(samples[0])
+        return (a * b).sum() - 2 * a.sum(1) @ b.sum(1) / (n - 2) + a.sum() * b.sum() / ((n - 1) * (n - 2))
+
     left = rng.normal(size=(150, 2))
     right = left[:, :1] ** 2 + rng.normal(size=(150, 3))
-    assert distance_correlation(left, right) == pytest.approx(dcor.u_distance_correlation_sqr(left, right))
+    expected = covariance(left, right) / np.sqrt(covariance(left, left) * covariance(right, right))
+    assert distance_correlation(left, right) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("rare", [False, True])
@@ -81,15 +87,17 @@ def test_moments_within_cells_match_re_pairing_within_cells(rng):
     assert found.chance == pytest.approx(critical_value(0.01, 2 / deviation) * deviation / room, rel=0.05)
 
 
-@pytest.mark.xdist_group("dcor")
-def test_energy_distance_agrees_with_dcor(rng, dcor):
+def test_energy_distance_agrees_with_its_definition(rng):
+    def energy(left, right):
+        return 2 * cdist(left, right).mean() - cdist(left, left).mean() - cdist(right, right).mean()
+
     left, right = rng.normal(size=(300, 3)), rng.normal(0.5, 2, size=(200, 3))
     found = np.mean([energy_distance(encoded(left), encoded(right), encoded(left), rng) for _ in range(30)])
-    assert found == pytest.approx(dcor.energy_distance(left / left.std(axis=0), right / left.std(axis=0)), rel=0.08)
+    assert found == pytest.approx(energy(left / left.std(axis=0), right / left.std(axis=0)), rel=0.08)
 
     left, right = rng.integers(0, 3, (300, 1)), rng.integers(1, 4, (200, 1))
     found = np.mean([energy_distance(*(encoded(v, True) for v in (left, right, left)), rng) for _ in range(30)])
-    assert found == pytest.approx(dcor.energy_distance(np.eye(4)[left[:, 0]], np.eye(4)[right[:, 0]]), rel=0.08)
+    assert found == pytest.approx(energy(np.eye(4)[left[:, 0]], np.eye(4)[right[:, 0]]), rel=0.08)
 
 
 def test_cramers_v_spans_independent_to_identical(rng):

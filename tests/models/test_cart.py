@@ -35,6 +35,15 @@ def test_descent_agrees_with_scikit_learn_and_leaves_are_large_enough(rng):
     assert np.bincount(tree.leaf, tree.count)[np.unique(tree.leaf)].min() >= 15
 
 
+def test_splits_that_only_fit_chance_are_pruned_but_an_interaction_is_not(rng):
+    predictors, strata = rng.integers(0, 2, (6, 2000)).astype(np.int32), np.zeros(2000, dtype=int)
+    noise, linked = rng.integers(0, 5, 2000), (predictors[0] ^ predictors[1]).astype(np.int64)
+    pruned, kept = (grow(predictors, cells, np.eye(5), strata, 15, rng) for cells in (noise, linked))
+    assert (pruned.is_sound(6, 5), kept.is_sound(6, 5)) == (True, True)
+    assert len(np.unique(pruned.leaf)) < 10
+    assert (kept.draw(predictors, strata, rng) == linked).mean() > 0.95
+
+
 def test_keeps_distributions_and_relations(people):
     people.loc[people.age > 70, "weight"] = np.nan
     drawn = popmask.synthesize(people, seed=0).sample(30_000)

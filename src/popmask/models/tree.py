@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from popmask.randomness import sample_rows
 
 GROWING_ROWS = 200_000
 _LEVELS_BETWEEN_SWEEPS = 4
+_BEYOND_CHANCE = 4
 
 
 @dataclass(frozen=True)
@@ -90,10 +92,14 @@ def grow(
             # The splits come from a sample of a large table. Every row still counts in its leaf.
             shown = sample_rows(len(rows), GROWING_ROWS, rng) if len(rows) > GROWING_ROWS else slice(None)
             grown = model.fit(inputs[shown], features[cells[rows][shown]]).tree_
+            is_kept, splits = _pruned(grown)
+            # A node that is dropped comes after the leaf that takes its place, and before any other that is kept.
+            numbers = size + np.cumsum(is_kept) - 1
             children = np.column_stack([grown.children_left, grown.children_right])
-            children = np.where(children < 0, np.arange(len(children))[:, None], children)
-            parts.append(([size], np.maximum(grown.feature, 0), np.floor(grown.threshold), size + children.ravel()))
-            leaves[rows] = size + grown.apply(inputs)
+            children = numbers[np.where(splits[:, None], children, np.arange(len(children))[:, None])[is_kept]]
+            rules = np.maximum(grown.feature, 0)[is_kept], np.floor(grown.threshold)[is_kept]
+            parts.append(([size], *rules, children.ravel()))
+            leaves[rows] = numbers[grown.apply(inputs)]
         else:
             parts.append(([size], [0], [0], [size, size]))
             leaves[rows] = size
@@ -104,3 +110,15 @@ def grow(
     width = cells.max() + 1
     pairs, counts = np.unique(leaves * width + cells, return_counts=True)
     return Tree(roots, feature, threshold, children, pairs // width, pairs % width, counts)
+
+
+def _pruned(grown: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Which nodes stay, and which of those split. Twigs that only fit chance would show who is in them."""
+    left, right, rows = grown.children_left, grown.children_right, grown.n_node_samples
+    squares = grown.impurity * rows
+    splits = (left >= 0) & ((squares - squares[left] - squares[right]) * rows > _BEYOND_CHANCE * squares)
+    inner, is_kept = np.flatnonzero(left >= 0), np.arange(len(left)) == 0
+    for node in inner[::-1]:
+        splits[node] |= splits[left[node]] | splits[right[node]]
+    is_kept[left[splits]] = is_kept[right[splits]] = True
+    return is_kept, splits
