@@ -87,7 +87,9 @@ def mst(source, output, sizes, epsilon, delta):
     from dpmm.pipelines import MSTPipeline
 
     real, start = pd.read_parquet(source), time.perf_counter()
-    (model := MSTPipeline(epsilon=epsilon, delta=delta, disable_processing=True, n_jobs=1)).fit(real, domain=sizes)
+    # Its default of 5,000 iterations takes over six minutes on Adult.
+    model = MSTPipeline(epsilon, delta, n_jobs=1, gen_kwargs={"n_iters": 1000}, disable_processing=True)
+    model.fit(real, domain=sizes)
     model.generate(len(real)).to_parquet(output)
     return time.perf_counter() - start
 

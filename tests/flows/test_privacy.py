@@ -26,7 +26,9 @@ def release(run_flow, survey):
 
 
 def charges(outcome):
-    return sorted(json.loads(file.read_text())["epsilon"] for file in outcome.out.glob("private/.ledger/.spending/*.json"))
+    return sorted(
+        json.loads(file.read_text())["epsilon"] for file in outcome.out.glob("private/.ledger/.spending/*.json")
+    )
 
 
 def test_tiers_state_their_total_and_nothing_else_of_the_source(release, survey, cli):

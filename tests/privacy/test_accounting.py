@@ -17,7 +17,9 @@ def test_opendp_agrees_on_counts(epsilon, delta):
     curator = Curator(epsilon, delta, SecureNoise())
     scale = curator.count("all", [np.zeros(3, int)] * 4, 1).scale
     mod.enable_features("contrib")
-    counts = measurements.make_gaussian(domains.vector_domain(domains.atom_domain(T=int)), metrics.l2_distance(T=float), scale)
+    counts = measurements.make_gaussian(
+        domains.vector_domain(domains.atom_domain(T=int)), metrics.l2_distance(T=float), scale
+    )
     theirs = combinators.make_zCDP_to_approxDP(counts).map(2.0).epsilon(delta)
     assert 0.995 * epsilon < theirs <= epsilon
 

@@ -21,10 +21,18 @@ def placed(entry, cells):
 @pytest.mark.parametrize(
     ("entry", "spellings", "expected"),
     [
-        ({"min": 0, "max": 10}, [[-5, 3, 99, None], [-0.1, 3.0, 1e300, None], ["-5", "03", "99", "NA"]], [0, 3, 10, None]),
+        (
+            {"min": 0, "max": 10},
+            [[-5, 3, 99, None], [-0.1, 3.0, 1e300, None], ["-5", "03", "99", "NA"]],
+            [0, 3, 10, None],
+        ),
         ({"values": [1, 2]}, [[2, 1, 7], [2.0, 1.0, 1.5], ["2", "01", "x"], [Decimal("2.0"), 1, 3]], [2, 1, None]),
         ({"values": [0.1, 2]}, [[0.1, 2], ["0.10", "2"], pa.array([0.1, 2], pa.float32())], [0.1, 2]),
-        ({"values": ["02134", "10001"], "other": "else"}, [["02134", "9", None], [2134, 9, None]], ["02134", "else", None]),
+        (
+            {"values": ["02134", "10001"], "other": "else"},
+            [["02134", "9", None], [2134, 9, None]],
+            ["02134", "else", None],
+        ),
         ({"values": ["1", "01", "NA"]}, [["01", "1", "NA"]], ["01", "1", "NA"]),
         ({"values": [True, False]}, [[True, False], ["TRUE", "false"], [1, 0]], [True, False]),
         ({"values": [1, "many"]}, [["many", "1.0"], pa.array(["many", "1"]).dictionary_encode()], ["many", "1"]),
@@ -64,8 +72,8 @@ def test_a_bad_entry_is_named(entry, message):
 @given(st.integers(-(10**7), 10**7), st.integers(1, 10**9), st.sampled_from([0.01, 0.25, 1, 5]))
 def test_a_grid_draws_values_from_the_cells_asked_for(low, steps, step):
     entry = Range(min=low, max=low + steps * step, step=step)
-    grid = Grid.of_range("x", entry, step)
+    grid = Grid.of_range("x", entry, step, 50)
     values = grid.values(np.arange(len(grid)), np.random.default_rng(0))
-    assert len(grid) < 160
+    assert len(grid) < 110
     assert grid.cells(pa.chunked_array([values])).tolist() == list(range(len(grid)))
     assert (values[-2].as_py(), values[-1].as_py()) == (pytest.approx(entry.max, abs=1e-6), None)

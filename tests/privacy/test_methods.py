@@ -36,7 +36,9 @@ def test_one_person_leaves_no_trace_in_values_or_types(method, people):
     assert rows.height.median() == pytest.approx(plain.height.median(), abs=1.5)
 
 
-@pytest.mark.parametrize(("method", "steps", "least"), [("marginals", 100, 0.87), ("dpgan", 200, 0.7), ("pategan", 200, 0.65)])
+@pytest.mark.parametrize(
+    ("method", "steps", "least"), [("marginals", 100, 0.87), ("dpgan", 200, 0.7), ("pategan", 200, 0.65)]
+)
 def test_a_link_is_learnt_with_all_of_the_budget(method, steps, least, rng):
     sides = rng.integers(2, size=2000)
     frame = pd.DataFrame({"a": sides, "b": sides ^ (rng.random(2000) < 0.1), "c": np.where(sides, np.nan, 1)})

@@ -13,8 +13,9 @@ from popmask.privacy.curator import Curator
 from popmask.privacy.domain import Choices, Domain, Range
 from popmask.tables.kinds import to_numbers
 
-_SHARE_FOR_TYPES = 0.02
-_EVEN_CELLS, _LOGARITHMIC_CELLS, _SINGLE_VALUES = 64, 32, 150
+_SHARE_FOR_GRIDS = 0.02
+_FEWEST_CELLS, _MOST_CELLS = 20, 400
+_CELL_OVER_NOISE = 8
 _MOST_LEVELS_OF_A_RANGE, _MOST_LEVELS = 24, 100
 _FEWEST_ROWS = 20
 # In deviations of the noise. Chance passes this in one column of 30,000.
@@ -32,15 +33,15 @@ class Grid:
     """For a range, in steps above its minimum."""
 
     @classmethod
-    def of_range(cls, name: str, entry: Range, spacing: float) -> "Grid":
-        """Amounts pile up on zero and on the ends, and crowd together near zero, so cells are narrow there."""
+    def of_range(cls, name: str, entry: Range, spacing: float, cells: int) -> "Grid":
+        """About so many cells. Amounts pile up on zero and the ends, and crowd near zero, so cells are narrow there."""
         low, high = entry.ends
         last, zero = np.floor((high - low) / spacing + 1e-6), np.rint(-low / spacing)
-        if last < _SINGLE_VALUES:
+        if last < 1.5 * cells:
             return cls(name, entry, spacing, np.arange(last + 2))
         zero = zero if 0 <= zero <= last else 0
-        near = np.geomspace(1, last / 8, _LOGARITHMIC_CELLS)
-        edges = np.concatenate([np.linspace(0, last, _EVEN_CELLS + 1), [zero, last + 1], zero + near, zero - near])
+        near = np.append(1, np.geomspace(max(last / cells**2, 1), last / 8, cells // 2))
+        edges = np.concatenate([np.linspace(0, last, cells + 1), [zero, last + 1], zero + near, zero - near])
         return cls(name, entry, spacing, np.unique(np.rint(edges).clip(0, last + 1)))
 
     def __len__(self) -> int:
@@ -95,7 +96,7 @@ def learn_columns(
     table: pa.Table, domain: Domain, curator: Curator, share: float, pooling: float
 ) -> tuple[list[Column], np.ndarray]:
     """The columns, and every row's levels, which are still confidential. A level deserves `pooling` rows."""
-    grids = _grids(table, domain, curator)
+    grids = _grids(table, domain, curator, curator.scale_for(len(domain), share))
     cells = [grid.cells(table[grid.name]) for grid in grids]
     histograms = [np.bincount(own, minlength=len(grid)) for grid, own in zip(grids, cells, strict=True)]
     counted = curator.count("histograms", histograms, share)
@@ -108,20 +109,20 @@ def learn_columns(
     return columns, np.column_stack([column.level_of_cell[own] for column, own in zip(columns, cells, strict=True)])
 
 
-def _grids(table: pa.Table, domain: Domain, curator: Curator) -> list[Grid]:
-    """A range between whole numbers holds whole numbers, unless its fractions stand out from the noise."""
-    whole = [name for name, entry in domain.items() if isinstance(entry, Range) and entry.may_be_whole]
-    if whole:
-        fractions = [np.array([np.sum(to_numbers(table[name]) % 1 > 0)]) for name in whole]
-        counted = curator.count("fractions", fractions, _SHARE_FOR_TYPES)
-        least = _CLEARLY_THERE * counted.scale + 1
-        whole = [name for name, (noisy,) in zip(whole, counted.counts, strict=True) if noisy <= least]
-    return [
-        Grid.of_range(name, entry, entry.spacing(is_whole=name in whole))
-        if isinstance(entry, Range)
-        else Grid(name, entry)
-        for name, entry in domain.items()
-    ]
+def _grids(table: pa.Table, domain: Domain, curator: Curator, noise: float) -> list[Grid]:
+    """More rows afford finer cells. Whole bounds mean whole numbers, unless the fractions stand out from the noise."""
+    ranges = {name: entry for name, entry in domain.items() if isinstance(entry, Range)}
+    grids = {name: Grid(name, entry) for name, entry in domain.items()}
+    if ranges:
+        whole = [name for name, entry in ranges.items() if entry.may_be_whole]
+        counts = [table.num_rows, *(np.sum(to_numbers(table[name]) % 1 > 0) for name in whole)]
+        counted = curator.count("rows and fractions", [np.array([own]) for own in counts], _SHARE_FOR_GRIDS)
+        rows, *fractions = np.concatenate(counted.counts)
+        whole = [name for name, own in zip(whole, fractions, strict=True) if own <= _CLEARLY_THERE * counted.scale + 1]
+        cells = int(np.clip(rows / (_CELL_OVER_NOISE * max(noise, 1)), _FEWEST_CELLS, _MOST_CELLS))
+        for name, entry in ranges.items():
+            grids[name] = Grid.of_range(name, entry, entry.spacing(is_whole=name in whole), cells)
+    return list(grids.values())
 
 
 def _column(grid: Grid, noisy: np.ndarray, scale: float, rows: int, pooling: float) -> Column:

@@ -10,7 +10,7 @@ import numpy as np
 from popmask.privacy.columns import Column, evenly
 
 _FIRST_VARIETY = 0.3
-_RATE, _MOMENTUM, _MEMORY = 0.1, 0.9, 0.99
+_RATE, _MOMENTUM, _MEMORY = 0.04, 0.9, 0.99
 
 
 class Mixture:
@@ -58,12 +58,15 @@ class Mixture:
     def __call__(self, rows: int, rng: np.random.Generator) -> np.ndarray:
         """Rows by columns, of levels."""
         chances = self._chances()
-        components, drawn = (evenly(rows, rng) * chances.shape[1]).astype(int), np.zeros((rows, len(self._sizes)), int)
+        components = np.sort((evenly(rows, rng) * chances.shape[1]).astype(int))
+        firsts, sizes = np.searchsorted(components, components), np.bincount(components)[components]
+        drawn = np.zeros((rows, len(self._sizes)), dtype=np.int64)
         for at in range(len(self._sizes)):
-            places = evenly(rows, rng)
+            # Evenly within each component, too.
+            places = (np.argsort(components + rng.random(rows)) - firsts + rng.random(rows)) / sizes
             for ends in np.cumsum(chances[self.block(at, at)[0]], axis=0)[:-1]:
                 drawn[:, at] += places > ends[components]
-        return drawn
+        return rng.permutation(drawn)
 
     def _chances(self) -> np.ndarray:
         odds = np.exp(self._logits.clip(-30, 30))

@@ -24,7 +24,9 @@ def tiers_of(config: Config) -> list[Config]:
         return [config]
     shared = RunConfig.model_validate(config.model_dump() | {"tiers": Tiers(name=config.name, epsilons=epsilons)})
     return [
-        shared.model_copy(update={"name": tier_name(config.name, own), "methods": [with_epsilon(config.methods[0], own)]})
+        shared.model_copy(
+            update={"name": tier_name(config.name, own), "methods": [with_epsilon(config.methods[0], own)]}
+        )
         for own in epsilons
     ]
 

@@ -14,9 +14,9 @@ from popmask.threads import one_thread
 
 _SHARE_FOR_CHOOSING = 0.1
 _MOST_ROUNDS = 5
-_COMPONENTS = 1000
+_COMPONENTS = 400
 _PAIRS_A_COLUMN = (1, 5)
-_ROWS_OVER_NOISE = 30
+_ROWS_OVER_NOISE = 60
 
 
 class Marginals(PrivateSynthesizer):
@@ -28,7 +28,7 @@ class Marginals(PrivateSynthesizer):
     steps: int = Field(200, ge=1, description="Of fitting, after each round of measuring.")
 
     def pooling(self, curator: Curator, columns: int) -> float:
-        return 3 * curator.scale_for(2 * columns, 1 - self.share_for_columns)
+        return 10 * curator.scale_for(2 * columns, 1 - self.share_for_columns)
 
     def joint(self, columns: list[Column], levels: np.ndarray, curator: Curator, rng: np.random.Generator) -> Levels:
         sizes = [len(column.shares) for column in columns]
