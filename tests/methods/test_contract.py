@@ -7,12 +7,13 @@ import pandas as pd
 import pytest
 
 from popmask import InputError, RefusedError
-from popmask.methods.contract import Inputs, Need
+from popmask.methods.contract import Inputs, Need, Promise
 from popmask.methods.registry import METHODS, make_method
 from popmask.tables.frames import from_frame
 from tests.samples import every_type, marking_of
 
-pytestmark = pytest.mark.parametrize("name", METHODS)
+# A private method takes its types and values from a domain, so tests/privacy holds it to a contract of its own.
+pytestmark = pytest.mark.parametrize("name", [name for name in METHODS if Promise.PRIVACY not in METHODS[name].promises])
 
 
 def inputs_for(frame, marked):

@@ -13,7 +13,7 @@ from popmask.neural.forger import Forger
 from popmask.neural.pategan import Teachers
 from popmask.privacy.noise import SeededNoise
 from popmask.tables.frames import from_frame
-from tests.samples import PEOPLE_DOMAIN
+from tests.samples import PEOPLE_DOMAIN, every_type
 
 METHODS = ["marginals", "dpgan", "pategan"]
 
@@ -50,6 +50,27 @@ def test_a_link_is_learnt_with_all_of_the_budget(method, steps, least, rng):
     assert 7.99 < curator.account.epsilon_spent <= 8
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_every_type_comes_out_as_its_domain_says_in_random_order(method, rng):
+    frame = every_type(rng).sort_values("small")
+    domain = {name: {"min": -5, "max": 100} for name in frame.select_dtypes("number")} | {"price": {"min": 0, "max": 9.5}}
+    domain |= {name: {"min": "2000-01-01", "max": "2011-01-01"} for name in ("day", "moment", "far")}
+    listed = ["huge", "text", "postcode", "grade", "flag", "maybe", "constant"]
+    domain |= {name: {"values": frame[name].dropna().unique()} for name in listed}
+    rows = drawn(frame, method, domain=domain, epsilon=50, steps=3)
+    assert rows.equals(drawn(frame, method, domain=domain, epsilon=50, steps=3))
+    assert list(rows) == list(frame)
+    assert all(set(rows[name].dropna()) == set(frame[name].dropna()) for name in listed)
+    assert (rows.day.dt.year.median(), rows.far.max().year) == (2005, 2011)
+    assert (rows["empty"].isna().mean(), rows.maybe.isna().mean()) == pytest.approx((1, 0.1), abs=0.04)
+    assert abs(np.corrcoef(rows.small, np.arange(len(rows)))[0, 1]) < 0.1
+
+
+@pytest.mark.parametrize(("method", "rows"), [("marginals", 1), ("dpgan", 1), ("pategan", 50)])
+def test_a_tiny_table_of_one_column(method, rows, people):
+    assert drawn(people[["age"]][:rows], method, epsilon=0.01, steps=2).age.between(0, 100).all()
+
+
 def test_only_a_seed_repeats_and_never_at_another_scale(people):
     assert drawn(people).equals(drawn(people))
     assert not drawn(people, seed=None).equals(drawn(people, seed=None))
@@ -76,14 +97,10 @@ def test_one_row_moves_the_critics_gradient_by_at_most_the_clipping_norm(rng):
 def test_one_row_changes_only_its_own_teachers_votes(owner, rng):
     levels, owners = rng.integers(4, size=(13, 3)), np.append(rng.integers(3, size=12), owner)
 
-    def votes(rows):
-        forger = Forger([np.full(4, 0.25)] * 3, 0.01, 1, own := np.random.default_rng(1))
-        teachers = Teachers(levels[:rows], owners[:rows], 5, forger, own)
-        for _ in range(20):
-            teachers.learn(forger.forge(16))
-        return teachers.votes(forger.forge(200))
-
-    assert np.flatnonzero((votes(12) != votes(13)).any(axis=1)).tolist() == [owner]
+    forger = Forger([np.full(4, 0.25)] * 3, 0.01, 1, rng)
+    asked, fake = forger.forge(200), forger.forge(200)
+    before, after = (Teachers(levels[:rows], owners[:rows], 5, forger).votes(asked, fake) for rows in (12, 13))
+    assert np.flatnonzero((before != after).any(axis=1)).tolist() == [owner]
 
 
 @pytest.mark.parametrize("method", ["marginals", *(pytest.param(own, marks=pytest.mark.drill) for own in METHODS[1:])])

@@ -19,7 +19,7 @@ from popmask.neural.trainer import Progress, adam, on_one_thread
 NoisySteps = Callable[[int], Iterator[tuple[np.ndarray, np.ndarray]]]
 """Is told the number of weights. Gives each step's row numbers, and its noise for gradients of norm 1."""
 
-_CRITIC_RATE = 0.01
+_CRITIC_RATE = 0.02
 
 
 def renyi_cost(sampling_rate: float, scale: float, steps: int, order: int) -> float:

@@ -45,6 +45,6 @@ class Pategan(PrivateSynthesizer):
         noises = curator.noise_for_votes(self.steps, self.batch, curator.share_left)
         # Each row is dealt on its own. Equal shares would let one more row move many others.
         owners = (curator.noise.uniform(len(levels)) * count).astype(int)
-        teachers = Teachers(levels, owners, count, forger, rng)
+        teachers = Teachers(levels, owners, count, forger)
         train_pategan(teachers, forger, noises, rng, Meter("Training pategan", self.steps).advance)
         return forger
