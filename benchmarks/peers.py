@@ -65,8 +65,9 @@ def synthesize(tool, source, output, epochs):
         (model := arf.arf(filled.astype(dict.fromkeys(labels_of(filled), "category")), verbose=False)).forde()
         drawn = model.forge(len(real))
     else:
-        (model := GaussianCopulaSynthesizer(Metadata.load_from_dict(metadata_of(real)))).fit(real)
-        drawn = model.sample(len(real))
+        metadata = Metadata.load_from_dict({"tables": {"table": metadata_of(real)}})
+        (model := GaussianCopulaSynthesizer(metadata)).fit({"table": real})
+        drawn = model.sample(len(real))["table"]
     seconds = time.perf_counter() - start
     like(real, drawn).to_parquet(output)
     return seconds

@@ -6,6 +6,7 @@ PYTHON is that of an environment with sdv, arfpy and pyarrow.
 import argparse
 import json
 import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -68,6 +69,7 @@ def compare(name, python, tools, epochs, folder):
         membership = popmask.evaluate(fitted, drawn, held_out)["membership"].value
         results[tool] = {"membership": membership, "seconds": seconds, "evaluation s": time.perf_counter() - start}
         results[tool]["detection"] = detection(held_out, drawn)
+        print(f"{name}: {tool} took {seconds:.1f} s", file=sys.stderr, flush=True)
     table = pd.DataFrame(results).T
     table[["shape %", "trend %"]] = 100 * np.array(ask_peer(python, "quality", source=source, releases=files))
     print(f"{name}, {len(fitted):,} rows fitted, {epochs} epochs", table.round(3).to_string(), sep="\n", flush=True)
