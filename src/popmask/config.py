@@ -226,6 +226,7 @@ class Config(Section):
         for is_asked, why in [
             (self.methods[1:], "other methods: choosing among them on the source is outside the budget"),
             (self.data.unit, "data.unit: it protects single rows, not households"),
+            (self.data.weight, "data.weight: it draws the weight like any other column"),
             (self.data.target, "data.target: it masks nothing"),
             (self.refresh == "append", "refresh: append: set a budget, and each run is a release of its own"),
             (self.evaluation.holdout, "evaluation.holdout: it is fitted to every row"),

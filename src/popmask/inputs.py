@@ -58,9 +58,13 @@ def load_holdout(location: str, data: DataConfig, source: pa.Table) -> pa.Table:
 
 
 def read_source(data: DataConfig, rng: np.random.Generator | None, kinds: Mapping[str, Kind] | None = None) -> Source:
-    """`rng` is for a generated source. `kinds` are for any of these columns that it has and `data.types` leaves out."""
+    """`rng` is for a generated source. `kinds` are for any of these columns that it has and `data.types` leaves out.
+
+    With them, no row has a say in how another is read or chosen.
+    """
     if isinstance(data.source, str):
-        stored = read_stored(data.source, data.model_copy(update={"types": {**(kinds or {}), **data.types}}))
+        reading = data.model_copy(update={"types": {**(kinds or {}), **data.types}})
+        stored = read_stored(data.source, reading, cellwise=kinds is not None)
         warn_of(stored.guesses)
     else:
         drawn = data.source
@@ -68,6 +72,9 @@ def read_source(data: DataConfig, rng: np.random.Generator | None, kinds: Mappin
     known = stored.table.column_names
     implied = {spelt: kind for name, kind in (kinds or {}).items() if (spelt := spelt_as(name, known)) in known}
     data = data.model_copy(update={"types": implied | data.spelt_as(known).types})
+    choosing = columns_in(data.where, known, "data.where") if data.where and kinds is not None else []
+    if untyped := [name for name in choosing if name not in data.types]:
+        raise InputError(f"data.where uses '{untyped[0]}', whose type one row could tip. Give it under data.types.")
     source, unfiltered = selected(stored, data, data.title)
     require_rows(source.table.num_rows, data)
     return replace(source, table=with_tidy_categories(source.table, unfiltered))

@@ -1,5 +1,6 @@
 """Reading a config's YAML, more strictly than YAML asks."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from popmask.errors import InputError
 
 
 class _StrictLoader(yaml.SafeLoader):
-    """Refuses a repeated key, where YAML would silently keep the last, and reads no and on as text."""
+    """Refuses a repeated key, where YAML would keep the last, and reads no, on, 0123 and 12:30 as text."""
 
     def construct_document(self, node: yaml.Node) -> Any:
         """Aliases can make a few lines stand for billions of values, or for themselves."""
@@ -37,7 +38,12 @@ class _StrictLoader(yaml.SafeLoader):
     def construct_yaml_bool(self, node: yaml.ScalarNode) -> Any:
         return {"true": True, "false": False}.get(node.value.lower(), node.value)
 
+    def construct_yaml_int(self, node: yaml.ScalarNode) -> Any:
+        is_code = re.fullmatch(r"0\d+|.*:.*", node.value)  # which YAML would take for base 8 or 60
+        return node.value if is_code else super().construct_yaml_int(node)
 
+
+_StrictLoader.add_constructor("tag:yaml.org,2002:int", _StrictLoader.construct_yaml_int)
 _StrictLoader.add_constructor("tag:yaml.org,2002:bool", _StrictLoader.construct_yaml_bool)
 
 

@@ -40,7 +40,7 @@ def test_tiers_state_their_total_and_nothing_else_of_the_source(release, survey,
     assert (facts["privacy"]["epsilon"], facts["privacy"]["total_epsilon"], charges(outcome)) == (2, 2.5, [0.5, 2])
     assert (facts["privacy"]["noise"], "source_rows" in facts) == ("from a secure source", False)
     assert "decision to publish is outside the guarantee" in facts["privacy"]["outside"]
-    assert facts["verdicts"] == dict.fromkeys(["identifiers", "schema", "copies", "budget", "domain"], "passed")
+    assert facts["verdicts"] == dict.fromkeys(["identifiers", "schema", "budget", "domain"], "passed")
     assert "ε = 2.5" in (outcome.release / "report.html").read_text()
     for file in outcome.out.glob("public/*/*/*"):
         assert not re.search(rb"SECRET|98765\.4", file.read_bytes())
@@ -50,6 +50,8 @@ def test_tiers_state_their_total_and_nothing_else_of_the_source(release, survey,
 
     again = release(private([0.5, 2]), rows)
     assert (again.status, again.metrics["outcome"], charges(again)) == (0, "unchanged", [0.5, 2])
+    one_more = release(private([0.25, 0.5, 2]), rows, budget={"epsilon": 2.75})
+    assert (one_more.status, charges(one_more)) == (0, [0.25, 0.5, 2])
 
 
 def test_the_cap_follows_the_rows_across_names(release, survey):
@@ -58,6 +60,7 @@ def test_the_cap_follows_the_rows_across_names(release, survey):
     shared = {"rows": survey[700:], "name": "other"}
     uncapped = release(**shared)
     assert (uncapped.status, "set a cap such as budget: {epsilon: 2}" in uncapped.error) == (3, True)
+    assert "That counts 'test'" in uncapped.error
     tiers = release(private([0.25, 1]), **shared, budget={"epsilon": 2})
     assert (tiers.status, "2.25, past budget.epsilon of 2" in tiers.error, charges(tiers)) == (3, True, [1])
     second = release(**shared, budget={"epsilon": 2})

@@ -13,7 +13,9 @@ from popmask.tables.frames import from_frame
 from tests.samples import every_type, marking_of
 
 # A private method takes its types and values from a domain, so tests/privacy holds it to a contract of its own.
-pytestmark = pytest.mark.parametrize("name", [name for name in METHODS if Promise.PRIVACY not in METHODS[name].promises])
+pytestmark = pytest.mark.parametrize(
+    "name", [name for name in METHODS if Promise.PRIVACY not in METHODS[name].promises]
+)
 
 
 def inputs_for(frame, marked):

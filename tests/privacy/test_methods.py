@@ -53,7 +53,9 @@ def test_a_link_is_learnt_with_all_of_the_budget(method, steps, least, rng):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_type_comes_out_as_its_domain_says_in_random_order(method, rng):
     frame = every_type(rng).sort_values("small")
-    domain = {name: {"min": -5, "max": 100} for name in frame.select_dtypes("number")} | {"price": {"min": 0, "max": 9.5}}
+    domain = {name: {"min": -5, "max": 100} for name in frame.select_dtypes("number")} | {
+        "price": {"min": 0, "max": 9.5}
+    }
     domain |= {name: {"min": "2000-01-01", "max": "2011-01-01"} for name in ("day", "moment", "far")}
     listed = ["huge", "text", "postcode", "grade", "flag", "maybe", "constant"]
     domain |= {name: {"values": frame[name].dropna().unique()} for name in listed}
@@ -71,8 +73,15 @@ def test_a_tiny_table_of_one_column(method, rows, people):
     assert drawn(people[["age"]][:rows], method, epsilon=0.01, steps=2).age.between(0, 100).all()
 
 
+def test_too_few_rows_to_tell_do_not_round_a_narrow_range(rng):
+    frame = pd.DataFrame({"share": rng.random(100), "age": rng.integers(90, size=100)})
+    rows = drawn(frame, epsilon=1, domain={"share": {"min": 0, "max": 1}, "age": {"min": 0, "max": 90}})
+    assert (rows.share.nunique() > 100, rows.age.dtype) == (True, "int64")
+
+
 def test_only_a_seed_repeats_and_never_at_another_scale(people):
-    assert drawn(people).equals(drawn(people))
+    with pytest.warns(PopmaskWarning, match="only while the seed stays secret"):
+        assert drawn(people).equals(drawn(people))
     assert not drawn(people, seed=None).equals(drawn(people, seed=None))
     methods = [make_method("marginals", {"epsilon": epsilon, "domain": PEOPLE_DOMAIN}) for epsilon in (1, 2)]
     assert len({method.curator(np.random.default_rng(0)).noise.uniform(1)[0] for method in methods}) == 2
@@ -119,6 +128,7 @@ def test_the_audit_passes_and_can_fail(method, rng):
         ({"delta": 0}, "delta: it must be above 0"),
         ({"delta": 0.001}, "above 1 over the number of rows"),
         ({"method": "pategan", "teachers": 151}, "too few rows for 151 teachers"),
+        ({"domain": PEOPLE_DOMAIN | {"sex": {"values": ["F", "M"]}}}, "domain.sex holds none"),
         ({"domain": None}, "needs a domain"),
         ({"domain": {"sex": {"values": ["male"]}}}, "domain lacks 'age', 'region'"),
         ({"constraints": {"combinations": [["sex", "region"]]}}, "outside any privacy budget"),

@@ -14,7 +14,6 @@ def check_budget(comparison: Comparison) -> Check:
     if account is None or not account.mechanisms:
         return Check(name="budget", status=policy.status_of(failed=True), summary="No noise is on record.")
     (claimed,), spent = method.epsilons, account.model_copy(update={"delta": method.delta}).epsilon_spent
-    seeded = "The noise follows from the seed, so the guarantee lasts only while that and the store's key stay secret."
     return Check(
         name="budget",
         status=policy.status_of(failed=not spent <= claimed),
@@ -24,7 +23,6 @@ def check_budget(comparison: Comparison) -> Check:
         details=tuple(
             f"{own.purpose}: {own.count:,} with {own.noise} noise of {own.scale:.4g}" for own in account.mechanisms
         ),
-        notes=(seeded,) * account.is_seeded,
     )
 
 

@@ -108,6 +108,14 @@ def overlap(views: list[View], rows: Fingerprints, *, is_remainder: bool = False
     return Overlap(equal, evidence)
 
 
+def may_share_people(views: list[View], rows: Fingerprints) -> bool:
+    """On any sign, even one that chance could explain: an equal row, or an identifier that no other cell belies."""
+    fitting, found = [view for view in views if view.fits(rows)], overlap(views, rows)
+    testable = [view.columns[:-1] for view in fitting if view.span is Span.IDENTIFIER_AND_ONE]
+    bare = [view for view in fitting if view.span is Span.IDENTIFIER and view.columns not in testable]
+    return bool(found.evidence or found.equal_rows or any(_Pairing(view, rows).equal for view in bare))
+
+
 def _may_repeat(views: list[View], whole: View, rows: Fingerprints) -> bool:
     """Whether two people could have equal rows, although none in either table do."""
     nearly = [view for view in views if view.span is Span.ALL_BUT_ONE]

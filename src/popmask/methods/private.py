@@ -28,7 +28,7 @@ _LEAST_EPSILON, _MOST_EPSILON = 0.001, 1e6
 
 
 class PrivateSynthesizer(Synthesizer):
-    promises = frozenset({Promise.PRIVACY, Promise.NEW_ROWS, Promise.CONSTRAINTS})
+    promises = frozenset({Promise.PRIVACY, Promise.CONSTRAINTS})
 
     share_for_columns: ClassVar[float]
     """Of the budget, for each column's histogram."""
@@ -62,6 +62,7 @@ class PrivateSynthesizer(Synthesizer):
             raise InputError("A list of epsilons makes tiers of releases, which needs a config. Give one epsilon.")
         if seeded is None:
             return Curator(self.epsilon, self.delta, SecureNoise(journal))
+        warn("With a seed, the guarantee lasts only while the seed stays secret. Leave it out for secure noise.")
         # The same noise at two scales could be solved for.
         settings = hashlib.sha256((self.name + self.model_dump_json()).encode()).digest()
         rng = np.random.default_rng(int.from_bytes(seeded.bytes(32) + settings))
@@ -82,11 +83,14 @@ class PrivateSynthesizer(Synthesizer):
         return Fitted(self, inputs, rejecting(draw, rules, None) if rules else draw)
 
     def in_domain(self, table: pa.Table) -> pa.Table:
-        table, outside = inside(self.domain, table)
+        placed, outside = inside(self.domain, table)
+        for name, count in outside.items():
+            if count == table.num_rows - table[name].null_count:
+                raise InputError(f"domain.{name} holds none of the column's values. Check their spelling and units.")
         if outside:
             listed = ", ".join(f"{count:,} in '{name}'" for name, count in outside.items())
             warn(f"Values outside the domain were clamped or remapped: {listed}.")
-        return table
+        return placed
 
     def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         source, curator = inputs.source, inputs.curator or self.curator(None)
@@ -108,6 +112,8 @@ class PrivateSynthesizer(Synthesizer):
                 "it needs a domain, such as {pay: {min: 0, max: 100}, job: {values: [a, b]}}. Take that from a "
                 "codebook or the questionnaire, since bounds and values found in the rows would give rows away."
             )
+        if isinstance(content, dict) and isinstance(domain := content["domain"], dict):
+            return content | {"domain": {str(name): entry for name, entry in domain.items()}}
         return content
 
     @field_validator("epsilon")

@@ -48,7 +48,7 @@ def rejecting(draw: Draw, rules: list[Rule], unit: str | None) -> Draw:
             if hopeful_share * (_SPARE_ROWS + _TRIES_A_ROW * rows) < rows:
                 raise InputError(
                     f"{rules[failures.argmax()].key} cannot be met: {kept:,} of {tried:,} drawn rows would do. "
-                    "Loosen it, ask for fewer rows, or use cart."
+                    "Loosen it, or ask for fewer rows."
                 )
             needed = 1.1 * (rows - kept) * (tried + 1) / (kept + 1)
             part = draw(int(np.clip(needed, _FIRST_ROWS, _BATCH_ROWS)), rng)

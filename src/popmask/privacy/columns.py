@@ -118,7 +118,10 @@ def _grids(table: pa.Table, domain: Domain, curator: Curator, noise: float) -> l
         counts = [table.num_rows, *(np.sum(to_numbers(table[name]) % 1 > 0) for name in whole)]
         counted = curator.count("rows and fractions", [np.array([own]) for own in counts], _SHARE_FOR_GRIDS)
         rows, *fractions = np.concatenate(counted.counts)
-        whole = [name for name, own in zip(whole, fractions, strict=True) if own <= _CLEARLY_THERE * counted.scale + 1]
+        least = _CLEARLY_THERE * counted.scale + 1
+        whole = [name for name, own in zip(whole, fractions, strict=True) if own <= least]
+        if rows < 2 * least:  # too few to tell, and rounding would ruin a narrow range
+            whole = [name for name in whole if np.ptp(ranges[name].ends) >= _FEWEST_CELLS]
         cells = int(np.clip(rows / (_CELL_OVER_NOISE * max(noise, 1)), _FEWEST_CELLS, _MOST_CELLS))
         for name, entry in ranges.items():
             grids[name] = Grid.of_range(name, entry, entry.spacing(is_whole=name in whole), cells)

@@ -12,12 +12,22 @@ from typing import Annotated, Any, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, FiniteFloat, StrictBool, Tag, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    FiniteFloat,
+    StrictBool,
+    Tag,
+    model_validator,
+)
 
 from popmask.errors import InputError, quoted
 from popmask.tables.kinds import Kind, as_category, from_numbers, is_text, plain, stored_kind, to_numbers
 from popmask.tables.names import spelt_as
-from popmask.tables.text import NUMBER, parse
+from popmask.tables.text import NO_VALUE, NUMBER, parse
 
 _MOST_VALUES = 100_000
 _MOST_STEPS = 2**50
@@ -40,6 +50,10 @@ class Range(_Entry):
     @property
     def kind(self) -> Kind:
         return Kind.DATE if isinstance(self.min, date) else Kind.NUMBER
+
+    @property
+    def read_as(self) -> Kind:
+        return Kind.DATETIME if self.kind is Kind.DATE else Kind.NUMBER
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -72,9 +86,13 @@ class Range(_Entry):
         column = plain(column)
         is_temporal = stored_kind(column.type) in (Kind.DATE, Kind.DATETIME)
         if is_text(column.type):
-            column = parse(column.cast(pa.string()), self.kind, f"domain.{name}")
+            column = parse(column.cast(pa.string()), self.read_as, f"domain.{name}")
+        elif pa.types.is_duration(column.type) or pa.types.is_time(column.type):
+            raise InputError(f"domain.{name}: a range takes numbers or dates. Turn the column's times into numbers.")
         elif is_temporal != (self.kind is Kind.DATE):
             raise InputError(f"domain.{name}: write min and max as {'dates' if is_temporal else 'numbers'}.")
+        elif pa.types.is_timestamp(column.type) and column.type.tz:
+            column = pc.local_timestamp(column)
         values, (low, high) = to_numbers(column), self.ends
         values = np.floor(values) if self.kind is Kind.DATE else values
         return from_numbers(values.clip(low, high), self.field(name)), (values < low) | (values > high)
@@ -83,7 +101,7 @@ class Range(_Entry):
     def _is_a_range(self) -> Self:
         if isinstance(self.min, date) != isinstance(self.max, date) or self.ends[0] >= self.ends[1]:
             raise InputError("min must be below max, and both must be numbers or both dates.")
-        if self.step and (self.step > np.ptp(self.ends) or (self.kind is Kind.DATE and self.step % 1)):
+        if self.step and (round(np.ptp(self.ends) / self.step, 6) < 1 or (self.kind is Kind.DATE and self.step % 1)):
             raise InputError("step must fit between min and max, and for dates be a number of days.")
         if max(map(abs, self.ends)) > _MOST_STEPS * min(self.spacing(is_whole=False), self.step or 1):
             raise InputError("min and max are too large for their step. Rescale the column, or give a larger step.")
@@ -100,11 +118,11 @@ class Choices(_Entry):
         return [*self.values, self.other] if self.other is not None and self.other not in self.values else self.values
 
     @property
-    def kind(self) -> Kind:
-        """How a file's column is to be read."""
+    def read_as(self) -> Kind:
         if all(isinstance(value, bool) for value in self.values):
             return Kind.BOOLEAN
-        return Kind.NUMBER if all(type(value) in (int, float) for value in self.values) else Kind.CATEGORY
+        are_numbers = all(isinstance(value, int | float) and abs(value) < _MOST_STEPS for value in self.values)
+        return Kind.NUMBER if are_numbers else Kind.CATEGORY
 
     @property
     def array(self) -> pa.Array:
@@ -117,9 +135,12 @@ class Choices(_Entry):
 
     def applied(self, column: pa.ChunkedArray, name: str) -> tuple[pa.Array, np.ndarray]:
         """Remapped, and which cells were outside."""
-        places: dict[object, int] = {_meaning(value): at for at, value in enumerate(self.listed)}
+        places: dict[object, int | None] = dict.fromkeys(NO_VALUE)
+        places |= {_meaning(value): at for at, value in enumerate(self.listed)}
         places |= {value: at for at, value in enumerate(self.listed) if isinstance(value, str)}
-        coded = plain(column).combine_chunks().dictionary_encode()
+        column = plain(column)
+        column = column.cast(pa.string()) if pa.types.is_floating(column.type) else column  # a float32 0.1 is not 0.1
+        coded = column.combine_chunks().dictionary_encode()
         found = [
             places.get(cell if isinstance(cell, str) and cell in places else _meaning(cell), -1)
             for cell in coded.dictionary.to_pylist()
@@ -134,7 +155,9 @@ class Choices(_Entry):
     def _with_plain_values(cls, content: Any) -> Any:
         values = content.get("values") if isinstance(content, Mapping) else None
         if isinstance(values, Iterable) and not isinstance(values, str | Mapping | set):
-            plain_values = (value.item() if isinstance(value, np.generic) else value for value in values)
+            plain_values = [value.item() if isinstance(value, np.generic) else value for value in values]
+            if any(value is None or (isinstance(value, float) and np.isnan(value)) for value in plain_values):
+                raise InputError("leave missing out of values. Any column may have gaps.")
             return {**content, "values": [str(own) if isinstance(own, date) else own for own in plain_values]}
         return content
 
@@ -145,12 +168,22 @@ class Choices(_Entry):
         return self
 
 
+def _with_known_keys(entry: object) -> object:
+    keys = set(entry) if isinstance(entry, Mapping) else set()
+    is_shaped = {"min", "max"} <= keys <= set(Range.model_fields) or {"values"} <= keys <= set(Choices.model_fields)
+    if not (is_shaped or isinstance(entry, _Entry)):
+        raise InputError("write {min: A, max: B}, perhaps with step, or {values: [A, B]}, perhaps with other.")
+    return entry
+
+
 def _shape(entry: object) -> str:
     return " " if isinstance(entry, Choices) or (isinstance(entry, Mapping) and "values" in entry) else ""
 
 
 # Blank tags keep the union's branches out of the keys that messages show.
-Entry = Annotated[Annotated[Range, Tag("")] | Annotated[Choices, Tag(" ")], Discriminator(_shape)]
+Entry = Annotated[
+    Annotated[Range, Tag("")] | Annotated[Choices, Tag(" ")], Discriminator(_shape), BeforeValidator(_with_known_keys)
+]
 Domain = Mapping[str, Range | Choices]
 
 
@@ -184,4 +217,4 @@ def _meaning(cell: object) -> object:
     text = text.removesuffix(" 00:00:00") if isinstance(cell, datetime) else text
     if re.fullmatch(NUMBER, text):
         return Decimal(text)
-    return text.lower() if text.lower() in ("true", "false") else text
+    return {"true": 1, "false": 0}.get(text.lower(), text)

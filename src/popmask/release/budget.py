@@ -4,15 +4,20 @@ import math
 from itertools import product
 
 from popmask.config import Budget
-from popmask.ledger.overlap import overlap
+from popmask.errors import quoted
+from popmask.ledger.entries import State
+from popmask.ledger.overlap import may_share_people
 from popmask.ledger.rows import Fingerprints
 from popmask.ledger.spending import Charge, Spending
 from popmask.ledger.views import views_of
 from popmask.methods.private import PrivateSynthesizer
+from popmask.methods.registry import with_epsilon
+from popmask.release.outlet import all_entries
 from popmask.release.record import Balance
 from popmask.release.repeats import fingerprints_of, is_fingerprinted
+from popmask.release.request import request_of
 from popmask.release.store import Run
-from popmask.release.tiers import Tiers
+from popmask.release.tiers import Tiers, tier_name
 
 _ROUNDING = 1e-9
 
@@ -45,9 +50,10 @@ def charge(run: Run, method: PrivateSynthesizer, *, is_dry: bool) -> tuple[Balan
         if any(own.run == run.id for own in charges):
             return balance([epsilon]), None
         # The later tiers count too, so that a set of them is not left half published.
-        wanted = balance(tiers.epsilons[tiers.epsilons.index(epsilon) :])
+        later = tiers.epsilons[tiers.epsilons.index(epsilon) + 1 :]
+        wanted = balance([epsilon, *(own for own in later if not _is_made(run, tiers, own))])
         if refusal := _refusal(balance([]), wanted, budget, run.source().num_rows, is_stated=config.budget is not None):
-            return balance([]), refusal
+            return balance([]), refusal + _why_counted(earlier, tiers.name)
         if is_dry:
             return balance([]), None
         own = Charge(
@@ -63,9 +69,20 @@ def charge(run: Run, method: PrivateSynthesizer, *, is_dry: bool) -> tuple[Balan
 
 
 def _shares(spending: Spending, earlier: Charge, spellings: list[Fingerprints]) -> bool:
-    """Equal rows count even where chance could explain them, since one shared person is enough."""
-    found = (overlap(*pair) for pair in product(spending.views(earlier), spellings))
-    return any(own.evidence or own.equal_rows for own in found)
+    return any(may_share_people(*pair) for pair in product(spending.views(earlier), spellings))
+
+
+def _is_made(run: Run, tiers: Tiers, epsilon: float) -> bool:
+    """Whether that tier would be found unchanged, and so cost nothing."""
+    config, name = run.config(), tier_name(tiers.name, epsilon)
+    made = [own for own in all_entries(run.store) if own.name == name and own.state in (State.PUBLISHED, State.HELD)]
+    asked = config.model_copy(update={"methods": [with_epsilon(config.methods[0], epsilon)]})
+    return bool(made) and made[-1].request == request_of(run, asked)
+
+
+def _why_counted(earlier: list[Charge], name: str) -> str:
+    others = list(dict.fromkeys(own.release for own in earlier if own.name != name))
+    return f". That counts {quoted(others)}, whose source has rows or identifiers of this one" * bool(others)
 
 
 def _refusal(spent: Balance, wanted: Balance, budget: Budget, rows: int, *, is_stated: bool) -> str | None:

@@ -20,8 +20,8 @@ def guarantee_of(account: Account | None, tiers: Tiers | None) -> dict[str, Any]
         "neighbours": "source tables that differ by one added or removed row",
         "covers": "That covers every file in this folder. Column names, the domain and the options count as public.",
         "outside": (
-            "The gate's decision to publish is outside the guarantee: its checks saw the source without noise. "
-            "Other releases of the same people add to epsilon and delta."
+            "The gate's decision to publish is outside the guarantee: validation and its checks saw the source "
+            "without noise. Other releases of the same people add to epsilon and delta."
         ),
         "noise": "from a secret seed" if account.is_seeded else "from a secure source",
         "renyi_order": account.order,

@@ -14,7 +14,6 @@ from popmask.errors import InputError
 from popmask.inputs import Source, read_source, require_rows, selected
 from popmask.ledger.fingerprints import cells_of
 from popmask.methods.private import PrivateSynthesizer
-from popmask.privacy.domain import inside
 from popmask.progress import Meter
 from popmask.release.store import Run
 from popmask.storage.places import Place
@@ -94,10 +93,7 @@ def cells_in(run: Run) -> Parts:
 
 def _in_domain(data: DataConfig, method: PrivateSynthesizer, rng: np.random.Generator) -> Source:
     """Read with the domain's types, since one row could change an inferred one, and with it every other row."""
-    source = read_source(data, rng, {name: entry.kind for name, entry in method.domain.items()})
-    for name, outside in inside(method.domain, source.table)[1].items():
-        if outside == source.table.num_rows - source.table[name].null_count:
-            raise InputError(f"domain.{name} holds none of the column's values. Check their spelling and units.")
+    source = read_source(data, rng, {name: entry.read_as for name, entry in method.domain.items()})
     return replace(source, table=method.in_domain(source.table))
 
 

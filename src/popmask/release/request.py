@@ -15,8 +15,9 @@ from popmask.release.store import Run
 from popmask.tables.frames import content_hash
 
 
-def request_of(run: Run) -> Request:
-    config, ledger = run.config(), run.store.ledger
+def request_of(run: Run, config: Config | None = None) -> Request:
+    """By default with the run's own config."""
+    config, ledger = config or run.config(), run.store.ledger
     rows = Fingerprints(run.source().then(partial(cells_of, is_typed=True)), ledger.key)
     (fingerprints := rows.over(rows.columns)).sort()
     inputs = [hashlib.sha256(fingerprints.data).hexdigest()]

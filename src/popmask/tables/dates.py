@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from popmask.errors import InputError
 from popmask.tables.kinds import Kind, replace_column
 from popmask.tables.reading import DATE_STYLES, Reading
 from popmask.tables.stored import Guess, Stored
@@ -60,7 +61,9 @@ def with_iso_dates(stored: Stored, reading: Reading, file: str) -> pa.Table:
         elif declared is None and _looks_like_day_numbers(name, start):
             found = f"{file}, column '{name}' stays a number, but may count days as Excel does. If so, make it a date"
             guesses.append(Guess(found, "types and data.dates: excel"))
-    orders = {name: _orders_shown(counts.field("values")) for name, counts in counted.items()}
+    orders = {
+        name: set() if stored.is_cellwise else _orders_shown(own.field("values")) for name, own in counted.items()
+    }
     shown = set[str]().union(*orders.values())
     for name, counts in counted.items():
         cells, place = counts.field("values"), f"{file}, column '{name}'"
@@ -79,6 +82,8 @@ def with_iso_dates(stored: Stored, reading: Reading, file: str) -> pa.Table:
             if order and not reading.dates and matches(cells, _NUMBERED + ".*").any():
                 guesses.append(Guess(f"{place} is read as {order} dates", "dates", order, not orders[name]))
         elif order is None and matches(cells, _NUMBERED + ".*").any():
+            if stored.is_cellwise and name in reading.types:
+                raise InputError(f"{place}: the order of day and month may not be guessed here. Set data.dates.")
             guesses.append(
                 Guess(f"{place} stays text, since its dates could be day-first or month-first", "dates", column=name)
             )

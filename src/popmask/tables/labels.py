@@ -40,6 +40,9 @@ class Labels(BaseModel):
     def applied_to(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array([[label for _, label in self.values]], pa.string()).take(self._places_of(column))
 
+    def applied_where_known(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        return pc.coalesce(self.applied_to(column), plain(column).cast(pa.string()))
+
     def as_codes(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array([[code for code, _ in self.values]]).take(self._places_of(column))
 

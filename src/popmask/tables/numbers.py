@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from popmask.errors import InputError
 from popmask.tables.kinds import Kind, replace_column
 from popmask.tables.reading import Reading
 from popmask.tables.stored import Guess, Stored
@@ -64,6 +65,10 @@ def with_plain_numbers(stored: Stored, reading: Reading, file: str) -> pa.Table:
     """Rewrite the columns whose spelling is certain: by their own cells, by data.decimal, or by the other columns."""
     table = stored.table
     names = [name for name in table.column_names if name in stored.handwritten]
+    if stored.is_cellwise:
+        for name in (name for name in names if reading.types.get(name) in (Kind.NUMBER, Kind.INTEGER)):
+            table = replace_column(table, name, _as_declared(stored, name, reading, file))
+        names = [name for name in names if name not in reading.types]
     columns = {name: found for name in names if (found := _numbers_in(table[name], reading, reading.types.get(name)))}
     usual = reading.decimal or _mark_of_file(columns, stored, file)
     for name, column in columns.items():
@@ -79,6 +84,18 @@ def with_plain_numbers(stored: Stored, reading: Reading, file: str) -> pa.Table:
             if matches(column.cells, f".*{_THOUSANDS[mark]}.*").any():
                 stored.guesses.append(Guess(f"{place} has thousands marks", "types", is_doubtful=False))
     return table
+
+
+def _as_declared(stored: Stored, name: str, reading: Reading, file: str) -> pa.ChunkedArray:
+    text, mark = stored.table[name], reading.decimal or "."
+    cells = pc.unique(text).drop_null()
+    cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(reading.missing, cells.type))))
+    column = _Column(cells, {own: matches(cells, pattern) for own, pattern in _WITH_MARK.items()})
+    if reading.decimal is None and column.has(","):
+        raise InputError(f"{file}, column '{name}': what its commas mean may not be guessed here. Set data.decimal.")
+    if mark == "," and (name in stored.with_points or (column.fits["."] & ~column.fits[","]).any()):
+        raise InputError(f"{file}, column '{name}' has decimal points, although data.decimal is a comma.")
+    return _rewritten(text, column, mark)
 
 
 def _may_list(stored: Stored) -> bool:

@@ -23,6 +23,7 @@ from popmask.tables.stored import Guess, Stored
 from popmask.tables.typed import with_types
 
 _PANDAS_INDEX = r"__index_level_\d+__"
+_AFFECT_EVERY_CELL = ("encoding", "sheet")
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,18 @@ def read_file(location: str | Path, reading: Reading | None = None) -> pa.Table:
 
 
 def read_stored(
-    location: str | Path, reading: Reading, *, keep_index: bool = False, keep_blanks: bool = False
+    location: str | Path,
+    reading: Reading,
+    *,
+    keep_index: bool = False,
+    keep_blanks: bool = False,
+    cellwise: bool = False,
 ) -> Stored:
     """With numbers and dates in one spelling, so that the same rows are alike however they were saved."""
     file = file_name(location)
-    stored = _by_format(str(location), reading, keep_blanks)
+    stored = replace(_by_format(str(location), reading, keep_blanks), is_cellwise=cellwise)
+    if cellwise and (open_ := [guess for guess in stored.guesses if guess.key in _AFFECT_EVERY_CELL]):
+        raise InputError(f"{open_[0].finding}. One row could tip that guess, so set data.{open_[0].key}.")
     table = stored.table if keep_index else without_index(stored.table)
     if not table.num_rows or not table.num_columns:
         raise InputError(f"{file} is empty: it has {'column names but ' * bool(table.num_columns)}no rows.")
@@ -72,7 +80,9 @@ def typed(stored: Stored, reading: Reading, file: str) -> Typed:
         if not own.fit(table[name]) or (declared and declared.is_quantity):
             continue
         used = own.occurring_in(table[name])
-        if not own.cover(table[name]):
+        if stored.is_cellwise:
+            table = replace_column(table, name, own.applied_where_known(table[name])) if reading.labels else table
+        elif not own.cover(table[name]):
             if used.values and not declared and not is_text(table[name].type):
                 warn(
                     f"{file}, column '{name}' is read as numbers, since its values do not each have a label. "
