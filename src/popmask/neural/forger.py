@@ -1,6 +1,7 @@
 """The generator of the private GANs. It sees no row, only a critic that has been paid for."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -39,6 +40,12 @@ class Forger:
     def width(self) -> int:
         return len(self._shares)
 
+    @cached_property
+    def across_columns(self) -> torch.Tensor:
+        """Levels by levels: whether they belong to different columns."""
+        columns = torch.from_numpy(np.repeat(range(len(self._sizes)), self._sizes))
+        return columns[:, None] != columns
+
     def rows_of(self, levels: np.ndarray) -> torch.Tensor:
         return (
             torch.zeros(len(levels), self.width).scatter_(1, torch.from_numpy(levels) + self._starts, 1) - self._shares
@@ -47,10 +54,16 @@ class Forger:
     def forge(self, count: int) -> torch.Tensor:
         return self.rows_of(self(count, self._rng))
 
-    def improve(self, belief: Callable[[torch.Tensor], torch.Tensor]) -> None:
-        """Towards rows that the critic believes. Its gradient at a drawn row stands for that at the row's chances."""
+    def improve(self, belief: Callable[[torch.Tensor], torch.Tensor], *, links_only: bool = False) -> None:
+        """Towards rows that the critic believes. Its gradient at a drawn row stands for that at the row's chances.
+
+        `links_only` holds each column's shares, which keeps a critic of pairs from drawing all rows to one.
+        """
         chances = self._chances(self._logits(_BATCH, self._rng))
-        rows = self.rows_of(self._levels(chances.detach(), self._rng)) + chances - chances.detach()
+        moves = chances - chances.mean(dim=0) if links_only else chances
+        if links_only:
+            self._calibrate(chances.detach())
+        rows = self.rows_of(self._levels(chances.detach(), self._rng)) + moves - moves.detach()
         parameters = self._network.parameters()
         for parameter, gradient in zip(parameters, torch.autograd.grad(-belief(rows).mean(), parameters), strict=True):
             parameter.grad = gradient
@@ -65,13 +78,16 @@ class Forger:
             parameter.copy_(average)
         logits = self._logits(_CALIBRATION_ROWS, self._rng)
         for _ in range(_CALIBRATION_STEPS):
-            self._offsets += (self._shares / self._chances(logits).mean(dim=0).clamp(min=1e-12)).log()
+            self._calibrate(self._chances(logits))
 
     @torch.no_grad()
     def __call__(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Rows by columns, of levels."""
         sizes = (min(_DRAWN_AT_ONCE, count - done) for done in range(0, count, _DRAWN_AT_ONCE))
         return np.vstack([self._levels(self._chances(self._logits(size, rng)), rng) for size in sizes])
+
+    def _calibrate(self, chances: torch.Tensor) -> None:
+        self._offsets = self._offsets + (self._shares / chances.mean(dim=0).clamp(min=1e-12)).log()
 
     def _logits(self, count: int, rng: np.random.Generator) -> torch.Tensor:
         return self._network(torch.from_numpy(rng.standard_normal((1, count, _NOISE), dtype=np.float32)))[0]

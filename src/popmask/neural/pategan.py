@@ -1,19 +1,16 @@
 """PATE-GAN (Jordon et al., 2019): a student critic learns from the noisy votes of teachers on generated rows."""
 
-from collections import deque
 from collections.abc import Iterable
 
 import numpy as np
 import torch
 
-from popmask.neural.forger import CPU, Forger
-from popmask.neural.networks import Perceptrons
-from popmask.neural.trainer import Progress, adam, on_one_thread
+from popmask.neural.forger import Forger
+from popmask.neural.trainer import Progress, on_one_thread
 
 _MOST_ROWS_EACH = 50
 _FAKE_ROWS = 2000
-_STUDENT_WIDTH, _STUDENT_RATE, _STUDENT_STEPS = 16, 0.005, 4
-_ROUNDS_REMEMBERED, _LESSONS_A_STEP = 100, 4
+_RECENCY = 0.05
 
 
 class Teachers:
@@ -34,25 +31,19 @@ class Teachers:
         return np.asarray(beliefs > beliefs.median(dim=1, keepdim=True).values)
 
 
-def train_pategan(
-    teachers: Teachers, forger: Forger, noises: Iterable[np.ndarray], rng: np.random.Generator, progress: Progress
-) -> None:
-    """`noises` has an array for each round, with the noise on each tally of votes."""
-    student = Perceptrons.new([forger.width, _STUDENT_WIDTH, 1], [rng], CPU)
-    lessons = deque[torch.Tensor](maxlen=_ROUNDS_REMEMBERED)
-    optimiser = adam(student.parameters(), _STUDENT_RATE, CPU)
+def train_pategan(teachers: Teachers, forger: Forger, noises: Iterable[np.ndarray], progress: Progress) -> None:
+    """`noises` has an array for each round, with the noise on each tally of votes.
+
+    The student is a quadratic form too: a running mean of how the tallies vary with each pair of levels.
+    """
+    student = torch.zeros(forger.width, forger.width)
     with on_one_thread():
         for noise in noises:
             asked = forger.forge(len(noise))
-            tallies = teachers.votes(asked, forger.forge(_FAKE_ROWS)).sum(axis=0) + noise
             # The tally is the label, since a majority would throw away part of what was paid for.
-            labels = torch.from_numpy((tallies - tallies.mean()) / (tallies.std() + 1)).float()
-            lessons.append(torch.column_stack([asked, labels]))
-            for _ in range(_STUDENT_STEPS):  # going over old votes again costs no budget
-                lesson = torch.cat([lessons[at] for at in rng.integers(len(lessons), size=_LESSONS_A_STEP)])
-                optimiser.zero_grad()
-                torch.autograd.backward((student(lesson[None, :, :-1])[0, :, 0] - lesson[:, -1]).square().mean())
-                optimiser.step()
-            forger.improve(lambda rows: student(rows[None]))
+            tallies = teachers.votes(asked, forger.forge(_FAKE_ROWS)).sum(axis=0) + noise
+            labels = torch.from_numpy(tallies - tallies.mean()).float()
+            student.lerp_((asked.T * labels) @ asked * forger.across_columns / len(asked), _RECENCY)
+            forger.improve(lambda rows: ((rows @ student) * rows).sum(dim=1), links_only=True)
             progress(1)
         forger.finish()

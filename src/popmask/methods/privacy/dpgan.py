@@ -14,7 +14,7 @@ class Dpgan(PrivateSynthesizer):
     summary = "The rows are synthetic: a generative adversarial network made them, whose critic learnt through noise."
     share_for_columns = 0.2
 
-    steps: int = Field(1000, ge=1, description="Of training. More steps need more noise in each.")
+    steps: int = Field(300, ge=1, description="Of training. More steps need more noise in each.")
     batch: int = Field(500, ge=1, description="Real rows in each step, on average.")
     width: int = Field(32, ge=2, description="Units in the critic's hidden layer.")
     learning_rate: float = Field(0.002, gt=0, le=1, description="The generator's.")

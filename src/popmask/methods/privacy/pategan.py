@@ -21,9 +21,9 @@ class Pategan(PrivateSynthesizer):
     share_for_columns = 0.2
 
     teachers: int | None = Field(None, ge=2, le=5000, description="By default one for 20 rows, from 5 to 1,000.")
-    steps: int = Field(400, ge=1, description="Rounds of voting. More rounds need more noise in each.")
+    steps: int = Field(300, ge=1, description="Rounds of voting. More rounds need more noise in each.")
     batch: int = Field(100, ge=2, description="Generated rows that are voted on in each round.")
-    learning_rate: float = Field(0.002, gt=0, le=1, description="The generator's.")
+    learning_rate: float = Field(0.001, gt=0, le=1, description="The generator's.")
 
     def require_suitable(self, rows: int) -> None:
         super().require_suitable(rows)
@@ -46,5 +46,5 @@ class Pategan(PrivateSynthesizer):
         # Each row is dealt on its own. Equal shares would let one more row move many others.
         owners = (curator.noise.uniform(len(levels)) * count).astype(int)
         teachers = Teachers(levels, owners, count, forger)
-        train_pategan(teachers, forger, noises, rng, Meter("Training pategan", self.steps).advance)
+        train_pategan(teachers, forger, noises, Meter("Training pategan", self.steps).advance)
         return forger
