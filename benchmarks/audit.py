@@ -7,6 +7,7 @@ the bound (Jagielski et al., 2020). A bound above the claimed epsilon proves a f
 
 import argparse
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,39 +16,53 @@ from sklearn.ensemble import ExtraTreesClassifier
 
 from popmask.methods.contract import Inputs
 from popmask.methods.registry import make_method
+from popmask.privacy.columns import learn_columns
 from popmask.privacy.curator import Curator
-from popmask.privacy.noise import SecureNoise
+from popmask.privacy.noise import SecureNoise, SeededNoise
 
 DELTA, CONFIDENCE = 1e-5, 0.95
 # Few steps and whole batches leave one row as much influence as it can have.
 SETTINGS = {
-    "marginals": {"steps": 30},
+    "marginals": {"steps": 60},
     "dpgan": {"steps": 10, "batch": 1000, "learning_rate": 0.02},
-    "pategan": {"steps": 10, "teachers": 2, "learning_rate": 0.02},
+    "pategan": {"steps": 10, "teachers": 2, "batch": 20, "learning_rate": 0.02},
 }
-OWN_NOISE = {"marginals": {"pairs"}, "dpgan": {"gradients"}, "pategan": {"votes"}}
-EVERY_NOISE = {"histograms", "choosing pairs", "pairs", "gradients", "votes"}
-# Everyone else is (0, 0) or (1, 1). The first row shows in each column, and the second only in the pair.
-TARGETS = {"a value of its own": (2, 2), "a pair of its own": (0, 1)}
 LEVELS, DRAWN = 3, 2000
 
 
 class Cheat(Curator):
     """Accounts for the full noise, and adds less."""
 
-    def __init__(self, epsilon, noise, purposes, factor):
+    def __init__(self, epsilon, noise, factor):
         super().__init__(epsilon, DELTA, noise)
-        self.purposes, self.factor = purposes, factor
+        self.factor = factor
 
     def _spend(self, mechanism, share):
-        return super()._spend(mechanism, share) / (self.factor if mechanism.purpose in self.purposes else 1)
+        return super()._spend(mechanism, share) / self.factor
 
 
-def release(method, rows, curator):
-    """The table of its two columns, and what is left of that beyond their margins."""
-    rng, source = np.random.default_rng(0), pa.table(list(np.transpose(rows)), ["a", "b"])
-    drawn = method.fit_on_needs(Inputs(source, curator=curator), rng)(DRAWN, rng)
-    a, b = (column.fill_null(LEVELS).to_numpy() for column in drawn.columns)
+def as_table(rows):
+    return pa.table(list(np.transpose(rows)), ["a", "b"])
+
+
+def whole(method, is_member, curator):
+    """The whole method. Twenty people have two values between them, and the target has a third."""
+    rng, rows = np.random.default_rng(0), [(0, 0), (1, 1)] * 10 + [(2, 2)] * is_member
+    drawn = method.fit_on_needs(Inputs(as_table(rows), curator=curator), rng)(DRAWN, rng)
+    return clues(*(column.fill_null(LEVELS).to_numpy() for column in drawn.columns), curator)
+
+
+def links(method, is_member, curator):
+    """The method's own mechanism, with the whole budget, since the histograms' noise would hide a fault in it."""
+    rng, public = np.random.default_rng(0), as_table([(0, 0), (1, 1)] * 10)
+    columns, _ = learn_columns(public, method.domain, Curator(1e6, DELTA, SeededNoise(rng)), 1, 1)
+    columns = [replace(own, level_counts=np.ones(2), level_variances=np.full(2, 10.0)) for own in columns]
+    curator.rows, levels = 2, np.array([(0, 0)] + [(0, 1)] * is_member)
+    return clues(*method.joint(columns, levels, curator, rng)(DRAWN, rng).T, curator)
+
+
+def clues(a, b, curator):
+    """The table of a release's two columns, and what is left of that beyond their margins."""
     shares = np.histogram2d(a, b, [range(LEVELS + 2)] * 2)[0] / DRAWN
     margins = shares.sum(axis=1), shares.sum(axis=0)
     return np.concatenate([shares.ravel(), *margins, (shares - np.outer(*margins)).ravel(), [curator.rows]])
@@ -61,16 +76,12 @@ def epsilon_bound(positives, negatives, runs):
     return np.log(np.maximum((found - DELTA) / mistaken, 1))
 
 
-def audit(name, target, runs, epsilon=1, cut=(), factor=1, noise=SecureNoise, others=20):
+def audit(name, release, runs, epsilon=1, factor=1, noise=SecureNoise):
     """`runs` are made on each table."""
     domain = {name: {"values": range(LEVELS)} for name in "ab"}
     method = make_method(name, {"epsilon": epsilon, "delta": DELTA, "domain": domain, **SETTINGS[name]})
-    rows = [(0, 0), (1, 1)] * (others // 2)
     releases = np.array(
-        [
-            [release(method, own, Cheat(epsilon, noise(), cut, factor)) for own in (rows, [*rows, target])]
-            for _ in range(runs)
-        ]
+        [[release(method, own, Cheat(epsilon, noise(), factor)) for own in (0, 1)] for _ in range(runs)]
     )
     known, fresh = (own.reshape(-1, releases.shape[2]) for own in np.split(releases, 2))
     is_member = np.arange(runs) % 2 == 1
@@ -95,14 +106,11 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     for name in options.methods:
-        for title, target in TARGETS.items():
-            trials = {
-                "as it is": (options.runs, (), 1),
-                "all noise cut to a 30th": (options.runs // 5, EVERY_NOISE, 30),
-                "its own noise alone cut to a 1,000th": (options.runs // 5, OWN_NOISE[name], 1000),
-            }
-            found = {key: audit(name, target, runs, options.epsilon, *cut) for key, (runs, *cut) in trials.items()}
-            print(f"{name}, {title}: " + "; ".join(f"{key} {bound:.2f}" for key, bound in found.items()), flush=True)
+        for release in whole, links:
+            trials = {"as it is": (options.runs, 1), "a tenth of the noise": (options.runs // 5, 10)}
+            trials["a hundredth"] = options.runs // 5, 100
+            found = {key: audit(name, release, runs, options.epsilon, cut) for key, (runs, cut) in trials.items()}
+            print(name, release.__name__, *(f"{key}: {own:.2f}" for key, own in found.items()), sep="; ", flush=True)
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ def _run_stages(run: Run) -> None:
     run = ledger(validate(ingest(run)))
     gated, failures = list[Candidate](), dict[str, PopmaskError]()
     if run.record().outcome is None:
-        run = spend(mark(run)) if run.config().private else mark(run)
+        run = spend(mark(run)) if run.config().private_step else mark(run)
     if run.record().outcome is None:
         gated, failures = _try_methods(run)
         declined = [label for label, error in failures.items() if isinstance(error, RefusedError)]

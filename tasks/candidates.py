@@ -45,8 +45,8 @@ def apply_method(candidate: Candidate) -> None:
                 write_parquet(method.in_parts(run.rows_to_protect(), marking, run.work / f"scratch-{label}", rng), path)
             return
         inputs, _ = inputs_of(run, method, reference)
-        if method.private:
-            rows = _private_rows(run, label, method.private, inputs)
+        if method.private_step:
+            rows = _private_rows(run, label, method.private_step, inputs)
         elif isinstance(method, Estimator) and reference.target is not None:
             method.require_enough(reference.target)
             outcomes = method.fit_each(fold_problems(Problem(inputs.source, reference.target, rng)))

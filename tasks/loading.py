@@ -47,7 +47,7 @@ def reference_on(run: Run, rows: Parts) -> Reference:
         condition=config.condition,
         unit=config.data.unit,
         weight=config.data.weight,
-        private=config.private,
+        private_step=config.private_step,
     )
     if config.condition is not None:
         rows = Parts.of(

@@ -79,8 +79,8 @@ def validate(run: Run) -> None:
         evaluate_condition(rule, source.head(1), f"gate.rules, rule {number}")
     require_suitable(config.evaluation.spelt_as(source.schema.names), source.stretches(_SUITABLE_ROWS))
     require_room_for_holdout(source.num_rows, config.evaluation.holdout)
-    if config.private:
-        config.private.require_suitable(source.num_rows)
+    if config.private_step:
+        config.private_step.require_suitable(source.num_rows)
     if config.constraints:
         require_met(bind(config.constraints, source.table()).rules, source.table())
     generates = any(method.generates for method in config.methods)
@@ -146,7 +146,7 @@ def mark(run: Run) -> None:
 @stage
 def spend(run: Run) -> None:
     """Gives the record an outcome if the budget does not reach."""
-    if (method := run.config().private) is None or not run.record().source_passed:
+    if (method := run.config().private_step) is None or not run.record().source_passed:
         return
     progress.info("Charging the privacy budget")
     balance, refusal = charge(run, method, is_dry=is_dry(run))

@@ -73,8 +73,8 @@ def mask(
     described = {key: settings.pop(key) for key in MARKING_KEYWORDS & settings.keys()}
     method = method or (CHAIN if CHAIN in settings else "swap" if described.get("weight") is None else "resample")
     chosen = _method_that_needs({Need.MARKING}, method, settings)
-    if chosen.private:
-        raise InputError(f"Draw rows with synthesize(frame, '{chosen.private.name}', ...), and then mask those.")
+    if chosen.private_step:
+        raise InputError(f"Draw rows with synthesize(frame, '{chosen.private_step.name}', ...), and then mask those.")
     reference = reference_for_frame(frame, seed, {"marked": marked, "allow_proxies": True, **described})
     source, marking = reference.source, reference.require_marking()
     if rows not in (None, source.num_rows) and not chosen.generates:
@@ -184,8 +184,8 @@ def synthesize(
     chosen, table = _method_that_needs(set(), method, options), _source_of(frame)
     if weight is not None and Promise.HOUSEHOLDS not in chosen.promises:
         raise InputError(f"{method} draws the weight like any other column, so leave weight= out.")
-    if chosen.private:
-        table = chosen.private.in_domain(table)
+    if chosen.private_step:
+        table = chosen.private_step.in_domain(table)
     roles = _column_named(unit, table, "unit"), _column_named(weight, table, "weight")
     return _fit(chosen, Inputs(table, None, None, _constraints_on(table, constraints), *roles), frame, seed)
 
@@ -194,8 +194,8 @@ def _fit(method: Method, inputs: Inputs, frame: pd.DataFrame, seed: int | None) 
     _warn_of_identifiers(inputs.source, inputs.unit)
     streams = Streams.derive(seed, content_hash(inputs.source))
     rng = streams.generator("method", method.name)
-    if method.private:  # the frame's dtypes and categories are data too, so the rows do not take them
-        curator = method.private.curator(None if seed is None else streams.generator("noise"))
+    if method.private_step:  # the frame's dtypes and categories are data too, so the rows do not take them
+        curator = method.private_step.curator(None if seed is None else streams.generator("noise"))
         return Model(method.fit_on_needs(replace(inputs, curator=curator), rng), None, streams)
     return Model(method.fit_on_needs(inputs, rng), _with_room_for_new_units(frame, inputs.source, inputs.unit), streams)
 

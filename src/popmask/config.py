@@ -166,9 +166,9 @@ class Config(Section):
         return labelled
 
     @property
-    def private(self) -> PrivateSynthesizer | None:
+    def private_step(self) -> PrivateSynthesizer | None:
         """The differentially private method, beside which there is never another."""
-        return next((method.private for method in self.methods if method.private), None)
+        return next((method.private_step for method in self.methods if method.private_step), None)
 
     @model_validator(mode="before")
     @classmethod
@@ -217,7 +217,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _keeps_its_guarantee(self) -> Self:
-        if (method := self.private) is None:
+        if (method := self.private_step) is None:
             if self.budget:
                 raise InputError("budget caps differential privacy, which none of the methods has. Use marginals.")
             return self

@@ -114,8 +114,8 @@ def test_one_row_changes_only_its_own_teachers_votes(owner, rng):
 
 @pytest.mark.parametrize("method", ["marginals", *(pytest.param(own, marks=pytest.mark.drill) for own in METHODS[1:])])
 def test_the_audit_passes_and_can_fail(method, rng):
-    settings = {"name": method, "target": (2, 2), "runs": 60, "noise": lambda: SeededNoise(rng)}
-    assert audit.audit(**settings) < 1 < audit.audit(**settings, cut=audit.EVERY_NOISE, factor=100)
+    settings = {"name": method, "release": audit.links, "runs": 60, "noise": lambda: SeededNoise(rng)}
+    assert audit.audit(**settings) < 1 < audit.audit(**settings, factor=100)
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def checks_for(promises: Collection[Promise], reference: Reference) -> list[str]
         "membership": limits.max_membership is not None,
         "constraints": reference.constraints or reference.condition,
         "broken_constraints": reference.constraints and Promise.CONSTRAINTS not in owed,
-        "range": reference.private is None,  # the domain takes its place
+        "range": reference.private_step is None,  # the domain takes its place
         "rules": limits.rules,
         "thresholds": limits.at_most or limits.at_least,
     }

@@ -34,6 +34,6 @@ def check_domain(comparison: Comparison) -> Check:
 
 
 def _method(comparison: Comparison) -> PrivateSynthesizer:
-    if comparison.reference.private is None:
+    if comparison.reference.private_step is None:
         raise InputError("This check is for a run of a differentially private method.")
-    return comparison.reference.private
+    return comparison.reference.private_step

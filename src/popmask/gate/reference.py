@@ -47,7 +47,7 @@ class Reference:
     """What every released row must meet. `source` then holds only the rows that do."""
     unit: str | None = None
     weight: str | None = None
-    private: PrivateSynthesizer | None = None
+    private_step: PrivateSynthesizer | None = None
 
     @property
     def described_columns(self) -> list[str]:

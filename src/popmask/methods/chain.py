@@ -29,8 +29,8 @@ class Chain(Method):
         return "+".join(step.label for step in self.steps)
 
     @property
-    def private(self) -> PrivateSynthesizer | None:
-        return self.steps[0].private
+    def private_step(self) -> PrivateSynthesizer | None:
+        return self.steps[0].private_step
 
     @property
     def public_options(self) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def chained(steps: list[Method]) -> Chain:
         raise InputError("steps needs at least two methods, as in steps: [cart, swap].")
     if estimators := [step.name for step in steps if Need.TARGET in step.needs]:
         raise InputError(f"{estimators[0]} cannot be a step, since the gate could not hold target rows out from it.")
-    if any(step.private for step in steps) and any(step.generates for step in steps[1:]):
+    if any(step.private_step for step in steps) and any(step.generates for step in steps[1:]):
         raise InputError("A differentially private method must be the first step, and only swap may follow it.")
     return _chain_of(tuple(map(type, steps)))(steps=tuple(steps))
 

@@ -88,7 +88,7 @@ class Method(BaseModel, ABC):
         return self.name
 
     @property
-    def private(self) -> "PrivateSynthesizer | None":
+    def private_step(self) -> "PrivateSynthesizer | None":
         """Itself, or its step, if that is differentially private."""
         return None
 

@@ -38,7 +38,7 @@ class PrivateSynthesizer(Synthesizer):
     domain: dict[str, Entry] = Field(description="For each column, its public range or values.")
 
     @property
-    def private(self) -> Self:
+    def private_step(self) -> Self:
         return self
 
     @property

@@ -42,7 +42,7 @@ _Levels = dict[str, tuple[pa.Array, pa.Array]]
 def take_in(run: Run) -> None:
     """Read the whole source into memory first."""
     config, rng = run.config(), run.source_generator()
-    source = _in_domain(config.data, config.private, rng) if config.private else read_source(config.data, rng)
+    source = _in_domain(config.data, config.private_step, rng) if config.private_step else read_source(config.data, rng)
     size = rows_per_part(source.table.num_columns)
     pieces = [
         Source(source.table.slice(start, size), source.stored.slice(start, size), {})

@@ -62,7 +62,7 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
         request=plan.request,
         files=files,
         allows_repeats=config.publish.allow_repeats,
-        is_private=config.private is not None,
+        is_private=config.private_step is not None,
     )
     # Kept even if refresh: append comes only later.
     if config.marking and isinstance(config.data.source, str) and not (is_past_memory or entry.is_private):

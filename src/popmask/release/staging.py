@@ -34,7 +34,7 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
         rows = rows.then(lambda part: part.drop_columns(config.data.unit))
     require_fit(config.publish.formats, rows.num_rows, rows)
     # Which of a file's labels apply depends on its rows.
-    labels = {} if config.private else _public_labels(run.labels(), rows)
+    labels = {} if config.private_step else _public_labels(run.labels(), rows)
     copied, schemas = {MODEL: model} if model else {}, {}
     with owner_only_folder(run.staged, drafted_in=run.work) as folder:
         for form in dict.fromkeys(config.publish.formats):
@@ -106,11 +106,11 @@ def _public_facts(config: RunConfig, record: RunRecord, candidate: CandidateReco
         "verdicts": {check.name: check.status for check in combined.checks},
         "notes": notes,
     }
-    if config.private:
+    if config.private_step:
         del facts["source_rows"]
         facts["privacy"] = guarantee_of(candidate.account, config.tiers)
     if config.publish.disclose_marking and config.marking:
         facts["marking"] = config.marking.model_dump(exclude_defaults=True)
-        strata = [check for check in combined.checks if check.name == "strata" and not config.private]
+        strata = [check for check in combined.checks if check.name == "strata" and not config.private_step]
         notes += [note for check in strata for note in check.notes]
     return facts

@@ -20,7 +20,7 @@ class RunConfig(Config):
 
 def tiers_of(config: Config) -> list[Config]:
     """Just the config itself, unless its epsilon is a list."""
-    if config.private is None or not isinstance(epsilons := config.private.epsilon, list):
+    if config.private_step is None or not isinstance(epsilons := config.private_step.epsilon, list):
         return [config]
     shared = RunConfig.model_validate(config.model_dump() | {"tiers": Tiers(name=config.name, epsilons=epsilons)})
     return [

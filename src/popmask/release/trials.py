@@ -26,7 +26,7 @@ _MOST_DRAWS_A_ROW = 5
 def holds_out(method: Method) -> bool:
     """A masking owes its recipients every record, so a stand-in is attacked in its place."""
     is_fitted = Need.MARKING not in method.needs or Promise.HIDDEN_MEMBERS in method.promises
-    return is_fitted and method.private is None
+    return is_fitted and method.private_step is None
 
 
 def inputs_of(run: Run, method: Method, reference: Reference) -> tuple[Inputs, pa.Table | None]:
@@ -43,7 +43,7 @@ def inputs_of(run: Run, method: Method, reference: Reference) -> tuple[Inputs, p
 def evaluation_of(run: Run, label: str, glance: Comparison) -> Evaluation:
     """`glance` holds the candidate, or a sample of a large one."""
     method, reference, whole = run.config().candidates[label], glance.reference, judged_rows(run, label)
-    if method.private:
+    if method.private_step:
         note = "The guarantee takes the place of a control: it was fitted to every row, and only once."
         return glance.measured(Trial(reference.source, glance.candidate, None), whole).noting(note)
     if holds_out(method):
@@ -67,7 +67,7 @@ def evaluation_of(run: Run, label: str, glance: Comparison) -> Evaluation:
 def judged_rows(run: Run, label: str) -> Parts:
     """A private method may find that a range holds whole numbers, which the source has as decimals."""
     rows = run.candidate(label)
-    return rows.then(partial(_as_decimals, run.source().schema)) if run.config().private else rows
+    return rows.then(partial(_as_decimals, run.source().schema)) if run.config().private_step else rows
 
 
 def require_room_for_holdout(rows: int, asked: int | None) -> None:
