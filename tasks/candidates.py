@@ -11,6 +11,7 @@ from popmask.gate.comparison import Comparison
 from popmask.gate.error import error_of
 from popmask.gate.expectations import run_gate
 from popmask.gate.verdict import Verdict
+from popmask.methods.altering import Alterer
 from popmask.methods.contract import Inputs, Need, PartwiseMethod, Sampler
 from popmask.methods.estimator import Estimator, Problem
 from popmask.methods.folds import fold_problems, pooled
@@ -20,6 +21,7 @@ from popmask.models.population import MaskedPopulation
 from popmask.models.storage import load_population, save_population
 from popmask.privacy.accounting import Account
 from popmask.progress import progress
+from popmask.release.altering import alteration_of, altered_rows, findings_of
 from popmask.release.attempts import is_dry
 from popmask.release.batches import earlier_batches, with_earlier_batches
 from popmask.release.selection import may_publish
@@ -47,6 +49,8 @@ def apply_method(candidate: Candidate) -> None:
         inputs, _ = inputs_of(run, method, reference)
         if method.private_step:
             rows = _private_rows(run, label, method.private_step, inputs)
+        elif isinstance(method, Alterer):
+            rows = altered_rows(run, label, method, rng)
         elif isinstance(method, Estimator) and reference.target is not None:
             method.require_enough(reference.target)
             outcomes = method.fit_each(fold_problems(Problem(inputs.source, reference.target, rng)))
@@ -90,9 +94,13 @@ def evaluate(candidate: Candidate) -> None:
     progress.info("Evaluating %s", label)
     glance = glance_at(run, label, reference_of(run))
     error, evaluation = error_of(glance), evaluation_of(run, label, glance)
+    alteration = alteration_of(run, label)
+    probing = alteration.probing if alteration and alteration.labelling.roles else None
+    error = error if probing is None or probing.mnag is None else 1 - probing.mnag
     with run.editing() as record:
         made = record.candidate(label)
         made.rows, made.error, made.evaluation = run.candidate(label).num_rows, error, evaluation
+        made.probing, made.findings = probing, findings_of(run, label) if alteration else None
         if (file := run.account_file(label)).exists():
             made.account = Account.model_validate_json(file.read_bytes())
 
@@ -103,7 +111,7 @@ def gate(candidate: Candidate) -> None:
     progress.info("Checking %s", label)
     method, reference, model = run.config().candidates[label], reference_of(run), run.model_file(label)
     digests = sha256_of(run.candidate_file(label)), sha256_of(model) if model.exists() else None
-    verdict = run_gate(comparison_of(run, label, reference), checks_for(method.promises, reference))
+    verdict = run_gate(comparison_of(run, label, reference), checks_for(method.promised, reference))
     if may_publish(method, verdict) and (earlier := earlier_batches(run)):
         whole = Comparison(reference_on(run, run.source()), with_earlier_batches(run, label, earlier))
         check = check_batches(whole, were_conclusive=all(entry.is_conclusive for entry in earlier))

@@ -18,6 +18,7 @@ from popmask.gate.sampling import can_be_sampled, sample_positions
 from popmask.marking.build import build_marking, confirm_marking
 from popmask.marking.marking import Marking
 from popmask.models.constraints import units_meeting
+from popmask.release.altering import alteration_of, shown
 from popmask.release.store import Run
 from popmask.release.trials import judged_rows
 from popmask.storage.places import Place, names_in, write_text
@@ -28,7 +29,7 @@ from popmask.tables.parts import Parts
 @lru_cache(maxsize=1)
 def reference_of(run: Run) -> Reference:
     """Kept, since proving a marking and studying a target are slow. It is the same in whichever process makes it."""
-    return reference_on(run, run.rows_to_protect())
+    return reference_on(run, shown(run, run.rows_to_protect()))
 
 
 def reference_on(run: Run, rows: Parts) -> Reference:
@@ -74,7 +75,7 @@ def comparison_of(run: Run, label: str, reference: Reference) -> Comparison:
     folds = run.table(f"folds-{label}")["fold"].to_numpy() if run.has_table(f"folds-{label}") else None
     rows, made = judged_rows(run, label), run.record().candidate(label)
     rows = rows if reference.whole is None else _decoded(rows, run.work / f"rows-{label}")
-    return Comparison(reference, rows, folds, made.evaluation, made.account)
+    return Comparison(reference, rows, folds, made.evaluation, made.account, alteration_of(run, label))
 
 
 def _decoded(rows: Parts, folder: Place) -> Parts:

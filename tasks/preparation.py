@@ -17,6 +17,7 @@ from popmask.marking.condition import evaluate_condition
 from popmask.models.constraints import bind, require_met
 from popmask.progress import progress
 from popmask.randomness import shuffled
+from popmask.release.altering import require_records, shown, take_in_substitutes
 from popmask.release.attempts import attempt_of, begin, is_dry
 from popmask.release.budget import charge
 from popmask.release.formats import require_fit
@@ -55,6 +56,7 @@ def ingest(run: Run) -> None:
         run.derive_streams(_source_hash(run, source))
         if isinstance(config.data.target, str):
             run.put_table("target", load_target(config.data.target, config.data, source.table()))
+        take_in_substitutes(run)
     with run.editing() as record:
         record.source_rows = source.num_rows
     record_warnings(run)
@@ -77,14 +79,19 @@ def validate(run: Run) -> None:
         validate_input(Parts.of(run.table("target")), file_name(config.data.target))
     for number, rule in enumerate(config.gate.rules, 1):
         evaluate_condition(rule, source.head(1), f"gate.rules, rule {number}")
-    require_suitable(config.evaluation.spelt_as(source.schema.names), source.stretches(_SUITABLE_ROWS))
+    generates = any(method.generates for method in config.methods)
+    rows = (generates and config.rows) or source.num_rows
+    if config.labelling.named:
+        with keeping_warnings(run, "validate"):
+            rows = require_records(run)
+    measured = shown(run, source)
+    require_suitable(config.evaluation.spelt_as(measured.schema.names), measured.stretches(_SUITABLE_ROWS))
     require_room_for_holdout(source.num_rows, config.evaluation.holdout)
     if config.private_step:
         config.private_step.require_suitable(source.num_rows)
     if config.constraints:
         require_met(bind(config.constraints, source.table()).rules, source.table())
-    generates = any(method.generates for method in config.methods)
-    require_fit(config.publish.formats, (generates and config.rows) or source.num_rows, source)
+    require_fit(config.publish.formats, rows, source)
 
 
 @stage
@@ -118,7 +125,7 @@ def mark(run: Run) -> None:
         run.put_table("shuffled-target", shuffled(run.table("target"), rng))  # a row's place gives its fold
     reference = reference_of(run)
     source, notes = reference.all_rows, []
-    checks = [check_identifiers(run.rows_to_protect(), [*config.data.keep, config.data.unit or ""])]
+    checks = [check_identifiers(shown(run, run.rows_to_protect()), [*config.data.keep, config.data.unit or ""])]
     if marking := reference.marking:
         checks.append(check_proxies(reference))
         marking.masked(reference.source, rng)  # a map that fails only on new pairs is still the config's fault

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from popmask.errors import InputError, PopmaskError, PopmaskWarning, RefusedError
 
 if TYPE_CHECKING:
-    from popmask.api import check, estimate, evaluate, mask, read_table, synthesize
+    from popmask.api import check, estimate, evaluate, mask, protect, read_table, synthesize
 
 __all__ = [
     "InputError",
@@ -17,6 +17,7 @@ __all__ = [
     "estimate",
     "evaluate",
     "mask",
+    "protect",
     "read_table",
     "synthesize",
 ]

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from popmask.config import validated
+from popmask.config import DataConfig, GateConfig, validated
 from popmask.errors import InputError, quoted, require_columns, warn
 from popmask.evaluation.figures import Evaluation
 from popmask.evaluation.foreign import evaluate_release
@@ -17,17 +18,25 @@ from popmask.evaluation.spec import EvaluationSpec
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import MARKING_KEYWORDS, reference_for_frame
 from popmask.gate.verdict import Verdict
-from popmask.inputs import accepted_target
+from popmask.inputs import accepted_target, load_substitutes
+from popmask.labelled.spec import Labelling
+from popmask.labelled.windows import records_of, rows_of
 from popmask.marking.build import build_marking
 from popmask.marking.spec import MarkingSpec
+from popmask.methods.alteration.substitution import Pass
+from popmask.methods.altering import Alterer
 from popmask.methods.chain import CHAIN
 from popmask.methods.contract import Inputs, Method, Need, Promise, Sampler
+from popmask.methods.hiding import Hider
 from popmask.methods.registry import METHODS, make_method
+from popmask.methods.substitutes import with_substitutes
 from popmask.methods.synthesizer import conditioned
 from popmask.metrics.identifiers import identifier_columns
 from popmask.models.constraints import Constraints, bind, require_met
 from popmask.randomness import Streams
-from popmask.tables.frames import content_hash, from_frame, require_finite, to_frame, to_frame_like
+from popmask.storage.places import owner_only
+from popmask.tables.arrays import without_arrays
+from popmask.tables.frames import content_hash, from_frame, require_finite, to_frame, to_frame_beside, to_frame_like
 from popmask.tables.names import spelt_as
 from popmask.tables.read import read_file
 from popmask.tables.reading import Reading
@@ -99,10 +108,29 @@ def check(
     """Run the gate on a release.
 
     `settings` are `weight`, `unit`, `evaluation`, and the keys of `marking` and `gate`. In place of a marking,
-    `target` can give masked rows that the release was not fitted to.
+    `target` can give masked rows that the release was not fitted to. For the result of `protect`, give its `private`
+    labels instead, and any of `useful`, `hidden`, `group`, `windows` and `signals`: that runs the probing attack.
     """
-    from popmask.gate.audit import audit
+    from popmask.gate.audit import audit, audit_alteration
 
+    if described := {key: settings.pop(key) for key in Labelling.model_fields.keys() & settings.keys()}:
+        if len(marked) or not described.get("private"):
+            raise InputError("Give either marked, for a masking, or private, for altered rows.")
+        source = from_frame(original, "The table", with_arrays=True)
+        labelling, limits = (
+            validated(Labelling, described).spelt_as(source.column_names),
+            validated(GateConfig, settings),
+        )
+        rows = from_frame(released, "The release", with_arrays=True)
+        if (
+            not labelling.windows
+            and original.index.is_unique
+            and released.index.is_unique
+            and not released.index.equals(pd.RangeIndex(len(released)))
+        ):
+            positions = released.index.get_indexer(original.index)
+            rows = rows.take(positions) if (positions >= 0).all() and len(positions) == len(released) else rows
+        return audit_alteration(source, rows, labelling, limits, Streams.derive(seed, content_hash(source)))
     reference = reference_for_frame(original, seed, {"marked": marked, **settings})
     rows = from_frame(released, "The release")
     if len(released) == len(original) and released.index.is_unique and original.index.is_unique:
@@ -190,6 +218,46 @@ def synthesize(
     return _fit(chosen, Inputs(table, None, None, _constraints_on(table, constraints), *roles), frame, seed)
 
 
+def protect(
+    frame: pd.DataFrame,
+    method: str = "pass",
+    *,
+    save: str | os.PathLike[str] | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Alter each row. The result keeps their order and index, so shuffle it before you release it.
+
+    Private and hidden labels are left out. With `windows`, the result has those, in long format. For `pass`,
+    `substitutes` may be a frame, `save` is a file for the fitted model, and `model` is one that was saved.
+    """
+    offered = options["substitutes"] if isinstance(options.get("substitutes"), pd.DataFrame) else None
+    chosen = make_method(method, options if offered is None else options | {"substitutes": "a frame"})
+    if not isinstance(chosen, Alterer):
+        altering = [name for name, kind in METHODS.items() if issubclass(kind, Alterer)]
+        raise InputError(f"{method} does not alter rows. Choose from {quoted(altering)}.")
+    if save is not None and not (isinstance(chosen, Pass) and Path(save).parent.is_dir()):
+        raise InputError("save is for the model of pass, and needs a file in a folder that exists.")
+    require_finite(table := from_frame(frame, "The table", with_arrays=isinstance(chosen, Hider)), "The table")
+    labelling = chosen.labelling.spelt_as(table.column_names)
+    if options.get("model") is None:  # later records need no labels
+        labelling.require_among(table.column_names)
+    if offered is not None:
+        file = from_frame(offered, "The substitutes", with_arrays=True)
+    elif location := chosen.substitutes_file:
+        file = load_substitutes(location, DataConfig(source=location), table.schema)
+    else:
+        file = None
+    rng = Streams.derive(seed, content_hash(table)).generator("method", method)
+    altered = chosen.alter(with_substitutes(chosen, Inputs(records_of(table, labelling)), file, rng), rng)
+    if save is not None and altered.model is not None:
+        with owner_only(Path(save)) as path:
+            path.write_bytes(altered.model)
+    _warn_of_identifiers(without_arrays(altered.records), None)
+    rows = rows_of(altered.records, labelling)
+    return to_frame(rows) if labelling.windows else to_frame_beside(rows, table, frame)
+
+
 def _fit(method: Method, inputs: Inputs, frame: pd.DataFrame, seed: int | None) -> Model:
     _warn_of_identifiers(inputs.source, inputs.unit)
     streams = Streams.derive(seed, content_hash(inputs.source))
@@ -232,8 +300,10 @@ def _warn_of_identifiers(table: pa.Table, unit: str | None) -> None:
 
 def _method_that_needs(needs: set[Need], name: str, options: Mapping[str, Any]) -> Method:
     method = make_method(name, options)
+    if isinstance(method, Alterer):
+        raise InputError(f"{name} alters rows, so use popmask.protect.")
     if method.needs != needs:
-        fitting = [other for other, kind in METHODS.items() if kind.needs == needs]
+        fitting = [other for other, kind in METHODS.items() if kind.needs == needs and not issubclass(kind, Alterer)]
         given = f"a {min(needs)}" if needs else "a table alone"
         raise InputError(f"{name} does not work from {given}. Choose from {quoted(fitting)}.")
     return method

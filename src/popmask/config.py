@@ -21,7 +21,9 @@ from pydantic import (
 
 from popmask.errors import InputError, suggestion
 from popmask.evaluation.spec import MEASURES, EvaluationSpec
+from popmask.labelled.spec import Labelling
 from popmask.marking.spec import MarkingSpec
+from popmask.methods.altering import Alterer
 from popmask.methods.contract import Method, Need, PartwiseMethod, Promise
 from popmask.methods.private import PrivateSynthesizer, require_public
 from popmask.methods.registry import make_method, method_from
@@ -100,6 +102,9 @@ class GateConfig(Section):
     allow_proxies: bool = False
     max_copies: Share = 0.1
     max_membership: Share | None = Field(0.2, description="For synthesizers. null goes without the check.")
+    max_nag: Share = Field(0.1, description="How well a private label may be read, as a share of the original's gain.")
+    max_linkage: Share | None = Field(None, description="Records nearest to their own original. By default a note.")
+    max_correlation: float = Field(0.5, ge=0, le=1, description="Of a column with its original, if it should be new.")
     at_most: dict[str, FiniteFloat] = Field({}, description="Upper limits on any of the evaluation's measures.")
     at_least: dict[str, FiniteFloat] = Field({}, description="Lower limits on them.")
 
@@ -169,6 +174,11 @@ class Config(Section):
     def private_step(self) -> PrivateSynthesizer | None:
         """The differentially private method, beside which there is never another."""
         return next((method.private_step for method in self.methods if method.private_step), None)
+
+    @property
+    def labelling(self) -> Labelling:
+        """Every method's."""
+        return _labelling_of(self.methods[0])
 
     @model_validator(mode="before")
     @classmethod
@@ -240,6 +250,28 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _can_alter_rows(self) -> Self:
+        if not (altering := [method.name for method in self.methods if isinstance(method, Alterer)]):
+            return self
+        if any(_labelling_of(method) != self.labelling for method in self.methods):
+            raise InputError(
+                "every method must have the same labels, group and windows, or one could release what another hides."
+            )
+        if dropped := set(self.data.identifiers) & set(self.labelling.named):
+            raise InputError(
+                f"data.identifiers drops '{min(dropped)}' before {altering[0]} can use it. Leave it out there."
+            )
+        others = {
+            "a marking": self.marking,
+            "data.target": self.data.target,
+            "data.unit": self.data.unit,
+            "rows": self.rows,
+        }
+        if found := next((key for key, value in others.items() if value), None):
+            raise InputError(f"{altering[0]} alters each record on its own, so it cannot go with {found}.")
+        return self
+
+    @model_validator(mode="after")
     def _suits_its_engine(self) -> Self:
         if self.engine != "dask":
             if self.dask:
@@ -276,9 +308,13 @@ class Config(Section):
     def require_inputs(self) -> None:
         if isinstance(self.data.source, Generated):
             find_population(self.data.source.population)
-        for location in self.data.source, self.data.target:
+        for location in self.data.source, self.data.target, *(file for method in self.methods for file in method.files):
             if isinstance(location, str):
                 require_file(location, or_folder=True)
+
+
+def _labelling_of(method: Method) -> Labelling:
+    return method.labelling if isinstance(method, Alterer) else Labelling()
 
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -320,6 +356,11 @@ def read_config(path: Path, data_sections: Callable[[dict[str, Any]], object]) -
                 data[key] = absolute(data[key], path.parent)
             elif isinstance(drawn := data.get(key), dict) and isinstance(drawn.get("path"), str):
                 drawn["path"] = absolute(drawn["path"], path.parent)
+    methods = content.get("methods")
+    for entry in methods if isinstance(methods, list) else ():
+        for key in ("substitutes", "model") if isinstance(entry, dict) else ():
+            if isinstance(entry.get(key), str) and entry[key] != "source":
+                entry[key] = absolute(entry[key], path.parent)
     return {"name": release_name(path), **content}
 
 

@@ -57,7 +57,27 @@ def load_holdout(location: str, data: DataConfig, source: pa.Table) -> pa.Table:
     return load_source(data.model_copy(update={"source": location, "types": kinds | data.types}))
 
 
-def read_source(data: DataConfig, rng: np.random.Generator | None, kinds: Mapping[str, Kind] | None = None) -> Source:
+def load_substitutes(location: str, data: DataConfig, source: pa.Schema) -> pa.Table:
+    """Whatever it has of the source's columns. Only its codes and spelling are taken to be the source's."""
+    kinds = {field.name: Kind.CATEGORY for field in source if is_text(field.type)}
+    stored = read_stored(
+        location, reading := Reading(**data.model_dump(include={"missing", "dates", "decimal"}), types=kinds)
+    )
+    warn_of(stored.guesses)
+    names = [name for name in stored.table.column_names if spelt_as(name, source.names) in source.names]
+    reading = reading.model_copy(update={"types": {name: kinds[name] for name in names if name in kinds}})
+    return typed(
+        replace(stored, table=stored.table.select(names), keeps_arrays=True), reading, file_name(location)
+    ).table
+
+
+def read_source(
+    data: DataConfig,
+    rng: np.random.Generator | None,
+    kinds: Mapping[str, Kind] | None = None,
+    *,
+    with_arrays: bool = False,
+) -> Source:
     """`rng` is for a generated source. `kinds` are for any of these columns that it has and `data.types` leaves out.
 
     With them, no row has a say in how another is read or chosen.
@@ -75,7 +95,7 @@ def read_source(data: DataConfig, rng: np.random.Generator | None, kinds: Mappin
     choosing = columns_in(data.where, known, "data.where") if data.where and kinds is not None else []
     if untyped := [name for name in choosing if name not in data.types]:
         raise InputError(f"data.where uses '{untyped[0]}', whose type one row could tip. Give it under data.types.")
-    source, unfiltered = selected(stored, data, data.title)
+    source, unfiltered = selected(replace(stored, keeps_arrays=with_arrays), data, data.title)
     require_rows(source.table.num_rows, data)
     return replace(source, table=with_tidy_categories(source.table, unfiltered))
 

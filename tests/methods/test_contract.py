@@ -7,14 +7,16 @@ import pandas as pd
 import pytest
 
 from popmask import InputError, RefusedError
-from popmask.methods.contract import Inputs, Need, Promise
+from popmask.methods.altering import Alterer
+from popmask.methods.contract import Inputs, Need
+from popmask.methods.private import PrivateSynthesizer
 from popmask.methods.registry import METHODS, make_method
 from popmask.tables.frames import from_frame
 from tests.samples import every_type, marking_of
 
-# A private method takes its types and values from a domain, so tests/privacy holds it to a contract of its own.
+# Private methods take their types from a domain, and those that alter rows keep their order. Each has its own contract.
 pytestmark = pytest.mark.parametrize(
-    "name", [name for name in METHODS if Promise.PRIVACY not in METHODS[name].promises]
+    "name", [name for name, kind in METHODS.items() if not issubclass(kind, PrivateSynthesizer | Alterer)]
 )
 
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from popmask.config import GateConfig
 from popmask.errors import InputError, quoted
+from popmask.evaluation.alteration import Alteration
 from popmask.gate.checks import checks_for
 from popmask.gate.comparison import Comparison
 from popmask.gate.disclosure import identifiers_in
@@ -13,7 +15,11 @@ from popmask.gate.expectations import run_gate
 from popmask.gate.reference import Reference
 from popmask.gate.sampling import sampled
 from popmask.gate.verdict import Verdict
+from popmask.labelled.classes import labels_of
+from popmask.labelled.spec import Labelling
+from popmask.labelled.windows import folded, records_of
 from popmask.methods.contract import Promise
+from popmask.randomness import Streams
 from popmask.tables.conform import conform
 from popmask.tables.parts import Parts
 
@@ -34,6 +40,24 @@ def audit(reference: Reference, released: pa.Table) -> Verdict:
         note = f"The release holds what looks like an identifier: {quoted(kept)}. Masking does not hide who is in it."
         schema = schema.model_copy(update={"notes": (note,)})
     return Verdict(checks=(schema, *others))
+
+
+def audit_alteration(
+    source: pa.Table, released: pa.Table, labelling: Labelling, limits: GateConfig, streams: Streams
+) -> Verdict:
+    """For a release whose records are in the source's order."""
+    labelling.require_among(source.column_names)
+    labels_of(original := records_of(source, labelling), labelling)
+    released = folded(released, original, labelling)
+    if released.num_rows != original.num_rows:
+        raise InputError("To be probed, the release must have one row for each of the source's, in the same order.")
+    if not labelling.features_among(released.column_names):
+        raise InputError("The release has nothing but labels.")
+    alteration = Alteration(original, released, labelling, streams)
+    labels = original.select(list(labelling.roles))  # which stand for the batch, since a suite cannot hold arrays
+    return run_gate(
+        Comparison(Reference(labels, streams, limits=limits), labels, alteration=alteration), ["withheld", "probing"]
+    )
 
 
 def _comparison(reference: Reference, released: pa.Table) -> Comparison:

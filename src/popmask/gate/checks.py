@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from popmask.errors import safe_message
-from popmask.gate import digits, plausibility, preservation, privacy, risk, validity
+from popmask.gate import alteration, digits, plausibility, preservation, privacy, risk, validity
 from popmask.gate.comparison import Comparison
 from popmask.gate.copies import check_copies
 from popmask.gate.disclosure import check_proxies
@@ -44,6 +44,10 @@ CHECKS: dict[str, Callable[[Comparison], Check]] = {
     "households": plausibility.check_households,
     "budget": privacy.check_budget,
     "domain": privacy.check_domain,
+    "withheld": alteration.check_withheld,
+    "probing": alteration.check_probing,
+    "linkage": alteration.check_linkage,
+    "closeness": alteration.check_closeness,
     "thresholds": risk.check_thresholds,
 }
 _NEED_A_MARKING = ["surviving_pairs", "order", "strata", "units", "precision", "heaping"]
@@ -56,6 +60,9 @@ _BY_PROMISE = {
     Promise.CONSTRAINTS: ["constraints"],
     Promise.HOUSEHOLDS: ["households"],
     Promise.PRIVACY: ["budget", "domain"],
+    Promise.HIDDEN_LABELS: ["withheld", "probing"],
+    Promise.OWN_RECORDS: ["linkage"],
+    Promise.NEW_VALUES: ["closeness"],
 }
 
 

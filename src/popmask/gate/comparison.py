@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from popmask.errors import InputError
+from popmask.evaluation.alteration import Alteration
 from popmask.evaluation.attacks import Trial
 from popmask.evaluation.figures import Evaluation
 from popmask.evaluation.measuring import Subject, measure
@@ -80,10 +81,11 @@ class Comparison:
         folds: np.ndarray | None = None,
         evaluation: Evaluation | None = None,
         account: Account | None = None,
+        alteration: Alteration | None = None,
     ) -> None:
         """`folds` is for rows that were fitted to the target: for each, the fold that its model did not see."""
         self.reference, self.limits, self.folds = reference, reference.limits, folds
-        self._evaluation, self.account = evaluation, account
+        self._evaluation, self.account, self.alteration = evaluation, account, alteration
         self._given = rows if isinstance(rows, Parts) else Parts.of(rows)
         self._remembered: dict[object, Any] = {}
         self.is_sampled = reference.whole is not None

@@ -22,6 +22,7 @@ ENOUGH_ROWS = 400
 ENOUGH_CONTROLS = ENOUGH_ROWS // 5
 FEWEST_ROWS_TO_HIDE_IN = 5
 FEWEST_ROWS_TO_COMPARE = 20
+FEWEST_GROUPS = 6
 # A squared distance correlation below this is too near its own noise to serve as a denominator.
 LEAST_DEPENDENCE = 0.005
 

@@ -31,7 +31,7 @@ def check_schema(comparison: Comparison) -> Check:
 def check_range(comparison: Comparison) -> Check:
     summary = "Every value is within the source's range."
     if has_the_sources_groups(comparison):
-        return _note_or_limit("range", summary, 0.0, comparison.limits.max_out_of_range, ())
+        return note_or_limit("range", summary, 0.0, comparison.limits.max_out_of_range, ())
     source, candidate, marking = comparison.reference.all_rows, comparison.all_rows, comparison.reference.marking
     fields = [source.schema.field(name) for name in comparison.reference.described_columns]
     extents = reduce(partial(_widest, fields), source.map(partial(_extents, fields)))
@@ -47,7 +47,7 @@ def check_range(comparison: Comparison) -> Check:
         )
         summary = f"{share:.2%} of rows leave the source's range in {quoted(columns)}. {cause}"
     details = tuple(f"'{name}': {outside[name]:.2%} of rows" for name in columns)
-    return _note_or_limit("range", summary, float(share), comparison.limits.max_out_of_range, details)
+    return note_or_limit("range", summary, float(share), comparison.limits.max_out_of_range, details)
 
 
 def check_rules(comparison: Comparison) -> Check:
@@ -59,10 +59,10 @@ def check_rules(comparison: Comparison) -> Check:
         details.append(f"Edit rule {number} is broken in {after:.2%} of rows, against {before:.2%} in the source.")
         if after > worst:
             worst, summary = after, f"{details[-1]} A rule that spans both groups does not survive masking."
-    return _note_or_limit("rules", summary, worst, comparison.limits.max_broken_rules, tuple(details))
+    return note_or_limit("rules", summary, worst, comparison.limits.max_broken_rules, tuple(details))
 
 
-def _note_or_limit(name: str, summary: str, share: float, limit: float | None, details: tuple[str, ...]) -> Check:
+def note_or_limit(name: str, summary: str, share: float, limit: float | None, details: tuple[str, ...]) -> Check:
     failed = limit is not None and share > limit
     return Check(
         name=name,

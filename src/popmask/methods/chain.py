@@ -9,6 +9,7 @@ import pyarrow as pa
 from pydantic import field_serializer
 
 from popmask.errors import InputError
+from popmask.methods.altering import Alterer
 from popmask.methods.contract import Inputs, Method, Need, Promise, Sampler
 from popmask.methods.private import PrivateSynthesizer
 
@@ -59,6 +60,8 @@ def chained(steps: list[Method]) -> Chain:
         raise InputError("steps needs at least two methods, as in steps: [cart, swap].")
     if estimators := [step.name for step in steps if Need.TARGET in step.needs]:
         raise InputError(f"{estimators[0]} cannot be a step, since the gate could not hold target rows out from it.")
+    if altering := [step.name for step in steps if isinstance(step, Alterer)]:
+        raise InputError(f"{altering[0]} cannot be a step, since the gate must know which record came from which.")
     if any(step.private_step for step in steps) and any(step.generates for step in steps[1:]):
         raise InputError("A differentially private method must be the first step, and only swap may follow it.")
     return _chain_of(tuple(map(type, steps)))(steps=tuple(steps))

@@ -40,6 +40,9 @@ class Promise(StrEnum):
     CONSTRAINTS = "constraints"
     HOUSEHOLDS = "households"
     PRIVACY = "differential privacy"
+    HIDDEN_LABELS = "hidden labels"
+    OWN_RECORDS = "each record made from its own original"
+    NEW_VALUES = "values that are not the originals"
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,12 @@ class Inputs:
     """Of the rows that were kept from `source` as a control, which still count towards the population."""
     curator: Curator | None = None
     """For a differentially private method. By default one with secure noise."""
+    substitutes: pa.Table | None = None
+
+    def require_substitutes(self) -> pa.Table:
+        if self.substitutes is None:
+            raise InputError("This method needs substitutes.")
+        return self.substitutes
 
     def require_marking(self) -> Marking:
         if self.marking is None:
@@ -91,6 +100,20 @@ class Method(BaseModel, ABC):
     def private_step(self) -> "PrivateSynthesizer | None":
         """Itself, or its step, if that is differentially private."""
         return None
+
+    @property
+    def promised(self) -> frozenset[Promise]:
+        """With any promises that its options add."""
+        return self.promises
+
+    @property
+    def files(self) -> list[str]:
+        """Those that its options name, whose contents count as input."""
+        return []
+
+    @property
+    def public_notes(self) -> list[str]:
+        return []
 
     @property
     def public_options(self) -> dict[str, Any]:

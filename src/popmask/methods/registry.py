@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from pydantic import ValidationError
 
 from popmask.errors import InputError, suggestion
+from popmask.methods.alteration.distance_transform import DistanceTransform
+from popmask.methods.alteration.obfuscator import Obfuscator
+from popmask.methods.alteration.substitution import Pass
 from popmask.methods.chain import CHAIN, Chain, chained
 from popmask.methods.contract import Method
 from popmask.methods.estimation.augmentation import Augmentation
@@ -47,6 +50,9 @@ _REGISTERED: list[type[Method]] = [
     Marginals,
     Dpgan,
     Pategan,
+    Pass,
+    Obfuscator,
+    DistanceTransform,
 ]
 METHODS = {method.name: method for method in _REGISTERED}
 
@@ -77,7 +83,7 @@ def make_method(name: str, options: Mapping[str, object]) -> Method:
     except ValidationError as error:
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         path = [str(part) for part in problem["loc"] if str(part).strip()]
-        option = f", option {'.'.join(path[: 3 if path[0] == 'domain' else 1])}" if path else ""
+        option = f", option {'.'.join(path[: 3 if path[0] in ('domain', 'windows') else 1])}" if path else ""
         raise InputError(f"{name}{option}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}.") from None
 
 

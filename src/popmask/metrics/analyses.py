@@ -1,6 +1,7 @@
 """An analyst's regression and clustering, to be run on an original and on its release."""
 
 import warnings
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,8 +34,16 @@ def interval_overlaps(real: np.ndarray, released: np.ndarray) -> np.ndarray:
     return np.asarray(np.clip(np.nan_to_num(overlaps), 0, 1))
 
 
-def cluster_quality(points: np.ndarray, clusters: int) -> tuple[float, float] | None:
-    """For k-means, the Davies-Bouldin index and the mean distance to a centre. None with too few distinct points."""
+@dataclass(frozen=True)
+class Clusters:
+    labels: np.ndarray
+    distances: np.ndarray
+    """From each point to its centre."""
+    davies_bouldin: float
+
+
+def clusters_of(points: np.ndarray, clusters: int) -> Clusters | None:
+    """By k-means. None with too few distinct points."""
     from sklearn.cluster import KMeans
     from sklearn.metrics import davies_bouldin_score
 
@@ -43,4 +52,10 @@ def cluster_quality(points: np.ndarray, clusters: int) -> tuple[float, float] | 
     with one_thread():
         model = KMeans(clusters, n_init=10, random_state=0).fit(points)
     distances = np.linalg.norm(points - model.cluster_centers_[model.labels_], axis=1)
-    return float(davies_bouldin_score(points, model.labels_)), float(distances.mean())
+    return Clusters(model.labels_, distances, float(davies_bouldin_score(points, model.labels_)))
+
+
+def cluster_quality(points: np.ndarray, clusters: int) -> tuple[float, float] | None:
+    """The Davies-Bouldin index, and the mean distance to a centre."""
+    found = clusters_of(points, clusters)
+    return None if found is None else (found.davies_bouldin, float(found.distances.mean()))

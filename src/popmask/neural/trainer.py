@@ -5,7 +5,7 @@ draws no random numbers and reads nothing back, so that a GPU can replay it as o
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -57,9 +57,15 @@ def adam(parameters: Iterable[torch.Tensor], learning_rate: float, device: torch
 
 
 def train(
-    step: Callable[[torch.Tensor], None], steps: int, batch: int, device: torch.device, progress: Progress
+    step: Callable[[torch.Tensor], None],
+    steps: int,
+    batch: int,
+    device: torch.device,
+    progress: Progress,
+    *,
+    is_small: bool = True,
 ) -> None:
-    """Call `step` with the pool positions of each batch."""
+    """Call `step` with the pool positions of each batch. Only a network that is not small gains from threads."""
     positions = torch.arange(batch, device=device)
 
     def advance() -> None:
@@ -70,7 +76,7 @@ def train(
     if device.type == "cuda" and steps > _WARM_UP_STEPS:
         repeat, steps = _captured(advance), steps - _WARM_UP_STEPS
         progress(_WARM_UP_STEPS)
-    with on_one_thread():
+    with on_one_thread() if is_small else nullcontext():
         for start in range(0, steps, _STEPS_BETWEEN_REPORTS):
             count = min(_STEPS_BETWEEN_REPORTS, steps - start)
             for _ in range(count):

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from popmask.config import Format
 from popmask.errors import InputError
+from popmask.tables.arrays import is_array
 from popmask.tables.formats import excel, statistical_writer
 from popmask.tables.labels import Labels
 from popmask.tables.parts import Parts
@@ -15,6 +16,8 @@ from popmask.tables.write import neutralised, write_csv, write_parquet
 
 def require_fit(formats: Collection[Format], rows: int, like: Parts) -> None:
     """Whether so many rows, with text like this, can be written."""
+    if set(formats) != {"parquet"} and (arrays := [field.name for field in like.schema if is_array(field.type)]):
+        raise InputError(f"Only Parquet can hold the arrays in '{arrays[0]}'. Set publish: {{formats: [parquet]}}.")
     if "xlsx" in formats and rows > excel.MOST_ROWS:
         raise InputError(f"publish.formats: a sheet holds {excel.MOST_ROWS:,} rows, not {rows:,}. Leave xlsx out.")
     if limited := [form for form in formats if form not in ("parquet", "csv")]:

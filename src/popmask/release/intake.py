@@ -13,15 +13,17 @@ from popmask.config import DataConfig
 from popmask.errors import InputError
 from popmask.inputs import Source, read_source, require_rows, selected
 from popmask.ledger.fingerprints import cells_of
+from popmask.methods.hiding import Hider
 from popmask.methods.private import PrivateSynthesizer
 from popmask.progress import Meter
 from popmask.release.store import Run
 from popmask.storage.places import Place
 from popmask.storage.tables import read_arrow, write_arrow
+from popmask.tables.arrays import digests, is_array
 from popmask.tables.engine import spread
 from popmask.tables.files import files_under
 from popmask.tables.formats import parquet
-from popmask.tables.kinds import is_maskable
+from popmask.tables.kinds import is_maskable, replace_column
 from popmask.tables.parts import Parts, rows_per_part
 from popmask.tables.read import require_short_cells, without_index
 from popmask.tables.stored import Stored
@@ -42,7 +44,10 @@ _Levels = dict[str, tuple[pa.Array, pa.Array]]
 def take_in(run: Run) -> None:
     """Read the whole source into memory first."""
     config, rng = run.config(), run.source_generator()
-    source = _in_domain(config.data, config.private_step, rng) if config.private_step else read_source(config.data, rng)
+    if config.private_step:
+        source = _in_domain(config.data, config.private_step, rng)
+    else:
+        source = read_source(config.data, rng, with_arrays=all(isinstance(method, Hider) for method in config.methods))
     size = rows_per_part(source.table.num_columns)
     pieces = [
         Source(source.table.slice(start, size), source.stored.slice(start, size), {})
@@ -99,6 +104,8 @@ def _in_domain(data: DataConfig, method: PrivateSynthesizer, rng: np.random.Gene
 
 def _store(work: Place, part: Source, name: str) -> _Taken:
     table, stored = part.table, part.stored
+    for name_of_arrays in (field.name for field in table.schema if is_array(field.type)):
+        stored = replace_column(stored, name_of_arrays, digests(table[name_of_arrays]))
     # Where the source has a column as it was stored, nulls, which take no room, stand in for its cells.
     cells = {
         field.name: pa.nulls(stored.num_rows)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from popmask.errors import InputError, quoted
 from popmask.storage.places import Place, names_in, sha256_of
+from popmask.tables.arrays import is_array
 from popmask.tables.kinds import Kind, stored_kind
 from popmask.tables.write import NEUTRALISATION
 
@@ -74,6 +75,8 @@ def _hash_of(path: Place) -> str:
 
 
 def _field_type(arrow_type: pa.DataType) -> dict[str, str]:
+    if is_array(arrow_type):
+        return {"type": "array"}
     kind = stored_kind(arrow_type)
     if kind is Kind.DATETIME:
         return {"type": "datetime", "format": "any"}

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, Field, computed_field
 
 from popmask.evaluation.figures import Evaluation
+from popmask.evaluation.probing import Probing
+from popmask.findings import Finding
 from popmask.gate.verdict import Verdict
 from popmask.ledger.entries import Act, Entry, State
 from popmask.privacy.accounting import Account
@@ -36,19 +38,21 @@ class CandidateRecord(BaseModel):
     model_sha256: str | None = None
     """Of the model that those rows were drawn from, if it is to be published."""
     error: float | None = None
-    """The energy distance to the masked population."""
+    """The energy distance to the masked population or, with private and useful labels, 1 less mNAG."""
     verdict: Verdict | None = None
     publishable: bool = False
     failure: str | None = None
     """Why the method gave no candidate."""
     evaluation: _Optional[Evaluation] = None
     account: _Optional[Account] = None
+    probing: _Optional[Probing] = None
+    findings: _Optional[list[Finding]] = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def leak(self) -> float | None:
         checks = self.verdict.checks if self.verdict is not None else ()
-        return next((check.effect for check in checks if check.name == "independence"), None)
+        return next((check.effect for check in checks if check.name in ("independence", "probing")), None)
 
     @property
     def status(self) -> str:

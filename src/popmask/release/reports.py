@@ -11,6 +11,7 @@ from popmask.release import pictures
 from popmask.release.html import render
 from popmask.release.record import RunRecord
 from popmask.release.risk_map import risk_map
+from popmask.tables.arrays import without_arrays
 from popmask.tables.encode import Encoded, Encoder
 from popmask.tables.kinds import kind_of
 from popmask.tables.parts import Parts
@@ -25,7 +26,7 @@ def public_report(
 ) -> str:
     """Built from the released rows and the manifest's facts, and given nothing else."""
     table = rows.head(_PICTURED_ROWS)  # a sample, since the order is random
-    encoder = Encoder(table)
+    encoder = Encoder(without_arrays(table))
     return render(
         "public.html",
         header=header,
@@ -43,7 +44,7 @@ def private_report(record: RunRecord, config: Config, comparisons: Mapping[str, 
     """`comparisons` holds the candidates that can be drawn, by label. `batch_rows` is 0 unless appending."""
     featured = record.featured
     drawn, trouble = {}, None
-    if featured and featured.label in comparisons:
+    if featured and featured.label in comparisons and comparisons[featured.label].reference.source.num_columns > 1:
         try:
             drawn = _pictures(featured.label, comparisons)
         except Exception as error:  # the verdict matters more than its pictures

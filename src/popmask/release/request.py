@@ -12,17 +12,20 @@ from popmask.ledger.entries import Request
 from popmask.ledger.fingerprints import cells_of
 from popmask.ledger.rows import Fingerprints
 from popmask.release.store import Run
+from popmask.tables.arrays import with_digests
+from popmask.tables.files import file_digest
 from popmask.tables.frames import content_hash
 
 
 def request_of(run: Run, config: Config | None = None) -> Request:
     """By default with the run's own config."""
     config, ledger = config or run.config(), run.store.ledger
-    rows = Fingerprints(run.source().then(partial(cells_of, is_typed=True)), ledger.key)
+    rows = Fingerprints(run.source().then(with_digests).then(partial(cells_of, is_typed=True)), ledger.key)
     (fingerprints := rows.over(rows.columns)).sort()
     inputs = [hashlib.sha256(fingerprints.data).hexdigest()]
     if isinstance(config.data.target, str):
         inputs.append(content_hash(run.table("target")).hex())
+    inputs += [file_digest(file) for method in config.methods for file in method.files]
     parts = {"inputs": inputs, "settings": _settings(config), "masking": _masking(config)}
     return Request(**{name: ledger.digest(json.dumps(part, sort_keys=True)) for name, part in parts.items()})
 

@@ -8,6 +8,7 @@ from typing import Any
 from popmask.errors import PopmaskError
 from popmask.gate.verdict import Verdict
 from popmask.ledger.entries import Entry
+from popmask.methods.altering import Alterer
 from popmask.models.storage import MODEL
 from popmask.release.batches import with_earlier_batches
 from popmask.release.formats import require_fit, write_data
@@ -76,7 +77,7 @@ def _public_facts(config: RunConfig, record: RunRecord, candidate: CandidateReco
     method = config.candidates[candidate.label]
     verdicts = [verdict for verdict in (record.screening, candidate.verdict) if verdict is not None]
     combined = Verdict(checks=tuple(check for verdict in verdicts for check in verdict.checks))
-    notes = []
+    notes = [*method.public_notes]
     if method.publishes_real_records:
         notes.append("The values are real ones, paired anew. Masking is not anonymisation: handle the rows with care.")
     if not combined.passed:
@@ -106,6 +107,8 @@ def _public_facts(config: RunConfig, record: RunRecord, candidate: CandidateReco
         "verdicts": {check.name: check.status for check in combined.checks},
         "notes": notes,
     }
+    if isinstance(method, Alterer):
+        facts["altered"] = True
     if config.private_step:
         del facts["source_rows"]
         facts["privacy"] = guarantee_of(candidate.account, config.tiers)

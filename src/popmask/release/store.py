@@ -161,6 +161,10 @@ class Run:
     def model_file(self, label: str) -> Place:
         return self.folder / "models" / f"{label}.parquet"
 
+    def protector_file(self, label: str) -> Place:
+        """Unlike a population's model, it is never published."""
+        return self.folder / "models" / f"{label}.safetensors"
+
     def account_file(self, label: str) -> Place:
         return self.work / f"account-{label}.json"
 

@@ -13,8 +13,10 @@ from popmask.evaluation.figures import Evaluation
 from popmask.evaluation.holdout import chosen_units, units_of, usual_size
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
+from popmask.methods.altering import Alterer
 from popmask.methods.contract import Inputs, Method, Need, Promise
 from popmask.models.constraints import units_meeting
+from popmask.release.altering import shown
 from popmask.release.store import Run
 from popmask.tables.kinds import to_numbers
 from popmask.tables.parts import Parts
@@ -26,7 +28,7 @@ _MOST_DRAWS_A_ROW = 5
 def holds_out(method: Method) -> bool:
     """A masking owes its recipients every record, so a stand-in is attacked in its place."""
     is_fitted = Need.MARKING not in method.needs or Promise.HIDDEN_MEMBERS in method.promises
-    return is_fitted and method.private_step is None
+    return is_fitted and method.private_step is None and not isinstance(method, Alterer)
 
 
 def inputs_of(run: Run, method: Method, reference: Reference) -> tuple[Inputs, pa.Table | None]:
@@ -45,6 +47,9 @@ def evaluation_of(run: Run, label: str, glance: Comparison) -> Evaluation:
     method, reference, whole = run.config().candidates[label], glance.reference, judged_rows(run, label)
     if method.private_step:
         note = "The guarantee takes the place of a control: it was fitted to every row, and only once."
+        return glance.measured(Trial(reference.source, glance.candidate, None), whole).noting(note)
+    if isinstance(method, Alterer) and method.labelling.named:
+        note = "No records were held out from it, since the probing attack takes the place of these."
         return glance.measured(Trial(reference.source, glance.candidate, None), whole).noting(note)
     if holds_out(method):
         inputs, held_out = inputs_of(run, method, reference)
@@ -66,7 +71,7 @@ def evaluation_of(run: Run, label: str, glance: Comparison) -> Evaluation:
 
 def judged_rows(run: Run, label: str) -> Parts:
     """A private method may find that a range holds whole numbers, which the source has as decimals."""
-    rows = run.candidate(label)
+    rows = shown(run, run.candidate(label))
     return rows.then(partial(_as_decimals, run.source().schema)) if run.config().private_step else rows
 
 

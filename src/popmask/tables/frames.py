@@ -2,17 +2,19 @@
 
 import hashlib
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from popmask.errors import InputError
+from popmask.tables.arrays import from_tensor, is_array, to_tensor, with_digests
 from popmask.tables.kinds import is_text, missing_mask, plain
 from popmask.tables.text import joined
 from popmask.tables.typed import with_types
 
 
-def from_frame(frame: pd.DataFrame, role: str) -> pa.Table:
+def from_frame(frame: pd.DataFrame, role: str, *, with_arrays: bool = False) -> pa.Table:
     """The frame's columns, without its index. `role` names it in messages."""
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"{role} must be a pandas DataFrame. To read a file, use popmask.read_table.")
@@ -27,10 +29,13 @@ def from_frame(frame: pd.DataFrame, role: str) -> pa.Table:
             series = frame.iloc[:, position]
             if _has_odd_categories(series.dtype):
                 series = series.cat.rename_categories(str)
-            columns.append(pa.array(series, from_pandas=True))
+            has_axes = isinstance(series.iloc[0], np.ndarray) and series.iloc[0].ndim > 1
+            columns.append(
+                _stacked(series, f"{role}, column '{name}'") if has_axes else pa.array(series, from_pandas=True)
+            )
         except (pa.ArrowException, OverflowError):
             raise InputError(f"{role}, column '{name}' mixes types. Convert it, as with .astype('str').") from None
-    return with_types(pa.table(columns, names=names), role)
+    return with_types(pa.table(columns, names=names), role, with_arrays=with_arrays)
 
 
 def require_finite(table: pa.Table, role: str) -> None:
@@ -60,14 +65,35 @@ def to_frame_like(table: pa.Table, template: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns).set_axis(template.columns, axis="columns")
 
 
+def to_frame_beside(rows: pa.Table, source: pa.Table, frame: pd.DataFrame) -> pd.DataFrame:
+    """With the index of the source's frame, and its labels and dtypes wherever they can hold the rows' values."""
+    columns = []
+    for name in rows.column_names:
+        template = frame.iloc[:0, [source.column_names.index(name)]]
+        fits = rows[name].type == source[name].type and not is_array(rows[name].type)
+        if fits and pa.types.is_dictionary(source[name].type):
+            fits = pc.all(
+                pc.is_in(plain(rows[name]).drop_null(), source[name].chunk(0).dictionary), min_count=0
+            ).as_py()
+        own = rows.select([name])
+        columns.append(to_frame_like(own, template) if fits else to_frame(own).set_axis(template.columns, axis=1))
+    return pd.concat(columns, axis="columns").set_axis(frame.index)
+
+
 def content_hash(table: pa.Table) -> bytes:
     """A digest of the names and values, whatever their layout in memory."""
-    digest = hashlib.sha256()
+    digest, table = hashlib.sha256(), with_digests(table)
     for name, column in zip(table.column_names, table.columns, strict=True):
         digest.update(name.encode() + b"\0")
         digest.update(missing_mask(column).tobytes())
         digest.update(_as_bytes(plain(column).drop_null()))
     return digest.digest()
+
+
+def _stacked(cells: "pd.Series", place: str) -> pa.Array:
+    if odd := [row for row, cell in enumerate(cells, 1) if np.shape(cell) != cells.iloc[0].shape]:
+        raise InputError(f"{place}, row {odd[0]}: the array is not of the first row's shape. Pad or cut them alike.")
+    return from_tensor(np.stack(cells.to_list()))
 
 
 def _as_bytes(column: pa.ChunkedArray) -> bytes:
@@ -83,6 +109,8 @@ def _has_odd_categories(dtype: object) -> bool:
 
 
 def _to_series(column: pa.ChunkedArray) -> "pd.Series":
+    if is_array(column.type):
+        return pd.Series(list(to_tensor(column).copy()), dtype=object)
     dtype: pd.api.extensions.ExtensionDtype | None = None
     if column.null_count and pa.types.is_boolean(column.type):
         dtype = pd.BooleanDtype()

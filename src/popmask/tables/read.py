@@ -72,7 +72,12 @@ def typed(stored: Stored, reading: Reading, file: str) -> Typed:
     # Their doubts have been raised, with the key that settles them.
     doubted = {guess.column for guess in stored.guesses if guess.column}
     table = with_types(
-        stored.table, file, untyped=stored.untyped - doubted, types=reading.types, missing=reading.missing
+        stored.table,
+        file,
+        untyped=stored.untyped - doubted,
+        types=reading.types,
+        missing=reading.missing,
+        with_arrays=stored.keeps_arrays,
     )
     labels = {name: stored.labels[name] for name in table.column_names if name in stored.labels}
     for name, own in labels.items():

@@ -36,5 +36,6 @@ class Stored:
     with_points: frozenset[str] = frozenset()
     """Those of them that hold true fractions too, which were spelt here with a decimal point."""
     separator: str | None = None
+    keeps_arrays: bool = False
     is_cellwise: bool = False
     """Whether, in a column whose type is given, no cell may decide how another is read."""

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from popmask.errors import InputError, warn
 from popmask.tables import text
+from popmask.tables.arrays import from_tensor, is_array, to_tensor
 from popmask.tables.kinds import (
     Kind,
     as_category,
@@ -30,12 +31,17 @@ def with_types(
     untyped: Collection[str] = (),
     types: Mapping[str, Kind] | None = None,
     missing: Sequence[str] = (),
+    with_arrays: bool = False,
 ) -> pa.Table:
     """Apply missing codes and declared types, and infer the types of the `untyped` columns."""
     fields, columns = [], []
     for field, column in zip(table.schema, table.columns, strict=True):
         place = f"{file}, column '{field.name}'"
         declared = (types or {}).get(field.name)
+        if with_arrays and is_array(column.type):
+            columns.append(column := from_tensor(to_tensor(column, place)))
+            fields.append(pa.field(field.name, column.type))
+            continue
         column = _without_codes(_supported(column, place), list(missing))
         if declared is Kind.CATEGORY:
             field = as_category(field)
@@ -62,6 +68,8 @@ def _supported(column: pa.ChunkedArray, place: str) -> pa.ChunkedArray:
         return column.cast(pa.string())
     if pa.types.is_float16(kind):
         return column.cast(pa.float32())
+    if is_array(kind):
+        raise InputError(f"{place} holds arrays, which only pass and adversarial take. Leave it out with data.columns.")
     if not is_maskable(kind):
         raise InputError(f"{place} has a type that cannot be masked. Convert it, or leave it out with data.columns.")
     return column

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from popmask.tables.arrays import is_array
 from popmask.tables.kinds import TICKS_PER_SECOND, is_text, plain, replace_column
 from popmask.tables.parts import rows_per_part
 from popmask.tables.text import NUMBER, joined, matches
@@ -39,7 +40,8 @@ def _repetitive(part: pa.Table) -> list[str]:
     return [
         field.name
         for field in part.schema
-        if pa.types.is_dictionary(field.type) or 2 * len(pc.unique(start[field.name])) <= len(start)
+        if not is_array(field.type)
+        and (pa.types.is_dictionary(field.type) or 2 * len(pc.unique(start[field.name])) <= len(start))
     ]
 
 

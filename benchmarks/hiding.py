@@ -1,0 +1,151 @@
+"""PASS beside its baselines, and the distance transform: python -m benchmarks.hiding motion|adult|digits|iris"""
+
+import argparse
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import popmask
+from benchmarks import public_data
+from popmask.evaluation.probing import probe, splits_of
+from popmask.labelled.classes import groups_of, labels_of
+from popmask.labelled.features import Features
+from popmask.labelled.substitutor import read_substitutor
+from popmask.labelled.windows import records_of
+from popmask.methods.contract import Inputs
+from popmask.methods.registry import make_method
+from popmask.methods.substitutes import with_substitutes
+from popmask.neural.classifier import train_classifier
+from popmask.neural.encoders import Course
+from popmask.neural.trainer import find_device
+from popmask.tables.frames import from_frame
+
+MOTION = {
+    "private": ["gender", "subject"],
+    "useful": ["activity"],
+    "windows": {"series": ["subject", "trial"], "time": "t", "length": 128, "stride": 10},
+}
+
+
+def motion_sense():
+    rows = pd.read_parquet(public_data.require("motionsense.parquet")).query("activity not in ('sit', 'std')")
+    sizes = {name: np.linalg.norm(rows.filter(like=name), axis=1) for name in ("rotationRate", "userAcceleration")}
+    return rows[["subject", "trial", "t", "gender", "activity"]].assign(**sizes)
+
+
+def tinted_digits(rng, copies=4):
+    """scikit-learn's digits in red or blue, which is private. The digit is hidden, and its parity is useful."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    originals = np.tile(np.arange(len(digits.target)), copies)
+    is_red, shape = rng.random(len(originals)) < 0.5, (len(originals), 8, 8, 3)
+    tints = np.where(is_red[:, None], [15, 9, 7], [7, 9, 15])[:, None, None]
+    images = (digits.images[originals][..., None] * tints + rng.normal(0, 8, shape)).clip(0, 255).astype(np.uint8)
+    digit = digits.target[originals]
+    labels = {"tint": np.where(is_red, "red", "blue"), "is_even": digit % 2 == 0, "digit": digit, "drawing": originals}
+    return pd.DataFrame({"image": list(images), **labels})
+
+
+def show(title, probing, more=""):
+    gains = [
+        f"{name} {own.gain.value:.1%} ({own.gain.low:.1%} to {own.gain.high:.1%}; balanced {own.balanced.value:.1%}; "
+        f"original {own.gain.original:.1%})"
+        for name, own in probing.readings.items()
+    ]
+    print(f"{title}: {', '.join(gains)}; mNAG {probing.mnag:.1%}. {more}", flush=True)
+
+
+def fitted(name, records, rng, **options):
+    method, start = make_method(name, options), time.perf_counter()
+    altered = method.alter(with_substitutes(method, Inputs(records), None, rng), rng)
+    return altered, f"{time.perf_counter() - start:.0f} s. {altered.findings[-1].rows}"
+
+
+def within_class(records, learnt, labelling, rng):
+    """Substitution at random among the records of the predicted useful class."""
+    (label,) = [own for own in labels_of(records, labelling) if own.role == "useful"]
+    blocks = Features.of(records, labelling.features_among(records.column_names), labelling).blocks(records)
+    course, classes = Course(1500, 128, 0.002, rng, find_device("auto")), [len(label.levels)]
+    network = train_classifier([own[learnt] for own in blocks], label.codes[learnt, None], classes, (64, 3), course)
+    predicted, pool = network.chances(blocks)[0].argmax(axis=1), rng.choice(learnt, 4096, replace=False)
+    drawn = np.empty(len(predicted), int)
+    for code in np.unique(predicted):
+        drawn[predicted == code] = rng.choice(pool[label.codes[pool] == code], (predicted == code).sum())
+    return records.select(labelling.released_among(records.column_names)).take(drawn)
+
+
+def motion(seeds, tools, folder):
+    """Trials up to 9 train both pass and the attackers, which are tested on the rest."""
+    labelling = make_method("pass", MOTION).labelling
+    records = records_of(from_frame(motion_sense(), "MotionSense"), labelling)
+    is_early = np.asarray(records["trial"]) <= 9
+    split, labels = (np.flatnonzero(is_early), np.flatnonzero(~is_early)), labels_of(records, labelling)
+    print(f"{len(split[0]):,} windows to train on, and {len(split[1]):,} to test on")
+    runs = [(name, seed) for name in tools for seed in range(seeds if name == "pass" else 1)]
+    for tool, seed in runs:
+        rng, more = np.random.default_rng(seed), ""
+        if tool == "pass":
+            altered, more = fitted("pass", records.take(split[0]), rng, substitutes="source", **MOTION)
+            (file := folder / "model.safetensors").write_bytes(altered.model)
+            model = read_substitutor(str(file), "auto")
+            released = model.substitutes.take(model.draw(records, [], rng)[0])
+        elif tool == "adversarial":  # which is given the test windows too, since it keeps no model
+            altered, more = fitted("adversarial", records, rng, **MOTION)
+            released = altered.records
+        else:
+            released = within_class(records, split[0], labelling, rng)
+        order = rng.permutation(split[0]), split[1]
+        show(tool, probe((records, released), labelling, labels, groups_of(records, labelling), [order], rng), more)
+
+
+def whole_table(frame, seeds, variants, **labels):
+    """As the gate does it."""
+    records, labelling = from_frame(frame, "The table", with_arrays=True), make_method("pass", labels).labelling
+    groups, classes = groups_of(records, labelling), labels_of(records, labelling)
+    for name, options in variants:
+        for seed in range(seeds if name == "pass" else 1):
+            altered, more = fitted(name, records, rng := np.random.default_rng(seed), **labels, **options)
+            found = probe((records, altered.records), labelling, classes, groups, list(splits_of(groups, rng)), rng)
+            show(f"{name} {options}", found, more)
+
+
+def iris():
+    frame = popmask.read_table(public_data.require("iris_uci.csv"))
+    for title, rows in ("sorted", frame), ("shuffled", frame.sample(frac=1, random_state=0)):
+        source, runs = Inputs(from_frame(rows, "Iris")), []
+        for seed in range(200):
+            findings = make_method("distance_transform", {}).alter(source, np.random.default_rng(seed)).findings
+            runs.append(pd.DataFrame([row for own in findings for row in own.rows]).set_index(0).astype(float))
+        wanted = ["privatized mean", "privatized correlation", "filtered correlation", "Davies-Bouldin"]
+        print(f"Iris, {title}", (sum(own.loc[wanted] for own in runs) / len(runs)).round(3), sep="\n")
+
+
+def main():
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=["motion", "adult", "digits", "iris"])
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--tools", nargs="+", default=["pass", "adversarial", "within class"], help="For motion.")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    variants = [("pass", {"substitutes": "source"}), ("adversarial", {})]
+    if options.table == "motion":
+        with tempfile.TemporaryDirectory() as folder:
+            motion(options.seeds, options.tools, Path(folder))
+    elif options.table == "adult":
+        adult = popmask.read_table(public_data.require("adult.csv.gz"), missing=["?"])
+        whole_table(adult, options.seeds, [("pass", {}), *variants], private="sex", useful="income")
+    elif options.table == "digits":
+        labels = {"private": "tint", "useful": "is_even", "hidden": "digit", "group": "drawing"}
+        whole_table(tinted_digits(np.random.default_rng(0)), options.seeds, variants, **labels)
+    else:
+        iris()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Released records beside the ones that they were made from."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.evaluation.probing import Probing, probe, splits_of
+from popmask.labelled.classes import groups_of, labels_of
+from popmask.labelled.features import Category, Features
+from popmask.labelled.spec import USUAL_WIDTH, Labelling
+from popmask.randomness import Streams, sample_rows
+from popmask.tables.kinds import Kind, kind_of, to_numbers
+
+_LINKED_RECORDS, _LINKED_AT_ONCE = 1000, 50
+_EQUAL = 1e-3
+
+
+@dataclass(frozen=True)
+class Alteration:
+    original: pa.Table
+    released: pa.Table
+    """In the same order."""
+    labelling: Labelling
+    streams: Streams
+    width: int = USUAL_WIDTH
+    """Of the protector's network, which the attacker's must exceed."""
+    probed: Probing | None = None
+    """If that has been done already."""
+
+    @cached_property
+    def probing(self) -> Probing:
+        if self.probed is not None:
+            return self.probed
+        rng, groups = self.streams.generator("probing"), groups_of(self.original, self.labelling)
+        with warnings.catch_warnings(action="ignore"):  # the labels have been looked at before
+            labels = labels_of(self.original, self.labelling)
+        splits = list(splits_of(groups, rng))
+        return probe((self.original, self.released), self.labelling, labels, groups, splits, rng, self.width)
+
+    @cached_property
+    def linked(self) -> float:
+        """The share of released records whose nearest original is their own. Ranks undo any shift or rescaling."""
+        names = self.released.column_names
+        before, after = (Features.of(own, names, self.labelling) for own in (self.original, self.released))
+        after.columns |= {name: own for name, own in before.columns.items() if isinstance(own, Category)}
+        for name, own in after.columns.items():
+            after.columns[name] = own.model_copy(update=before.columns[name].model_dump(include={"has_gaps"}))
+        chosen = sample_rows(self.released.num_rows, _LINKED_RECORDS, self.streams.generator("linkage"))
+        known, asked = _flat(before.blocks(self.original)), _flat(after.blocks(self.released.take(chosen)))
+        norms, credit = np.square(known).sum(axis=1) / 2, 0.0
+        for start in range(0, len(chosen), _LINKED_AT_ONCE):
+            distances = norms - asked[start : start + _LINKED_AT_ONCE] @ known.T
+            are_nearest = distances <= distances.min(axis=1, keepdims=True) + _EQUAL
+            is_own = are_nearest[np.arange(len(distances)), chosen[start : start + _LINKED_AT_ONCE]]
+            credit += (is_own / are_nearest.sum(axis=1)).sum()
+        return float(credit / len(chosen))
+
+    @cached_property
+    def correlations(self) -> dict[str, float]:
+        """With its original, of each varying column of numbers that is not a label."""
+        found = {}
+        for name in self.labelling.features_among(self.released.column_names):
+            if kind_of(self.original.field(name)) in (Kind.NUMBER, Kind.INTEGER):
+                pairs = np.array([to_numbers(table[name]) for table in (self.original, self.released)])
+                pairs = pairs[:, ~np.isnan(pairs).any(axis=0)]
+                if pairs.size and np.ptp(pairs, axis=1).all():
+                    found[name] = float(np.corrcoef(pairs)[0, 1])
+        return found
+
+
+def _flat(blocks: list[np.ndarray]) -> np.ndarray:
+    return np.hstack([block.reshape(len(block), -1) for block in blocks])
