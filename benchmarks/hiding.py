@@ -22,6 +22,7 @@ from popmask.methods.substitutes import with_substitutes
 from popmask.neural.classifier import train_classifier
 from popmask.neural.encoders import Course
 from popmask.neural.trainer import find_device
+from popmask.populations.digits import tinted_digits
 from popmask.tables.frames import from_frame
 
 MOTION = {
@@ -35,20 +36,6 @@ def motion_sense():
     rows = pd.read_parquet(public_data.require("motionsense.parquet")).query("activity not in ('sit', 'std')")
     sizes = {name: np.linalg.norm(rows.filter(like=name), axis=1) for name in ("rotationRate", "userAcceleration")}
     return rows[["subject", "trial", "t", "gender", "activity"]].assign(**sizes)
-
-
-def tinted_digits(rng, copies=4):
-    """scikit-learn's digits in red or blue, which is private. The digit is hidden, and its parity is useful."""
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    originals = np.tile(np.arange(len(digits.target)), copies)
-    is_red, shape = rng.random(len(originals)) < 0.5, (len(originals), 8, 8, 3)
-    tints = np.where(is_red[:, None], [15, 9, 7], [7, 9, 15])[:, None, None]
-    images = (digits.images[originals][..., None] * tints + rng.normal(0, 8, shape)).clip(0, 255).astype(np.uint8)
-    digit = digits.target[originals]
-    labels = {"tint": np.where(is_red, "red", "blue"), "is_even": digit % 2 == 0, "digit": digit, "drawing": originals}
-    return pd.DataFrame({"image": list(images), **labels})
 
 
 def show(title, probing, more=""):
@@ -103,9 +90,9 @@ def motion(seeds, tools, folder):
         show(tool, probe((records, released), labelling, labels, groups_of(records, labelling), [order], rng), more)
 
 
-def whole_table(frame, seeds, variants, **labels):
+def whole_table(records, seeds, variants, **labels):
     """As the gate does it."""
-    records, labelling = from_frame(frame, "The table", with_arrays=True), make_method("pass", labels).labelling
+    labelling = make_method("pass", labels).labelling
     groups, classes = groups_of(records, labelling), labels_of(records, labelling)
     for name, options in variants:
         for seed in range(seeds if name == "pass" else 1):
@@ -138,11 +125,11 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             motion(options.seeds, options.tools, Path(folder))
     elif options.table == "adult":
-        adult = popmask.read_table(public_data.require("adult.csv.gz"), missing=["?"])
+        adult = from_frame(popmask.read_table(public_data.require("adult.csv.gz"), missing=["?"]), "Adult")
         whole_table(adult, options.seeds, [("pass", {}), *variants], private="sex", useful="income")
     elif options.table == "digits":
         labels = {"private": "tint", "useful": "is_even", "hidden": "digit", "group": "drawing"}
-        whole_table(tinted_digits(np.random.default_rng(0)), options.seeds, variants, **labels)
+        whole_table(tinted_digits(7000, np.random.default_rng(0)), options.seeds, variants, **labels)
     else:
         iris()
 

@@ -78,6 +78,8 @@ def check_closeness(comparison: Comparison) -> Check:
 
 def _judged(name: str, reading: Reading, tolerance: float, groups: int) -> tuple[Status, str]:
     gain, balanced = reading.gain, reading.balanced
+    if groups < policy.FEWEST_GROUPS:
+        return Status.INCONCLUSIVE, f"The NAG of '{name}', {_shown(gain)}, is from too few groups. Name a finer group."
     if (gain.value or 0) > tolerance and gain.beats_guessing:
         return Status.FAILED, f"A fresh attacker ({reading.attacker}) reads '{name}', with a NAG of {_shown(gain)}."
     ceiling = reading.entailed + max(tolerance, _RARE_CLASS_MARGIN)
@@ -88,7 +90,7 @@ def _judged(name: str, reading: Reading, tolerance: float, groups: int) -> tuple
     if gain.value is None or gain.high is None or balanced.value is None:
         return Status.INCONCLUSIVE, f"The attackers cannot read '{name}' from the original either, so prove nothing."
     is_sharp = gain.value <= limit and gain.high <= max(limit, policy.COARSEST_RESOLUTION) and balanced.value <= ceiling
-    if not is_sharp or groups < policy.FEWEST_GROUPS:
+    if not is_sharp:
         return Status.INCONCLUSIVE, f"The NAG of '{name}', {_shown(gain)}, is from too few records or groups."
     return Status.PASSED, f"The NAG of '{name}' is {_shown(gain)}."
 

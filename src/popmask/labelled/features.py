@@ -10,8 +10,9 @@ from pydantic import BaseModel
 from popmask.errors import InputError
 from popmask.labelled.spec import Labelling
 from popmask.tables.arrays import from_tensor, is_array, to_tensor
-from popmask.tables.encode import Encoder
+from popmask.tables.encode import Decoder
 from popmask.tables.kinds import kind_of, plain, to_numbers
+from popmask.tables.precision import grid_of
 
 _KNOTS, _MOST_LEVELS, _MOST_COLOURS = 200, 200, 4
 
@@ -40,7 +41,7 @@ class Quantity(BaseModel):
     def decode(self, numbers: np.ndarray, like: pa.Table) -> pa.Array:
         values = np.interp(numbers[:, 0], self.ranks, self.knots)
         is_missing = numbers[:, -1] > 0.5 if self.has_gaps else False
-        return Encoder(like).decoder(like.column_names[0])(np.where(is_missing, np.nan, values))
+        return Decoder(like.field(0), None, grid_of(like[0]))(np.where(is_missing, np.nan, values))
 
 
 class Category(BaseModel):

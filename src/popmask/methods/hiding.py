@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from popmask.neural.encoders import Course
 
 _LITTLE_LOST = 0.99
-_MOST_EPOCHS, _FEWEST_STEPS = 100, 300
+_MOST_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 100, 300, 1200
 
 
 class Hider(Alterer):
@@ -26,10 +26,10 @@ class Hider(Alterer):
 
     windows: Windows | None = Field(None, description="Cut long-format series into windows, which are the records.")
     signals: Names = Field([], description="Array columns that run over time, unlike embeddings.")
-    steps: int | None = Field(None, ge=1, description="Of training. By default 1,500, or fewer for a small table.")
+    steps: int | None = Field(None, ge=1, description="Of training. By default 1,200, or fewer for a small table.")
     batch: int = Field(512, ge=2, description="Records in each step.")
     width: int = Field(USUAL_WIDTH, ge=4, le=1024, description="Of the network.")
-    learning_rate: float = Field(0.002, gt=0, le=1)
+    learning_rate: float = Field(0.004, gt=0, le=1)
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to train; auto prefers a GPU.")
 
     @property
@@ -45,7 +45,7 @@ class Hider(Alterer):
         from popmask.neural.encoders import Course
         from popmask.neural.trainer import find_device
 
-        steps = self.steps or int(np.clip(_MOST_EPOCHS * records / self.batch, _FEWEST_STEPS, 1500))
+        steps = self.steps or int(np.clip(_MOST_EPOCHS * records / self.batch, _FEWEST_STEPS, _MOST_STEPS))
         return Course(steps, self.batch, self.learning_rate, rng, find_device(self.device))
 
     @model_validator(mode="after")

@@ -7,6 +7,8 @@ import numpy as np
 from pydantic import BaseModel
 
 _RESAMPLES, _MOST_BLOCKS = 1000, 500
+# Chance passes this once in 4,000 tries, and the best of a few attackers is taken.
+_DEVIATIONS = 3.5
 
 
 class Gain(BaseModel):
@@ -58,8 +60,12 @@ def normalised_gain(
     gains, rooms = (resampled[:, :2] - resampled[:, 2:3]).T
     accuracy, baseline, guessed = (sums.sum(axis=0)[:3] / weights.sum()).tolist()
     value = low = high = None
-    if np.quantile(rooms, 0.025) > 0:
+    if _is_beyond_chance(rooms):
         value = max((accuracy - guessed) / (baseline - guessed), 0)
         low, high = np.quantile(np.maximum(gains, 0) / np.maximum(rooms, 1e-12), [0.025, 0.975]).tolist()
     figures = {"accuracy": accuracy, "original": baseline, "guessing": guessed}
-    return attacker, Gain(value=value, low=low, high=high, beats_guessing=np.quantile(gains, 0.025) > 0, **figures)
+    return attacker, Gain(value=value, low=low, high=high, beats_guessing=_is_beyond_chance(gains), **figures)
+
+
+def _is_beyond_chance(resampled: np.ndarray) -> bool:
+    return bool(resampled.mean() > _DEVIATIONS * resampled.std() + 1e-9)

@@ -92,7 +92,7 @@ class _OverTime(nn.Module):
 def _signals(shape: Sequence[int], width: int, depth: int) -> tuple[nn.Module, int]:
     stride = max(shape[1] // _SIGNAL_STEPS, 1)
     layers = [nn.Conv1d(shape[0], width // 2, 2 * stride + 5, stride, stride + 2), nn.ReLU()]
-    for layer in range(1, depth):
+    for layer in range(1, depth + 1):
         layers += [nn.Conv1d(width // 2 if layer == 1 else width, width, 5, 2, 2), nn.ReLU()]
     return nn.Sequential(*layers, _OverTime()), 2 * width
 

@@ -11,6 +11,7 @@ from popmask.neural.encoders import Course, Encoder, Shapes, initialised, pieces
 from popmask.neural.trainer import Progress
 
 _EMBEDDING, _TEMPERATURE = 64, 0.01
+_SPREAD_OF_CLASSES, _SPREAD_WITHIN = 0.15, 0.05
 _TINY = 1e-12
 # Numbers far below this leave float32's normal range, where a processor is many times slower.
 _LEAST_LOG = -30
@@ -84,6 +85,7 @@ def train_chooser(
 ) -> None:
     """`labels` has the private columns and then the useful ones, which `offered` has for the substitutes."""
     initialised(chooser, course.rng, course.device)
+    chooser.substitutes.data.copy_(torch.from_numpy(_first_embeddings(offered, course.rng)))
     classes = [torch.arange(count, device=course.device) for count in labels.max(axis=0) + 1]
     first_useful = labels.shape[1] - offered.shape[1]
     theirs = _indicators(torch.from_numpy(offered).to(course.device), classes[first_useful:])
@@ -94,6 +96,13 @@ def train_chooser(
         return substitution_loss(chooser(batch), own[:first_useful], useful, weights)
 
     course.run(loss, list(chooser.parameters()), blocks, labels, progress)
+
+
+def _first_embeddings(offered: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Close together, and grouped by useful class. From random ones, the chances start too sharp to learn."""
+    common, own = rng.normal(size=_EMBEDDING), rng.normal(0, _SPREAD_WITHIN, (len(offered), _EMBEDDING))
+    by_class = sum(rng.normal(0, _SPREAD_OF_CLASSES, (codes.max() + 2, _EMBEDDING))[codes] for codes in offered.T)
+    return np.asarray(common + by_class + own)
 
 
 def _indicators(codes: torch.Tensor, classes: Sequence[torch.Tensor]) -> list[torch.Tensor]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from popmask import plugins
 from popmask.populations import reference
+from popmask.populations.digits import tinted_digits
 from popmask.populations.published import published
 from popmask.tables.frames import from_frame
 
@@ -16,6 +17,7 @@ _BUILT_IN: dict[str, Callable[..., Any]] = {
     "cube": reference.cube,
     "moving_average": reference.moving_average,
     "mixture": reference.mixture,
+    "digits": tinted_digits,
     "release": published,
 }
 
