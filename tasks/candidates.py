@@ -13,6 +13,7 @@ from popmask.gate.expectations import run_gate
 from popmask.gate.verdict import Verdict
 from popmask.methods.altering import Alterer
 from popmask.methods.contract import Inputs, Need, PartwiseMethod, Sampler
+from popmask.methods.controlling import Control
 from popmask.methods.estimator import Estimator, Problem
 from popmask.methods.folds import fold_problems, pooled
 from popmask.methods.private import PrivateSynthesizer
@@ -21,7 +22,7 @@ from popmask.models.population import MaskedPopulation
 from popmask.models.storage import load_population, save_population
 from popmask.privacy.accounting import Account
 from popmask.progress import progress
-from popmask.release.altering import alteration_of, altered_rows, findings_of
+from popmask.release.altering import alteration_of, altered_rows, by_keys, findings_of
 from popmask.release.attempts import is_dry
 from popmask.release.batches import earlier_batches, with_earlier_batches
 from popmask.release.selection import may_publish
@@ -94,13 +95,15 @@ def evaluate(candidate: Candidate) -> None:
     progress.info("Evaluating %s", label)
     glance = glance_at(run, label, reference_of(run))
     error, evaluation = error_of(glance), evaluation_of(run, label, glance)
-    alteration = alteration_of(run, label)
+    alteration, spec = alteration_of(run, label), reference_of(run).measures
+    if spec.keys and isinstance(run.config().candidates[label], Control):
+        evaluation = evaluation.adding(by_keys(run, label, spec))
     probing = alteration.probing if alteration and alteration.labelling.roles else None
     error = error if probing is None or probing.mnag is None else 1 - probing.mnag
     with run.editing() as record:
         made = record.candidate(label)
         made.rows, made.error, made.evaluation = run.candidate(label).num_rows, error, evaluation
-        made.probing, made.findings = probing, findings_of(run, label) if alteration else None
+        made.probing, made.findings = probing, findings_of(run, label, alteration) if alteration else None
         if (file := run.account_file(label)).exists():
             made.account = Account.model_validate_json(file.read_bytes())
 

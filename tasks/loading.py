@@ -17,8 +17,9 @@ from popmask.gate.reference import Reference
 from popmask.gate.sampling import can_be_sampled, sample_positions
 from popmask.marking.build import build_marking, confirm_marking
 from popmask.marking.marking import Marking
+from popmask.methods.controlling import Control
 from popmask.models.constraints import units_meeting
-from popmask.release.altering import alteration_of, shown
+from popmask.release.altering import aligned, alteration_of, shown
 from popmask.release.store import Run
 from popmask.release.trials import judged_rows
 from popmask.storage.places import Place, names_in, write_text
@@ -73,7 +74,7 @@ def reference_on(run: Run, rows: Parts) -> Reference:
 def comparison_of(run: Run, label: str, reference: Reference) -> Comparison:
     """Read back from the file, so that the rows are judged exactly as they would be published."""
     folds = run.table(f"folds-{label}")["fold"].to_numpy() if run.has_table(f"folds-{label}") else None
-    rows, made = judged_rows(run, label), run.record().candidate(label)
+    (reference, rows), made = _side_by_side(run, label, reference), run.record().candidate(label)
     rows = rows if reference.whole is None else _decoded(rows, run.work / f"rows-{label}")
     return Comparison(reference, rows, folds, made.evaluation, made.account, alteration_of(run, label))
 
@@ -90,7 +91,13 @@ def glance_at(run: Run, label: str, reference: Reference) -> Comparison:
     """Enough for an error or a picture. A large candidate's first rows are a sample, since its order is random."""
     if reference.whole is None:
         return comparison_of(run, label, reference)
-    return Comparison(reference, judged_rows(run, label).head(policy.SAMPLE_ROWS))
+    reference, rows = _side_by_side(run, label, reference)
+    return Comparison(reference, rows.head(policy.SAMPLE_ROWS))
+
+
+def _side_by_side(run: Run, label: str, reference: Reference) -> tuple[Reference, Parts]:
+    rows = judged_rows(run, label)
+    return aligned(reference, rows) if isinstance(run.config().candidates[label], Control) else (reference, rows)
 
 
 @contextmanager

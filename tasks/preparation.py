@@ -6,6 +6,7 @@ from prefect import get_run_logger, runtime
 from popmask.config import Config, Rehearsal
 from popmask.errors import InputError
 from popmask.evaluation.analyses import require_suitable
+from popmask.evaluation.reidentification import weights_of
 from popmask.gate.disclosure import check_identifiers, check_proxies, published_summary_note
 from popmask.gate.inherent import is_inherently_masked
 from popmask.gate.leak import target_shortfall
@@ -14,6 +15,7 @@ from popmask.gate.validation import validate_input
 from popmask.gate.verdict import Verdict
 from popmask.inputs import load_target, split_rows
 from popmask.marking.condition import evaluate_condition
+from popmask.methods.controlling import Control
 from popmask.models.constraints import bind, require_met
 from popmask.progress import progress
 from popmask.randomness import shuffled
@@ -84,6 +86,8 @@ def validate(run: Run) -> None:
     if config.labelling.named:
         with keeping_warnings(run, "validate"):
             rows = require_records(run)
+    if any(isinstance(method, Control) for method in config.methods):
+        weights_of(source.table(), config.data.weight)
     measured = shown(run, source)
     require_suitable(config.evaluation.spelt_as(measured.schema.names), measured.stretches(_SUITABLE_ROWS))
     require_room_for_holdout(source.num_rows, config.evaluation.holdout)

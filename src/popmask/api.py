@@ -25,8 +25,8 @@ from popmask.marking.build import build_marking
 from popmask.marking.spec import MarkingSpec
 from popmask.methods.alteration.substitution import Pass
 from popmask.methods.altering import Alterer
-from popmask.methods.chain import CHAIN
-from popmask.methods.contract import Inputs, Method, Need, Promise, Sampler
+from popmask.methods.contract import CHAIN, Inputs, Method, Need, Promise, Sampler
+from popmask.methods.controlling import ROLES, Control
 from popmask.methods.hiding import Hider
 from popmask.methods.registry import METHODS, make_method
 from popmask.methods.substitutes import with_substitutes
@@ -34,6 +34,7 @@ from popmask.methods.synthesizer import conditioned
 from popmask.metrics.identifiers import identifier_columns
 from popmask.models.constraints import Constraints, bind, require_met
 from popmask.randomness import Streams
+from popmask.sections import as_list
 from popmask.storage.places import owner_only
 from popmask.tables.arrays import without_arrays
 from popmask.tables.frames import content_hash, from_frame, require_finite, to_frame, to_frame_beside, to_frame_like
@@ -220,7 +221,7 @@ def synthesize(
 
 def protect(
     frame: pd.DataFrame,
-    method: str = "pass",
+    method: str | None = None,
     *,
     save: str | os.PathLike[str] | None = None,
     seed: int | None = None,
@@ -228,11 +229,17 @@ def protect(
 ) -> pd.DataFrame:
     """Alter each row. The result keeps their order and index, so shuffle it before you release it.
 
-    Private and hidden labels are left out. With `windows`, the result has those, in long format. For `pass`,
+    The method is `pass`, or the chain that `steps` lists. Private and hidden labels are left out.
+    With `windows`, the result has those, in long format. For `pass`,
     `substitutes` may be a frame, `save` is a file for the fitted model, and `model` is one that was saved.
     """
     offered = options["substitutes"] if isinstance(options.get("substitutes"), pd.DataFrame) else None
+    method = method or (CHAIN if CHAIN in options else "pass")
+    options |= {"unit": options.pop("household")} if "household" in options else {}
+    shared = {key: options.pop(key) for key in ROLES if key in options and method == CHAIN}
     chosen = make_method(method, options if offered is None else options | {"substitutes": "a frame"})
+    if isinstance(chosen, Control):
+        chosen = chosen.with_roles({key: as_list(own) if key in ROLES[:2] else own for key, own in shared.items()})
     if not isinstance(chosen, Alterer):
         altering = [name for name, kind in METHODS.items() if issubclass(kind, Alterer)]
         raise InputError(f"{method} does not alter rows. Choose from {quoted(altering)}.")
@@ -253,7 +260,11 @@ def protect(
     if save is not None and altered.model is not None:
         with owner_only(Path(save)) as path:
             path.write_bytes(altered.model)
-    _warn_of_identifiers(without_arrays(altered.records), None)
+    _warn_of_identifiers(
+        without_arrays(altered.records),
+        next(iter(chosen.named(table, "unit")), None) if isinstance(chosen, Control) else None,
+    )
+    frame = frame if altered.origins is None else frame.iloc[altered.origins]
     rows = rows_of(altered.records, labelling)
     return to_frame(rows) if labelling.windows else to_frame_beside(rows, table, frame)
 

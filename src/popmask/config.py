@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -25,6 +26,7 @@ from popmask.labelled.spec import Labelling
 from popmask.marking.spec import MarkingSpec
 from popmask.methods.altering import Alterer
 from popmask.methods.contract import Method, Need, PartwiseMethod, Promise
+from popmask.methods.controlling import ROLES, Control
 from popmask.methods.private import PrivateSynthesizer, require_public
 from popmask.methods.registry import make_method, method_from
 from popmask.models.constraints import Constraints
@@ -66,7 +68,7 @@ _PATH_OR_KEYS = Discriminator(lambda value: "" if isinstance(value, str) else " 
 Source = Annotated[Annotated[str, Tag("")] | Annotated[Generated, Tag(" ")], _PATH_OR_KEYS]
 Target = Annotated[Annotated[str, Tag("")] | Annotated[Rehearsal, Tag(" ")], _PATH_OR_KEYS]
 
-_COLUMN_LISTS = ("columns", "identifiers", "keep")
+_COLUMN_LISTS = ("columns", "identifiers", "keep", "keys", "confidential")
 
 
 class DataConfig(Reading):
@@ -76,6 +78,8 @@ class DataConfig(Reading):
     where: str | None = Field(None, description="Use only the rows that meet this condition.")
     identifiers: Names = Field([], description="Columns that are never released.")
     keep: Names = Field([], description="Columns to release although they look like identifiers.")
+    keys: Names = Field([], description="The columns that an intruder knows.")
+    confidential: Names = Field([], description="The columns that an intruder wants.")
     weight: str | None = Field(None, description="The column of survey weights.")
     unit: str | None = Field(None, description="The column that names each row's household or series.")
 
@@ -167,7 +171,10 @@ class Config(Section):
         labelled = {}
         for method in self.methods:
             seen[label := method.label] += 1
-            labelled[label + f"-{seen[label]}" * (seen[label] > 1)] = method
+            roles = self.data.model_dump(include=set(ROLES))
+            labelled[label + f"-{seen[label]}" * (seen[label] > 1)] = (
+                method.with_roles(roles) if isinstance(method, Control) else method
+            )
         return labelled
 
     @property
@@ -187,6 +194,13 @@ class Config(Section):
         if not isinstance(data, dict):
             return content
         implied: dict[str, Any] = {"methods": ["resample"]} if data.get("weight") else {}
+        if "household" in data and "unit" not in data:
+            content = content | {"data": {"unit" if key == "household" else key: own for key, own in data.items()}}
+        measured = {new: data[old] for old, new in (("keys", "keys"), ("confidential", "sensitive")) if data.get(old)}
+        if measured and isinstance(evaluation := content.get("evaluation", {}), dict):
+            content = content | {
+                "evaluation": evaluation | {key: evaluation.get(key) or own for key, own in measured.items()}
+            }
         if "steps" in content:
             if "methods" in content:
                 raise InputError("give either steps or methods. Among methods, write a chain as {steps: [A, B]}.")
@@ -203,8 +217,11 @@ class Config(Section):
         if isinstance(self.data.target, Rehearsal) and self.marking is None:
             raise InputError("data.target.rehearse masks source rows, so it needs a marking.")
         are_households = [Promise.HOUSEHOLDS in method.promises for method in self.methods]
-        if self.data.unit and self.marking is None and not any(are_households):
-            raise InputError("data.unit says how to mask households, so it needs a marking, or the households method.")
+        are_classical = all(isinstance(method, Control) for method in self.methods)
+        if self.data.unit and self.marking is None and not (any(are_households) or are_classical):
+            raise InputError(
+                "data.unit says how to mask households, so it needs a marking, the households method or classical methods."
+            )
         if any(are_households) and self.data.unit is None:
             raise InputError("households needs data.unit: the column that names each row's household.")
         others = [method.label for method in self.methods if Promise.CONSTRAINTS not in method.promises]
@@ -257,6 +274,12 @@ class Config(Section):
             raise InputError(
                 "every method must have the same labels, group and windows, or one could release what another hides."
             )
+        for method, key in product(self.methods, ("weight", "unit")):
+            if isinstance(method, Control) and (getattr(method, key) or "").lower() not in (
+                "",
+                (getattr(self.data, key) or "").lower(),
+            ):
+                raise InputError(f"{method.label}: name the {key} under data, since the whole run must know it.")
         if dropped := set(self.data.identifiers) & set(self.labelling.named):
             raise InputError(
                 f"data.identifiers drops '{min(dropped)}' before {altering[0]} can use it. Leave it out there."
@@ -264,7 +287,7 @@ class Config(Section):
         others = {
             "a marking": self.marking,
             "data.target": self.data.target,
-            "data.unit": self.data.unit,
+            "data.unit": self.data.unit and not all(isinstance(method, Control) for method in self.methods),
             "rows": self.rows,
         }
         if found := next((key for key, value in others.items() if value), None):
@@ -356,12 +379,18 @@ def read_config(path: Path, data_sections: Callable[[dict[str, Any]], object]) -
                 data[key] = absolute(data[key], path.parent)
             elif isinstance(drawn := data.get(key), dict) and isinstance(drawn.get("path"), str):
                 drawn["path"] = absolute(drawn["path"], path.parent)
-    methods = content.get("methods")
-    for entry in methods if isinstance(methods, list) else ():
-        for key in ("substitutes", "model") if isinstance(entry, dict) else ():
-            if isinstance(entry.get(key), str) and entry[key] != "source":
-                entry[key] = absolute(entry[key], path.parent)
+    _make_absolute([content.get(key) for key in ("methods", "steps", "hierarchies")], path.parent)
     return {"name": release_name(path), **content}
+
+
+def _make_absolute(content: object, folder: Path) -> None:
+    """The files that methods and hierarchies name, however deep."""
+    if isinstance(content, dict):
+        for key in {"substitutes", "model", "hierarchy"} & content.keys():
+            if isinstance(content[key], str) and content[key] != "source":
+                content[key] = absolute(content[key], folder)
+    for inner in content.values() if isinstance(content, dict) else content if isinstance(content, list) else ():
+        _make_absolute(inner, folder)
 
 
 def is_release_name(name: str) -> bool:

@@ -121,7 +121,7 @@ def require_rows(rows: int, data: DataConfig) -> None:
 
 
 def _wanted(data: DataConfig, known: list[str]) -> list[str]:
-    for key in "columns", "identifiers", "keep", "types":
+    for key in "columns", "identifiers", "keep", "keys", "confidential", "types":
         require_columns(getattr(data, key) or [], known, f"data.{key}")
     roles = {key: name for key in ("weight", "unit") if (name := getattr(data, key))}
     for key, name in roles.items():

@@ -1,18 +1,20 @@
 """Released records beside the ones that they were made from."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from popmask.control.pledge import Pledge
 from popmask.evaluation.probing import Probing, probe, splits_of
 from popmask.labelled.classes import groups_of, labels_of
 from popmask.labelled.features import Category, Features
 from popmask.labelled.spec import USUAL_WIDTH, Labelling
 from popmask.randomness import Streams, sample_rows
-from popmask.tables.kinds import Kind, kind_of, to_numbers
+from popmask.tables.kinds import Kind, kind_of, stored_kind, to_numbers
 
 _LINKED_RECORDS, _LINKED_AT_ONCE = 1000, 50
 _EQUAL = 1e-3
@@ -29,6 +31,8 @@ class Alteration:
     """Of the protector's network, which the attacker's must exceed."""
     probed: Probing | None = None
     """If that has been done already."""
+    pledges: Sequence[Pledge] = ()
+    geographies: Sequence[list[str]] = ()
 
     @cached_property
     def probing(self) -> Probing:
@@ -43,7 +47,9 @@ class Alteration:
     @cached_property
     def linked(self) -> float:
         """The share of released records whose nearest original is their own. Ranks undo any shift or rescaling."""
-        names = self.released.column_names
+        names = comparable(self.original.schema, self.released.schema)
+        if not names:
+            return 0
         before, after = (Features.of(own, names, self.labelling) for own in (self.original, self.released))
         after.columns |= {name: own for name, own in before.columns.items() if isinstance(own, Category)}
         for name, own in after.columns.items():
@@ -69,6 +75,15 @@ class Alteration:
                 if pairs.size and np.ptp(pairs, axis=1).all():
                     found[name] = float(np.corrcoef(pairs)[0, 1])
         return found
+
+
+def comparable(source: pa.Schema, released: pa.Schema) -> list[str]:
+    """The columns that both have, but for those that were recoded into another kind."""
+
+    def kind(field: pa.Field) -> Kind:
+        return Kind.NUMBER if (own := stored_kind(field.type)) is Kind.INTEGER else own
+
+    return [own.name for own in source if own.name in released.names and kind(own) is kind(released.field(own.name))]
 
 
 def _flat(blocks: list[np.ndarray]) -> np.ndarray:

@@ -75,6 +75,9 @@ class Evaluation(BaseModel):
     def value_of(self, name: str) -> float | None:
         return self.figures.get(name, Figure()).value
 
+    def adding(self, figures: dict[str, Figure]) -> Self:
+        return self.model_copy(update={"figures": self.figures | figures})
+
     def noting(self, *notes: str) -> Self:
         return self.model_copy(update={"notes": (*notes, *self.notes)})
 

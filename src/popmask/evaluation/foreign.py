@@ -9,6 +9,7 @@ from popmask.evaluation.attacks import Trial
 from popmask.evaluation.figures import Evaluation
 from popmask.evaluation.holdout import require_unseen
 from popmask.evaluation.measuring import Subject, measure
+from popmask.evaluation.reidentification import reidentification
 from popmask.evaluation.spec import EvaluationSpec
 from popmask.marking.marking import Marking
 from popmask.metrics.identifiers import identifier_columns
@@ -43,7 +44,7 @@ def evaluate_release(
     if apart := [name for name in (*original.column_names, *released.column_names) if name not in shared]:
         notes.append(f"Only one of the tables has {quoted(apart)}, so no measure sees it.")
     if weight:
-        notes.append(f"No measure is weighted, and none sees '{weight}'.")
+        notes.append(f"Only the risks of re-identification are weighted, and no other measure sees '{weight}'.")
     if held_out is None:
         notes.append("The attacks need real rows that the release was not made from: give --holdout, or holdout=.")
     seen = original.select([*names, *[unit] * bool(unit)])
@@ -57,7 +58,8 @@ def evaluate_release(
         if table is not None:
             require_finite(table, role)
     trial = Trial(seen, rows, held_out)
-    return measure(seen, rows, Parts.of(rows), trial, Subject(names, marking, unit), asked, rng).noting(*notes)
+    found = measure(seen, rows, Parts.of(rows), trial, Subject(names, marking, unit), asked, rng).noting(*notes)
+    return found.adding(reidentification(original, released, asked.keys, weight, unit)) if asked.keys else found
 
 
 def _identifier_note(name: str, original: pa.Table, released: pa.Table) -> str:

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from popmask.errors import InputError, quoted
-from popmask.evaluation.alteration import Alteration
+from popmask.errors import quoted
 from popmask.evaluation.probing import Reading
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
@@ -15,7 +14,7 @@ _RARE_CLASS_MARGIN = 0.25
 
 
 def check_withheld(comparison: Comparison) -> Check:
-    alteration = _alteration(comparison)
+    alteration = comparison.require_alteration()
     expected, given = alteration.labelling.released_among(alteration.original.column_names), alteration.released
     extra = [name for name in given.column_names if name not in expected]
     summary = f"The release holds {quoted(extra)}." if extra else "The release holds only features and useful labels."
@@ -23,7 +22,7 @@ def check_withheld(comparison: Comparison) -> Check:
 
 
 def check_probing(comparison: Comparison) -> Check:
-    probing, tolerance = _alteration(comparison).probing, comparison.limits.max_nag
+    probing, tolerance = comparison.require_alteration().probing, comparison.limits.max_nag
     private = {name: own for name, own in probing.readings.items() if own.role == "private"}
     if not private:
         summary = "All records are of one group or series, so no attacker could be tested. Name a finer group."
@@ -51,18 +50,18 @@ def check_probing(comparison: Comparison) -> Check:
 
 
 def check_linkage(comparison: Comparison) -> Check:
-    alteration = _alteration(comparison)
+    alteration = comparison.require_alteration()
     share, count = alteration.linked, alteration.original.num_rows
     summary = f"{share:.1%} of released records are nearest to their own original, where chance gives {1 / count:.2%}."
     return note_or_limit("linkage", summary, share, comparison.limits.max_linkage, ())
 
 
 def check_closeness(comparison: Comparison) -> Check:
-    correlations, tolerance = _alteration(comparison).correlations, comparison.limits.max_correlation
+    correlations, tolerance = comparison.require_alteration().correlations, comparison.limits.max_correlation
     name = max(correlations, key=lambda name: abs(correlations[name]), default=None)
     if name is None:
         return Check(name="closeness", status=Status.FAILED, summary="No column of numbers has changed.")
-    effect, chance = abs(correlations[name]), 3 / np.sqrt(_alteration(comparison).original.num_rows)
+    effect, chance = abs(correlations[name]), 3 / np.sqrt(comparison.require_alteration().original.num_rows)
     failed = effect > max(tolerance, chance)
     advice = " The values are still the people's own, with little to hide them. Use a synthesizer." * bool(failed)
     return Check(
@@ -97,9 +96,3 @@ def _judged(name: str, reading: Reading, tolerance: float, groups: int) -> tuple
 
 def _shown(gain: Gain) -> str:
     return "unknown" if gain.value is None else f"{gain.value:.1%} ({gain.low:.1%} to {gain.high:.1%})"
-
-
-def _alteration(comparison: Comparison) -> Alteration:
-    if comparison.alteration is None:
-        raise InputError("This check is for a method that alters rows.")
-    return comparison.alteration

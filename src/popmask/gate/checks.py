@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from popmask.errors import safe_message
-from popmask.gate import alteration, digits, plausibility, preservation, privacy, risk, validity
+from popmask.gate import alteration, anonymity, digits, plausibility, preservation, privacy, risk, validity
 from popmask.gate.comparison import Comparison
 from popmask.gate.copies import check_copies
 from popmask.gate.disclosure import check_proxies
@@ -48,6 +48,8 @@ CHECKS: dict[str, Callable[[Comparison], Check]] = {
     "probing": alteration.check_probing,
     "linkage": alteration.check_linkage,
     "closeness": alteration.check_closeness,
+    "anonymity": anonymity.check_anonymity,
+    "areas": anonymity.check_areas,
     "thresholds": risk.check_thresholds,
 }
 _NEED_A_MARKING = ["surviving_pairs", "order", "strata", "units", "precision", "heaping"]
@@ -62,6 +64,8 @@ _BY_PROMISE = {
     Promise.PRIVACY: ["budget", "domain"],
     Promise.HIDDEN_LABELS: ["withheld", "probing"],
     Promise.OWN_RECORDS: ["linkage"],
+    Promise.ANONYMITY: ["anonymity"],
+    Promise.AREAS: ["areas"],
     Promise.NEW_VALUES: ["closeness"],
 }
 

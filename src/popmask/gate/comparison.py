@@ -123,6 +123,11 @@ class Comparison:
             reference.source, self.candidate, whole, trial, subject, reference.measures, self.generator("evaluation")
         )
 
+    def require_alteration(self) -> Alteration:
+        if self.alteration is None:
+            raise InputError("This check is for a method that alters rows.")
+        return self.alteration
+
     def remembered(self, work: "Callable[[Comparison], _T]") -> _T:
         """A result that several checks share."""
         if work not in self._remembered:

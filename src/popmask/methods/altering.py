@@ -1,4 +1,4 @@
-"""What the methods that alter rows share. Each gives one record for each that it is given, in the same order."""
+"""What the methods that alter rows share. Each record comes from one that was given, in their order."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
@@ -21,6 +21,8 @@ class Altered:
     findings: list[Finding] = field(default_factory=list)
     model: bytes | None = None
     """A file from which later records can be protected alike. It is as confidential as the source."""
+    origins: np.ndarray | None = None
+    """Which of the given records they are, if not all."""
 
 
 class Alterer(Method):

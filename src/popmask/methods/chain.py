@@ -10,10 +10,11 @@ from pydantic import field_serializer
 
 from popmask.errors import InputError
 from popmask.methods.altering import Alterer
-from popmask.methods.contract import Inputs, Method, Need, Promise, Sampler
+from popmask.methods.contract import CHAIN, Inputs, Method, Need, Promise, Sampler
+from popmask.methods.control_chain import ControlChain
+from popmask.methods.controlling import Control
 from popmask.methods.private import PrivateSynthesizer
 
-CHAIN = "steps"
 _SURVIVE_LATER_STEPS = {Promise.NEW_ROWS, Promise.HIDDEN_MEMBERS, Promise.PRIVACY}
 _FIDELITY = (Promise.MARGINALS, Promise.SHAPES)
 
@@ -54,14 +55,18 @@ class Chain(Method):
         ]
 
 
-def chained(steps: list[Method]) -> Chain:
-    steps = [own for step in steps for own in (step.steps if isinstance(step, Chain) else [step])]
+def chained(steps: list[Method]) -> Method:
+    steps = [own for step in steps for own in (step.steps if isinstance(step, Chain | ControlChain) else [step])]
     if len(steps) < 2:
         raise InputError("steps needs at least two methods, as in steps: [cart, swap].")
     if estimators := [step.name for step in steps if Need.TARGET in step.needs]:
         raise InputError(f"{estimators[0]} cannot be a step, since the gate could not hold target rows out from it.")
+    if len(controls := [step for step in steps if isinstance(step, Control)]) == len(steps):
+        return ControlChain.of(controls)
     if altering := [step.name for step in steps if isinstance(step, Alterer)]:
-        raise InputError(f"{altering[0]} cannot be a step, since the gate must know which record came from which.")
+        raise InputError(
+            f"{altering[0]} cannot be a step here: methods that alter rows chain only if all are classical."
+        )
     if any(step.private_step for step in steps) and any(step.generates for step in steps[1:]):
         raise InputError("A differentially private method must be the first step, and only swap may follow it.")
     return _chain_of(tuple(map(type, steps)))(steps=tuple(steps))

@@ -20,6 +20,8 @@ from popmask.tables.parts import Parts
 if TYPE_CHECKING:
     from popmask.methods.private import PrivateSynthesizer
 
+CHAIN = "steps"
+
 Sampler = Callable[[int, np.random.Generator], pa.Table]
 """Draws a number of rows, in random order, with the source's schema."""
 
@@ -42,6 +44,8 @@ class Promise(StrEnum):
     PRIVACY = "differential privacy"
     HIDDEN_LABELS = "hidden labels"
     OWN_RECORDS = "each record made from its own original"
+    ANONYMITY = "k, l or t"
+    AREAS = "the counts of areas"
     NEW_VALUES = "values that are not the originals"
 
 

@@ -8,8 +8,19 @@ from popmask.errors import InputError, suggestion
 from popmask.methods.alteration.distance_transform import DistanceTransform
 from popmask.methods.alteration.obfuscator import Obfuscator
 from popmask.methods.alteration.substitution import Pass
-from popmask.methods.chain import CHAIN, Chain, chained
-from popmask.methods.contract import Method
+from popmask.methods.chain import Chain, chained
+from popmask.methods.contract import CHAIN, Method
+from popmask.methods.control.microaggregation import Microaggregation
+from popmask.methods.control.noise import Noise
+from popmask.methods.control.pram import Pram
+from popmask.methods.control.rank_swap import RankSwap
+from popmask.methods.control.recode import Recode
+from popmask.methods.control.record_swap import RecordSwap
+from popmask.methods.control.resampled_averages import ResampledAverages
+from popmask.methods.control.rounding import Rounding
+from popmask.methods.control.sampling import Sampling
+from popmask.methods.control.suppression import Suppression
+from popmask.methods.control.top_bottom import TopBottom
 from popmask.methods.estimation.augmentation import Augmentation
 from popmask.methods.estimation.gan import Gan
 from popmask.methods.estimation.hybrid import Hybrid
@@ -53,6 +64,17 @@ _REGISTERED: list[type[Method]] = [
     Pass,
     Obfuscator,
     DistanceTransform,
+    Sampling,
+    Recode,
+    TopBottom,
+    Suppression,
+    Noise,
+    Microaggregation,
+    RankSwap,
+    Rounding,
+    ResampledAverages,
+    Pram,
+    RecordSwap,
 ]
 METHODS = {method.name: method for method in _REGISTERED}
 
@@ -83,7 +105,11 @@ def make_method(name: str, options: Mapping[str, object]) -> Method:
     except ValidationError as error:
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         path = [str(part) for part in problem["loc"] if str(part).strip()]
-        option = f", option {'.'.join(path[: 3 if path[0] in ('domain', 'windows') else 1])}" if path else ""
+        option = (
+            f", option {'.'.join(path[: 3 if path[0] in ('domain', 'windows') or name == 'recode' else 1])}"
+            if path
+            else ""
+        )
         raise InputError(f"{name}{option}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}.") from None
 
 

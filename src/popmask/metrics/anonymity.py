@@ -21,22 +21,25 @@ def diversities(classes: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def closeness(classes: np.ndarray, values: np.ndarray, *, is_ordered: bool) -> float:
-    """The greatest earth mover's distance between a class's values and the table's (Li et al., 2007)."""
+    return float(class_distances(classes, values, is_ordered=is_ordered).max())
+
+
+def class_distances(classes: np.ndarray, values: np.ndarray, *, is_ordered: bool) -> np.ndarray:
+    """For each class that occurs, the earth mover's distance between its values and the table's (Li et al., 2007)."""
     classes, values = (np.unique(codes, return_inverse=True)[1] for codes in (classes, values))
     if not is_ordered:
         overall = np.bincount(values)[values] / len(values)
         sizes, alike = class_sizes(classes), class_sizes(cell_codes([classes, values]))
-        return float(np.bincount(classes, np.maximum(alike / sizes - overall, 0) / alike).max())
+        return np.bincount(classes, np.maximum(alike / sizes - overall, 0) / alike)
     width = min(values.max() + 1, _MOST_ORDERED_VALUES)
     values = values * width // (values.max() + 1)
-    overall, worst, at_once = np.bincount(values) / len(values), 0.0, _CELLS_AT_ONCE // width
+    overall, found, at_once = np.bincount(values) / len(values), [], _CELLS_AT_ONCE // width
     for first in range(0, classes.max() + 1, at_once):
         own = (classes >= first) & (classes < first + at_once)
         size = (classes[own].max() - first + 1) * width
         counts = np.bincount((classes[own] - first) * width + values[own], minlength=size).reshape(-1, width)
-        moved = np.abs(np.cumsum(counts / counts.sum(axis=1, keepdims=True) - overall, axis=1)).sum(axis=1)
-        worst = max(worst, moved.max() / max(width - 1, 1))
-    return float(worst)
+        found.append(np.abs(np.cumsum(counts / counts.sum(axis=1, keepdims=True) - overall, axis=1)).sum(axis=1))
+    return np.asarray(np.concatenate(found) / max(width - 1, 1))
 
 
 def correct_attribution(

@@ -1,24 +1,35 @@
 """A run's candidates that alter rows. Which record came from which stays in the work folder."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from popmask.evaluation.alteration import Alteration
+from popmask.evaluation.alteration import Alteration, comparable
+from popmask.evaluation.anonymity import anonymity
+from popmask.evaluation.figures import Figure
+from popmask.evaluation.reidentification import loss_table, reidentification, risk_table
+from popmask.evaluation.spec import EvaluationSpec
 from popmask.findings import Finding
+from popmask.gate.reference import Reference
 from popmask.inputs import load_substitutes
 from popmask.labelled.classes import labels_of
 from popmask.labelled.spec import Labelling
 from popmask.labelled.windows import channels_of, folded, records_of, rows_of
 from popmask.methods.altering import Alterer
 from popmask.methods.contract import Inputs
+from popmask.methods.controlling import Control
 from popmask.methods.substitutes import with_substitutes
+from popmask.models.households.anatomy import renumbered
 from popmask.release.store import Run
 from popmask.storage.places import owner_only, read_bytes, write_text
 from popmask.tables.arrays import is_array, without_arrays
+from popmask.tables.encode import Encoder, combination_codes
+from popmask.tables.kinds import replace_column
 from popmask.tables.parts import Parts
+from popmask.tables.write import with_tidy_categories
 
 _FINDINGS = TypeAdapter(list[Finding])
 
@@ -52,21 +63,37 @@ def require_records(run: Run) -> int:
 
 
 def altered_rows(run: Run, label: str, method: Alterer, rng: np.random.Generator) -> pa.Table:
-    """In random order."""
+    """In random order, with any households together and renumbered."""
     labelling = labelling_of(run)
     file = run.table(f"substitutes-{label}") if run.has_table(f"substitutes-{label}") else None
     inputs = Inputs(records_of(run.source().table(), labelling))
     altered = method.alter(with_substitutes(method, inputs, file, rng), rng)
-    run.put_table(f"origins-{label}", pa.table({"origin": (order := rng.permutation(altered.records.num_rows))}))
+    records, unit = altered.records, run.config().data.unit
+    units = combination_codes([records[unit]]) if unit else np.arange(records.num_rows)
+    order = np.argsort(places := rng.permutation(units.max() + 1)[units], kind="stable")
+    records = renumbered(records.take(order), unit, places[order]) if unit else records.take(order)
+    run.put_table(
+        f"origins-{label}", pa.table({"origin": order if altered.origins is None else altered.origins[order]})
+    )
     write_text(run.work / f"findings-{label}.json", _FINDINGS.dump_json(altered.findings).decode())
     if altered.model is not None:
         with owner_only(run.protector_file(label)) as path:
             path.write_bytes(altered.model)
-    return rows_of(altered.records.take(order), labelling)
+    # A list of categories must not keep those that were suppressed or sampled away.
+    return rows_of(with_tidy_categories(records, inputs.source) if isinstance(method, Control) else records, labelling)
 
 
-def findings_of(run: Run, label: str) -> list[Finding]:
-    return _FINDINGS.validate_json(read_bytes(run.work / f"findings-{label}.json"))
+def findings_of(run: Run, label: str, alteration: Alteration) -> list[Finding]:
+    method, found = (
+        run.config().candidates[label],
+        _FINDINGS.validate_json(read_bytes(run.work / f"findings-{label}.json")),
+    )
+    if not isinstance(method, Control):
+        return found
+    data, released = run.config().data, alteration.released
+    keys = method.named(released, "keys")
+    found += [risk_table(run.source().table(), released, keys, data.weight, data.unit)] if keys else []
+    return [*found, loss_table(alteration.original, released.drop_columns([data.unit] if data.unit else []))]
 
 
 def alteration_of(run: Run, label: str) -> Alteration | None:
@@ -77,4 +104,37 @@ def alteration_of(run: Run, label: str) -> Alteration | None:
     with warnings.catch_warnings(action="ignore"):  # validation has given them
         original = records_of(run.source().table(), labelling).take(run.table(f"origins-{label}")[0])
     released, probed = folded(run.candidate(label).table(), original, labelling), run.record().candidate(label).probing
-    return Alteration(original, released, labelling, run.streams(), method.attacked_width, probed)
+    if unit := run.config().data.unit:  # whose numbers are new
+        original = replace_column(original, unit, released[unit])
+    promised = (method.pledges(released), method.geographies) if isinstance(method, Control) else ((), ())
+    return Alteration(original, released, labelling, run.streams(), method.attacked_width, probed, *promised)
+
+
+def aligned(reference: Reference, rows: Parts) -> tuple[Reference, Parts]:
+    """Without the columns that were recoded into another kind, and with fractions wherever the release has them."""
+    names = comparable(reference.source.schema, rows.schema)
+    if described := [name for name in names if name in reference.described_columns]:
+        fields = [reference.source.field(name) for name in names]
+        schema = pa.schema(
+            own.with_type(pa.float64()) if pa.types.is_float64(rows.schema.field(own.name).type) else own
+            for own in fields
+        )
+    else:
+        described, schema = rows.schema.names, pa.schema((name, pa.string()) for name in rows.schema.names)
+
+    def fitted(part: pa.Table) -> pa.Table:
+        return part.select(schema.names).cast(schema, safe=False)
+
+    roles = {
+        key: [own for own in getattr(reference.measures, key) if own in described] for key in ("keys", "sensitive")
+    }
+    whole, measures = reference.whole and reference.whole.then(fitted), reference.measures.model_copy(update=roles)
+    return replace(reference, source=fitted(reference.source), whole=whole, measures=measures), rows.then(fitted)
+
+
+def by_keys(run: Run, label: str, spec: EvaluationSpec) -> dict[str, Figure]:
+    """From the release's own columns, some of which the other measures cannot compare with the source's."""
+    data, released = run.config().data, run.candidate(label).table()
+    table = released.select([*spec.keys, *spec.sensitive])
+    figures = reidentification(run.source().table(), released, spec.keys, data.weight, data.unit)
+    return figures | anonymity(Encoder(table).encode(table), spec.keys, spec.sensitive)

@@ -15,8 +15,9 @@ from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
 from popmask.methods.altering import Alterer
 from popmask.methods.contract import Inputs, Method, Need, Promise
+from popmask.methods.controlling import Control
 from popmask.models.constraints import units_meeting
-from popmask.release.altering import shown
+from popmask.release.altering import aligned, shown
 from popmask.release.store import Run
 from popmask.tables.kinds import to_numbers
 from popmask.tables.parts import Parts
@@ -45,11 +46,12 @@ def inputs_of(run: Run, method: Method, reference: Reference) -> tuple[Inputs, p
 def evaluation_of(run: Run, label: str, glance: Comparison) -> Evaluation:
     """`glance` holds the candidate, or a sample of a large one."""
     method, reference, whole = run.config().candidates[label], glance.reference, judged_rows(run, label)
+    whole = aligned(reference, whole)[1] if isinstance(method, Control) else whole
     if method.private_step:
         note = "The guarantee takes the place of a control: it was fitted to every row, and only once."
         return glance.measured(Trial(reference.source, glance.candidate, None), whole).noting(note)
-    if isinstance(method, Alterer) and method.labelling.named:
-        note = "No records were held out from it, since the probing attack takes the place of these."
+    if isinstance(method, Control) or (isinstance(method, Alterer) and method.labelling.named):
+        note = "No records were held out from it. The checks on its own records take the place of these attacks."
         return glance.measured(Trial(reference.source, glance.candidate, None), whole).noting(note)
     if holds_out(method):
         inputs, held_out = inputs_of(run, method, reference)

@@ -45,6 +45,7 @@ def read_stored(
     keep_index: bool = False,
     keep_blanks: bool = False,
     cellwise: bool = False,
+    as_written: bool = False,
 ) -> Stored:
     """With numbers and dates in one spelling, so that the same rows are alike however they were saved."""
     file = file_name(location)
@@ -55,6 +56,8 @@ def read_stored(
     if not table.num_rows or not table.num_columns:
         raise InputError(f"{file} is empty: it has {'column names but ' * bool(table.num_columns)}no rows.")
     require_short_cells(table, file)
+    if as_written:
+        return replace(stored, table=table)
     reading = reading.with_types_spelt_as(table.column_names)
     stored = replace(stored, table=with_iso_dates(replace(stored, table=table), reading, file))
     return replace(stored, table=with_plain_numbers(stored, reading, file))

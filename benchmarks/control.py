@@ -1,0 +1,91 @@
+"""The classical methods beside sdcMicro: python -m benchmarks.control [RSCRIPT]"""
+
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import pandas as pd
+
+import popmask
+from benchmarks import public_data
+
+ADULT_KEYS = ["age", "sex", "race", "marital-status", "education"]
+IHSN_KEYS = ["urbrur", "roof", "walls", "water", "electcon", "relat", "sex"]
+
+
+def read(name):
+    return popmask.read_table(public_data.require(f"{name}.csv.gz"))
+
+
+def loss(original, altered):
+    return 100 * (((original - altered) ** 2).sum() / ((original - original.mean()) ** 2).sum()).mean()
+
+
+def timed(frame, method, **options):
+    start = time.perf_counter()
+    return popmask.protect(frame, method, **options), time.perf_counter() - start
+
+
+def sdcmicro(job, frame, k=0):
+    """Its seconds, and then its figures."""
+    if len(sys.argv) < 2:
+        return ""
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_csv(file := Path(folder) / "table.csv", index=False)
+        command = [sys.argv[1], Path(__file__).with_name("sdcmicro.R"), job, file, str(k)]
+        seconds, *figures = subprocess.check_output(command, text=True).splitlines()[-1].split()
+    return f"sdcMicro {', '.join(figures)} in {seconds} s"
+
+
+def microaggregation():
+    eia = read("casc_eia")
+    tables = {
+        "Census": read("casc_census"),
+        "Tarragona": read("casc_tarragona"),
+        "EIA": eia.filter(regex="UTILITYID|REVENUE|SALES"),
+        "Adult": read("adult").select_dtypes("number"),
+    }
+    timed(tables["Census"], "microaggregation")  # so that no time includes imports
+    for name, frame in tables.items():
+        for k in [3] if name == "Adult" else [3, 5, 10]:
+            runs = {
+                "plain": timed(frame, "microaggregation", k=k, improve=False),
+                "default": timed(frame, "microaggregation", k=k),
+            }
+            ours = [f"{title} {loss(frame, rows):.6f} in {seconds:.2f} s" for title, (rows, seconds) in runs.items()]
+            print(f"{name}, k = {k}", *ours, sdcmicro("mdav", frame, k), sep="; ", flush=True)
+
+
+def suppression():
+    keys = read("adult")[ADULT_KEYS]
+    for missing in "wildcard", "category":
+        rows, seconds = timed(keys, "suppression", keys=ADULT_KEYS, k=5, missing=missing)
+        print(f"Adult, k = 5, missing as a {missing}: {rows.isna().sum(axis=None):,} cells in {seconds:.2f} s")
+    print(sdcmicro("suppress", keys, 5), flush=True)
+
+
+def risk():
+    frame = read("ihsn_household")[[*IHSN_KEYS, "sampling_weight", "ori_hid"]]
+    found = popmask.evaluate(frame, frame, keys=IHSN_KEYS, weight="sampling_weight", unit="ori_hid")
+    figures = [found[name].value for name in ("sample_uniques", "expected_matches", "household_matches")]
+    print("ihsn_household", figures, found["sample_uniques"].details, sdcmicro("risk", frame))
+
+
+def record_swap():
+    frame, areas = read("ghanaS"), ["region", "clust"]
+    rows, seconds = timed(frame, "record_swap", areas=areas, keys=["sex", "ethnic"], household="hhid")
+    counts = [own.groupby(areas).hhid.agg(["size", "nunique"]) for own in (frame, rows)]
+    moved = pd.Series(rows.clust != frame.clust).groupby(frame.hhid).any()
+    print(
+        f"ghanaS in {seconds:.2f} s: {moved.sum():,} of {len(moved):,} households moved, "
+        f"{(rows.groupby('hhid')[areas].nunique() > 1).any(axis=1).sum()} split, counts equal: {counts[0].equals(counts[1])}"
+    )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for job in risk, record_swap, microaggregation, suppression:
+        job()

@@ -1,0 +1,59 @@
+"""Local suppression: blanking keys until every row is safe. Columns come in the order in which they may go."""
+
+import numpy as np
+
+from popmask.control.pledge import Standing
+from popmask.metrics.frequencies import MISSING, classes_of, frequencies, matching
+
+_ROUNDS = 6
+
+
+def among_wildcards(keys: np.ndarray, k: int, *, is_ranked: bool) -> np.ndarray:
+    """The rarest rows go first, since a blanked row then counts for its neighbours too. No safe row is touched."""
+    classes = classes_of(keys)
+    weights, distinct = np.bincount(classes), keys[np.unique(classes, return_index=True)[1]]
+    for most in np.unique(np.linspace(1, k - 1, _ROUNDS).round()):
+        if len(rows := np.flatnonzero(frequencies(distinct, weights) <= most)):
+            distinct[rows] = _least_blanked(distinct[rows], distinct, weights, k, is_ranked)
+    return np.asarray(distinct[classes])
+
+
+def _least_blanked(rows: np.ndarray, known: np.ndarray, weights: np.ndarray, k: int, is_ranked: bool) -> np.ndarray:
+    """Blanking never lowers a count, so each row can be decided on its own."""
+    blanked, left = np.full_like(rows, MISSING), np.arange(len(rows))
+    for column in () if is_ranked else range(rows.shape[1]):
+        tried = _without(rows[left], [column])
+        is_enough = matching(tried, known, weights) >= k
+        blanked[left[is_enough]], left = tried[is_enough], left[~is_enough]
+        if not len(left):
+            return blanked
+    for column in reversed(range(rows.shape[1])):  # give back each key that can be afforded, the dearest first
+        tried = blanked[left]
+        tried[:, column] = rows[left, column]
+        is_enough = matching(tried, known, weights) >= k
+        blanked[left[is_enough]] = tried[is_enough]
+    return blanked
+
+
+def into_classes(keys: np.ndarray, standing: Standing, *, is_ranked: bool) -> np.ndarray:
+    """Unsafe rows lose more and more keys, until they make safe classes. The whole table must be one."""
+    keys, count = keys.copy(), keys.shape[1]
+    unsafe = ~standing.are_safe(keys)
+    choices = [[*range(first), last] for last in range(count) for first in range(last + 1)]
+    for columns in choices if is_ranked else sorted(choices, key=len):
+        if not unsafe.any():
+            return keys
+        tried = np.where(unsafe[:, None], _without(keys, columns), keys)
+        settled = unsafe & standing.are_safe(tried)
+        keys[settled], unsafe = tried[settled], unsafe & ~settled
+    # The last few need company, which the smallest classes give.
+    keys[unsafe], more = MISSING, 1
+    while (unsafe := ~standing.are_safe(keys)).any():
+        classes = classes_of(keys)
+        smallest = np.argsort(np.bincount(classes), kind="stable")[:more]
+        keys[unsafe | np.isin(classes, smallest)], more = MISSING, 2 * more
+    return keys
+
+
+def _without(keys: np.ndarray, columns: list[int]) -> np.ndarray:
+    return np.where(np.isin(np.arange(keys.shape[1]), columns), MISSING, keys)

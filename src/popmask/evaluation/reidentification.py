@@ -1,0 +1,99 @@
+"""The risk that a released record is matched to a person by its keys, before and after, and what was lost."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popmask.errors import InputError
+from popmask.evaluation.figures import Figure
+from popmask.findings import Finding
+from popmask.metrics.frequencies import frequencies, household_risks, individual_risks, key_codes
+from popmask.tables.encode import combination_codes
+from popmask.tables.kinds import Kind, kind_of, missing_mask, plain, to_numbers
+
+RISKS = ("sample_uniques", "individual_risk", "expected_matches", "household_matches")
+
+
+def weights_of(table: pa.Table, weight: str | None) -> np.ndarray | None:
+    if weight is None:
+        return None
+    if not kind_of(table.field(weight)).is_quantity or not (to_numbers(table[weight]) > 0).all():
+        raise InputError(f"The weight '{weight}' must be a positive number in every row.")
+    return to_numbers(table[weight])
+
+
+def reidentification(
+    original: pa.Table, released: pa.Table, keys: Sequence[str], weight: str | None, unit: str | None
+) -> dict[str, Figure]:
+    """The original's figure is each one's control. A missing key matches any value."""
+    before, after = (_risks(own, keys, weight, unit) for own in (original, released))
+    return {
+        name: Figure(
+            value=after[name], control=before.get(name), details=_small_classes(after) if name == RISKS[0] else {}
+        )
+        for name in RISKS
+        if name in after
+    }
+
+
+def risk_table(
+    original: pa.Table, released: pa.Table, keys: Sequence[str], weight: str | None, unit: str | None
+) -> Finding:
+    before, after = (_risks(own, keys, weight, unit) for own in (original, released))
+    return Finding(
+        title="Risk before and after",
+        text=f"By the keys {', '.join(keys)}, where a missing one matches any value. "
+        + (
+            "The weights give the population's frequencies. "
+            if weight
+            else "With no weight, the table is the population. "
+        )
+        + "This takes released keys at face value, so it gives no credit for perturbing them.",
+        header=["", "Source", "Release"],
+        rows=[[name.replace("_", " "), before[name], after[name]] for name in after],
+    )
+
+
+def loss_table(original: pa.Table, released: pa.Table) -> Finding:
+    """The tables' rows correspond."""
+    rows, losses = list[list[str | int | float | None]](), []
+    for name in released.column_names:
+        before, after, loss = plain(original[name]), plain(released[name]), None
+        if {kind_of(own.field(name)) for own in (original, released)} <= {Kind.NUMBER, Kind.INTEGER}:
+            errors, known = to_numbers(after) - to_numbers(before), to_numbers(before.drop_null())
+            is_changed = np.nan_to_num(errors) != 0
+            if is_changed.any() and known.var():
+                losses.append(loss := float(100 * np.nanmean(errors**2) / known.var()))
+        else:
+            is_changed = np.asarray(pc.not_equal(before.cast(pa.string()), after.cast(pa.string())).fill_null(False))
+        if (blanked := int((missing_mask(after) & ~missing_mask(before)).sum())) or is_changed.any():
+            levels = [pc.count_distinct(own).as_py() for own in (before, after)]
+            rows.append([name, int(is_changed.sum()), blanked, *levels, loss])
+    overall = f" Over the changed numbers, the loss is {np.mean(losses):.3f}%." if losses else ""
+    return Finding(
+        title="Information loss",
+        text=f"Of {released.num_rows:,} released records. Loss is 100 SSE / SST.{overall}"
+        if rows
+        else "No value changed.",
+        header=["Column", "Changed", "Blanked", "Distinct before", "Distinct after", "Loss %"],
+        rows=rows,
+    )
+
+
+def _risks(table: pa.Table, keys: Sequence[str], weight: str | None, unit: str | None) -> dict[str, float]:
+    codes, weights = key_codes(table, keys), weights_of(table, weight if weight in table.column_names else None)
+    sample = frequencies(codes)
+    risks = individual_risks(sample, sample if weights is None else frequencies(codes, weights))
+    found: dict[str, float] = {"sample_uniques": int((sample == 1).sum())}
+    found |= {f"rows under k = {k}": int((sample < k).sum()) for k in (3, 5)}
+    found |= {"individual_risk": float(risks.max()), "expected_matches": float(risks.sum())}
+    found["global risk %"] = float(100 * risks.mean())
+    if unit is not None and unit in table.column_names:
+        found["household_matches"] = float(household_risks(risks, combination_codes([table[unit]])).sum())
+    return found
+
+
+def _small_classes(risks: dict[str, float]) -> dict[str, float]:
+    return {title: own for title, own in risks.items() if title.startswith("rows under")}

@@ -1,0 +1,80 @@
+"""Global recoding: coarser codes, or bands of numbers."""
+
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field, FiniteFloat, model_validator
+
+from popmask.control.hierarchy import codes_of, from_digits, places_in, read_hierarchy
+from popmask.errors import InputError, quoted, warn
+from popmask.methods.altering import Altered
+from popmask.methods.controlling import Control
+from popmask.sections import Names, Section
+from popmask.tables.files import file_name
+from popmask.tables.kinds import plain, to_numbers
+
+
+class Rule(Section):
+    breaks: list[FiniteFloat] | None = Field(None, min_length=1, description="Where bands start.")
+    groups: dict[str, Names] | None = Field(None, description="New codes, each with the old ones. Others stay.")
+    digits: int | None = Field(None, ge=1, description="Keep so many leading characters.")
+    hierarchy: str | None = Field(None, description="A file of codes, from the finest to the coarsest.")
+    level: str | None = Field(None, description="The hierarchy's column. By default its second.")
+
+    def applied(self, column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+        if self.breaks:
+            return _banded(column, self.breaks, name)
+        if self.groups:
+            pairs = pd.Series({old: new for new, members in self.groups.items() for old in members})
+            places = pc.index_in(codes_of(column), pa.array(pairs.index, pa.string()))
+            if unused := len(pairs) - pc.count_distinct(places).as_py():
+                warn(
+                    f"recode: {unused:,} of the codes that are listed for '{name}' are not in it. Check their spelling."
+                )
+            return pc.coalesce(pa.array(pairs, pa.string()).take(places), codes_of(column))
+        levels = read_hierarchy(self.hierarchy) if self.hierarchy else from_digits(column, [self.digits or 1], name)
+        where = file_name(self.hierarchy or "")
+        if (level := self.level or levels.columns[1]) not in levels:
+            raise InputError(f"recode: {where} has no level '{level}'. It has {quoted(levels.columns)}.")
+        return pa.array(levels[level], pa.string()).take(places_in(levels.iloc[:, 0].tolist(), column, name, where))
+
+    @model_validator(mode="after")
+    def _is_one_rule(self) -> Self:
+        if sum(map(bool, (self.breaks, self.groups, self.digits, self.hierarchy))) != 1 or (
+            self.level and not self.hierarchy
+        ):
+            raise InputError("give each column one of breaks, groups, digits, or hierarchy with perhaps a level.")
+        if any(low >= high for low, high in pairwise(self.breaks or [])):
+            raise InputError("breaks must ascend.")
+        if len(old := [code for members in (self.groups or {}).values() for code in members]) > len(set(old)):
+            raise InputError("a code is in two groups.")
+        return self
+
+
+class Recode(Control):
+    name = "recode"
+    summary = "Some columns were recoded into coarser classes."
+
+    columns: dict[str, Rule] = Field(min_length=1, description="A rule for each.")
+
+    @property
+    def files(self) -> list[str]:
+        return [rule.hierarchy for rule in self.columns.values() if rule.hierarchy]
+
+    def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
+        for name, rule in zip(self.named(records, "columns"), self.columns.values(), strict=True):
+            records = records.set_column(records.column_names.index(name), name, rule.applied(records[name], name))
+        return Altered(records.replace_schema_metadata())
+
+
+def _banded(column: pa.ChunkedArray, breaks: list[float], name: str) -> pa.ChunkedArray:
+    """A band holds its lower end. Its name does not depend on the values."""
+    if not (pa.types.is_integer(kind := plain(column).type) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
+        raise InputError(f"recode: breaks are for numbers, which '{name}' does not hold.")
+    ends, values = [f"{own:.15g}" for own in breaks], to_numbers(codes_of(column))
+    bands = [f"under {ends[0]}", *(f"{low} to under {high}" for low, high in pairwise(ends)), f"{ends[-1]} and over"]
+    return pa.chunked_array([bands]).take(pa.array(np.searchsorted(breaks, values, "right"), mask=np.isnan(values)))

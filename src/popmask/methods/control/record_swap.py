@@ -1,0 +1,74 @@
+"""Targeted record swapping, as for the European census of 2021: households at risk change areas."""
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from popmask.control.swapping import household_partners
+from popmask.errors import InputError, warn
+from popmask.findings import Finding
+from popmask.marking.pairing import first_rows, is_constant_within
+from popmask.methods.altering import Altered
+from popmask.methods.contract import Promise
+from popmask.methods.controlling import Control
+from popmask.metrics.frequencies import classes_of, frequencies, key_codes
+from popmask.sections import Names
+from popmask.tables.encode import combination_codes
+from popmask.tables.kinds import replace_column
+
+
+class RecordSwap(Control):
+    name = "record_swap"
+    summary = "Some households changed areas with others of their size. Each area keeps its households and people."
+    promises = Control.promises | {Promise.AREAS}
+    public = ("areas",)
+
+    areas: Names = Field(min_length=1, description="The columns of the geography, from the coarsest.")
+    k: int = Field(3, ge=1, description="A household is at risk if a member has keys that under k in an area have.")
+    rate: float = Field(0.05, ge=0, le=1, description="Swap at least this share of the households.")
+    similar: Names = Field([], description="Partners agree in these, if they can. They always agree in size.")
+    carry: Names = Field([], description="Other columns that belong to the place, such as coordinates.")
+
+    @property
+    def geographies(self) -> list[list[str]]:
+        return [self.areas]
+
+    def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
+        areas, similar, carried = (self.named(records, key) for key in ("areas", "similar", "carry"))
+        homes, heads = self._households(records, [*areas, *similar, *carried])
+        places = np.column_stack([classes_of(key_codes(records, areas[:depth])) for depth in range(1, len(areas) + 1)])
+        if not places[:, -1].any():
+            raise InputError("record_swap: all households are in one area.")
+        levels, sizes = np.full(len(heads), len(areas)), np.bincount(homes)
+        for level in reversed(range(len(areas))) if (keys := self.named(records, "keys")) else ():
+            counts = frequencies(np.column_stack([places[:, level], key_codes(records, keys)]), wildcards=False)
+            levels[homes[counts < self.k]] = level
+        alike = [classes_of(np.column_stack([sizes, key_codes(records, similar)[heads]]))] if similar else []
+        partners = household_partners(places[heads], levels, [*alike, sizes], self.rate, rng)
+        for name in dict.fromkeys([*areas, *carried]):
+            records = replace_column(records, name, records[name].take(heads[partners[homes]]))
+        is_moved, is_at_risk = partners != np.arange(len(heads)), levels < len(areas)
+        if stuck := int((is_at_risk & ~is_moved).sum()):
+            warn(
+                f"record_swap: {stuck:,} household(s) at risk found no partner of their size, and stay where they are."
+            )
+        counted = {
+            "All": len(heads),
+            "At risk": is_at_risk.sum(),
+            "Swapped": is_moved.sum(),
+            "At risk, not swapped": stuck,
+        }
+        rows: list[list[str | int | float | None]] = [[title, int(own)] for title, own in counted.items()]
+        return Altered(
+            records,
+            [Finding(title="Record swapping", text="Keep the rate secret.", header=["", "Households"], rows=rows)],
+        )
+
+    def _households(self, records: pa.Table, shared: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's household, and each household's first row. Without a unit, a row is a household."""
+        unit = self.named(records, "unit")
+        homes = combination_codes([records[unit[0]]]) if unit else np.arange(records.num_rows)
+        for name in shared:
+            if not is_constant_within(homes, combination_codes([records[name]])):
+                raise InputError(f"record_swap: '{name}' differs within a household of '{unit[0]}'.")
+        return homes, first_rows(homes)

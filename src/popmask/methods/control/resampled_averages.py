@@ -1,0 +1,26 @@
+"""Resampling (Heer, 1993): each rank gets its mean over sorted bootstrap samples of the column."""
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from popmask.methods.altering import Altered
+from popmask.methods.controlling import OnNumbers, with_numbers
+from popmask.tables.kinds import to_numbers
+
+
+class ResampledAverages(OnNumbers):
+    name = "resampled_averages"
+    summary = "Some numbers were replaced by the mean value of their rank in resamples of their column."
+    public = ("samples",)
+
+    samples: int = Field(3, ge=1, le=1000, description="More of them stay nearer the original.")
+
+    def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
+        for name in self.numbers_among(records):
+            values = to_numbers(records[name]).copy()
+            known = rng.permutation(np.flatnonzero(~np.isnan(values)))
+            totals = sum(np.sort(rng.choice(values[known], len(known))) for _ in range(self.samples))
+            values[known[np.argsort(values[known], kind="stable")]] = totals / self.samples
+            records = with_numbers(records, name, values)
+        return Altered(records)

@@ -1,0 +1,30 @@
+"""Releasing only a random share of the records."""
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from popmask.errors import InputError
+from popmask.methods.altering import Altered
+from popmask.methods.controlling import Control
+from popmask.tables.encode import combination_codes
+from popmask.tables.kinds import replace_column, to_numbers
+
+
+class Sampling(Control):
+    name = "sampling"
+    summary = "The records are a simple random sample, and any weights were raised to match."
+
+    fraction: float = Field(0.1, gt=0, lt=1, description="Of the rows, or of the households.")
+
+    def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
+        unit = self.named(records, "unit")
+        units = combination_codes([records[unit[0]]]) if unit else np.arange(records.num_rows)
+        total = units.max() + 1
+        if not (count := round(self.fraction * total)):
+            raise InputError(f"sampling: a fraction of {self.fraction:g} leaves none of the {total:,}.")
+        origins = np.flatnonzero(rng.permutation(total)[units] < count)
+        kept = records.take(origins)
+        for weight in self.named(records, "weight"):
+            kept = replace_column(kept, weight, pa.array(to_numbers(kept[weight]) * total / count, from_pandas=True))
+        return Altered(kept, origins=origins)

@@ -1,0 +1,75 @@
+"""Classical methods in a row, each working on the records of the one before."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import model_serializer
+
+from popmask.control.pledge import Pledge
+from popmask.errors import InputError
+from popmask.methods.altering import Altered
+from popmask.methods.contract import CHAIN, Promise
+from popmask.methods.controlling import ROLES, Control
+
+
+class ControlChain(Control):
+    """It makes every step's promises, so the gate refuses one that a later step has broken."""
+
+    name = CHAIN
+    summary = "The records went through several methods of disclosure control."
+
+    steps: tuple[Control, ...]
+
+    @classmethod
+    def of(cls, steps: list[Control]) -> Self:
+        if any(step.labelling.named for step in steps):
+            raise InputError("a step cannot have private or useful labels.")
+        roles = {key: next((own for step in steps if (own := getattr(step, key))), None) for key in ROLES}
+        return cls(steps=tuple(steps)).with_roles(roles)
+
+    @property
+    def label(self) -> str:
+        return "+".join(step.label for step in self.steps)
+
+    @property
+    def promised(self) -> frozenset[Promise]:
+        return frozenset(promise for step in self.steps for promise in step.promised)
+
+    @property
+    def files(self) -> list[str]:
+        return [file for step in self.steps for file in step.files]
+
+    @property
+    def public_options(self) -> dict[str, Any]:
+        return {CHAIN: [{"method": step.name, **step.public_options} for step in self.steps]}
+
+    @property
+    def public_notes(self) -> list[str]:
+        return [*(f"Step {at}: {step.summary}" for at, step in enumerate(self.steps, 1)), *super().public_notes]
+
+    @property
+    def geographies(self) -> list[list[str]]:
+        return [areas for step in self.steps for areas in step.geographies]
+
+    def with_roles(self, roles: Mapping[str, Any]) -> Self:
+        return (
+            super().with_roles(roles).model_copy(update={"steps": tuple(own.with_roles(roles) for own in self.steps)})
+        )
+
+    def pledges(self, released: pa.Table) -> list[Pledge]:
+        return [pledge for step in self.steps for pledge in step.pledges(released)]
+
+    def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
+        origins, findings = np.arange(records.num_rows), []
+        for step in self.steps:
+            altered = step.controlled(records, rng)
+            records, origins = altered.records, origins if altered.origins is None else origins[altered.origins]
+            findings += altered.findings
+        return Altered(records, findings, origins=origins)
+
+    @model_serializer
+    def _as_entries(self, info: Any) -> dict[str, Any]:
+        settings = {"mode": info.mode, "exclude_defaults": info.exclude_defaults}
+        return {CHAIN: [{"method": step.name, **step.model_dump(**settings)} for step in self.steps]}

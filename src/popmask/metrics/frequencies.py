@@ -1,0 +1,63 @@
+"""How many records share a key, and the risk that follows. Keys are rows of codes, in which -1 is missing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.metrics.features import cell_codes
+from popmask.tables.encode import combination_codes
+from popmask.tables.kinds import missing_mask
+
+MISSING = -1
+
+
+def key_codes(table: pa.Table, names: Sequence[str]) -> np.ndarray:
+    return np.column_stack(
+        [np.where(missing_mask(table[own]), MISSING, combination_codes([table[own]])) for own in names]
+    )
+
+
+def classes_of(keys: np.ndarray) -> np.ndarray:
+    """A number from 0 for each distinct row. Missing is a value."""
+    return np.asarray(np.unique(cell_codes([np.zeros(len(keys), np.int64), *(keys.T + 1)]), return_inverse=True)[1])
+
+
+def frequencies(keys: np.ndarray, weights: np.ndarray | None = None, *, wildcards: bool = True) -> np.ndarray:
+    """For each row, the weight of those that match it. With `wildcards`, a missing key matches any value."""
+    classes = classes_of(keys)
+    totals, distinct = np.bincount(classes, weights), keys[np.unique(classes, return_index=True)[1]]
+    return np.asarray((matching(distinct, distinct, totals) if wildcards else totals)[classes])
+
+
+def matching(asked: np.ndarray, known: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each asked row, the weight of the known ones that agree with it wherever neither is missing."""
+    totals, theirs = np.zeros(len(asked)), _by_pattern(known)
+    for rows, has in _by_pattern(asked):
+        for others, they_have in theirs:
+            both = np.vstack([asked[rows], known[others]])[:, has & they_have]
+            cells = cell_codes([np.zeros(len(both), np.int64), *both.T])
+            totals[rows] += np.bincount(cells[len(rows) :], weights[others], cells.max() + 1)[cells[: len(rows)]]
+    return totals
+
+
+def individual_risks(sample: np.ndarray, population: np.ndarray) -> np.ndarray:
+    """E(1 / F | f) under a negative binomial (Benedetti and Franconi, 1998), approximated from f = 3 on."""
+    share = np.minimum(sample / np.maximum(population, sample), 1 - 1e-6)
+    odds, log = share / (1 - share), -np.log(share)
+    risks = np.select([sample == 1, sample == 2], [odds * log, odds - odds**2 * log], share / (sample - 1 + share))
+    return np.asarray(np.where(population <= sample, 1 / sample, risks))
+
+
+def household_risks(risks: np.ndarray, households: np.ndarray) -> np.ndarray:
+    """For each row, the chance that anyone in its household is re-identified."""
+    with np.errstate(divide="ignore"):
+        return np.asarray(-np.expm1(np.bincount(households, np.log1p(-risks)))[households])
+
+
+def _by_pattern(keys: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The rows that have each set of keys, and that set."""
+    has = keys != MISSING
+    patterns = classes_of(has.astype(np.int64))
+    groups = np.split(np.argsort(patterns, kind="stable"), np.cumsum(np.bincount(patterns))[:-1])
+    return [(rows, has[rows[0]]) for rows in groups]
