@@ -109,7 +109,8 @@ def check(
 
     `settings` are `weight`, `unit`, `evaluation`, and the keys of `marking` and `gate`. In place of a marking,
     `target` can give masked rows that the release was not fitted to. For the result of `protect`, give its `private`
-    labels instead, and any of `useful`, `hidden`, `group`, `windows` and `signals`: that runs the probing attack.
+    labels instead, and any of `useful`, `hidden`, `group`, `windows` and `signals`: that runs the probing attack, which
+    pairs the rows by their index, or else by their order. So probe them before you shuffle.
     """
     from popmask.gate.audit import audit, audit_alteration
 
@@ -122,26 +123,22 @@ def check(
             validated(GateConfig, settings),
         )
         rows = from_frame(released, "The release", with_arrays=True)
-        if (
-            not labelling.windows
-            and original.index.is_unique
-            and released.index.is_unique
-            and not released.index.equals(pd.RangeIndex(len(released)))
-        ):
-            positions = released.index.get_indexer(original.index)
-            rows = rows.take(positions) if (positions >= 0).all() and len(positions) == len(released) else rows
+        rows = rows if labelling.windows else _in_order_of(original, released, rows)
         return audit_alteration(source, rows, labelling, limits, Streams.derive(seed, content_hash(source)))
     reference = reference_for_frame(original, seed, {"marked": marked, **settings})
-    rows = from_frame(released, "The release")
-    if len(released) == len(original) and released.index.is_unique and original.index.is_unique:
-        # An index left over from the source tells its order, so the gate sees the rows in that order.
-        positions = released.index.get_indexer(original.index)
-        rows = rows.take(positions) if (positions >= 0).all() else rows
-    verdict = audit(reference, rows)
+    verdict = audit(reference, _in_order_of(original, released, from_frame(released, "The release")))
     for found in verdict.checks:
         for message in (found.notes if found.passed else [found.summary]) if found.name == "proxies" else ():
             warn(message)
     return verdict
+
+
+def _in_order_of(original: pd.DataFrame, released: pd.DataFrame, rows: pa.Table) -> pa.Table:
+    """An index left over from the source tells its order, so the gate sees the rows in that order."""
+    if len(released) != len(original) or not (released.index.is_unique and original.index.is_unique):
+        return rows
+    positions = released.index.get_indexer(original.index)
+    return rows.take(positions) if (positions >= 0).all() else rows
 
 
 def evaluate(
@@ -226,7 +223,9 @@ def protect(
     seed: int | None = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """Alter each row. The result keeps their order and index, so shuffle it before you release it.
+    """Alter each row. The result keeps their order and index, so it is not yet fit to release.
+
+    Shuffle it and drop the index. Shuffle any windows whole, and number them anew. A run does all that.
 
     Private and hidden labels are left out. With `windows`, the result has those, in long format. For `pass`,
     `substitutes` may be a frame, `save` is a file for the fitted model, and `model` is one that was saved.

@@ -85,7 +85,7 @@ def test_windows_are_those_of_numpy_and_fold_back(sizes, length, stride):
         for own in np.split(values, np.cumsum(sizes)[:-1])
     ]
     assert records["x"].to_pylist() == np.vstack(views).tolist()
-    assert folded(rows_of(records, labelling), records, labelling) == records
+    assert folded(rows_of(records, labelling)[::-1], records, labelling) == records
 
 
 def test_a_rare_class_cannot_hide_behind_accuracy(rng):
@@ -95,11 +95,21 @@ def test_a_rare_class_cannot_hide_behind_accuracy(rng):
     assert (check.status, check.effect < 0.1, "every class alike" in check.summary) == ("failed", True, True)
 
 
+@pytest.mark.parametrize(("classes", "useful"), [(2, []), (120, ["town"])])
+def test_one_column_of_many_levels_is_looked_up(classes, useful, rng):
+    town = np.arange(1800) % (120 if useful else 300)
+    frame = pd.DataFrame({"side": town % classes, "town": town, "a": town % classes + rng.normal(0, 0.01, 1800)})
+    frame = frame.astype({"side": "category", "town": "str"})
+    check = popmask.check(frame, frame[["town"]].assign(a=rng.random(1800)), private="side", useful=useful)["probing"]
+    assert (check.status, check.effect > 0.95, "one column" in check.summary) == ("failed", True, True)
+
+
 def test_a_probe_that_proves_nothing_does_not_pass(rng):
     frame = mixed(rng, 300)
     noise = frame.drop(columns="side").sample(frac=1, random_state=0, ignore_index=True)
     for source, more, message in [
         (frame.assign(side=rng.permutation(frame.side)), {}, "from the original either"),
+        (frame, {"max_nag": 0.5}, "how shuffled rows look"),
         (frame.assign(site=1), {"group": "site"}, "of one group"),
         (frame.assign(site=frame.index % 3), {"group": "site"}, "too few groups"),
     ]:

@@ -21,7 +21,7 @@ def protect(frame, method="pass", **options):
 @pytest.mark.parametrize("method", OPTIONS)
 def test_every_type_and_the_index_survive_and_private_labels_do_not(method, rng):
     frame = every_type(rng).assign(side=rng.integers(2, size=600), kind=rng.integers(2, size=600), seen=[1, 2] * 300)
-    frame = frame.set_axis(frame.index[::-1] + 7).drop(columns="huge" if method == "distance_transform" else [])
+    frame = frame.set_axis(frame.index[::-1] + 7)
     altered = protect(frame, method, private="SIDE", hidden="seen")
     assert altered.index.equals(frame.index)
     assert altered.dtypes.to_dict() == frame.drop(columns=["side", "seen"]).dtypes.to_dict()
@@ -36,12 +36,11 @@ def test_pass_hides_what_the_baseline_and_a_plain_drop_do_not(rng):
     altered = protect(frame, **QUICK)
     assert popmask.check(frame, altered, **LABELS).passed
     assert (altered.kind == frame.kind).mean() > 0.95
-    assert len(altered.merge(frame)) < 20
+    assert altered.merge(frame).empty
     with pytest.warns(PopmaskWarning, match="adversarial is a baseline"):
         baseline = protect(frame, "adversarial", steps=100)
     assert popmask.check(frame, baseline, **LABELS)["probing"].status == "failed"
-    shuffled = frame.sample(frac=1, random_state=0)  # whose index still says which row is which
-    verdict = popmask.check(frame, shuffled, **LABELS)
+    verdict = popmask.check(frame.sort_values("b"), frame, **LABELS)  # the index still says which row is which
     assert (verdict["withheld"].status, verdict["probing"].effect) == ("failed", pytest.approx(1, abs=0.02))
 
 
@@ -80,6 +79,7 @@ def test_a_saved_model_protects_new_records_without_labels(rng, tmp_path):
         > 0.15
         > abs(np.corrcoef(altered.colour == "red", new.side == "left")[0, 1])
     )
+    assert len(popmask.protect(new[:1], model=file)) == 1
     assert file.stat().st_mode & 0o077 == 0
     for odd, message in (new.assign(extra=1), "not fitted with 'extra'"), (new.assign(a="x"), "'a' is not of the type"):
         with pytest.raises(InputError, match=message):
@@ -155,6 +155,8 @@ def test_unsuitable_substitutes_are_refused(rng):
     ]:
         with pytest.raises(InputError, match=message):
             protect(frame, substitutes=offered)
+    with pytest.raises(InputError, match="set substitutes: source"):
+        protect(doubled := pd.concat([frame, frame]), substitutes=doubled)
     novel = protect(
         frame.astype({"colour": "category"}), substitutes=other.assign(colour=pd.Categorical(["new"] * 900))
     )

@@ -29,6 +29,8 @@ class Alteration:
     """Of the protector's network, which the attacker's must exceed."""
     probed: Probing | None = None
     """If that has been done already."""
+    may_be_misaligned: bool = False
+    """Whether only the caller vouches for the order."""
 
     @cached_property
     def probing(self) -> Probing:

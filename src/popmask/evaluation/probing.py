@@ -14,7 +14,7 @@ from popmask.labelled.summaries import summaries
 from popmask.metrics.features import cell_codes
 from popmask.metrics.gain import Gain, Guesses, normalised_gain
 from popmask.progress import Meter
-from popmask.tables.arrays import with_digests
+from popmask.tables.arrays import is_array, with_digests
 from popmask.tables.encode import combination_codes
 from popmask.threads import one_thread
 
@@ -24,7 +24,8 @@ Split = tuple[np.ndarray, np.ndarray]
 _FOLDS, _ENOUGH_RECORDS, _ENOUGH_GROUPS = 3, 5000, 20
 _MOST_LEARNT, _MOST_TESTED = 60_000, 30_000
 _TREE_RECORDS, _TREES, _MOST_CLASSES_FOR_TREES = 20_000, 600, 100
-_EPOCHS, _STEPS, _BATCH, _RATE = 8, (100, 1000), 128, 0.002
+_FEW_LEVELS = 16
+_EPOCHS, _STEPS, _BATCH, _RATE = 8, (50, 1000), 128, 0.002
 
 
 class Reading(BaseModel):
@@ -62,6 +63,8 @@ class _Side:
     blocks: list[np.ndarray]
     summaries: np.ndarray
     identities: np.ndarray
+    categories: list[np.ndarray]
+    """Every level of each column that has more than the other attackers tell apart."""
     beside: np.ndarray
     """The released labels' codes, which only an attack on a private label may use."""
 
@@ -69,8 +72,12 @@ class _Side:
     def of(cls, records: pa.Table, labelling: Labelling, shown: Sequence[Label]) -> "_Side":
         names = labelling.features_among(records.column_names)
         blocks = Features.of(records, names, labelling).blocks(records)
+        scalars = (combination_codes([records[name]]) for name in names if not is_array(records[name].type))
+        many = [codes for codes in scalars if _FEW_LEVELS < codes.max() < len(codes) - 1]
         beside = np.array([label.codes_in(records) + 1 for label in shown], dtype=np.int64).reshape(-1, len(records))
-        return cls(blocks, summaries(blocks), combination_codes(with_digests(records.select(names)).columns), beside.T)
+        return cls(
+            blocks, summaries(blocks), combination_codes(with_digests(records.select(names)).columns), many, beside.T
+        )
 
 
 def splits_of(groups: np.ndarray, rng: np.random.Generator) -> Iterator[Split]:
@@ -138,6 +145,8 @@ def _attack(
     for label, chances in zip(labels, network.chances([own[tested] for own in side.blocks]), strict=True):
         beside = side.beside[:, : None if label.role == "private" else 0]
         found = {"network": chances, "lookup": _looked_up(cell_codes([side.identities, *beside.T]), label, split)}
+        if keys := side.categories + ([cell_codes(list(beside.T))] if beside.size else []):
+            found["one column"] = _by_best_column(keys, label, split)
         if len(label.levels) <= _MOST_CLASSES_FOR_TREES:
             found["trees"] = _by_trees(np.hstack([side.summaries, beside.astype(np.float32)]), label, split)
         attacks.append(found)
@@ -151,6 +160,17 @@ def _looked_up(keys: np.ndarray, label: Label, split: Split) -> np.ndarray:
     counts = np.tile(label.shares.astype(np.float32), (keys.max() + 1, 1))
     np.add.at(counts, (keys[: len(learnt)], label.codes[learnt]), 1)
     return np.asarray((counts / counts.sum(axis=1, keepdims=True))[keys[-len(tested) :]])
+
+
+def _by_best_column(columns: list[np.ndarray], label: Label, split: Split) -> np.ndarray:
+    """A lookup in the column that does best on a third of the records to learn from."""
+    trial = split[0][len(split[0]) // 3 + 1 :], split[0][: len(split[0]) // 3 + 1]
+    truth = label.codes[trial[1]]
+
+    def score(keys: np.ndarray) -> float:
+        return float(np.mean(_looked_up(keys, label, trial)[np.arange(len(truth)), truth] / label.shares[truth]))
+
+    return _looked_up(max(columns, key=score), label, split)
 
 
 def _by_trees(inputs: np.ndarray, label: Label, split: Split) -> np.ndarray:

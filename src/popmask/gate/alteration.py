@@ -12,6 +12,10 @@ from popmask.gate.verdict import Check, Status
 from popmask.metrics.gain import Gain
 
 _RARE_CLASS_MARGIN = 0.25
+_MISALIGNED = (
+    "No label can be read at all, which is also how shuffled rows look. Give them in the original's order, with a "
+    "useful label that they should still tell."
+)
 
 
 def check_withheld(comparison: Comparison) -> Check:
@@ -23,7 +27,8 @@ def check_withheld(comparison: Comparison) -> Check:
 
 
 def check_probing(comparison: Comparison) -> Check:
-    probing, tolerance = _alteration(comparison).probing, comparison.limits.max_nag
+    alteration = _alteration(comparison)
+    probing, tolerance = alteration.probing, comparison.limits.max_nag
     private = {name: own for name, own in probing.readings.items() if own.role == "private"}
     if not private:
         summary = "All records are of one group or series, so no attacker could be tested. Name a finer group."
@@ -31,6 +36,9 @@ def check_probing(comparison: Comparison) -> Check:
     findings = [_judged(name, own, tolerance, probing.groups) for name, own in private.items()]
     statuses = {status for status, _ in findings}
     verdict = policy.status_of(failed=Status.FAILED in statuses, conclusive=Status.INCONCLUSIVE not in statuses)
+    is_any_read = any(own.balanced.beats_guessing for own in probing.readings.values())
+    if verdict is Status.PASSED and alteration.may_be_misaligned and not is_any_read:
+        verdict, findings = Status.INCONCLUSIVE, [(Status.INCONCLUSIVE, _MISALIGNED)]
     worst = max((own.gain for own in private.values()), key=lambda gain: gain.value or 0)
     kept = [f"'{name}' ({own.role}): NAG {_shown(own.gain)}" for name, own in probing.readings.items()]
     return Check(

@@ -53,7 +53,7 @@ def audit_alteration(
         raise InputError("To be probed, the release must have one row for each of the source's, in the same order.")
     if not labelling.features_among(released.column_names):
         raise InputError("The release has nothing but labels.")
-    alteration = Alteration(original, released, labelling, streams)
+    alteration = Alteration(original, released, labelling, streams, may_be_misaligned=True)
     labels = original.select(list(labelling.roles))  # which stand for the batch, since a suite cannot hold arrays
     return run_gate(
         Comparison(Reference(labels, streams, limits=limits), labels, alteration=alteration), ["withheld", "probing"]

@@ -20,6 +20,10 @@ class Windows(Section):
     length: int | None = Field(None, ge=2, description="In rows. By default each series is one window.")
     stride: int | None = Field(None, ge=1, description="Rows from one window's start to the next. By default length.")
 
+    @property
+    def columns(self) -> list[str]:
+        return self.series if self.time is None else [*self.series, self.time]
+
     @model_validator(mode="after")
     def _says_where_to_cut(self) -> Self:
         if self.length is None and (self.stride or not self.series):
@@ -43,8 +47,8 @@ class Labelling(Section):
     @property
     def named(self) -> list[str]:
         """Every column that is not a feature."""
-        series, time = (self.windows.series, self.windows.time) if self.windows else ([], None)
-        return list(dict.fromkeys(name for name in (*self.roles, self.group, *series, time) if name is not None))
+        cutting = self.windows.columns if self.windows else []
+        return list(dict.fromkeys(name for name in (*self.roles, self.group, *cutting) if name is not None))
 
     def features_among(self, columns: Collection[str]) -> list[str]:
         return [name for name in columns if name not in self.named]

@@ -6,11 +6,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from popmask import limits
-from popmask.errors import InputError, warn
+from popmask.errors import InputError, require_columns, warn
 from popmask.labelled.spec import Labelling
 from popmask.tables.arrays import from_tensor, is_array, to_tensor
 from popmask.tables.encode import combination_codes
-from popmask.tables.kinds import Kind, kind_of, plain
+from popmask.tables.kinds import Kind, is_text, kind_of, plain, to_numbers
 
 WINDOW, STEP = "window", "step"
 
@@ -24,6 +24,7 @@ def records_of(table: pa.Table, labelling: Labelling) -> pa.Table:
     """The table itself, or its windows. No window spans a change of series, label, group or other category."""
     if (windows := labelling.windows) is None:
         return table
+    require_columns(windows.columns, table.column_names, "windows")
     channels = _checked_channels(table, labelling)
     order = _in_order(table, windows.series, windows.time)
     steady = [table[name] for name in table.column_names if name not in (*channels, windows.time)]
@@ -72,6 +73,9 @@ def folded(rows: pa.Table, like: pa.Table, labelling: Labelling) -> pa.Table:
     length = next(field.type.list_size for field in like.schema if is_array(field.type))
     if rows.num_rows != length * like.num_rows:
         raise InputError(f"The release must have {length:,} rows for each of the {like.num_rows:,} windows.")
+    require_columns([WINDOW, STEP], rows.column_names, "The release")
+    if (np.diff(to_numbers(rows[WINDOW]) * length + to_numbers(rows[STEP])) < 0).any():
+        rows = rows.sort_by([(WINDOW, "ascending"), (STEP, "ascending")])
     channels = [field.name for field in like.schema if is_array(field.type)]
     return pa.table(
         {
@@ -101,6 +105,8 @@ def _in_order(table: pa.Table, series: list[str], time: str | None) -> np.ndarra
     codes = pd.factorize(combination_codes([table[name] for name in series]))[0] if series else np.zeros(table.num_rows)
     if time is None:
         return np.argsort(codes, kind="stable")
+    if is_text(table[time].type):
+        raise InputError(f"windows.time: '{time}' is text, which would sort 10 before 2. Make it numbers or times.")
     moments = np.asarray(pc.rank(plain(table[time]), tiebreaker="dense"))
     order = np.lexsort([moments, codes])
     if table[time].null_count or ((np.diff(codes[order]) == 0) & (np.diff(moments[order]) == 0)).any():

@@ -17,7 +17,7 @@ from popmask.tables.conform import column_difference, conform
 from popmask.tables.hashes import row_hashes
 from popmask.tables.names import all_spelt_as
 
-_MOST_OF_THE_SOURCE = 0.5
+_MOST_OF_THE_SOURCE, _RARE = 0.5, 5
 
 
 def with_substitutes(method: Alterer, inputs: Inputs, file: pa.Table | None, rng: np.random.Generator) -> Inputs:
@@ -42,14 +42,22 @@ def _synthetic(method: Pass, released: pa.Table, rng: np.random.Generator) -> pa
         raise InputError(
             f"pass: {synthesizer.label} cannot make substitutes here. Use cart, or give its rows as a file."
         )
-    return synthesizer.fit_on_needs(Inputs(released), rng)(max(method.pool, released.num_rows), rng)
+    drawn = synthesizer.fit_on_needs(Inputs(released), rng)(max(method.pool, released.num_rows), rng)
+    # A saved model outlives any gate that could compare its substitutes with these records, so copies go now.
+    hashes, counts = np.unique(row_hashes(released), return_counts=True)
+    drawn = drawn.filter(~np.isin(row_hashes(drawn), hashes[counts == 1]))
+    if not drawn.num_rows:
+        raise InputError(
+            f"pass: {synthesizer.label} made nothing but copies of the source. Give a file of substitutes."
+        )
+    return drawn
 
 
 def _from_file(rows: pa.Table, released: pa.Table, labelling: Labelling) -> pa.Table:
     rows = rows.rename_columns(all_spelt_as(rows.column_names, [*released.column_names, *labelling.named]))
     rows = rows.select([name for name in rows.column_names if name in (*released.column_names, *labelling.named)])
-    cutting = [*labelling.windows.series, labelling.windows.time] if labelling.windows else []
-    if lacking := [name for name in (*released.column_names, *cutting) if name and name not in rows.column_names]:
+    cutting = labelling.windows.columns if labelling.windows else []
+    if lacking := [name for name in (*released.column_names, *cutting) if name not in rows.column_names]:
         raise InputError(f"The substitutes lack the column '{lacking[0]}'. They need the features and useful labels.")
     records = records_of(rows, labelling).select(released.column_names)
     if column_difference(without_arrays(released), without_arrays(records)):
@@ -67,7 +75,8 @@ def _require_apart(substitutes: pa.Table, source: pa.Table) -> None:
     theirs, own = (row_hashes(with_digests(table)) for table in (substitutes, source))
     hashes, counts = np.unique(own, return_counts=True)
     shared = np.isin(hashes[counts == 1], theirs)
-    if shared.sum() > _MOST_OF_THE_SOURCE * len(own):
+    # A coarse table's common rows are in any sample of the population, so only rare ones are a sign.
+    if counts[(counts <= _RARE) & np.isin(hashes, theirs)].sum() > _MOST_OF_THE_SOURCE * len(own):
         raise InputError("The substitutes are most of the source. To publish its records, set substitutes: source.")
     if shared.any():
         warn(

@@ -7,7 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.tables.kinds import blank, from_numbers, is_text, kind_of, plain, storable_range, to_numbers
+from popmask.tables.kinds import (
+    blank,
+    from_numbers,
+    is_text,
+    kind_of,
+    plain,
+    replace_column,
+    storable_range,
+    to_numbers,
+)
 from popmask.tables.precision import Grid, grid_of, round_like
 from popmask.tables.text import NUMBER, matches
 from popmask.tables.write import with_tidy_categories
@@ -132,6 +141,11 @@ class Encoder:
     def levels(self, name: str) -> pa.Array | None:
         """The value that each code stands for; None for a quantity."""
         return self._codecs[name].levels
+
+
+def with_numbers(table: pa.Table, name: str, values: np.ndarray, are_new: np.ndarray | bool = True) -> pa.Table:
+    """In place of a column's own, with its type and precision."""
+    return replace_column(table, name, Decoder(table.field(name), None, grid_of(table[name]))(values, are_new))
 
 
 def encode_together(source: pa.Table, *others: pa.Table) -> list[Encoded]:

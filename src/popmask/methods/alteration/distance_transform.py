@@ -12,8 +12,8 @@ from popmask.methods.contract import Inputs, Promise
 from popmask.metrics.analyses import clusters_of
 from popmask.randomness import sample_rows
 from popmask.sections import Names
-from popmask.tables.encode import Encoder
-from popmask.tables.kinds import Kind, kind_of, replace_column, to_numbers
+from popmask.tables.encode import with_numbers
+from popmask.tables.kinds import Kind, kind_of, to_numbers
 from popmask.tables.names import all_spelt_as
 
 _CLUSTERED_ROWS = 20_000
@@ -43,9 +43,9 @@ class DistanceTransform(Alterer):
         noisy = original + rng.normal(self.mean, self.deviation, original.shape)
         privatized = noisy + noisy.apply(lambda column: coefficients(column.dropna()))
         filtered = privatized.apply(lambda column: column.dropna().rolling(self.window, min_periods=1).mean())
-        filtered, encoder = filtered.reindex(original.index), Encoder(records.select(names))
+        filtered = filtered.reindex(original.index)
         for name in names:
-            records = replace_column(records, name, encoder.decoder(name)(filtered[name].to_numpy()))
+            records = with_numbers(records, name, filtered[name].to_numpy())
         phases = {"original": original, "noisy": noisy, "privatized": privatized, "filtered": filtered}
         return Altered(records, [_descriptive(phases), _correlations(phases), _clustering(phases, self.clusters, rng)])
 

@@ -1,6 +1,7 @@
 """PASS (Chen et al., 2025, arXiv 2506.07308): each record is replaced by one of a few thousand substitutes."""
 
 import os
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -74,16 +75,16 @@ class Pass(Hider):
     def alter(self, inputs: Inputs, rng: np.random.Generator) -> Altered:
         records, private, findings = inputs.source, list[Label](), list[Finding]()
         labelling = self.labelling.spelt_as(records.column_names)
-        if self.model is None or set(records.column_names) >= {*labelling.private, *labelling.useful}:
+        # Later records may have no labels, or too few to study.
+        with suppress(InputError, KeyError) if self.model else nullcontext():
             private, useful, best = studied(records, labelling)
             findings.append(best)
         if self.origin != "synthesizer":
             warn(_WHAT_THEY_ARE[self.origin])
         fitted = read_substitutor(self.model, self.device) if self.model else self._fitted(inputs, private, useful, rng)
         columns = fitted.substitutes.column_names
-        if odd := set(labelling.released_among(records.column_names)) - set(columns) or set(columns) & set(
-            labelling.private
-        ):
+        unknown = set(labelling.released_among(records.column_names)) - set(columns)
+        if odd := unknown or set(columns) & (set(labelling.named) - set(labelling.useful)):
             raise InputError(f"The model was not fitted with '{min(odd)}' in that role. Leave it out, or fit anew.")
         drawn, chances = fitted.draw(records, private, rng)
         findings += [randomized_response(private, chances)] if private else []
