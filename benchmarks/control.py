@@ -79,10 +79,9 @@ def record_swap():
     rows, seconds = timed(frame, "record_swap", areas=areas, keys=["sex", "ethnic"], household="hhid")
     counts = [own.groupby(areas).hhid.agg(["size", "nunique"]) for own in (frame, rows)]
     moved = pd.Series(rows.clust != frame.clust).groupby(frame.hhid).any()
-    print(
-        f"ghanaS in {seconds:.2f} s: {moved.sum():,} of {len(moved):,} households moved, "
-        f"{(rows.groupby('hhid')[areas].nunique() > 1).any(axis=1).sum()} split, counts equal: {counts[0].equals(counts[1])}"
-    )
+    split = (rows.groupby("hhid")[areas].nunique() > 1).any(axis=1)
+    print(f"ghanaS in {seconds:.2f} s: {moved.sum():,} of {len(moved):,} households moved, and {split.sum()} split.")
+    print("Counts are equal:", counts[0].equals(counts[1]))
 
 
 if __name__ == "__main__":

@@ -220,7 +220,7 @@ class Config(Section):
         are_classical = all(isinstance(method, Control) for method in self.methods)
         if self.data.unit and self.marking is None and not (any(are_households) or are_classical):
             raise InputError(
-                "data.unit says how to mask households, so it needs a marking, the households method or classical methods."
+                "data.unit keeps households whole, so it needs a marking, households or classical methods."
             )
         if any(are_households) and self.data.unit is None:
             raise InputError("households needs data.unit: the column that names each row's household.")

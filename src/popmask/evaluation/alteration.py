@@ -33,6 +33,8 @@ class Alteration:
     """If that has been done already."""
     pledges: Sequence[Pledge] = ()
     geographies: Sequence[list[str]] = ()
+    may_be_misaligned: bool = False
+    """Whether only the caller vouches for the order."""
 
     @cached_property
     def probing(self) -> Probing:

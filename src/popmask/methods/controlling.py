@@ -13,10 +13,8 @@ from popmask.errors import InputError, require_columns
 from popmask.methods.altering import Altered, Alterer
 from popmask.methods.contract import Inputs, Promise
 from popmask.sections import Names
-from popmask.tables.encode import Decoder
-from popmask.tables.kinds import Kind, kind_of, replace_column
+from popmask.tables.kinds import Kind, kind_of
 from popmask.tables.names import all_spelt_as
-from popmask.tables.precision import grid_of
 
 ROLES = ("keys", "confidential", "weight", "unit")
 
@@ -86,8 +84,3 @@ class OnNumbers(Control):
         ):
             raise InputError(f"{self.name} finds no column of numbers to alter. Name some under columns.")
         return names
-
-
-def with_numbers(records: pa.Table, name: str, values: np.ndarray, are_new: np.ndarray | bool = True) -> pa.Table:
-    """In the column's own type and precision."""
-    return replace_column(records, name, Decoder(records.field(name), None, grid_of(records[name]))(values, are_new))

@@ -43,11 +43,7 @@ class Microaggregation(OnNumbers):
         values = np.column_stack([to_numbers(records[name]) for name in names])
         points, means = standardised(values), np.full_like(values, np.nan)
         # Rows with the same gaps go together, or a mean could be one row's own value.
-        strata = classes_of(
-            np.column_stack(
-                [np.isnan(values), *[key_codes(records, within)] * bool(within)] if within else [np.isnan(values)]
-            ).astype(np.int64)
-        )
+        strata = classes_of(np.hstack([np.isnan(values).astype(int), *(key_codes(records, [own]) for own in within)]))
         for rows in np.split(np.argsort(strata, kind="stable"), np.cumsum(np.bincount(strata))[:-1]):
             if len(rows) >= self.k:
                 groups = self._groups(points[rows])

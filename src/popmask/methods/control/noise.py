@@ -6,7 +6,8 @@ import pyarrow as pa
 from pydantic import Field, FiniteFloat
 
 from popmask.methods.altering import Altered
-from popmask.methods.controlling import OnNumbers, with_numbers
+from popmask.methods.controlling import OnNumbers
+from popmask.tables.encode import with_numbers
 from popmask.tables.kinds import to_numbers
 
 

@@ -8,7 +8,8 @@ from pydantic import Field, FiniteFloat, model_validator
 
 from popmask.errors import InputError, warn
 from popmask.methods.altering import Altered
-from popmask.methods.controlling import OnNumbers, with_numbers
+from popmask.methods.controlling import OnNumbers
+from popmask.tables.encode import with_numbers
 from popmask.tables.kinds import to_numbers
 
 
