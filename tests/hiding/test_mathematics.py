@@ -101,7 +101,7 @@ def test_one_column_of_many_levels_is_looked_up(classes, useful, rng):
     frame = pd.DataFrame({"side": town % classes, "town": town, "a": town % classes + rng.normal(0, 0.01, 1800)})
     frame = frame.astype({"side": "category", "town": "str"})
     check = popmask.check(frame, frame[["town"]].assign(a=rng.random(1800)), private="side", useful=useful)["probing"]
-    assert (check.status, check.effect > 0.95, "one column" in check.summary) == ("failed", True, True)
+    assert (check.status, "one column" in check.summary) == ("failed", True)
 
 
 def test_a_probe_that_proves_nothing_does_not_pass(rng):

@@ -93,6 +93,8 @@ def _judged(name: str, reading: Reading, tolerance: float, groups: int) -> tuple
     ceiling = reading.entailed + max(tolerance, _RARE_CLASS_MARGIN)
     if (balanced.value or 0) > ceiling and balanced.beats_guessing:
         return Status.FAILED, f"Counting every class alike, '{name}' can be read, with a NAG of {_shown(balanced)}."
+    if balanced.value is None and balanced.beats_guessing:
+        return Status.FAILED, f"A fresh attacker ({reading.attacker}) reads '{name}' better than from the original."
     # Where even the original cannot beat guessing the commonest class, only the balanced gain says anything.
     gain, limit = (balanced, ceiling) if gain.value is None else (gain, tolerance)
     if gain.value is None or gain.high is None or balanced.value is None:
