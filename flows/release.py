@@ -13,8 +13,10 @@ from popmask.errors import InterruptionError, PopmaskError, RefusedError
 from popmask.operation import Cluster
 from popmask.release.attempts import finish
 from popmask.release.store import Run, Store
+from popmask.release.tabulating import tabulation_of
 from popmask.release.tiers import tiers_of
 from popmask.tasks.candidates import apply_method, evaluate, gate
+from popmask.tasks.cells import gate_cells, tabulate
 from popmask.tasks.conclusion import publish, report, select
 from popmask.tasks.guard import guarded
 from popmask.tasks.loading import reference_of
@@ -58,6 +60,7 @@ def _run_one(config: Config, store: Store, dry_run: bool, earlier_tiers: list[Ru
             raise
         finally:
             reference_of.cache_clear()
+            tabulation_of.cache_clear()
         finish(run)
     return run
 
@@ -97,6 +100,10 @@ def _try_methods(run: Run) -> tuple[list[Candidate], dict[str, PopmaskError]]:
         for candidate in sorted(candidates, key=lambda candidate: candidate in sent):
             label = candidate.label
             try:
+                if config.tabulates:
+                    candidate = tabulate.with_options(name=label)(candidate)
+                    gated.append(gate_cells.with_options(task_run_name=f"gate-{label}")(candidate))
+                    continue
                 if candidate in sent:
                     wait_for(candidate, sent[candidate], str(pool), config.gpu.timeout)
                 else:

@@ -9,6 +9,7 @@ from popmask.release.attempts import is_dry
 from popmask.release.record import Outcome, RunRecord
 from popmask.release.reports import private_report
 from popmask.release.store import Run
+from popmask.release.tabulating import maps_of
 from popmask.storage.places import write_text
 from popmask.tasks.artifacts import show_run
 from popmask.tasks.guard import guarded_task
@@ -53,10 +54,11 @@ def report(run: Run) -> Run:
     progress.info("Writing the private report")
     record = run.record()
     judged = [c.label for c in record.candidates if c.verdict is not None and not c.failure]
+    maps, judged = (maps_of(run), []) if judged and run.config().tabulates else ([], judged)
     comparisons = {label: glance_at(run, label, reference_of(run)) for label in judged}
     drawable = {label: comparison for label, comparison in comparisons.items() if comparison.is_comparable}
     batch_rows = 0 if (is_new := run.batch()) is None else int(is_new.sum())
-    write_text(run.report, private_report(record, run.config(), drawable, batch_rows))
+    write_text(run.report, private_report(record, run.config(), drawable, batch_rows, maps))
     show_run(run, record)
     return run
 

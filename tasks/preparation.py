@@ -27,6 +27,7 @@ from popmask.release.intake import take_in, take_in_by_parts
 from popmask.release.record import CandidateRecord, Outcome
 from popmask.release.repeats import make_plan
 from popmask.release.store import Run, Store
+from popmask.release.tabulating import tabulation_of
 from popmask.release.trials import require_room_for_holdout
 from popmask.tables.files import file_name
 from popmask.tables.frames import content_hash
@@ -79,6 +80,8 @@ def validate(run: Run) -> None:
     validate_input(source, config.data.title)
     if isinstance(config.data.target, str):
         validate_input(Parts.of(run.table("target")), file_name(config.data.target))
+    if config.tabulates:
+        return
     for number, rule in enumerate(config.gate.rules, 1):
         evaluate_condition(rule, source.head(1), f"gate.rules, rule {number}")
     generates = any(method.generates for method in config.methods)
@@ -125,6 +128,9 @@ def mark(run: Run) -> None:
     """Prove the marking, screen the source, and set aside the rows that estimators must not see."""
     progress.info("Marking, and looking for identifiers and proxies")
     config, rng = run.config(), run.streams().generator("held out")
+    if config.tabulates:
+        _list_tabulators(run)
+        return
     if config.marking is None and config.data.target:
         run.put_table("shuffled-target", shuffled(run.table("target"), rng))  # a row's place gives its fold
     reference = reference_of(run)
@@ -146,12 +152,23 @@ def mark(run: Run) -> None:
             notes = [*published_summary_note(reference), *cluster_notes(reference)]
         elif reference.target is not None and record.source_passed and (shortfall := target_shortfall(reference)):
             notes = [shortfall]
-        record.candidates = [
-            CandidateRecord(label=label, method=method.label, options=method.model_dump())
-            for label, method in config.candidates.items()
-            if record.source_passed
-        ]
+        record.candidates = _candidates_of(config) if record.source_passed else []
     record_warnings(run, *notes)
+
+
+def _list_tabulators(run: Run) -> None:
+    """Only the tables' codes are published, so only their columns are screened."""
+    config = run.config()
+    names = [name for cube in tabulation_of(run).cubes[:1] for name in cube.dimensions]
+    check = check_identifiers(run.source().then(lambda part: part.select(names)), config.data.keep)
+    with run.editing() as record:
+        record.screening = Verdict(checks=(check,))
+        record.candidates = _candidates_of(config) if record.source_passed else []
+
+
+def _candidates_of(config: Config) -> list[CandidateRecord]:
+    listed = config.candidates.items()
+    return [CandidateRecord(label=label, method=method.label, options=method.model_dump()) for label, method in listed]
 
 
 @stage

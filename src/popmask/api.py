@@ -31,6 +31,7 @@ from popmask.methods.hiding import Hider
 from popmask.methods.registry import METHODS, make_method
 from popmask.methods.substitutes import with_substitutes
 from popmask.methods.synthesizer import conditioned
+from popmask.methods.tabulating import Tabulator
 from popmask.metrics.identifiers import identifier_columns
 from popmask.models.constraints import Constraints, bind, require_met
 from popmask.randomness import Streams
@@ -313,7 +314,11 @@ def _method_that_needs(needs: set[Need], name: str, options: Mapping[str, Any]) 
     if isinstance(method, Alterer):
         raise InputError(f"{name} alters rows, so use popmask.protect.")
     if method.needs != needs:
-        fitting = [other for other, kind in METHODS.items() if kind.needs == needs and not issubclass(kind, Alterer)]
+        fitting = [
+            other
+            for other, kind in METHODS.items()
+            if kind.needs == needs and not issubclass(kind, Alterer | Tabulator)
+        ]
         given = f"a {min(needs)}" if needs else "a table alone"
         raise InputError(f"{name} does not work from {given}. Choose from {quoted(fitting)}.")
     return method

@@ -29,6 +29,7 @@ from popmask.methods.contract import Method, Need, PartwiseMethod, Promise
 from popmask.methods.controlling import ROLES, Control
 from popmask.methods.private import PrivateSynthesizer, require_public
 from popmask.methods.registry import make_method, method_from
+from popmask.methods.tabulating import CellMethod, Tabulator
 from popmask.models.constraints import Constraints
 from popmask.operation import Cluster, GpuConfig, Retention, Schedule
 from popmask.populations import find_population
@@ -36,6 +37,7 @@ from popmask.sections import Names, Section, as_list
 from popmask.tables.files import absolute, file_name, require_file
 from popmask.tables.names import all_spelt_as, spelt_as
 from popmask.tables.reading import Reading
+from popmask.tabulation.spec import HierarchySpec, TableSpec
 from popmask.yaml_file import read_yaml
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -148,6 +150,8 @@ class Config(Section):
     methods: Annotated[list[MethodEntry], BeforeValidator(as_list)] = Field(
         default_factory=lambda: [make_method("swap", {})], min_length=1
     )
+    tables: list[TableSpec] = Field([], description="Publish these tables, and no records.")
+    hierarchies: dict[str, HierarchySpec] = Field({}, description="For the tables' columns.")
     rows: int | None = Field(None, ge=1)
     constraints: Constraints = Constraints()
     condition: str | None = Field(None, description="Draw only rows that meet this. For synthesizers.")
@@ -183,6 +187,16 @@ class Config(Section):
         return next((method.private_step for method in self.methods if method.private_step), None)
 
     @property
+    def tabulates(self) -> bool:
+        return isinstance(self.methods[0], Tabulator)
+
+    @property
+    def files(self) -> list[str]:
+        """Those that count as input, beside the source and the target."""
+        nested = [own.hierarchy for own in self.hierarchies.values() if own.hierarchy]
+        return [*(file for method in self.methods for file in method.files), *nested]
+
+    @property
     def labelling(self) -> Labelling:
         """Every method's."""
         return _labelling_of(self.methods[0])
@@ -194,6 +208,7 @@ class Config(Section):
         if not isinstance(data, dict):
             return content
         implied: dict[str, Any] = {"methods": ["resample"]} if data.get("weight") else {}
+        implied |= {"methods": ["cell_suppression"]} if content.get("tables") else {}
         if "household" in data and "unit" not in data:
             content = content | {"data": {"unit" if key == "household" else key: own for key, own in data.items()}}
         measured = {new: data[old] for old, new in (("keys", "keys"), ("confidential", "sensitive")) if data.get(old)}
@@ -295,6 +310,31 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _can_tabulate(self) -> Self:
+        if not (self.tables or self.hierarchies or any(isinstance(method, Tabulator) for method in self.methods)):
+            return self
+        for method in self.methods:
+            if not isinstance(method, Tabulator):
+                raise InputError(f"{method.label} publishes records, so it cannot go with tables or maps.")
+            if isinstance(method, CellMethod) != bool(self.tables):
+                raise InputError(
+                    f"{method.name} {'cannot go with' if self.tables else 'needs'} tables: [{{by: [A, B]}}]."
+                )
+        if self.data.weight:
+            raise InputError("data.weight does not apply to tables. For weighted counts, sum the weight.")
+        gate = self.gate.model_dump(exclude_defaults=True)
+        others = {
+            "marking": self.marking,
+            "data.target": self.data.target,
+            "rows": self.rows,
+            "gate": gate,
+            "constraints": self.constraints,
+        }
+        if found := next((key for key, value in others.items() if value), None):
+            raise InputError(f"{found} is about records, so it cannot go with tables or maps.")
+        return self
+
+    @model_validator(mode="after")
     def _suits_its_engine(self) -> Self:
         if self.engine != "dask":
             if self.dask:
@@ -328,10 +368,14 @@ class Config(Section):
         relabelled = list(changed.candidates)[kept.index(named)]
         return changed.model_copy(update={"publish": self.publish.model_copy(update={"method": relabelled})})
 
+    def require_tables(self) -> None:
+        if not self.tabulates:
+            raise InputError("The config would publish records. Add tables: [{by: [A, B]}], or use popmask run.")
+
     def require_inputs(self) -> None:
         if isinstance(self.data.source, Generated):
             find_population(self.data.source.population)
-        for location in self.data.source, self.data.target, *(file for method in self.methods for file in method.files):
+        for location in self.data.source, self.data.target, *self.files:
             if isinstance(location, str):
                 require_file(location, or_folder=True)
 

@@ -11,12 +11,13 @@ from popmask.methods.altering import Alterer
 from popmask.methods.contract import Inputs, Need
 from popmask.methods.private import PrivateSynthesizer
 from popmask.methods.registry import METHODS, make_method
+from popmask.methods.tabulating import Tabulator
 from popmask.tables.frames import from_frame
 from tests.samples import every_type, marking_of
 
-# Private methods take their types from a domain, and those that alter rows keep their order. Each has its own contract.
+# These take their types from a domain, keep the rows' order, or make no rows. Each has a contract of its own.
 pytestmark = pytest.mark.parametrize(
-    "name", [name for name, kind in METHODS.items() if not issubclass(kind, PrivateSynthesizer | Alterer)]
+    "name", [name for name, kind in METHODS.items() if not issubclass(kind, PrivateSynthesizer | Alterer | Tabulator)]
 )
 
 

@@ -189,6 +189,20 @@ def study(
 
 
 @app.command()
+def tables(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config with tables, or a grid map.")],
+    out: Out = "out",
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Publish protected frequency or magnitude tables, or a map, and no records."""
+    with reporting(as_json) as output:
+        from popmask.cli.releasing import release
+
+        release(config, out, output, dry_run=dry_run, flow="tables")
+
+
+@app.command()
 def verify(
     release: Annotated[str, typer.Argument(metavar="RELEASE", help="A release's folder or zip file.")],
     as_json: Json = False,

@@ -54,14 +54,16 @@ def release_from(content: dict[str, Any], out: str, output: Output, *, dry_run: 
         release(config, out, output, dry_run=dry_run)
 
 
-def release(config: Path, out: str, output: Output, *, dry_run: bool = False) -> None:
-    load_config(config).require_inputs()  # before the seconds that Prefect takes to start
+def release(config: Path, out: str, output: Output, *, dry_run: bool = False, flow: str = "release") -> None:
+    (loaded := load_config(config)).require_inputs()  # before the seconds that Prefect takes to start
+    if flow == "tables":
+        loaded.require_tables()
     (store := Store.at(out)).require_writable()
     output.progress("Starting Prefect")
     from popmask.flows.launch import run_flow
 
     try:
-        _summarise(run_flow("release", config, store.root, dry_run=dry_run), output)
+        _summarise(run_flow(flow, config, store.root, dry_run=dry_run), output)
     except RefusedError as error:
         if error.run:
             _summarise(Run(error.run), output)

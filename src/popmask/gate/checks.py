@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from popmask.errors import safe_message
-from popmask.gate import alteration, anonymity, digits, plausibility, preservation, privacy, risk, validity
+from popmask.gate import alteration, anonymity, cells, digits, plausibility, preservation, privacy, risk, validity
 from popmask.gate.comparison import Comparison
 from popmask.gate.copies import check_copies
 from popmask.gate.disclosure import check_proxies
@@ -50,6 +50,12 @@ CHECKS: dict[str, Callable[[Comparison], Check]] = {
     "closeness": alteration.check_closeness,
     "anonymity": anonymity.check_anonymity,
     "areas": anonymity.check_areas,
+    "primary": cells.check_primary,
+    "audit": cells.check_audit,
+    "noise": cells.check_noise,
+    "small_counts": cells.check_small_counts,
+    "additivity": cells.check_additivity,
+    "squares": cells.check_squares,
     "thresholds": risk.check_thresholds,
 }
 _NEED_A_MARKING = ["surviving_pairs", "order", "strata", "units", "precision", "heaping"]
@@ -66,8 +72,16 @@ _BY_PROMISE = {
     Promise.OWN_RECORDS: ["linkage"],
     Promise.ANONYMITY: ["anonymity"],
     Promise.AREAS: ["areas"],
+    Promise.HIDDEN_CELLS: ["primary", "audit"],
+    Promise.KEYED_NOISE: ["noise"],
+    Promise.NO_SMALL_COUNTS: ["small_counts", "additivity"],
+    Promise.SAFE_SQUARES: ["squares"],
     Promise.NEW_VALUES: ["closeness"],
 }
+
+
+def checks_promised(promises: Collection[Promise]) -> list[str]:
+    return [name for promise in Promise if promise in promises for name in _BY_PROMISE[promise]]
 
 
 def checks_for(promises: Collection[Promise], reference: Reference) -> list[str]:
@@ -88,8 +102,7 @@ def checks_for(promises: Collection[Promise], reference: Reference) -> list[str]
         "rules": limits.rules,
         "thresholds": limits.at_most or limits.at_least,
     }
-    promised = [name for promise in Promise if promise in owed for name in _BY_PROMISE[promise]]
-    names = "schema", *promised, "range", "rules", "broken_constraints", "thresholds"
+    names = "schema", *checks_promised(owed), "range", "rules", "broken_constraints", "thresholds"
     return [name for name in names if applies.get(name, True)]
 
 

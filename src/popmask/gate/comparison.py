@@ -19,6 +19,7 @@ from popmask.gate.sampling import sample_positions
 from popmask.marking.marking import Group
 from popmask.marking.pairing import first_rows
 from popmask.methods.folds import folds_of
+from popmask.methods.tabulating import Tabulation, Tabulator
 from popmask.metrics.dependence import Groups
 from popmask.metrics.features import fellow_members, row_keys
 from popmask.privacy.accounting import Account
@@ -82,10 +83,12 @@ class Comparison:
         evaluation: Evaluation | None = None,
         account: Account | None = None,
         alteration: Alteration | None = None,
+        tabulated: tuple[Tabulator, Tabulation] | None = None,
     ) -> None:
         """`folds` is for rows that were fitted to the target: for each, the fold that its model did not see."""
         self.reference, self.limits, self.folds = reference, reference.limits, folds
         self._evaluation, self.account, self.alteration = evaluation, account, alteration
+        self.tabulated = tabulated
         self._given = rows if isinstance(rows, Parts) else Parts.of(rows)
         self._remembered: dict[object, Any] = {}
         self.is_sampled = reference.whole is not None

@@ -82,11 +82,16 @@ class Entry(BaseModel):
     shares_rows_with: list[str] = []
     """Runs, whether or not they had been published by then."""
     allows_repeats: bool = False
+    has_keyed_noise: bool = False
     is_private: bool = False
     """Differentially, so that a budget accounts for sharing rows with another such version."""
     approval: Act | None = None
     rejection: Act | None = None
     withdrawal: Act | None = None
+
+    def has_noise_of(self, request: Request | None) -> bool:
+        """Cell keys are made for repeated tables: a cell that two such releases have is equal in them."""
+        return self.has_keyed_noise and bool(self.request and request and self.request.masking == request.masking)
 
     @property
     def title(self) -> str:
@@ -187,7 +192,9 @@ def obstacle(entry: Entry, entries: list[Entry]) -> str | None:
             return f"it adds to {other.title}, which has been withdrawn"
         is_sibling = is_namesake and entry.extends and other.extends == entry.extends and not other.withdrawal
         shares_rows = is_sibling or other.run in entry.shares_rows_with or entry.run in other.shares_rows_with
-        is_allowed = entry.allows_repeats or (entry.is_private and other.is_private)
+        is_allowed = (
+            entry.allows_repeats or (entry.is_private and other.is_private) or entry.has_noise_of(other.request)
+        )
         if shares_rows and other.is_released and not is_allowed:
             return f"it shares source rows with {other.title}, which was released first"
         if is_namesake and is_later and other.state is not State.REJECTED and _settings(other) != _settings(entry):

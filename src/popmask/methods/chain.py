@@ -14,6 +14,7 @@ from popmask.methods.contract import CHAIN, Inputs, Method, Need, Promise, Sampl
 from popmask.methods.control_chain import ControlChain
 from popmask.methods.controlling import Control
 from popmask.methods.private import PrivateSynthesizer
+from popmask.methods.tabulating import Tabulator
 
 _SURVIVE_LATER_STEPS = {Promise.NEW_ROWS, Promise.HIDDEN_MEMBERS, Promise.PRIVACY}
 _FIDELITY = (Promise.MARGINALS, Promise.SHAPES)
@@ -61,6 +62,8 @@ def chained(steps: list[Method]) -> Method:
         raise InputError("steps needs at least two methods, as in steps: [cart, swap].")
     if estimators := [step.name for step in steps if Need.TARGET in step.needs]:
         raise InputError(f"{estimators[0]} cannot be a step, since the gate could not hold target rows out from it.")
+    if tabulating := [step.name for step in steps if isinstance(step, Tabulator)]:
+        raise InputError(f"{tabulating[0]} publishes no rows, so it cannot be a step. Tabulate a release instead.")
     if len(controls := [step for step in steps if isinstance(step, Control)]) == len(steps):
         return ControlChain.of(controls)
     if altering := [step.name for step in steps if isinstance(step, Alterer)]:

@@ -46,6 +46,10 @@ class Promise(StrEnum):
     OWN_RECORDS = "each record made from its own original"
     ANONYMITY = "k, l or t"
     AREAS = "the counts of areas"
+    HIDDEN_CELLS = "hidden cells"
+    KEYED_NOISE = "noise by cell keys"
+    NO_SMALL_COUNTS = "no small counts"
+    SAFE_SQUARES = "safe squares"
     NEW_VALUES = "values that are not the originals"
 
 

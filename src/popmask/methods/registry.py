@@ -40,6 +40,10 @@ from popmask.methods.synthesis.households import HouseholdSynthesis
 from popmask.methods.synthesis.loglinear import LogLinearSynthesis
 from popmask.methods.synthesis.parametric import Parametric
 from popmask.methods.synthesis.simulacrum import Simulacrum
+from popmask.methods.tabulation.cell_key import CellKey
+from popmask.methods.tabulation.cell_suppression import CellSuppression
+from popmask.methods.tabulation.grid_map import GridMap
+from popmask.methods.tabulation.small_counts import SmallCountRounding
 
 _REGISTERED: list[type[Method]] = [
     Swap,
@@ -75,6 +79,10 @@ _REGISTERED: list[type[Method]] = [
     ResampledAverages,
     Pram,
     RecordSwap,
+    CellKey,
+    SmallCountRounding,
+    CellSuppression,
+    GridMap,
 ]
 METHODS = {method.name: method for method in _REGISTERED}
 

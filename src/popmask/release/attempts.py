@@ -44,7 +44,7 @@ def is_dry(run: Run) -> bool:
 def begin(store: Store, config: Config, *, dry_run: bool, flow_run: str | None) -> tuple[Run, list[str]]:
     """The run to work in, and the flow runs that were interrupted in this or any other run of the name."""
     files = [file_digest(place) for place in (config.data.source, config.data.target) if isinstance(place, str)]
-    files += [file_digest(file) for method in config.methods for file in method.files]
+    files += [file_digest(file) for file in config.files]
     attempt = Attempt(digest=_digest(config, files, dry_run), is_dry=dry_run, flow_run=flow_run, files=files)
     unfinished = {run: attempt_of(run) for run in store.runs(config.name) if run.work.exists()}
     run = next((run for run, found in unfinished.items() if found and found.digest == attempt.digest), None)

@@ -11,6 +11,7 @@ from popmask.release import shelf
 from popmask.release.batches import earlier_batches
 from popmask.release.outlet import let_out, settled_entries
 from popmask.release.repeats import compare, fingerprints_of, is_fingerprinted, plan_of
+from popmask.release.request import keeps_its_noise
 from popmask.release.staging import stage
 from popmask.release.store import Run
 from popmask.storage.places import copy, names_in, remove
@@ -62,6 +63,7 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
         request=plan.request,
         files=files,
         allows_repeats=config.publish.allow_repeats,
+        has_keyed_noise=keeps_its_noise(config),
         is_private=config.private_step is not None,
     )
     # Kept even if refresh: append comes only later.

@@ -149,6 +149,7 @@ def _append(run: Run, plan: Plan, batches: list[Entry]) -> Stop | None:
 def _judge(config: Config, plan: Plan, found: list[tuple[Entry, Overlap]]) -> Stop | None:
     # Between private releases, the budget decides.
     released = [(e, shared) for e, shared in found if e.is_released and not (e.is_private and config.private_step)]
+    released = [(e, shared) for e, shared in released if not e.has_noise_of(plan.request)]
     for entry, shared in released:
         if shared.equal_rows and not shared.evidence and entry.run not in plan.batches:
             warn(

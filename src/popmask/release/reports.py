@@ -1,13 +1,18 @@
 """The two reports of a run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations, product
 from typing import Any
+
+import pyarrow as pa
 
 from popmask.config import Config
 from popmask.errors import safe_message
 from popmask.gate.comparison import Comparison
+from popmask.methods.tabulating import Tabulator
+from popmask.methods.tabulation.grid_map import GridMap
 from popmask.release import pictures
+from popmask.release.cell_pictures import Map, crossings, map_of
 from popmask.release.html import render
 from popmask.release.record import RunRecord
 from popmask.release.risk_map import risk_map
@@ -40,7 +45,22 @@ def public_report(
     )
 
 
-def private_report(record: RunRecord, config: Config, comparisons: Mapping[str, Comparison], batch_rows: int) -> str:
+def public_cells_report(
+    rows: pa.Table, method: Tabulator, header: Mapping[str, str], facts: Mapping[str, Any], files: Mapping[str, str]
+) -> str:
+    """Likewise, for tables or a map."""
+    squares = method.squares(rows) if isinstance(method, GridMap) else None
+    drawn = (
+        {"map": None, "crossings": crossings(rows)}
+        if squares is None
+        else {"map": map_of("Points", squares, squares), "crossings": []}
+    )
+    return render("public_cells.html", header=header, facts=facts, files=files, rows=rows.num_rows, **drawn)
+
+
+def private_report(
+    record: RunRecord, config: Config, comparisons: Mapping[str, Comparison], batch_rows: int, maps: Sequence[Map] = ()
+) -> str:
     """`comparisons` holds the candidates that can be drawn, by label. `batch_rows` is 0 unless appending."""
     featured = record.featured
     drawn, trouble = {}, None
@@ -56,6 +76,7 @@ def private_report(record: RunRecord, config: Config, comparisons: Mapping[str, 
         pictures=drawn,
         trouble=trouble,
         batch_rows=batch_rows,
+        maps=maps,
         risk_map=risk_map(record.candidates),
     )
 

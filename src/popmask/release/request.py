@@ -9,8 +9,9 @@ from functools import partial
 
 from popmask.config import Config
 from popmask.ledger.entries import Request
-from popmask.ledger.fingerprints import cells_of
+from popmask.ledger.fingerprints import cells_of, column_key
 from popmask.ledger.rows import Fingerprints
+from popmask.methods.tabulation.cell_key import CellKey
 from popmask.release.store import Run
 from popmask.tables.arrays import with_digests
 from popmask.tables.files import file_digest
@@ -25,18 +26,28 @@ def request_of(run: Run, config: Config | None = None) -> Request:
     inputs = [hashlib.sha256(fingerprints.data).hexdigest()]
     if isinstance(config.data.target, str):
         inputs.append(content_hash(run.table("target")).hex())
-    inputs += [file_digest(file) for method in config.methods for file in method.files]
+    inputs += [file_digest(file) for file in config.files]
     parts = {"inputs": inputs, "settings": _settings(config), "masking": _masking(config)}
     return Request(**{name: ledger.digest(json.dumps(part, sort_keys=True)) for name, part in parts.items()})
 
 
+def keeps_its_noise(config: Config) -> bool:
+    """Whether every run with these settings gives a cell the same noise."""
+    return bool(config.data.identifiers) and len(config.methods) == 1 and isinstance(config.methods[0], CellKey)
+
+
 def _masking(config: Config) -> object:
+    if keeps_its_noise(config):
+        identifiers = sorted(map(column_key, config.data.identifiers))
+        return [identifiers, config.methods[0].model_dump()]
     return [config.marking and config.marking.model_dump(exclude_defaults=True), config.data.weight, config.data.unit]
 
 
 def _settings(config: Config) -> object:
     paths = {key for key in ("source", "target") if isinstance(getattr(config.data, key), str)}
-    later = config.model_dump(include={"constraints", "condition", "evaluation"}, exclude_defaults=True)
+    later = config.model_dump(
+        include={"constraints", "condition", "evaluation", "tables", "hierarchies"}, exclude_defaults=True
+    )
     return [
         config.data.model_dump(mode="json", exclude_defaults=True, exclude=paths),
         [[method.name, method.model_dump(mode="json", exclude_defaults=True)] for method in config.methods],

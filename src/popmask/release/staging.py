@@ -9,13 +9,14 @@ from popmask.errors import PopmaskError
 from popmask.gate.verdict import Verdict
 from popmask.ledger.entries import Entry
 from popmask.methods.altering import Alterer
+from popmask.methods.tabulating import Tabulator
 from popmask.models.storage import MODEL
 from popmask.release.batches import with_earlier_batches
 from popmask.release.formats import require_fit, write_data
 from popmask.release.guarantee import guarantee_of
 from popmask.release.manifest import MANIFEST, Contents, write_manifest
 from popmask.release.record import CandidateRecord, RunRecord
-from popmask.release.reports import public_report
+from popmask.release.reports import public_cells_report, public_report
 from popmask.release.store import Run
 from popmask.release.tiers import RunConfig
 from popmask.storage.places import Place, owner_only_folder, sha256_of
@@ -35,7 +36,7 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
         rows = rows.then(lambda part: part.drop_columns(config.data.unit))
     require_fit(config.publish.formats, rows.num_rows, rows)
     # Which of a file's labels apply depends on its rows.
-    labels = {} if config.private_step else _public_labels(run.labels(), rows)
+    labels = {} if config.private_step or config.tabulates else _public_labels(run.labels(), rows)
     copied, schemas = {MODEL: model} if model else {}, {}
     with owner_only_folder(run.staged, drafted_in=run.work) as folder:
         for form in dict.fromkeys(config.publish.formats):
@@ -56,7 +57,11 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
         titles = [labels[name].title if name in labels else "" for name in rows.schema.names]
         if value_labels := {name: own.values for name, own in labels.items() if own.values}:
             facts["value_labels"] = value_labels
-        (folder / "report.html").write_text(public_report(rows, titles, header, facts, files), encoding="utf-8")
+        if isinstance(method := config.candidates[label], Tabulator):
+            report = public_cells_report(rows.table(), method, header, facts, files)
+        else:
+            report = public_report(rows, titles, header, facts, files)
+        (folder / "report.html").write_text(report, encoding="utf-8")
         files["report.html"] = sha256_of(folder / "report.html")
         write_manifest(folder, files, Contents(rows.num_rows, schemas, titles), header, facts)
         return dict(sorted((files | {MANIFEST: sha256_of(folder / MANIFEST)}).items())), rows.num_rows
@@ -109,8 +114,9 @@ def _public_facts(config: RunConfig, record: RunRecord, candidate: CandidateReco
     }
     if isinstance(method, Alterer):
         facts["altered"] = True
-    if config.private_step:
+    if config.private_step or config.tabulates:  # where it would be an exact total
         del facts["source_rows"]
+    if config.private_step:
         facts["privacy"] = guarantee_of(candidate.account, config.tiers)
     if config.publish.disclose_marking and config.marking:
         facts["marking"] = config.marking.model_dump(exclude_defaults=True)

@@ -1,0 +1,116 @@
+"""Checks on tables and maps, from the file that would be published."""
+
+from typing import TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from popmask.errors import InputError
+from popmask.gate import policy
+from popmask.gate.comparison import Comparison
+from popmask.gate.verdict import Check
+from popmask.methods.tabulating import Tabulation
+from popmask.methods.tabulation.cell_key import CellKey
+from popmask.methods.tabulation.cell_suppression import CellSuppression
+from popmask.methods.tabulation.grid_map import GridMap
+from popmask.methods.tabulation.small_counts import SmallCountRounding
+from popmask.metrics.frequencies import classes_of
+from popmask.tabulation.attacker import Attacker
+from popmask.tabulation.cube import Cube, values_in
+from popmask.tabulation.grids import counted, smoothed
+
+_M = TypeVar("_M")
+_ENOUGH_CELLS, _FEWEST_CHANGED = 200, 0.05
+
+
+def check_primary(comparison: Comparison) -> Check:
+    method, tabulation = _given(comparison, CellSuppression)
+    pairs = [(method.rules.needs(cube) > 0, values) for cube, values in _released(comparison, tabulation)]
+    shown = sum(int((sensitive & ~np.isnan(values)).sum()) for sensitive, values in pairs)
+    return _check(
+        "primary", shown, f"{shown:,} of the {sum(int(own.sum()) for own, _ in pairs):,} sensitive cells are shown."
+    )
+
+
+def check_audit(comparison: Comparison) -> Check:
+    method, tabulation = _given(comparison, CellSuppression)
+    exposed, total = list[str](), 0
+    for cube, values in _released(comparison, tabulation):
+        exposed += map(cube.title_of, Attacker(cube, np.isnan(values)).exposed(method.rules.needs(cube)))
+        total += int(np.isnan(values).sum())
+    summary = f"{len(exposed):,} of the {total:,} suppressed cells can be recomputed, or bounded too tightly."
+    return _check("audit", len(exposed), summary + f" The first is {exposed[0]}." if exposed else summary)
+
+
+def check_noise(comparison: Comparison) -> Check:
+    method, tabulation = _given(comparison, CellKey)
+    problems = []
+    for cube, values in _released(comparison, tabulation):
+        # Cells of the same contributors have the same sum of any numbers that stand for the inner cells.
+        tokens = comparison.generator("tokens").integers(2**40, size=len(cube.inner)) * (cube.inner != 0)
+        _, firsts, twins = np.unique(cube.sums.astype(np.int64) @ tokens, return_index=True, return_inverse=True)
+        if not np.allclose(values, values[firsts][twins], 1e-9, 0):
+            problems.append("Two cells of the same contributors differ.")
+        if cube.measure is None and (np.abs(values - cube.values).max() > method.max_deviation or values.min() < 0):
+            problems.append("A count is negative, or beyond max_deviation.")
+        if cube.measure is None and ((values > 0) & (values < method.smallest)).any():
+            problems.append("A count is below smallest.")
+        if len(firsts) >= _ENOUGH_CELLS and np.mean(values[firsts] != cube.values[firsts]) < _FEWEST_CHANGED:
+            problems.append("Hardly any cell has changed. Raise variance or sum_noise.")
+    return _check(
+        "noise", len(problems), " ".join(problems) or "The noise is within bounds, and alike for equal cells."
+    )
+
+
+def check_small_counts(comparison: Comparison) -> Check:
+    method, tabulation = _given(comparison, SmallCountRounding)
+    small = sum(int((~(own >= method.base) & (own != 0)).sum()) for _, own in _released(comparison, tabulation))
+    return _check("small_counts", small, f"{small:,} counts are above 0 and below {method.base}.")
+
+
+def check_additivity(comparison: Comparison) -> Check:
+    faults = 0
+    for cube, values in _released(comparison, _given(comparison, SmallCountRounding)[1]):
+        for cells in cube.tables.values():
+            for codes, dimension in zip(cube.cells[cells].T, cube.dimensions.values(), strict=True):
+                if codes.any():
+                    faults += _wrong_margins(cube.cells[cells], values[cells], codes, dimension.paths)
+    return _check("additivity", faults, f"{faults:,} margins differ from the sum of their parts.")
+
+
+def check_squares(comparison: Comparison) -> Check:
+    method, tabulation = _given(comparison, GridMap)
+    cells, squares, unsafe = method.cells(tabulation.source), method.squares(comparison.rows), 0
+    for side in squares.side.unique().tolist():
+        if method.treatment == "smooth":
+            known = smoothed(cells, method.bandwidth)
+        else:
+            known = counted(cells, side.bit_length() - 1).rename(columns={"count": "support"})
+        unsafe += int(
+            (~(squares[squares.side == side].merge(known, "left", on=["x", "y"]).support >= method.threshold)).sum()
+        )
+    return _check("squares", unsafe, f"{unsafe:,} published squares rest on under {method.threshold:,} points.")
+
+
+def _wrong_margins(cells: np.ndarray, values: np.ndarray, codes: np.ndarray, paths: np.ndarray) -> int:
+    """Along one dimension of a table."""
+    others = classes_of(np.column_stack([own for own in cells.T if not np.array_equal(own, codes)] or [0 * codes]))
+    grid = sparse.coo_array((values, (codes, others))).toarray()
+    sums = np.zeros_like(grid)
+    for level in paths.T:
+        np.add.at(sums, level[level >= 0], grid[paths[level >= 0, 0]])
+    return int((sums != grid).sum())
+
+
+def _given(comparison: Comparison, kind: type[_M]) -> tuple[_M, Tabulation]:
+    if comparison.tabulated is None or not isinstance(method := comparison.tabulated[0], kind):
+        raise InputError("This check is for a run that publishes tables.")
+    return method, comparison.tabulated[1]
+
+
+def _released(comparison: Comparison, tabulation: Tabulation) -> list[tuple[Cube, np.ndarray]]:
+    return list(zip(tabulation.cubes, values_in(comparison.rows, tabulation.cubes), strict=True))
+
+
+def _check(name: str, faults: int, summary: str) -> Check:
+    return Check(name=name, status=policy.status_of(failed=faults > 0), summary=summary, effect=faults, tolerance=0)

@@ -1,0 +1,1 @@
+"""Methods that publish tables or maps, and no records."""

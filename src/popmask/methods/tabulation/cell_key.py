@@ -1,0 +1,48 @@
+"""The cell key method: noise that depends on who is in a cell, and on nothing else."""
+
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from popmask.errors import InputError
+from popmask.methods.contract import Promise
+from popmask.methods.tabulating import CellMethod, Tabulation
+from popmask.tables.precision import grid_of, round_like
+from popmask.tabulation.cell_keys import cell_keys, mixed, perturbation_table, perturbed_counts, perturbed_sums
+from popmask.tabulation.cube import Cube
+
+
+class CellKey(CellMethod):
+    name = "cell_key"
+    summary = "Each cell has a little noise, which is the same wherever the cell appears. Totals need not add up."
+    promises = frozenset({Promise.KEYED_NOISE})
+
+    max_deviation: int = Field(3, ge=1, le=50, description="Of a count.")
+    variance: float = Field(1.5, gt=0, description="Of a count's noise.")
+    smallest: int = Field(1, ge=1, description="No count above 0 and below this is published.")
+    sum_noise: float = Field(0.3, gt=0, le=1, description="A sum moves by up to this share of its largest part.")
+
+    @property
+    def public_options(self) -> dict[str, Any]:
+        """Known bounds on the noise help to undo it."""
+        return {}
+
+    def protected(self, cube: Cube, tabulation: Tabulation, rng: np.random.Generator) -> np.ndarray:
+        if tabulation.record_keys is None:
+            raise InputError("cell_key needs the store's record keys.")
+        if cube.measure is None:
+            table = perturbation_table(self.max_deviation, self.variance, self.smallest)
+            return perturbed_counts(cube.values, cell_keys(cube, tabulation.record_keys >> 32), table)
+        # Each measure has keys of its own, or the noise in one would show that in another.
+        keys = cell_keys(cube, mixed(tabulation.record_keys, cube.measure) >> 32)
+        noisy = perturbed_sums(cube.values, cube.largest(1)[:, 0], keys, self.sum_noise)
+        return round_like(noisy, grid_of(tabulation.source[cube.measure]))
+
+    @model_validator(mode="after")
+    def _has_a_table(self) -> Self:
+        if self.variance >= self.max_deviation**2:
+            raise InputError("variance must be below the square of max_deviation.")
+        if self.smallest > self.max_deviation + 1:
+            raise InputError("smallest can be at most max_deviation + 1, or some count could not reach 0.")
+        return self

@@ -1,0 +1,52 @@
+"""Suppressing the sensitive cells, and enough others that they cannot be worked out."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from popmask.errors import InputError
+from popmask.methods.contract import Promise
+from popmask.methods.tabulating import CellMethod, Tabulation
+from popmask.tables.precision import grid_of, round_like
+from popmask.tabulation.cube import Cube
+from popmask.tabulation.sensitivity import Rules
+from popmask.tabulation.suppressing import protected_pattern
+
+
+class CellSuppression(CellMethod):
+    name = "cell_suppression"
+    summary = "Sensitive cells are left out, and so are others that would give them away. The rest are exact."
+    promises = frozenset({Promise.HIDDEN_CELLS})
+
+    threshold: int = Field(3, ge=1, description="A cell with fewer contributors is sensitive, unless it has none.")
+    dominance: tuple[Annotated[int, Field(ge=1, le=10)], Annotated[float, Field(gt=1, lt=100)]] | None = Field(
+        None, description="[n, k]: so is a sum whose n largest parts are over k percent of it."
+    )
+    p: float | None = Field(
+        10, gt=0, le=100, description="Or whose second part could guess the first to so many percent."
+    )
+    secondary: bool = Field(True, description="false suppresses only those, which the audit will seldom pass.")
+    always_publish: list[dict[str, str | int]] = Field([], description="Cells that are public already, by their codes.")
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.threshold, self.dominance, self.p)
+
+    @property
+    def public_options(self) -> dict[str, Any]:
+        """The rules' limits help to bound a suppressed cell."""
+        return {}
+
+    def are_sensitive(self, cube: Cube) -> np.ndarray:
+        return self.rules.needs(cube) > 0
+
+    def protected(self, cube: Cube, tabulation: Tabulation, rng: np.random.Generator) -> np.ndarray:
+        needs, is_fixed = self.rules.needs(cube), np.zeros(len(cube.cells), dtype=bool)
+        for pattern in self.always_publish:
+            is_fixed |= cube.matching({name: str(code) for name, code in pattern.items()})
+        is_suppressed = protected_pattern(cube, needs, is_fixed) if self.secondary else needs > 0
+        if is_suppressed.any() and (is_suppressed | (cube.values == 0)).all():
+            raise InputError("cell_suppression: the pattern cannot be protected without every cell. Merge codes.")
+        values = round_like(cube.values, grid_of(tabulation.source[cube.measure])) if cube.measure else cube.values
+        return np.where(is_suppressed, np.nan, values)

@@ -1,0 +1,1 @@
+"""Frequency and magnitude tables, and the algorithms that protect their cells."""

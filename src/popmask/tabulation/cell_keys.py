@@ -1,0 +1,66 @@
+"""The cell key method (Fraser and Wooton, 2005), with a perturbation table of greatest entropy (Giessing, 2016)."""
+
+import hashlib
+
+import numpy as np
+from scipy import optimize, special
+
+from popmask.tabulation.cube import Cube
+
+_EDGE = 1e-3
+
+
+def perturbation_table(deviation: int, variance: float, smallest: int) -> np.ndarray:
+    """Counts by deviations from -`deviation`, of chances. The last row serves all greater counts.
+
+    Each row is unbiased, and gives no count from 1 to below `smallest`. Its variance is the nearest that allows that.
+    """
+    steps = np.arange(-deviation, deviation + 1)
+    table = np.zeros((deviation + smallest + 1, len(steps)))
+    table[0, deviation] = 1
+    for count in range(1, len(table)):
+        is_allowed = (count + steps == 0) | (count + steps >= smallest)
+        table[count, is_allowed] = _greatest_entropy(steps[is_allowed], variance)
+    return table
+
+
+def cell_keys(cube: Cube, record_keys: np.ndarray) -> np.ndarray:
+    """The sum of its contributors' keys of 32 bits, which wraps round, as a share of their range."""
+    inner = np.zeros(len(cube.inner), dtype=np.int64)
+    np.add.at(inner, cube.homes, record_keys.astype(np.int64) * (cube.amounts != 0))
+    return np.asarray((cube.sums.astype(np.int64) @ (inner % 2**32)) % 2**32 / 2**32)
+
+
+def perturbed_counts(counts: np.ndarray, keys: np.ndarray, table: np.ndarray) -> np.ndarray:
+    ends = np.cumsum(table, axis=1)[np.minimum(counts.astype(np.int64), len(table) - 1)]
+    return np.asarray(counts + (ends <= keys[:, None] * ends[:, -1:]).sum(axis=1) - table.shape[1] // 2)
+
+
+def perturbed_sums(sums: np.ndarray, largest: np.ndarray, keys: np.ndarray, share: float) -> np.ndarray:
+    """Up or down by between half and all of that share of the largest contribution, and so never by next to nothing."""
+    return np.asarray(sums + share * largest * np.where(keys < 0.5, keys - 1, keys))
+
+
+def _greatest_entropy(steps: np.ndarray, variance: float) -> np.ndarray:
+    if steps.min() >= 0:
+        return np.asarray(steps == 0, dtype=float)
+    least = 0 if 0 in steps else -steps[steps < 0].max() * steps[steps > 0].min()
+    most = -steps.min() * steps.max()
+    moments = np.array(
+        [steps, steps**2 - np.clip(variance, least + _EDGE * (most - least), most - _EDGE * (most - least))]
+    )
+
+    def dual(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        return float(special.logsumexp(weights @ moments)), moments @ special.softmax(weights @ moments)
+
+    weights = optimize.minimize(dual, np.zeros(2), jac=True, method="BFGS", options={"gtol": 1e-12}).x
+    return np.asarray(special.softmax(weights @ moments))
+
+
+def mixed(record_keys: np.ndarray, purpose: str) -> np.ndarray:
+    """Other keys for the same records."""
+    salt = hashlib.sha256(purpose.encode()).digest()
+    digests = b"".join(
+        hashlib.blake2b(own.tobytes(), digest_size=8, key=salt).digest() for own in record_keys.astype("<u8")
+    )
+    return np.frombuffer(digests, "<u8")

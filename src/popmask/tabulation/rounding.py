@@ -1,0 +1,36 @@
+"""Small-count rounding (Langsrud and Heldal, 2018). Only inner cells change, so every table still adds up."""
+
+import numpy as np
+from scipy import sparse
+
+from popmask.tabulation.cube import Cube
+
+
+def rounded_inner(cube: Cube, base: int, rng: np.random.Generator) -> np.ndarray:
+    """Those in a cell of under `base` become 0 or `base`. That can make new small cells, so it is repeated."""
+    inner, parts = cube.inner.copy(), cube.sums.T.tocsr()
+    while (is_small := ((values := cube.sums @ inner) > 0) & (values < base)).any():
+        chosen = rng.permutation(np.flatnonzero((parts @ is_small.astype(float) > 0) & (inner > 0)))
+        inner[chosen] = 0
+        # Rounded at random, so that the grand total is unbiased.
+        count = int(np.clip((cube.inner.sum() - inner.sum()) / base + rng.random(), 0, len(chosen)))
+        inner[chosen[_raised(parts[chosen], cube.values - cube.sums @ inner, base, count)]] = base
+    return inner
+
+
+def _raised(parts: sparse.csr_array, lacking: np.ndarray, base: int, count: int) -> np.ndarray:
+    """So many inner cells, which leave the least squared error in the published ones: greedily, and then by swaps."""
+    by_cell, is_raised = parts.T.tocsr(), np.zeros(parts.shape[0], dtype=bool)
+    gains = parts @ lacking - base * parts.sum(axis=1) / 2
+
+    def flip(at: int) -> None:
+        is_raised[at] = not is_raised[at]
+        for cell in parts.indices[parts.indptr[at] : parts.indptr[at + 1]]:
+            gains[by_cell.indices[by_cell.indptr[cell] : by_cell.indptr[cell + 1]]] -= base if is_raised[at] else -base
+
+    for _ in range(count):
+        flip(int(np.where(is_raised, -np.inf, gains).argmax()))
+    for at in np.flatnonzero(is_raised):
+        flip(at)
+        flip(int(np.where(is_raised, -np.inf, gains).argmax()))
+    return is_raised
