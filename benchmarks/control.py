@@ -7,10 +7,19 @@ import time
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import popmask
 from benchmarks import public_data
+from popmask.gate.checks import CHECKS, checks_promised
+from popmask.gate.comparison import Comparison
+from popmask.gate.reference import Reference
+from popmask.methods.registry import make_method
+from popmask.methods.tabulating import Tabulation
+from popmask.randomness import Streams
+from popmask.tables.frames import from_frame
+from popmask.tabulation.spec import HierarchySpec, TableSpec
 
 ADULT_KEYS = ["age", "sex", "race", "marital-status", "education"]
 IHSN_KEYS = ["urbrur", "roof", "walls", "water", "electcon", "relat", "sex"]
@@ -84,7 +93,33 @@ def record_swap():
     print("Counts are equal:", counts[0].equals(counts[1]))
 
 
+def tables():
+    """Linked counts of Adult, and sums of EIA. The audit's time is the gate's."""
+    counts = [["age", "sex", "race"], ["education", "occupation", "sex"], ["native-country", "education"]]
+    sums = [TableSpec(by=["STATE", "MONTH"], sum="TOTREVENUE")]
+    for name, specs, nested in [
+        ("adult", [TableSpec(by=own) for own in counts], {"age": HierarchySpec(digits=1)}),
+        ("casc_eia", sums, {}),
+    ]:
+        source, rng = from_frame(read(name), name), np.random.default_rng(0)
+        tabulation = Tabulation(source, specs, nested, rng.integers(2**64, size=source.num_rows, dtype=np.uint64))
+        for tool in ["cell_key", "small_count_rounding", "cell_suppression"][:: 1 + (name != "adult")]:
+            method, start = make_method(tool, {}), time.perf_counter()
+            rows, middle = method.tabulate(tabulation, rng), time.perf_counter()
+            comparison = Comparison(Reference(rows, Streams.derive(0, b"")), rows, tabulated=(method, tabulation))
+            checks = [CHECKS[own](comparison) for own in checks_promised(method.promises)]
+            totals = pd.DataFrame(method.loss(tabulation, rows)[1][0].rows).agg(
+                {1: "sum", 2: "sum", 3: "sum", 5: "max"}
+            )
+            print(f"{name}, {tool}: cells, sensitive, suppressed, largest change {totals.tolist()}", end="; ")
+            print(
+                f"{middle - start:.1f} s, gate {time.perf_counter() - middle:.1f} s",
+                *(own.summary for own in checks),
+                flush=True,
+            )
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for job in risk, record_swap, microaggregation, suppression:
+    for job in risk, record_swap, microaggregation, suppression, tables:
         job()

@@ -189,7 +189,9 @@ def test_the_examples_publish(example, run_flow, public_table):
         config["data"]["source"] = str(public_table(path.name) if "nhanes" in example else path)
     outcome = run_flow("", **config)
     assert (outcome.status, outcome.manifest["popmask"]["verdict"]) == (0, "passed")
-    assert [candidate["failure"] for candidate in outcome.metrics["candidates"]] == [None] * len(config["methods"])
+    assert [candidate["failure"] for candidate in outcome.metrics["candidates"]] == [None] * len(
+        config.get("methods", ["steps"])
+    )
 
 
 @pytest.mark.xdist_group("embedded")

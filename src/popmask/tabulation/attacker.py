@@ -4,6 +4,8 @@ The attacker knows every published cell, which inner cells are empty, that none 
 count is at least 1, since zeros are published. The unknowns are changes to the inner cells.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import optimize, sparse
 
@@ -11,6 +13,8 @@ from popmask.tabulation.cube import Cube
 
 _SECONDS = 60
 _SLACK = 1e-6
+
+_Rows = tuple[Any, np.ndarray]
 
 
 class Attacker:
@@ -49,8 +53,8 @@ class Attacker:
         limits = sparse.vstack([sign * own, -self._hidden]), np.append(2 * enough + self._inner.sum(), -self._floors)
         bounds = np.column_stack([-self._inner, np.full(len(self._inner), np.inf)])
         fixed = self._shown, np.zeros(self._shown.shape[0])
-        found = optimize.linprog(-sign * own.toarray()[0], *limits, *fixed, bounds, options={"time_limit": _SECONDS})
-        return np.asarray(self._hidden @ found.x) if found.success else None
+        found = _solved(-sign * own.toarray()[0], limits, fixed, bounds)
+        return None if found is None else np.asarray(self._hidden @ found)
 
 
 def cheapest_cover(
@@ -58,24 +62,27 @@ def cheapest_cover(
 ) -> np.ndarray | None:
     """The published cells that must go too, for that one to move by so much. None if the fixed ones forbid it."""
     others, used = np.flatnonzero(~is_suppressed & (cube.values > 0)), np.flatnonzero(cube.values > 0)
-    count, changes = len(cube.inner), sparse.eye_array(len(others))
+    count, changes, is_count = len(cube.inner), sparse.eye_array(len(others)), cube.measure is None
     costs = np.log1p(cube.values[others] / cube.values[used].min())
-    equations = sparse.block_array([[cube.sums[others], -changes, changes], [cube.sums[[cell]], None, None]])
+    unchanged = sparse.csr_array((1, 2 * len(others)))
+    equations = sparse.vstack(
+        [sparse.hstack([cube.sums[others], -changes, changes]), sparse.hstack([cube.sums[[cell]], unchanged])]
+    )
     floors = sparse.hstack([-cube.sums[used], sparse.csr_array((len(used), 2 * len(others)))])
     room = np.tile(np.where(is_fixed[others], 0, np.inf), 2)
     bounds = np.column_stack(
         [np.append(-cube.inner / need, np.zeros(len(room))), np.append(np.full(count, np.inf), room)]
     )
-    best = None
-    for sign in (1, -1) if cube.measure is None else (1,):
-        found = optimize.linprog(
-            np.concatenate([np.zeros(count), costs, costs]),
-            floors,
-            (cube.values[used] - (cube.measure is None)) / need,
-            equations,
-            np.append(np.zeros(len(others)), sign),
-            bounds,
-            options={"time_limit": _SECONDS},
-        )
-        best = found if found.success and (best is None or found.fun < best.fun) else best
-    return None if best is None else others[best.x[count:].reshape(2, -1).sum(axis=0) > _SLACK / 100]
+    prices, limits = np.concatenate([np.zeros(count), costs, costs]), (floors, (cube.values[used] - is_count) / need)
+    targets = [np.append(np.zeros(len(others)), sign) for sign in (1, -1)[: 1 + is_count]]
+    found = [own for target in targets if (own := _solved(prices, limits, (equations, target), bounds)) is not None]
+    if not found:
+        return None
+    return np.asarray(others[min(found, key=prices.dot)[count:].reshape(2, -1).sum(axis=0) > _SLACK / 100])
+
+
+def _solved(costs: np.ndarray, at_most: _Rows, exactly: _Rows, bounds: Any) -> np.ndarray | None:
+    found = optimize.linprog(
+        costs, at_most[0], at_most[1], exactly[0], exactly[1], bounds, options={"time_limit": _SECONDS}
+    )
+    return found.x if found.success else None

@@ -30,7 +30,7 @@ def _raised(parts: sparse.csr_array, lacking: np.ndarray, base: int, count: int)
 
     for _ in range(count):
         flip(int(np.where(is_raised, -np.inf, gains).argmax()))
-    for at in np.flatnonzero(is_raised):
+    for at in np.flatnonzero(is_raised).tolist():
         flip(at)
         flip(int(np.where(is_raised, -np.inf, gains).argmax()))
     return is_raised

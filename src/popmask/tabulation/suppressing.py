@@ -28,7 +28,7 @@ def protected_pattern(cube: Cube, needs: np.ndarray, is_fixed: np.ndarray) -> np
         if (more := cheapest_cover(cube, is_suppressed, is_fixed, cell, needs[cell])) is None:
             raise _cannot_be_protected(f"{cube.title_of(cell)} can be bounded too tightly, whatever else is suppressed")
         is_suppressed[more] = True
-    return is_suppressed
+    return np.asarray(is_suppressed)
 
 
 def _cannot_be_protected(why: str) -> InputError:

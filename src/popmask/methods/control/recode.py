@@ -1,5 +1,6 @@
 """Global recoding: coarser codes, or bands of numbers."""
 
+import os
 from itertools import pairwise
 from typing import Self
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field, FiniteFloat, model_validator
+from pydantic import Field, FiniteFloat, field_validator, model_validator
 
 from popmask.control.hierarchy import codes_of, from_digits, places_in, read_hierarchy
 from popmask.errors import InputError, quoted, warn
@@ -41,6 +42,11 @@ class Rule(Section):
         if (level := self.level or levels.columns[1]) not in levels:
             raise InputError(f"recode: {where} has no level '{level}'. It has {quoted(levels.columns)}.")
         return pa.array(levels[level], pa.string()).take(places_in(levels.iloc[:, 0].tolist(), column, name, where))
+
+    @field_validator("hierarchy", mode="before")
+    @classmethod
+    def _as_text(cls, value: object) -> object:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     @model_validator(mode="after")
     def _is_one_rule(self) -> Self:

@@ -38,7 +38,7 @@ class GridMap(Tabulator):
         places = np.floor(np.round(np.column_stack([to_numbers(source[name]) for name in names]) / self.size, 9))
         if np.abs(places).max() > 2**40:
             raise InputError("grid_map: size is too small for these coordinates.")
-        return places.astype(np.int64)
+        return np.asarray(places, np.int64)
 
     def squares(self, released: pa.Table) -> pd.DataFrame:
         """In cell numbers again."""
