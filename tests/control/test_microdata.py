@@ -21,7 +21,7 @@ EVERY_METHOD = {
     "suppression": {"keys": ["grade", "maybe", "day", "postcode"]},
     "noise": {"columns": ["number", "with gaps", "constant"], "correlated": True},
     "microaggregation": {"columns": ["number", "constant"]},
-    "rank_swap": {},
+    "rank_swap": {"columns": ["number", "with gaps", "price", "huge"]},
     "rounding": {"columns": ["number", "with gaps"]},
     "resampled_averages": {"columns": ["number", "with gaps"]},
     "pram": {"columns": ["grade", "maybe", "postcode", "huge", "empty"]},
@@ -49,7 +49,7 @@ def test_every_type_survives_in_its_order(method, rng):
     assert altered.equals(protect(frame, method, **EVERY_METHOD[method]))
     assert (list(altered), altered.index.is_monotonic_decreasing, altered.equals(frame)) == (list(frame), True, False)
     kept, named = frame.loc[altered.index], str(EVERY_METHOD[method])
-    for name in frame.select_dtypes(exclude="number" if method == "rank_swap" else "timedelta"):
+    for name in frame:
         assert name in named or altered[name].equals(kept[name])
     retyped = {"recode": ["number"], "microaggregation": ["constant"]}.get(method, [])
     assert altered.drop(columns=retyped).dtypes.equals(frame.drop(columns=retyped).dtypes)

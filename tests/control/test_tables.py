@@ -19,6 +19,7 @@ from popmask.tabulation.cube import values_in
 from popmask.tabulation.gauss import held_back
 from popmask.tabulation.sensitivity import Rules
 from popmask.tabulation.spec import HierarchySpec, TableSpec
+from popmask.tabulation.unknowns import unknowns_of
 
 seeds = st.integers(0, 10**6)
 
@@ -113,7 +114,7 @@ def test_rounded_tables_add_up_and_have_no_small_count(seed, base):
 def test_elimination_hides_each_primary_with_no_cell_to_spare(seed):
     (cube,) = linked(firms(seed)).cubes
     is_primary, sums = Rules(3, None, None).needs(cube) > 0, cube.sums.toarray()
-    is_hidden = is_primary | held_back(cube.sums, is_primary, np.flatnonzero(~is_primary))
+    is_hidden = is_primary | held_back(unknowns_of(cube), is_primary, np.flatnonzero(~is_primary))
 
     def follows(is_shown):
         fitted = np.linalg.lstsq(sums[is_shown].T, sums[is_primary].T)[0].T @ sums[is_shown]
@@ -147,7 +148,9 @@ def test_the_audit_catches_primary_suppression_alone(seed):
     assert failures(tabulation, *tabulated(tabulation, "cell_suppression", secondary=False)) == ["audit"]
 
 
-def test_the_audit_sees_across_tables_and_that_two_ones_are_pinned():
+@pytest.mark.parametrize("most_joint", [0, 1000])
+def test_the_audit_sees_across_tables_and_that_two_ones_are_pinned(most_joint, monkeypatch):
+    monkeypatch.setattr("popmask.tabulation.unknowns._MOST_JOINT", most_joint)
     counts = {("a", "x"): 1, ("a", "y"): 1, ("a", "z"): 9, ("b", "x"): 8, ("b", "y"): 7, ("b", "z"): 9}
     frame = pd.DataFrame([key for key, count in counts.items() for _ in range(count)], columns=["r", "c"])
     method, rows = tabulated(tabulation := linked(frame, by=[["r", "c"]]), "cell_suppression")

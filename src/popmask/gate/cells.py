@@ -18,6 +18,7 @@ from popmask.metrics.frequencies import classes_of
 from popmask.tabulation.attacker import Attacker
 from popmask.tabulation.cube import Cube, values_in
 from popmask.tabulation.grids import counted, smoothed
+from popmask.tabulation.unknowns import unknowns_of
 
 _M = TypeVar("_M")
 _ENOUGH_CELLS, _FEWEST_CHANGED = 200, 0.05
@@ -36,7 +37,8 @@ def check_audit(comparison: Comparison) -> Check:
     method, tabulation = _given(comparison, CellSuppression)
     exposed, total = list[str](), 0
     for cube, values in _released(comparison, tabulation):
-        exposed += map(cube.title_of, Attacker(cube, np.isnan(values)).exposed(method.rules.needs(cube)))
+        attacker = Attacker(cube, unknowns_of(cube), np.isnan(values))
+        exposed += map(cube.title_of, attacker.exposed(method.rules.needs(cube)))
         total += int(np.isnan(values).sum())
     summary = f"{len(exposed):,} of the {total:,} suppressed cells can be recomputed, or bounded too tightly."
     return _check("audit", len(exposed), summary + f" The first is {exposed[0]}." if exposed else summary)

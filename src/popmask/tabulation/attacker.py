@@ -10,35 +10,40 @@ import numpy as np
 from scipy import optimize, sparse
 
 from popmask.tabulation.cube import Cube
+from popmask.tabulation.unknowns import Unknowns
 
 _SECONDS = 60
-_SLACK = 1e-6
+_SLACK, _LEAST_SHARE = 1e-6, 1e-5
 
 _Rows = tuple[Any, np.ndarray]
 
 
 class Attacker:
-    def __init__(self, cube: Cube, is_suppressed: np.ndarray) -> None:
+    def __init__(self, cube: Cube, unknowns: Unknowns, is_suppressed: np.ndarray) -> None:
         self._cube, self._cells = cube, np.flatnonzero(is_suppressed)
-        shown = cube.sums[np.flatnonzero(~is_suppressed)]
-        is_free = np.ones(len(cube.inner), dtype=bool)
-        while (alone := np.flatnonzero(shown @ is_free.astype(float) == 1)).size:  # those that follow at once
+        shown = sparse.csr_array(sparse.vstack([unknowns.sums[np.flatnonzero(~is_suppressed)], unknowns.links]))
+        is_free = np.ones(len(unknowns.values), dtype=bool)
+        while (alone := np.flatnonzero(abs(shown) @ is_free.astype(float) == 1)).size:  # those that follow at once
             is_free[shown[alone].indices] = False
         free = np.flatnonzero(is_free)
-        self._hidden, shown, self._inner = cube.sums[self._cells][:, free], shown[:, free], cube.inner[free]
+        self._hidden, shown, self._inner = unknowns.sums[self._cells][:, free], shown[:, free], unknowns.values[free]
         self._shown = shown[np.flatnonzero(np.diff(shown.indptr))]
         self._floors = (cube.measure is None) - cube.values[self._cells]
 
-    def exposed(self, needs: np.ndarray) -> np.ndarray:
+    def wanted(self, needs: np.ndarray) -> np.ndarray:
+        """For every cell, how far it must be able to move. For a sum that is not sensitive, any real move will do."""
+        least = 1 if self._cube.measure is None else _LEAST_SHARE * self._cube.values
+        return np.where(needs > 0, needs, least)
+
+    def exposed(self, needs: np.ndarray, only: int | None = None) -> np.ndarray:
         """The suppressed cells that can be recomputed, or bounded more tightly than they need.
 
-        A count needs a move of 1 either way, and a sensitive sum its move upwards. One solution vouches for many.
+        A sensitive sum must be able to rise, and any other cell to move either way. One solution vouches for many.
         """
-        cube, cells = self._cube, self._cells
-        is_count, usual = cube.measure is None, np.median(cube.values[cells]) if len(cells) else 0
-        wanted = np.where(needs[cells] > 0, needs[cells], 1 if is_count else _SLACK * 100 * usual) * (1 - _SLACK)
-        may_fall, is_safe = is_count | (needs[cells] == 0), np.zeros(len(cells), dtype=bool)
-        for at in range(len(cells)):
+        cells = self._cells
+        wanted, may_fall = self.wanted(needs)[cells] * (1 - _SLACK), (self._cube.measure is None) | (needs[cells] == 0)
+        is_safe = np.zeros(len(cells), dtype=bool) if only is None else cells != only
+        for at in np.flatnonzero(~is_safe).tolist():
             for sign in (1, -1)[: 1 + may_fall[at]]:
                 if not is_safe[at] and (moves := self._farthest(at, sign, wanted[at])) is not None:
                     is_safe |= np.where(may_fall, np.abs(moves), moves) >= wanted
@@ -58,23 +63,24 @@ class Attacker:
 
 
 def cheapest_cover(
-    cube: Cube, is_suppressed: np.ndarray, is_fixed: np.ndarray, cell: int, need: float
+    cube: Cube, unknowns: Unknowns, is_suppressed: np.ndarray, is_fixed: np.ndarray, cell: int, need: float
 ) -> np.ndarray | None:
     """The published cells that must go too, for that one to move by so much. None if the fixed ones forbid it."""
     others, used = np.flatnonzero(~is_suppressed & (cube.values > 0)), np.flatnonzero(cube.values > 0)
-    count, changes, is_count = len(cube.inner), sparse.eye_array(len(others)), cube.measure is None
+    count, changes, is_count = len(unknowns.values), sparse.eye_array(len(others)), cube.measure is None
     costs = np.log1p(cube.values[others] / cube.values[used].min())
-    unchanged = sparse.csr_array((1, 2 * len(others)))
+    tied = sparse.vstack([unknowns.links, unknowns.sums[[cell]]])
+    unchanged = sparse.csr_array((tied.shape[0], 2 * len(others)))
     equations = sparse.vstack(
-        [sparse.hstack([cube.sums[others], -changes, changes]), sparse.hstack([cube.sums[[cell]], unchanged])]
+        [sparse.hstack([unknowns.sums[others], -changes, changes]), sparse.hstack([tied, unchanged])]
     )
-    floors = sparse.hstack([-cube.sums[used], sparse.csr_array((len(used), 2 * len(others)))])
+    floors = sparse.hstack([-unknowns.sums[used], sparse.csr_array((len(used), 2 * len(others)))])
     room = np.tile(np.where(is_fixed[others], 0, np.inf), 2)
     bounds = np.column_stack(
-        [np.append(-cube.inner / need, np.zeros(len(room))), np.append(np.full(count, np.inf), room)]
+        [np.append(-unknowns.values / need, np.zeros(len(room))), np.append(np.full(count, np.inf), room)]
     )
     prices, limits = np.concatenate([np.zeros(count), costs, costs]), (floors, (cube.values[used] - is_count) / need)
-    targets = [np.append(np.zeros(len(others)), sign) for sign in (1, -1)[: 1 + is_count]]
+    targets = [np.append(np.zeros(equations.shape[0] - 1), sign) for sign in (1, -1)[: 1 + is_count]]
     found = [own for target in targets if (own := _solved(prices, limits, (equations, target), bounds)) is not None]
     if not found:
         return None

@@ -9,20 +9,26 @@ from collections import defaultdict
 import numpy as np
 from scipy import sparse
 
+from popmask.tabulation.unknowns import Unknowns
+
 _PRIME = 2**61 - 1
 
 _Vector = dict[int, int]
 
 
-def held_back(sums: sparse.csr_array, is_primary: np.ndarray, order: np.ndarray) -> np.ndarray:
+def held_back(unknowns: Unknowns, is_primary: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Which other cells must be suppressed. `order` lists those that may be published, the most wanted first."""
-    vectors = [dict.fromkeys(own.tolist(), 1) for own in np.split(sums.indices, sums.indptr[1:-1])]
+    rows = sparse.csr_array(sparse.vstack([unknowns.sums, unknowns.links]))
+    entries = zip(
+        *(np.split(own, rows.indptr[1:-1]) for own in (rows.indices, rows.data.astype(int) % _PRIME)), strict=True
+    )
+    vectors = [dict(zip(places.tolist(), values.tolist(), strict=True)) for places, values in entries]
     holders, primary = defaultdict[int, set[int]](set), set(np.flatnonzero(is_primary).tolist())
     for cell, vector in enumerate(vectors):
         for inner in vector:
             holders[inner].add(cell)
     is_held = np.zeros(len(vectors), dtype=bool)
-    for cell in order.tolist():
+    for cell in [*range(len(is_primary), len(vectors)), *order.tolist()]:
         if not (vector := vectors[cell]):
             continue
         for inner in vector:
@@ -43,7 +49,7 @@ def held_back(sums: sparse.csr_array, is_primary: np.ndarray, order: np.ndarray)
                 else:
                     del theirs[inner]
                     holders[inner].discard(other)
-    return is_held
+    return is_held[: len(is_primary)]
 
 
 def _is_multiple(vector: _Vector, unit: _Vector, pivot: int) -> bool:

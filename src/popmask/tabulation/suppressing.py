@@ -3,31 +3,39 @@
 import numpy as np
 
 from popmask.errors import InputError
-from popmask.progress import progress
+from popmask.progress import Meter
 from popmask.tabulation.attacker import Attacker, cheapest_cover
 from popmask.tabulation.cube import Cube
 from popmask.tabulation.gauss import held_back
+from popmask.tabulation.unknowns import unknowns_of
+
+_ROUNDS = 4
 
 
 def protected_pattern(cube: Cube, needs: np.ndarray, is_fixed: np.ndarray) -> np.ndarray:
     """Which cells to suppress. Elimination rules out exact answers, and linear programs then widen narrow bounds."""
-    is_primary = needs > 0
+    is_primary, unknowns = needs > 0, unknowns_of(cube)
     others = np.flatnonzero(~is_primary)
     # Zeros and fixed cells are published whatever comes of it, so they go first. Then the largest.
     is_certain = is_fixed | (cube.values == 0)
     order = others[np.lexsort([-np.diff(cube.sums.indptr)[others], -cube.values[others], ~is_certain[others]])]
-    is_suppressed = is_primary | held_back(cube.sums, is_primary, order)
+    is_suppressed = is_primary | held_back(unknowns, is_primary, order)
     if (is_suppressed & is_fixed).any():
         raise _cannot_be_protected(
             f"{cube.title_of(int((is_suppressed & is_fixed).argmax()))} is or gives a sensitive cell"
         )
     is_suppressed &= ~is_certain
-    exposed = Attacker(cube, is_suppressed).exposed(needs)
-    for done, cell in enumerate(weak := exposed[is_primary[exposed]]):
-        progress.info("Widening bounds: %d of %d", done + 1, len(weak))
-        if (more := cheapest_cover(cube, is_suppressed, is_fixed, cell, needs[cell])) is None:
-            raise _cannot_be_protected(f"{cube.title_of(cell)} can be bounded too tightly, whatever else is suppressed")
-        is_suppressed[more] = True
+    for _ in range(_ROUNDS):  # a cell that is added may need cover itself
+        attacker = Attacker(cube, unknowns, is_suppressed)
+        meter = Meter("Widening bounds", len(exposed := attacker.exposed(needs)))
+        for cell, need in zip(exposed, attacker.wanted(needs)[exposed], strict=True):
+            if len(Attacker(cube, unknowns, is_suppressed).exposed(needs, only=cell)):
+                if (more := cheapest_cover(cube, unknowns, is_suppressed, is_fixed, cell, need)) is None:
+                    raise _cannot_be_protected(f"{cube.title_of(cell)} can be bounded too tightly, whatever else goes")
+                is_suppressed[more] = True
+            meter.advance()
+        if not len(exposed):
+            break
     return np.asarray(is_suppressed)
 
 
