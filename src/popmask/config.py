@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -20,16 +19,17 @@ from pydantic import (
     model_validator,
 )
 
+from popmask.combinations import require_compatible
 from popmask.errors import InputError, suggestion
 from popmask.evaluation.spec import MEASURES, EvaluationSpec
 from popmask.labelled.spec import Labelling
 from popmask.marking.spec import MarkingSpec
-from popmask.methods.altering import Alterer
-from popmask.methods.contract import Method, Need, PartwiseMethod, Promise
+from popmask.methods.altering import labelling_of
+from popmask.methods.contract import Method, Need, Promise
 from popmask.methods.controlling import ROLES, Control
-from popmask.methods.private import PrivateSynthesizer, require_public
+from popmask.methods.private import PrivateSynthesizer
 from popmask.methods.registry import make_method, method_from
-from popmask.methods.tabulating import CellMethod, Tabulator
+from popmask.methods.tabulating import Tabulator
 from popmask.models.constraints import Constraints
 from popmask.operation import Cluster, GpuConfig, Retention, Schedule
 from popmask.populations import find_population
@@ -199,7 +199,7 @@ class Config(Section):
     @property
     def labelling(self) -> Labelling:
         """Every method's."""
-        return _labelling_of(self.methods[0])
+        return labelling_of(self.methods[0])
 
     @model_validator(mode="before")
     @classmethod
@@ -255,101 +255,7 @@ class Config(Section):
         marked = [name for group in self.marking.marked_groups for name in group] if self.marking else []
         if both := set(self.data.identifiers) & {*self.data.keep, *marked, self.data.weight or ""}:
             raise InputError(f"data.identifiers drops '{min(both)}', so it cannot be kept, marked or a weight as well.")
-        return self
-
-    @model_validator(mode="after")
-    def _keeps_its_guarantee(self) -> Self:
-        if (method := self.private_step) is None:
-            if self.budget:
-                raise InputError("budget caps differential privacy, which none of the methods has. Use marginals.")
-            return self
-        require_public(self.constraints)
-        is_formula = self.marking and (self.marking.variables or self.marking.map)
-        for is_asked, why in [
-            (self.methods[1:], "other methods: choosing among them on the source is outside the budget"),
-            (self.data.unit, "data.unit: it protects single rows, not households"),
-            (self.data.weight, "data.weight: it draws the weight like any other column"),
-            (self.data.target, "data.target: it masks nothing"),
-            (self.refresh == "append", "refresh: append: set a budget, and each run is a release of its own"),
-            (self.evaluation.holdout, "evaluation.holdout: it is fitted to every row"),
-            (is_formula, "a marking with formulas or a map: those take their precision from the source"),
-            (self.marking and method in self.methods, f"a marking, unless swap follows: steps: [{method.name}, swap]"),
-        ]:
-            if is_asked:
-                raise InputError(f"{method.name} cannot go with {why}.")
-        if isinstance(method.epsilon, list) and len(self.name) > 75:
-            raise InputError("name must have at most 75 characters, since each tier's adds its epsilon.")
-        return self
-
-    @model_validator(mode="after")
-    def _can_alter_rows(self) -> Self:
-        if not (altering := [method.name for method in self.methods if isinstance(method, Alterer)]):
-            return self
-        if any(_labelling_of(method) != self.labelling for method in self.methods):
-            raise InputError(
-                "every method must have the same labels, group and windows, or one could release what another hides."
-            )
-        for method, key in product(self.methods, ("weight", "unit")):
-            if isinstance(method, Control) and (getattr(method, key) or "").lower() not in (
-                "",
-                (getattr(self.data, key) or "").lower(),
-            ):
-                raise InputError(f"{method.label}: name the {key} under data, since the whole run must know it.")
-        if dropped := set(self.data.identifiers) & set(self.labelling.named):
-            raise InputError(
-                f"data.identifiers drops '{min(dropped)}' before {altering[0]} can use it. Leave it out there."
-            )
-        others = {
-            "a marking": self.marking,
-            "data.target": self.data.target,
-            "data.unit": self.data.unit and not all(isinstance(method, Control) for method in self.methods),
-            "rows": self.rows,
-        }
-        if found := next((key for key, value in others.items() if value), None):
-            raise InputError(f"{altering[0]} alters each record on its own, so it cannot go with {found}.")
-        return self
-
-    @model_validator(mode="after")
-    def _can_tabulate(self) -> Self:
-        if not (self.tables or self.hierarchies or any(isinstance(method, Tabulator) for method in self.methods)):
-            return self
-        for method in self.methods:
-            if not isinstance(method, Tabulator):
-                raise InputError(f"{method.label} publishes records, so it cannot go with tables or maps.")
-            if isinstance(method, CellMethod) != bool(self.tables):
-                raise InputError(
-                    f"{method.name} {'cannot go with' if self.tables else 'needs'} tables: [{{by: [A, B]}}]."
-                )
-        if self.data.weight:
-            raise InputError("data.weight does not apply to tables. For weighted counts, sum the weight.")
-        gate = self.gate.model_dump(exclude_defaults=True)
-        others = {
-            "marking": self.marking,
-            "data.target": self.data.target,
-            "rows": self.rows,
-            "gate": gate,
-            "constraints": self.constraints,
-        }
-        if found := next((key for key, value in others.items() if value), None):
-            raise InputError(f"{found} is about records, so it cannot go with tables or maps.")
-        return self
-
-    @model_validator(mode="after")
-    def _suits_its_engine(self) -> Self:
-        if self.engine != "dask":
-            if self.dask:
-                raise InputError("dask describes the cluster of engine: dask, so set that too.")
-            return self
-        needing_memory = {
-            **{method.label: not isinstance(method, PartwiseMethod) for method in self.methods},
-            "a generated source": not isinstance(self.data.source, str),
-            "data.unit": self.data.unit,
-            "data.target": self.data.target,
-            "constraints": self.constraints,
-            "refresh: append": self.refresh == "append",
-        }
-        if found := next((what for what, is_asked in needing_memory.items() if is_asked), None):
-            raise InputError(f"engine: dask masks a Parquet table with swap. For {found}, leave engine out.")
+        require_compatible(self)
         return self
 
     def overridden(self, labels: Collection[str], rows: int | None) -> Self:
@@ -378,10 +284,6 @@ class Config(Section):
         for location in self.data.source, self.data.target, *self.files:
             if isinstance(location, str):
                 require_file(location, or_folder=True)
-
-
-def _labelling_of(method: Method) -> Labelling:
-    return method.labelling if isinstance(method, Alterer) else Labelling()
 
 
 _Model = TypeVar("_Model", bound=BaseModel)

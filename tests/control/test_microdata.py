@@ -105,6 +105,16 @@ def test_suppression_reaches_l_and_t(frame, t):
         )
 
 
+@pytest.mark.parametrize("missing", ["wildcard", "category"])
+def test_a_households_key_is_blanked_for_all_its_members(missing, rng):
+    homes = np.arange(600) // 3
+    frame = pd.DataFrame({"home": homes, "region": homes % 9, "age": rng.integers(40, size=600)})
+    steps = [{"method": "pram", "keys": "age"}, {"method": "suppression", "importance": "age", "missing": missing}]
+    altered = protect(frame, steps=steps, keys=["region", "age"], unit="home")
+    assert set(altered.region.isna().groupby(homes).sum()) - {0} == {3}
+    assert matches(altered[["region", "age"]].astype(float)).sum(axis=1).min() >= 3
+
+
 def test_an_important_key_is_spared(people):
     usual, spared = (
         protect(people, "suppression", keys=KEYS, k=5, importance=own).isna().sum() for own in ([], ["age"])
@@ -189,6 +199,8 @@ def test_recoding(tmp_path):
     ]
     with pytest.raises(InputError, match=r"1 code\(s\) of 'town' are missing from places.csv. The first is in row 2"):
         protect(frame.assign(town=["01", "1", "1"]), "recode", columns=rules)
+    tracts = protect(pd.DataFrame({"tract": [36061000101.0, np.nan]}), "recode", columns={"tract": {"digits": 5}})
+    assert tracts.tract[0] == "36061******"
     file.write_text("town,county\n01,A\n01,B\n")
     with pytest.raises(InputError, match="in more than one 'county'"):
         protect(frame, "recode", columns={"town": {"hierarchy": file}})

@@ -95,6 +95,15 @@ def test_cell_keys_are_unbiased(measure, variance):
     assert (abs(noise.mean()) < 4 * np.sqrt(variance / 6000), noise.var()) == (True, pytest.approx(variance, rel=0.07))
 
 
+def test_sums_are_exact_under_suppression_and_never_under_cell_keys(rng):
+    frame = firms(0).assign(ill=rng.integers(2, size=150), weight=rng.integers(25, size=150) * 71.37 + 0.01)
+    (cube,) = (tabulation := linked(frame, measure="ill")).cubes
+    (values,) = values_in(tabulated(tabulation, "cell_key")[1], [cube])
+    assert np.abs(values - cube.values).tolist() == (cube.values > 0).tolist()
+    _, rows = tabulated(linked(frame, measure="weight"), "cell_suppression", threshold=1, p=None)
+    assert rows["value"][0].as_py() == round(frame.weight.sum(), 2)
+
+
 @given(seeds, st.integers(2, 5))
 def test_rounded_tables_add_up_and_have_no_small_count(seed, base):
     method, rows = tabulated(tabulation := linked(firms(seed)), "small_count_rounding", base=base)

@@ -23,20 +23,32 @@ def test_a_later_step_cannot_undo_k_unseen(run_flow, survey):
     )
 
 
+def test_gaps_do_not_make_up_a_microaggregations_k(run_flow, survey):
+    steps = [{"method": "microaggregation", "columns": "weight"}, {"method": "sampling", "fraction": 0.3}]
+    outcome = run_flow(survey.assign(weight=survey.weight[100:]), {"identifiers": "id"}, steps=steps)
+    assert (outcome.status, "failed anonymity" in outcome.error) == (3, True)
+
+
 def test_households_stay_together_and_suppressed_categories_leave_no_trace(run_flow, rng, tmp_path):
     homes = np.repeat(np.arange(200) + 5000, 3)
     frame = pd.DataFrame(
         {"home": homes, "area": homes % 4, "job": ["RARE", *["a"] * 599], "pay": rng.integers(99, size=600)}
     )
-    frame.assign(w=20).astype({"job": "category"}).to_parquet(tmp_path / "source.parquet")
+    frame.assign(w=20).astype({"job": pd.CategoricalDtype(["RARE", "unused", "a"], ordered=True)}).to_parquet(
+        tmp_path / "source.parquet"
+    )
     data = {"household": "home", "weight": "w", "keys": "job", "confidential": "pay"}
-    steps = [{"method": "record_swap", "areas": "area"}, "suppression", "microaggregation"]
+    steps = [
+        {"method": "recode", "columns": {"area": {"groups": {"first": 0}}}},
+        {"method": "record_swap", "areas": "area"},
+    ]
+    steps += ["suppression", "microaggregation", {"method": "recode", "columns": {"pay": {"breaks": [50]}}}]
     outcome = run_flow("source.parquet", data, steps=steps)
     assert {"areas", "anonymity"} <= set(outcome.manifest["popmask"]["verdicts"])
     rows = pq.read_table(outcome.release / "data.parquet").to_pandas()
     assert (rows.home.tolist(), list(rows.job.cat.categories)) == (np.repeat(range(1, 201), 3).tolist(), ["a"])
     assert rows.area.value_counts().tolist() == [150] * 4
-    assert abs(np.corrcoef(rows.area[::3], np.arange(200) % 4)[0, 1]) < 0.25
+    assert abs(np.corrcoef(rows.area[::3] == "first", np.arange(200) % 4 == 0)[0, 1]) < 0.25
 
 
 def test_cell_keys_last_between_runs_and_other_repeats_are_refused(run_flow, survey, cli, tmp_path):

@@ -13,7 +13,11 @@ from popmask.tables.reading import Reading
 
 def codes_of(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """As text, in which 1.0 is 1."""
-    return plain(column).cast(pa.string())
+    column = plain(column)
+    if not pa.types.is_floating(column.type):
+        return column.cast(pa.string())
+    is_whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column).cast(pa.float64()), 2.0**63))
+    return pc.if_else(is_whole, column.cast(pa.int64(), safe=False).cast(pa.string()), column.cast(pa.string()))
 
 
 def read_hierarchy(location: str) -> pd.DataFrame:

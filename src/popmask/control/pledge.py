@@ -19,6 +19,9 @@ class Pledge:
     diversity: int | None = None
     closeness: float | None = None
     confidential: list[str] = field(default_factory=list)
+    shared: list[str] = field(default_factory=list)
+    """The keys that all members of a household have alike."""
+    spares_blank_rows: bool = False
 
 
 class Standing:
@@ -31,7 +34,8 @@ class Standing:
         ]
 
     def sizes(self, keys: np.ndarray) -> np.ndarray:
-        return frequencies(keys, wildcards=self.pledge.wildcards)
+        is_spared = (keys == MISSING).all(axis=1) & self.pledge.spares_blank_rows
+        return np.where(is_spared, len(keys), frequencies(keys, wildcards=self.pledge.wildcards))
 
     def diversities(self, keys: np.ndarray) -> np.ndarray:
         """For each row, over the least diverse secret."""
@@ -57,5 +61,5 @@ class Standing:
         if pledge.diversity:
             safe &= self.diversities(keys) >= pledge.diversity
         if pledge.closeness:
-            safe &= self.distances(keys) <= pledge.closeness
+            safe &= self.distances(keys) <= pledge.closeness + 1e-12
         return np.asarray(safe)

@@ -32,7 +32,8 @@ class Alteration:
     probed: Probing | None = None
     """If that has been done already."""
     pledges: Sequence[Pledge] = ()
-    geographies: Sequence[list[str]] = ()
+    geographies: Sequence[pa.Table] = ()
+    """The originals' areas, as any step recodes them, whose counts are to be kept."""
     may_be_misaligned: bool = False
     """Whether only the caller vouches for the order."""
 

@@ -1,5 +1,7 @@
 """Checks on what the classical methods promise, worked out again from the rows that would be published."""
 
+from collections import Counter
+
 import numpy as np
 
 from popmask.control.pledge import Standing
@@ -11,13 +13,14 @@ from popmask.marking.pairing import first_rows, is_constant_within
 from popmask.metrics.frequencies import frequencies, key_codes
 from popmask.tables.encode import combination_codes
 from popmask.tables.hashes import row_hashes
-from popmask.tables.names import all_spelt_as
+from popmask.tables.kinds import missing_mask
 
 _ADVICE = " A later step may have undone it, so put that step earlier."
 
 
 def check_anonymity(comparison: Comparison) -> Check:
     alteration, findings, notes = comparison.require_alteration(), [], []
+    homes = _homes(comparison)
     for pledge in alteration.pledges:
         standing, keys = Standing(pledge, alteration.released), key_codes(alteration.released, pledge.keys)
         size = int(standing.sizes(keys).min())
@@ -30,6 +33,10 @@ def check_anonymity(comparison: Comparison) -> Check:
             findings.append(
                 (farthest <= pledge.closeness + 1e-12, f"t is {farthest:.3f}, and {pledge.closeness:g} is promised.")
             )
+        if torn := [
+            name for name in pledge.shared if not is_constant_within(homes, missing_mask(alteration.released[name]))
+        ]:
+            findings.append((False, f"A blank in {quoted(torn)} can be read from another member of the household."))
         is_whole = (keys >= 0).all(axis=1)
         if size >= pledge.k and (few := int((frequencies(keys, wildcards=False)[is_whole] < pledge.k).sum())):
             notes.append(
@@ -46,18 +53,25 @@ def check_anonymity(comparison: Comparison) -> Check:
 
 
 def check_areas(comparison: Comparison) -> Check:
-    alteration, problems = comparison.require_alteration(), []
-    original, released = alteration.original, alteration.released
-    unit = comparison.reference.unit
-    homes = combination_codes([released[unit]]) if unit else np.arange(released.num_rows)
-    for areas in (all_spelt_as(names, released.column_names) for names in alteration.geographies):
-        before, after = (row_hashes(table.select(areas)) for table in (original, released))
-        if not is_constant_within(homes, np.unique(after, return_inverse=True)[1]):
+    """Areas that another step has blanked may be any that are short."""
+    alteration, homes, problems = comparison.require_alteration(), _homes(comparison), []
+    for original in alteration.geographies:
+        released = alteration.released.select(original.column_names)
+        before, after = row_hashes(original), row_hashes(released)
+        is_shown = np.asarray((key_codes(released, released.column_names) >= 0).all(axis=1))
+        if is_shown.any() and not is_constant_within(
+            np.unique(homes[is_shown], return_inverse=True)[1], after[is_shown]
+        ):
             problems.append("A household is split between areas.")
-        for things, rows in ("people", slice(None)), ("households", first_rows(homes)):
-            if not np.array_equal(np.sort(before[rows]), np.sort(after[rows])):
+        for things, rows in ("people", np.arange(len(homes))), ("households", first_rows(homes)):
+            if Counter(after[rows[is_shown[rows]]].tolist()) - Counter(before[rows].tolist()):
                 problems.append(f"An area's count of {things} has changed.")
         if np.array_equal(before, after):
             problems.append("No household has moved.")
     summary = " ".join(problems) or "Households are whole, and each area has as many households and people as before."
     return Check(name="areas", status=policy.status_of(failed=bool(problems)), summary=summary)
+
+
+def _homes(comparison: Comparison) -> np.ndarray:
+    released, unit = comparison.require_alteration().released, comparison.reference.unit
+    return combination_codes([released[unit]]) if unit else np.arange(released.num_rows)

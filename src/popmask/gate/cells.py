@@ -27,6 +27,9 @@ _ENOUGH_CELLS, _FEWEST_CHANGED = 200, 0.05
 def check_primary(comparison: Comparison) -> Check:
     method, tabulation = _given(comparison, CellSuppression)
     pairs = [(method.rules.needs(cube) > 0, values) for cube, values in _released(comparison, tabulation)]
+    for cube, values in _released(comparison, tabulation):
+        if not np.allclose(np.where(np.isnan(values), cube.values, values), cube.values, 1e-9):
+            return _check("primary", 1, "A published cell is not the source's, so the audit would not hold.")
     shown = sum(int((sensitive & ~np.isnan(values)).sum()) for sensitive, values in pairs)
     return _check(
         "primary", shown, f"{shown:,} of the {sum(int(own.sum()) for own, _ in pairs):,} sensitive cells are shown."
@@ -57,6 +60,8 @@ def check_noise(comparison: Comparison) -> Check:
             problems.append("A count is negative, or beyond max_deviation.")
         if cube.measure is None and ((values > 0) & (values < method.smallest)).any():
             problems.append("A count is below smallest.")
+        if cube.measure and ((cube.contributors > 0) & (values == cube.values.round(cube.decimals))).any():
+            problems.append("A sum is exact.")
         if len(firsts) >= _ENOUGH_CELLS and np.mean(values[firsts] != cube.values[firsts]) < _FEWEST_CHANGED:
             problems.append("Hardly any cell has changed. Raise variance or sum_noise.")
     return _check(

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, model_validator
 
+from popmask.control.pledge import Pledge
 from popmask.findings import Finding
 from popmask.labelled.spec import USUAL_WIDTH, Labelling
 from popmask.methods.contract import Inputs, Method, Promise, Sampler
@@ -23,6 +24,7 @@ class Altered:
     """A file from which later records can be protected alike. It is as confidential as the source."""
     origins: np.ndarray | None = None
     """Which of the given records they are, if not all."""
+    pledges: list[Pledge] = field(default_factory=list)
 
 
 class Alterer(Method):
@@ -67,3 +69,7 @@ class Alterer(Method):
     def _has_one_role_for_each_label(self) -> Self:
         self.labelling.require_one_role_each()
         return self
+
+
+def labelling_of(method: Method) -> Labelling:
+    return method.labelling if isinstance(method, Alterer) else Labelling()

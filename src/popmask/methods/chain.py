@@ -58,6 +58,8 @@ class Chain(Method):
 
 def chained(steps: list[Method]) -> Method:
     steps = [own for step in steps for own in (step.steps if isinstance(step, Chain | ControlChain) else [step])]
+    if len(steps) == 1 and isinstance(steps[0], Control):
+        return steps[0]
     if len(steps) < 2:
         raise InputError("steps needs at least two methods, as in steps: [cart, swap].")
     if estimators := [step.name for step in steps if Need.TARGET in step.needs]:

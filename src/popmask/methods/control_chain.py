@@ -1,17 +1,17 @@
 """Classical methods in a row, each working on the records of the one before."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import model_serializer
 
-from popmask.control.pledge import Pledge
 from popmask.errors import InputError
 from popmask.methods.altering import Altered
 from popmask.methods.contract import CHAIN, Promise
-from popmask.methods.controlling import ROLES, Control
+from popmask.methods.controlling import Control
 
 
 class ControlChain(Control):
@@ -26,7 +26,7 @@ class ControlChain(Control):
     def of(cls, steps: list[Control]) -> Self:
         if any(step.labelling.named for step in steps):
             raise InputError("a step cannot have private or useful labels.")
-        roles = {key: next((own for step in steps if (own := getattr(step, key))), None) for key in ROLES}
+        roles = {key: next((own for step in steps if (own := getattr(step, key))), None) for key in ("weight", "unit")}
         return cls(steps=tuple(steps)).with_roles(roles)
 
     @property
@@ -58,16 +58,20 @@ class ControlChain(Control):
             super().with_roles(roles).model_copy(update={"steps": tuple(own.with_roles(roles) for own in self.steps)})
         )
 
-    def pledges(self, released: pa.Table) -> list[Pledge]:
-        return [pledge for step in self.steps for pledge in step.pledges(released)]
+    def recoded(self, records: pa.Table) -> pa.Table:
+        return reduce(lambda own, step: step.recoded(own), self.steps, records)
+
+    def keys_among(self, records: pa.Table) -> list[str]:
+        return list(dict.fromkeys(key for step in self.steps for key in step.keys_among(records)))
 
     def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
-        origins, findings = np.arange(records.num_rows), []
+        origins, findings, pledges = np.arange(records.num_rows), [], []
         for step in self.steps:
             altered = step.controlled(records, rng)
             records, origins = altered.records, origins if altered.origins is None else origins[altered.origins]
             findings += altered.findings
-        return Altered(records, findings, origins=origins)
+            pledges += altered.pledges
+        return Altered(records, findings, origins=origins, pledges=pledges)
 
     @model_serializer
     def _as_entries(self, info: Any) -> dict[str, Any]:

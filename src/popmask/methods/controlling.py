@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from popmask.control.pledge import Pledge
 from popmask.errors import InputError, require_columns
 from popmask.methods.altering import Altered, Alterer
 from popmask.methods.contract import Inputs, Promise
@@ -48,9 +47,12 @@ class Control(Alterer):
         """Those that it does not have of its own."""
         return self.model_copy(update={key: own for key, own in roles.items() if own and not getattr(self, key)})
 
-    def pledges(self, released: pa.Table) -> list[Pledge]:
-        """What it promises of those rows."""
-        return []
+    def recoded(self, records: pa.Table) -> pa.Table:
+        """With the changes that it makes to the meaning of codes, and no others."""
+        return records
+
+    def keys_among(self, records: pa.Table) -> list[str]:
+        return self.named(records, "keys")
 
     def alter(self, inputs: Inputs, rng: np.random.Generator) -> Altered:
         labelling = self.labelling.spelt_as(inputs.source.column_names)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 
+from popmask.control.pledge import Pledge
 from popmask.evaluation.alteration import Alteration, comparable
 from popmask.evaluation.anonymity import anonymity
 from popmask.evaluation.figures import Figure
@@ -28,10 +29,11 @@ from popmask.storage.places import owner_only, read_bytes, write_text
 from popmask.tables.arrays import is_array, without_arrays
 from popmask.tables.encode import Encoder, combination_codes
 from popmask.tables.kinds import replace_column
+from popmask.tables.names import all_spelt_as
 from popmask.tables.parts import Parts
-from popmask.tables.write import with_tidy_categories
+from popmask.tables.write import with_only_used_levels
 
-_FINDINGS = TypeAdapter(list[Finding])
+_FINDINGS, _PLEDGES = TypeAdapter(list[Finding]), TypeAdapter(list[Pledge])
 
 
 def labelling_of(run: Run) -> Labelling:
@@ -76,11 +78,12 @@ def altered_rows(run: Run, label: str, method: Alterer, rng: np.random.Generator
         f"origins-{label}", pa.table({"origin": order if altered.origins is None else altered.origins[order]})
     )
     write_text(run.work / f"findings-{label}.json", _FINDINGS.dump_json(altered.findings).decode())
+    write_text(run.work / f"pledges-{label}.json", _PLEDGES.dump_json(altered.pledges).decode())
     if altered.model is not None:
         with owner_only(run.protector_file(label)) as path:
             path.write_bytes(altered.model)
     # A list of categories must not keep those that were suppressed or sampled away.
-    return rows_of(with_tidy_categories(records, inputs.source) if isinstance(method, Control) else records, labelling)
+    return rows_of(with_only_used_levels(records) if isinstance(method, Control) else records, labelling)
 
 
 def findings_of(run: Run, label: str, alteration: Alteration) -> list[Finding]:
@@ -91,7 +94,7 @@ def findings_of(run: Run, label: str, alteration: Alteration) -> list[Finding]:
     if not isinstance(method, Control):
         return found
     data, released = run.config().data, alteration.released
-    keys = method.named(released, "keys")
+    keys = method.keys_among(released)
     found += [risk_table(run.source().table(), released, keys, data.weight, data.unit)] if keys else []
     return [*found, loss_table(alteration.original, released.drop_columns([data.unit] if data.unit else []))]
 
@@ -106,8 +109,12 @@ def alteration_of(run: Run, label: str) -> Alteration | None:
     released, probed = folded(run.candidate(label).table(), original, labelling), run.record().candidate(label).probing
     if unit := run.config().data.unit:  # whose numbers are new
         original = replace_column(original, unit, released[unit])
-    promised = (method.pledges(released), method.geographies) if isinstance(method, Control) else ((), ())
-    return Alteration(original, released, labelling, run.streams(), method.attacked_width, probed, *promised)
+    pledges, areas = _PLEDGES.validate_json(read_bytes(run.work / f"pledges-{label}.json")), []
+    if isinstance(method, Control) and method.geographies:
+        with warnings.catch_warnings(action="ignore"):
+            recoded = method.recoded(original)
+        areas = [recoded.select(all_spelt_as(names, recoded.column_names)) for names in method.geographies]
+    return Alteration(original, released, labelling, run.streams(), method.attacked_width, probed, pledges, areas)
 
 
 def aligned(reference: Reference, rows: Parts) -> tuple[Reference, Parts]:

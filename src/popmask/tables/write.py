@@ -79,6 +79,15 @@ def with_tidy_categories(table: pa.Table, unfiltered: pa.Table) -> pa.Table:
     return with_levels(table, {name: tidy_levels(table[name], unfiltered[name]) for name in coded})
 
 
+def with_only_used_levels(table: pa.Table) -> pa.Table:
+    """Even of an ordered scale, and without pandas's count of them."""
+    coded = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+    levels = {
+        name: tidy_levels(table[name], pa.chunked_array([table[name].combine_chunks().dictionary])) for name in coded
+    }
+    return with_levels(table, levels).replace_schema_metadata()
+
+
 def tidy_levels(column: pa.ChunkedArray, unfiltered: pa.ChunkedArray) -> pa.Array:
     listed = column.combine_chunks().dictionary
     kept = pc.is_in(listed, pc.unique(plain(column)))

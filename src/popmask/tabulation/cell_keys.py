@@ -36,9 +36,11 @@ def perturbed_counts(counts: np.ndarray, keys: np.ndarray, table: np.ndarray) ->
     return np.asarray(counts + (ends <= keys[:, None] * ends[:, -1:]).sum(axis=1) - table.shape[1] // 2)
 
 
-def perturbed_sums(sums: np.ndarray, largest: np.ndarray, keys: np.ndarray, share: float) -> np.ndarray:
-    """Up or down by between half and all of that share of the largest contribution, and so never by next to nothing."""
-    return np.asarray(sums + share * largest * np.where(keys < 0.5, keys - 1, keys))
+def perturbed_sums(cube: Cube, keys: np.ndarray, share: float) -> np.ndarray:
+    """Up or down by half to all of that share of the largest part, and by at least one in the last digit."""
+    largest = cube.largest(1)[:, 0]
+    sizes = np.maximum(share * largest * np.maximum(keys, 1 - keys), (largest > 0) * 10.0**-cube.decimals)
+    return np.asarray((cube.values + np.where(keys < 0.5, -1, 1) * sizes.round(cube.decimals)).round(cube.decimals))
 
 
 def _greatest_entropy(steps: np.ndarray, variance: float) -> np.ndarray:

@@ -48,6 +48,11 @@ class Cube:
     def contributors(self) -> np.ndarray:
         return np.asarray(self.sums @ np.bincount(self.homes, self.amounts != 0)).astype(np.int64)
 
+    @cached_property
+    def decimals(self) -> int:
+        """Of the amounts, up to nine."""
+        return next((own for own in range(9) if np.allclose(self.amounts.round(own), self.amounts, 1e-13, 0)), 9)
+
     def largest(self, count: int) -> np.ndarray:
         """Cells by so many: their greatest contributions in size, the greatest first."""
         inner = _greatest(self.homes, np.abs(self.amounts), len(self.inner), count)

@@ -30,9 +30,6 @@ class Microaggregation(OnNumbers):
     improve: bool = Field(True, description="false gives plain MDAV.")
     within: Names = Field([], description="No group spans two values of these.")
 
-    def pledges(self, released: pa.Table) -> list[Pledge]:
-        return [Pledge(self.numbers_among(released), self.k, wildcards=True)]
-
     def numbers_among(self, records: pa.Table) -> list[str]:
         return super().numbers_among(records if self.columns else records.drop_columns(self._only_within(records)))
 
@@ -52,7 +49,9 @@ class Microaggregation(OnNumbers):
             warn(f"microaggregation: {lost:,} row(s) have under k others with their gaps and stratum, so are blanked.")
         for name, own in zip(names, means.T, strict=True):
             records = replace_column(records, name, pa.array(own, from_pandas=True))
-        return Altered(records.replace_schema_metadata())
+        return Altered(
+            records.replace_schema_metadata(), pledges=[Pledge(names, self.k, False, spares_blank_rows=True)]
+        )
 
     def _only_within(self, records: pa.Table) -> list[str]:
         roles = [name for key in ROLES for name in self.named(records, key)]

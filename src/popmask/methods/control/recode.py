@@ -72,9 +72,12 @@ class Recode(Control):
         return [rule.hierarchy for rule in self.columns.values() if rule.hierarchy]
 
     def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
+        return Altered(self.recoded(records))
+
+    def recoded(self, records: pa.Table) -> pa.Table:
         for name, rule in zip(self.named(records, "columns"), self.columns.values(), strict=True):
             records = records.set_column(records.column_names.index(name), name, rule.applied(records[name], name))
-        return Altered(records.replace_schema_metadata())
+        return records.replace_schema_metadata()
 
 
 def _banded(column: pa.ChunkedArray, breaks: list[float], name: str) -> pa.ChunkedArray:

@@ -1,5 +1,6 @@
 """Local suppression to k-anonymity, and to l-diversity and t-closeness."""
 
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,11 +11,13 @@ from pydantic import Field, model_validator
 from popmask.control.pledge import Pledge, Standing
 from popmask.control.suppressing import among_wildcards, into_classes
 from popmask.errors import InputError
+from popmask.marking.pairing import is_constant_within
 from popmask.methods.altering import Altered
 from popmask.methods.contract import Promise
 from popmask.methods.controlling import Control
 from popmask.metrics.frequencies import MISSING, key_codes
 from popmask.sections import Names
+from popmask.tables.encode import combination_codes
 from popmask.tables.kinds import blank, plain, replace_column
 
 
@@ -38,25 +41,32 @@ class Suppression(Control):
     def _has_wildcards(self) -> bool:
         return self.missing != "category" and not (self.l or self.t)
 
-    def pledges(self, released: pa.Table) -> list[Pledge]:
-        secrets = self.named(released, "confidential") if self.l or self.t else []
-        return [Pledge(self.named(released, "keys"), self.k, self._has_wildcards, self.l, self.t, secrets)]
-
     def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
-        (pledge,), dearest = self.pledges(records), self.named(records, "importance")
+        secrets, dearest = (
+            self.named(records, "confidential") if self.l or self.t else [],
+            self.named(records, "importance"),
+        )
+        pledge = Pledge(self.named(records, "keys"), self.k, self._has_wildcards, self.l, self.t, secrets)
         standing = Standing(pledge, records)
         self._require_possible(pledge, standing, records.num_rows, dearest)
         # Blanking a key with many values joins the most rows.
         names = sorted(pledge.keys, key=lambda name: -pc.count_distinct(plain(records[name])).as_py())
         names = [*(name for name in names if name not in dearest), *reversed(dearest)]
         keys, is_ranked = key_codes(records, names), bool(dearest)
-        if pledge.wildcards:
-            blanked = among_wildcards(keys, self.k, is_ranked=is_ranked)
-        else:
-            blanked = into_classes(keys, standing, is_ranked=is_ranked)
-        for name, codes in zip(names, blanked.T, strict=True):
+        unit = self.named(records, "unit")
+        homes = combination_codes([records[unit[0]]]) if unit else np.arange(records.num_rows)
+        are_shared = np.array([is_constant_within(homes, own) for own in keys.T])
+        while not standing.are_safe(keys).all():
+            if pledge.wildcards:
+                keys = among_wildcards(keys, self.k, is_ranked=is_ranked)
+            else:
+                keys = into_classes(keys, standing, is_ranked=is_ranked)
+            # A household's own key, such as its region, could be read from any other member.
+            for shared in np.flatnonzero(are_shared):
+                keys[np.isin(homes, homes[keys[:, shared] == MISSING]), shared] = MISSING
+        for name, codes in zip(names, keys.T, strict=True):
             records = replace_column(records, name, blank(records[name], codes == MISSING))
-        return Altered(records)
+        return Altered(records, pledges=[replace(pledge, shared=np.array(names)[are_shared].tolist())])
 
     def _require_possible(self, pledge: Pledge, standing: Standing, rows: int, dearest: list[str]) -> None:
         if not pledge.keys:

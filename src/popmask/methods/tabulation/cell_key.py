@@ -8,7 +8,6 @@ from pydantic import Field, model_validator
 from popmask.errors import InputError
 from popmask.methods.contract import Promise
 from popmask.methods.tabulating import CellMethod, Tabulation
-from popmask.tables.precision import grid_of, round_like
 from popmask.tabulation.cell_keys import cell_keys, mixed, perturbation_table, perturbed_counts, perturbed_sums
 from popmask.tabulation.cube import Cube
 
@@ -36,8 +35,7 @@ class CellKey(CellMethod):
             return perturbed_counts(cube.values, cell_keys(cube, tabulation.record_keys >> 32), table)
         # Each measure has keys of its own, or the noise in one would show that in another.
         keys = cell_keys(cube, mixed(tabulation.record_keys, cube.measure) >> 32)
-        noisy = perturbed_sums(cube.values, cube.largest(1)[:, 0], keys, self.sum_noise)
-        return round_like(noisy, grid_of(tabulation.source[cube.measure]))
+        return perturbed_sums(cube, keys, self.sum_noise)
 
     @model_validator(mode="after")
     def _has_a_table(self) -> Self:

@@ -8,7 +8,6 @@ from pydantic import Field
 from popmask.errors import InputError
 from popmask.methods.contract import Promise
 from popmask.methods.tabulating import CellMethod, Tabulation
-from popmask.tables.precision import grid_of, round_like
 from popmask.tabulation.cube import Cube
 from popmask.tabulation.sensitivity import Rules
 from popmask.tabulation.suppressing import protected_pattern
@@ -48,5 +47,4 @@ class CellSuppression(CellMethod):
         is_suppressed = protected_pattern(cube, needs, is_fixed) if self.secondary else needs > 0
         if is_suppressed.any() and (is_suppressed | (cube.values == 0)).all():
             raise InputError("cell_suppression: the pattern cannot be protected without every cell. Merge codes.")
-        values = round_like(cube.values, grid_of(tabulation.source[cube.measure])) if cube.measure else cube.values
-        return np.where(is_suppressed, np.nan, values)
+        return np.where(is_suppressed, np.nan, cube.values.round(cube.decimals))
