@@ -181,7 +181,16 @@ def test_no_cell_seed_or_key_reaches_prefect(run_flow, people, prefect_server, m
         assert secret == marker or secret.encode() not in public
 
 
-@pytest.mark.parametrize("example", sorted(path.stem for path in public_data.CONFIGS.glob("*.yaml")))
+QUICK_EXAMPLES = {"bmi", "classical", "map", "normal", "private", "tables"}
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        pytest.param(path.stem, marks=() if path.stem in QUICK_EXAMPLES else pytest.mark.drill)
+        for path in sorted(public_data.CONFIGS.glob("*.yaml"))
+    ],
+)
 def test_the_examples_publish(example, run_flow, public_table):
     config = yaml.safe_load((public_data.CONFIGS / f"{example}.yaml").read_text())
     if isinstance(source := config["data"]["source"], str):
