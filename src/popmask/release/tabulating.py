@@ -54,4 +54,4 @@ def maps_of(run: Run) -> list[Map]:
                 )
             ]
             maps += [map_of(label, method.squares(run.candidate(label).table()), before)]
-    return maps
+    return [own for at, own in enumerate(maps) if own not in maps[:at]]
