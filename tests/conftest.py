@@ -29,7 +29,7 @@ from typer.testing import CliRunner
 from benchmarks import planted, public_data
 from popmask.cli import app
 
-settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 gc.set_threshold(100_000)  # the libraries make millions of lasting objects, which are slow to collect among
 

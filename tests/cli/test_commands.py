@@ -22,6 +22,7 @@ def test_help_loads_no_heavy_library():
 
 
 @pytest.mark.xdist_group("prefect")
+@pytest.mark.drill
 def test_demo(cli, prefect_server, tmp_path, monkeypatch):
     config = releasing.demo_config()
     assert set(config["methods"]) == {name for name, method in METHODS.items() if method.needs}

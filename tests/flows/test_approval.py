@@ -52,6 +52,7 @@ def test_of_two_held_runs_on_the_same_rows_only_one_can_be_approved(mask_survey,
     assert "which was rejected" in mask_survey(survey[:500], **HELD).error
 
 
+@pytest.mark.drill
 def test_a_corrected_config_supersedes_what_was_held(mask_survey, survey, cli):
     careless = mask_survey(survey[:500], **HELD).run
     corrected = mask_survey(survey[:500], identifiers=["id", "age"], **HELD).run

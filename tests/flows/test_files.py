@@ -87,6 +87,7 @@ def test_a_fault_outside_the_sample_is_located(in_parts, run_flow, rng):
     assert (outcome.status, "such as row 8766" in outcome.error) == (2, True)
 
 
+@pytest.mark.drill
 def test_dask_masks_sorted_partitions_on_a_running_cluster(in_parts, run_flow, rng, tmp_path, monkeypatch):
     monkeypatch.setattr(publish, "_MOST_ROWS_PAST_MEMORY", 1000)
     frame = planted.people(rng, 4000)[["sex", "age", "weight", "region"]].sort_values("weight", ignore_index=True)

@@ -50,6 +50,7 @@ def test_embeddings_with_a_file_of_substitutes(run_flow, rng, tmp_path):
     assert "in common with" in run_flow(**config, publish={"formats": "parquet"}).error
 
 
+@pytest.mark.drill
 def test_windows_leave_whole_and_without_their_series(run_flow, rng):
     windows = {"series": "trial", "time": "t", "length": 20, "stride": 10}
     outcome = run_flow(frame := series(rng, 120, 60), methods=[PASS | {"windows": windows, "substitutes": "source"}])

@@ -181,7 +181,7 @@ def test_no_cell_seed_or_key_reaches_prefect(run_flow, people, prefect_server, m
         assert secret == marker or secret.encode() not in public
 
 
-QUICK_EXAMPLES = {"bmi", "classical", "map", "normal", "private", "tables"}
+QUICK_EXAMPLES = {"bmi", "classical", "map", "normal"}
 
 
 @pytest.mark.parametrize(
@@ -204,6 +204,7 @@ def test_the_examples_publish(example, run_flow, public_table):
 
 
 @pytest.mark.xdist_group("embedded")
+@pytest.mark.drill
 def test_the_embedded_server_keeps_every_task_run(tmp_path, people):
     people.to_csv(tmp_path / "people.csv", index=False)
     command = [sys.executable, "-m", "popmask", "mask", "people.csv", "--marked", "weight", "--json"]

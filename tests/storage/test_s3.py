@@ -23,6 +23,7 @@ def release_to(bucket, prefect_server, cli, tmp_path):
 
 
 @pytest.mark.xdist_group("prefect")
+@pytest.mark.drill
 def test_a_store_in_a_bucket(release_to, bucket, survey, cli, tmp_path, monkeypatch):
     out, copy, copied = f"{bucket.url}/out", shelf.copy, []
     downloads = TestClient(download_app(Store.at(out).public, None), follow_redirects=False)

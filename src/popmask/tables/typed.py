@@ -68,10 +68,9 @@ def _supported(column: pa.ChunkedArray, place: str) -> pa.ChunkedArray:
         return column.cast(pa.string())
     if pa.types.is_float16(kind):
         return column.cast(pa.float32())
-    if is_array(kind):
-        raise InputError(f"{place} holds arrays, which only pass and adversarial take. Leave it out with data.columns.")
     if not is_maskable(kind):
-        raise InputError(f"{place} has a type that cannot be masked. Convert it, or leave it out with data.columns.")
+        remedy = "Only pass and adversarial take arrays. Leave" if is_array(kind) else "Convert it, or leave"
+        raise InputError(f"{place} has a type that cannot be masked. {remedy} it out with data.columns.")
     return column
 
 
