@@ -262,7 +262,7 @@ def protect(
             path.write_bytes(altered.model)
     _warn_of_identifiers(
         without_arrays(altered.records),
-        next(iter(chosen.named(table, "unit")), None) if isinstance(chosen, Control) else None,
+        chosen.unit_among(table) if isinstance(chosen, Control) else None,
     )
     frame = frame if altered.origins is None else frame.iloc[altered.origins]
     rows = rows_of(altered.records, labelling)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from popmask.control.pledge import Standing
+from popmask.marking.pairing import first_rows
 from popmask.metrics.frequencies import MISSING, classes_of, frequencies, matching
 
 _ROUNDS = 6
@@ -11,7 +12,7 @@ _ROUNDS = 6
 def among_wildcards(keys: np.ndarray, k: int, *, is_ranked: bool) -> np.ndarray:
     """The rarest rows go first, since a blanked row then counts for its neighbours too. No safe row is touched."""
     classes = classes_of(keys)
-    weights, distinct = np.bincount(classes), keys[np.unique(classes, return_index=True)[1]]
+    weights, distinct = np.bincount(classes), keys[first_rows(classes)]
     for most in np.unique(np.linspace(1, k - 1, _ROUNDS).round()):
         if len(rows := np.flatnonzero(frequencies(distinct, weights) <= most)):
             distinct[rows] = _least_blanked(distinct[rows], distinct, weights, k, is_ranked)

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from popmask.errors import InputError
 from popmask.marking.pairing import first_rows
-from popmask.tables.encode import combination_codes
+from popmask.tables.encode import units_of
 from popmask.tables.hashes import are_among, row_hashes
 
 _ENOUGH, _PLENTY = 200, 2000
@@ -14,10 +14,6 @@ _ENOUGH, _PLENTY = 200, 2000
 def usual_size(rows: int) -> int:
     """A tenth, but at least 200 where that is no more than a fifth."""
     return min(max(rows // 10, min(rows // 5, _ENOUGH)), _PLENTY)
-
-
-def units_of(table: pa.Table, unit: str | None) -> np.ndarray:
-    return combination_codes([table[unit]]) if unit else np.arange(table.num_rows)
 
 
 def chosen_units(units: np.ndarray, eligible: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

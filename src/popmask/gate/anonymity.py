@@ -11,7 +11,7 @@ from popmask.gate.comparison import Comparison
 from popmask.gate.verdict import Check
 from popmask.marking.pairing import first_rows, is_constant_within
 from popmask.metrics.frequencies import frequencies, key_codes
-from popmask.tables.encode import combination_codes
+from popmask.tables.encode import units_of
 from popmask.tables.hashes import row_hashes
 from popmask.tables.kinds import missing_mask
 
@@ -73,5 +73,4 @@ def check_areas(comparison: Comparison) -> Check:
 
 
 def _homes(comparison: Comparison) -> np.ndarray:
-    released, unit = comparison.require_alteration().released, comparison.reference.unit
-    return combination_codes([released[unit]]) if unit else np.arange(released.num_rows)
+    return units_of(comparison.require_alteration().released, comparison.reference.unit)

@@ -51,6 +51,9 @@ class Control(Alterer):
         """With the changes that it makes to the meaning of codes, and no others."""
         return records
 
+    def unit_among(self, records: pa.Table) -> str | None:
+        return next(iter(self.named(records, "unit")), None)
+
     def keys_among(self, records: pa.Table) -> list[str]:
         return self.named(records, "keys")
 

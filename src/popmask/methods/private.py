@@ -49,9 +49,9 @@ class PrivateSynthesizer(Synthesizer):
     def public_options(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
 
-    @abstractmethod
     def pooling(self, curator: Curator, columns: int) -> float:
         """The fewest rows that deserve a level of their own."""
+        return 10 * curator.scale_for(2 * columns, 1 - self.share_for_columns)
 
     @abstractmethod
     def joint(self, columns: list[Column], levels: np.ndarray, curator: Curator, rng: np.random.Generator) -> Levels:

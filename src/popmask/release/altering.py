@@ -27,7 +27,7 @@ from popmask.models.households.anatomy import renumbered
 from popmask.release.store import Run
 from popmask.storage.places import owner_only, read_bytes, write_text
 from popmask.tables.arrays import is_array, without_arrays
-from popmask.tables.encode import Encoder, combination_codes
+from popmask.tables.encode import Encoder, units_of
 from popmask.tables.kinds import replace_column
 from popmask.tables.names import all_spelt_as
 from popmask.tables.parts import Parts
@@ -71,7 +71,7 @@ def altered_rows(run: Run, label: str, method: Alterer, rng: np.random.Generator
     inputs = Inputs(records_of(run.source().table(), labelling))
     altered = method.alter(with_substitutes(method, inputs, file, rng), rng)
     records, unit = altered.records, run.config().data.unit
-    units = combination_codes([records[unit]]) if unit else np.arange(records.num_rows)
+    units = units_of(records, unit)
     order = np.argsort(places := rng.permutation(units.max() + 1)[units], kind="stable")
     records = renumbered(records.take(order), unit, places[order]) if unit else records.take(order)
     run.put_table(

@@ -10,7 +10,7 @@ import pyarrow as pa
 from popmask.errors import InputError, safe_message
 from popmask.evaluation.attacks import FEWEST_CONTROLS, Trial
 from popmask.evaluation.figures import Evaluation
-from popmask.evaluation.holdout import chosen_units, units_of, usual_size
+from popmask.evaluation.holdout import chosen_units, usual_size
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
 from popmask.methods.altering import Alterer
@@ -19,6 +19,7 @@ from popmask.methods.controlling import Control
 from popmask.models.constraints import units_meeting
 from popmask.release.altering import aligned, shown
 from popmask.release.store import Run
+from popmask.tables.encode import units_of
 from popmask.tables.kinds import to_numbers
 from popmask.tables.parts import Parts
 

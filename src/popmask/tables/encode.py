@@ -163,6 +163,10 @@ def combination_codes(columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
     return codes
 
 
+def units_of(table: pa.Table, unit: str | None) -> np.ndarray:
+    return combination_codes([table[unit]]) if unit else np.arange(table.num_rows)
+
+
 def _codec(field: pa.Field, column: pa.ChunkedArray, others: list[pa.ChunkedArray], is_pooled: bool) -> _Codec:
     if pa.types.is_integer(field.type) and kind_of(field).is_quantity and (np.abs(to_numbers(column)) > 2**53).any():
         # Float64 would change such values, so their ranks stand in for them.

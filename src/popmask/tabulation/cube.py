@@ -11,6 +11,7 @@ from scipy import sparse
 
 from popmask import limits
 from popmask.errors import InputError, require_columns
+from popmask.marking.pairing import first_rows
 from popmask.metrics.frequencies import classes_of
 from popmask.tables.kinds import Kind, kind_of, to_numbers
 from popmask.tables.names import all_spelt_as, spelt_as
@@ -131,7 +132,7 @@ def _cube(
         raise InputError(f"tables: '{measure}' does not hold numbers, so it has no sum.")
     used = [name for name in dimensions if any(name in by for by in tables.values())]
     homes = classes_of(np.column_stack([dimensions[name].leaves for name in used]))
-    firsts, listed, entries, start = np.unique(homes, return_index=True)[1], [], [], 0
+    firsts, listed, entries, start = first_rows(homes), [], [], 0
     for by in tables.values():
         shape = [len(dimensions[name].codes) for name in by]
         listed.append(np.zeros((int(np.prod(shape)), len(dimensions)), dtype=np.int64))
@@ -144,7 +145,7 @@ def _cube(
         start += len(listed[-1])
     numbers = classes_of(every := np.vstack(listed))
     rows, columns = np.hstack(entries)
-    distinct = np.unique(numbers, return_index=True)[1]
+    distinct = first_rows(numbers)
     sums = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (start, len(firsts)))[distinct]
     cells = np.split(numbers, np.cumsum([len(own) for own in listed])[:-1])
     amounts = np.nan_to_num(to_numbers(source[measure])) if measure else np.ones(source.num_rows)

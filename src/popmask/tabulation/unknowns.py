@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from popmask.marking.pairing import first_rows
 from popmask.tabulation.cube import Cube
 
 _MOST_JOINT = 1500
@@ -34,6 +35,6 @@ def unknowns_of(cube: Cube) -> Unknowns:
         blocks.append(own[:, firsts])
         values.append(cube.values[cells[finest]])
     every, cells = sparse.csr_array(sparse.block_diag(blocks)), np.concatenate(list(cube.tables.values()))
-    firsts = np.unique(cells, return_index=True)[1]
+    firsts = first_rows(cells)
     again = np.setdiff1d(np.arange(len(cells)), firsts)
     return Unknowns(np.concatenate(values), every[firsts], sparse.csr_array(every[again] - every[firsts[cells[again]]]))

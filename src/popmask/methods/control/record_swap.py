@@ -13,7 +13,7 @@ from popmask.methods.contract import Promise
 from popmask.methods.controlling import Control
 from popmask.metrics.frequencies import classes_of, frequencies, key_codes
 from popmask.sections import Names
-from popmask.tables.encode import combination_codes
+from popmask.tables.encode import combination_codes, units_of
 from popmask.tables.kinds import replace_column
 
 
@@ -66,9 +66,9 @@ class RecordSwap(Control):
 
     def _households(self, records: pa.Table, shared: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """Each row's household, and each household's first row. Without a unit, a row is a household."""
-        unit = self.named(records, "unit")
-        homes = combination_codes([records[unit[0]]]) if unit else np.arange(records.num_rows)
+        unit = self.unit_among(records)
+        homes = units_of(records, unit)
         for name in shared:
             if not is_constant_within(homes, combination_codes([records[name]])):
-                raise InputError(f"record_swap: '{name}' differs within a household of '{unit[0]}'.")
+                raise InputError(f"record_swap: '{name}' differs within a household of '{unit}'.")
         return homes, first_rows(homes)

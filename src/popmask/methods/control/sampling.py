@@ -7,7 +7,7 @@ from pydantic import Field
 from popmask.errors import InputError
 from popmask.methods.altering import Altered
 from popmask.methods.controlling import Control
-from popmask.tables.encode import combination_codes
+from popmask.tables.encode import units_of
 from popmask.tables.kinds import replace_column, to_numbers
 
 
@@ -18,8 +18,7 @@ class Sampling(Control):
     fraction: float = Field(0.1, gt=0, lt=1, description="Of the rows, or of the households.")
 
     def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
-        unit = self.named(records, "unit")
-        units = combination_codes([records[unit[0]]]) if unit else np.arange(records.num_rows)
+        units = units_of(records, self.unit_among(records))
         total = units.max() + 1
         if not (count := round(self.fraction * total)):
             raise InputError(f"sampling: a fraction of {self.fraction:g} leaves none of the {total:,}.")

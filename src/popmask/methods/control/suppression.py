@@ -17,7 +17,7 @@ from popmask.methods.contract import Promise
 from popmask.methods.controlling import Control
 from popmask.metrics.frequencies import MISSING, key_codes
 from popmask.sections import Names
-from popmask.tables.encode import combination_codes
+from popmask.tables.encode import units_of
 from popmask.tables.kinds import blank, plain, replace_column
 
 
@@ -53,8 +53,7 @@ class Suppression(Control):
         names = sorted(pledge.keys, key=lambda name: -pc.count_distinct(plain(records[name])).as_py())
         names = [*(name for name in names if name not in dearest), *reversed(dearest)]
         keys, is_ranked = key_codes(records, names), bool(dearest)
-        unit = self.named(records, "unit")
-        homes = combination_codes([records[unit[0]]]) if unit else np.arange(records.num_rows)
+        homes = units_of(records, self.unit_among(records))
         are_shared = np.array([is_constant_within(homes, own) for own in keys.T])
         while not standing.are_safe(keys).all():
             if pledge.wildcards:

@@ -19,9 +19,6 @@ class Dpgan(PrivateSynthesizer):
     width: int = Field(32, ge=2, description="Units in the critic's hidden layer.")
     learning_rate: float = Field(0.002, gt=0, le=1, description="The generator's.")
 
-    def pooling(self, curator: Curator, columns: int) -> float:
-        return 10 * curator.scale_for(2 * columns, 1 - self.share_for_columns)
-
     def joint(self, columns: list[Column], levels: np.ndarray, curator: Curator, rng: np.random.Generator) -> Levels:
         from popmask.neural.dpgan import train_dpgan
         from popmask.neural.forger import Forger

@@ -27,9 +27,6 @@ class Marginals(PrivateSynthesizer):
     pairs: int | None = Field(None, ge=0, description="How many pairs to measure. By default more for more rows.")
     steps: int = Field(200, ge=1, description="Of fitting, after each round of measuring.")
 
-    def pooling(self, curator: Curator, columns: int) -> float:
-        return 10 * curator.scale_for(2 * columns, 1 - self.share_for_columns)
-
     def joint(self, columns: list[Column], levels: np.ndarray, curator: Curator, rng: np.random.Generator) -> Levels:
         sizes = [len(column.shares) for column in columns]
         pairs = [(a, b) for a, b in combinations(range(len(sizes)), 2) if min(sizes[a], sizes[b]) > 1]

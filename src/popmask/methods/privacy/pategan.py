@@ -33,9 +33,6 @@ class Pategan(PrivateSynthesizer):
                 "Set fewer teachers, or use marginals."
             )
 
-    def pooling(self, curator: Curator, columns: int) -> float:
-        return 10 * curator.scale_for(2 * columns, 1 - self.share_for_columns)
-
     def joint(self, columns: list[Column], levels: np.ndarray, curator: Curator, rng: np.random.Generator) -> Levels:
         from popmask.neural.forger import Forger
         from popmask.neural.pategan import Teachers, train_pategan
