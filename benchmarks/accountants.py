@@ -6,7 +6,7 @@ import numpy as np
 from prv_accountant import GaussianMechanism, PoissonSubsampledGaussianMechanism, PRVAccountant
 
 from benchmarks.privacy import table_and_domain
-from popmask.methods.contract import Inputs
+from popmask.methods.base import Inputs
 from popmask.methods.registry import make_method
 from popmask.tables.frames import from_frame
 

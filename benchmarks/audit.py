@@ -14,11 +14,11 @@ import pyarrow as pa
 from scipy.stats import beta
 from sklearn.ensemble import ExtraTreesClassifier
 
-from popmask.methods.contract import Inputs
+from popmask.methods.base import Inputs
+from popmask.methods.privacy.columns import learn_columns
+from popmask.methods.privacy.curator import Curator
+from popmask.methods.privacy.noise import SecureNoise, SeededNoise
 from popmask.methods.registry import make_method
-from popmask.privacy.columns import learn_columns
-from popmask.privacy.curator import Curator
-from popmask.privacy.noise import SecureNoise, SeededNoise
 
 DELTA, CONFIDENCE = 1e-5, 0.95
 # Few steps and whole batches leave one row as much influence as it can have.

@@ -12,16 +12,16 @@ import pandas as pd
 
 import popmask
 from benchmarks import public_data
-from popmask.control.matching import Intruder
+from popmask.core.randomness import Streams
 from popmask.gate.checks import CHECKS, checks_promised
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
-from popmask.methods.contract import Inputs
+from popmask.methods.alteration.sdc.matching import Intruder
+from popmask.methods.base import Inputs
 from popmask.methods.registry import make_method
-from popmask.methods.tabulating import Tabulation
-from popmask.randomness import Streams
+from popmask.methods.settings import HierarchySpec, TableSpec
+from popmask.methods.tabulation.base import Tabulation
 from popmask.tables.frames import from_frame
-from popmask.tabulation.spec import HierarchySpec, TableSpec
 
 ADULT_KEYS = ["age", "sex", "race", "marital-status", "education"]
 IHSN_KEYS = ["urbrur", "roof", "walls", "water", "electcon", "relat", "sex"]

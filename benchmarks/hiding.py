@@ -11,18 +11,18 @@ import pandas as pd
 
 import popmask
 from benchmarks import public_data
-from popmask.evaluation.probing import probe, splits_of
-from popmask.labelled.classes import groups_of, labels_of
-from popmask.labelled.features import Features
-from popmask.labelled.substitutor import read_substitutor
-from popmask.labelled.windows import records_of
-from popmask.methods.contract import Inputs
+from popmask.methods.alteration.features import Features
+from popmask.methods.alteration.labels import groups_of, labels_of
+from popmask.methods.alteration.obfuscation.substitutes import with_substitutes
+from popmask.methods.alteration.obfuscation.substitutor import read_substitutor
+from popmask.methods.alteration.probing import probe, splits_of
+from popmask.methods.alteration.windows import records_of
+from popmask.methods.base import Inputs
+from popmask.methods.neural.classifier import train_classifier
+from popmask.methods.neural.encoders import TrainingPlan
+from popmask.methods.neural.trainer import find_device
 from popmask.methods.registry import make_method
-from popmask.methods.substitutes import with_substitutes
-from popmask.neural.classifier import train_classifier
-from popmask.neural.encoders import Course
-from popmask.neural.trainer import find_device
-from popmask.populations.digits import tinted_digits
+from popmask.release.populations import tinted_digits
 from popmask.tables.frames import from_frame
 
 MOTION = {
@@ -61,7 +61,7 @@ def within_class(records, learnt, labelling, rng):
     """Substitution at random among the records of the predicted useful class."""
     (label,) = [own for own in labels_of(records, labelling) if own.role == "useful"]
     blocks = Features.of(records, labelling.features_among(records.column_names), labelling).blocks(records)
-    course, classes = Course(1500, 128, 0.002, rng, find_device("auto")), [len(label.levels)]
+    course, classes = TrainingPlan(1500, 128, 0.002, rng, find_device("auto")), [len(label.levels)]
     network = train_classifier([own[learnt] for own in blocks], label.codes[learnt, None], classes, (64, 3), course)
     predicted, pool = network.chances(blocks)[0].argmax(axis=1), rng.choice(learnt, 4096, replace=False)
     drawn = np.empty(len(predicted), int)

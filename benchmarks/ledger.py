@@ -12,10 +12,10 @@ import pandas as pd
 import pyarrow as pa
 
 from benchmarks import planted, public_data
-from popmask.ledger.fingerprints import cells_of
-from popmask.ledger.overlap import overlap
-from popmask.ledger.rows import Fingerprints
-from popmask.ledger.views import views_of
+from popmask.release.ledger.fingerprints import cells_of
+from popmask.release.ledger.overlap import overlap
+from popmask.release.ledger.rows import Fingerprints
+from popmask.release.ledger.views import views_of
 
 ROWS = 2000
 FOUR = ["age", "education", "sex", "income"]

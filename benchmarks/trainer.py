@@ -8,8 +8,8 @@ import torch
 from torch import nn
 from torch.nn.functional import softplus
 
-from popmask.neural.gan import Gans, Lesson, Schedule
-from popmask.neural.trainer import find_device
+from popmask.methods.neural.gan import Gans, Schedule, TrainingSet
+from popmask.methods.neural.trainer import find_device
 
 REPLICATES, COLUMNS, WIDTH = 16, 2, 32
 SCHEDULE = Schedule(steps=1000, batch=128, learning_rate=0.0015, instance_noise=0.7)
@@ -54,7 +54,7 @@ def seconds(function, *arguments):
 
 def main():
     device, rng = find_device(sys.argv[1] if sys.argv[1:] else "auto"), np.random.default_rng(0)
-    lesson = Lesson(rng.normal(size=(100, COLUMNS)), rng.normal(size=(10_000, COLUMNS)), 100)
+    lesson = TrainingSet(rng.normal(size=(100, COLUMNS)), rng.normal(size=(10_000, COLUMNS)), 100)
     torch.set_num_threads(1)  # the faster setting for the plain loop too
     loops = [(plain,), (batched, 1), (batched, REPLICATES)]
     times = [[seconds(loop, lesson, device, *models) for loop, *models in loops] for _ in range(4)]

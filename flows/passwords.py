@@ -10,9 +10,9 @@ import prefect.context
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_SERVER_API_AUTH_STRING, get_current_settings
 from pydantic import SecretStr
 
-from popmask.errors import InputError
-from popmask.storage.access import close_to_others
-from popmask.storage.places import create, make_folder, write_text
+from popmask.core.errors import InputError
+from popmask.core.storage.access import close_to_others
+from popmask.core.storage.locations import create, make_folder, write_text
 
 
 def _new_password() -> str:

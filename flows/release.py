@@ -7,12 +7,12 @@ from typing import cast
 
 from prefect.utilities.annotations import quote
 
-from popmask.cluster import on_dask
-from popmask.config import Config, load_config
-from popmask.errors import InterruptionError, PopmaskError, RefusedError
+from popmask.core.errors import InterruptionError, PopmaskError, RefusedError
 from popmask.flows.server import public_flow
-from popmask.operation import Cluster
 from popmask.release.attempts import finish
+from popmask.release.cluster import on_dask
+from popmask.release.config import Config, load_config
+from popmask.release.operation import Cluster
 from popmask.release.store import Run, Store
 from popmask.release.tabulating import tabulation_of
 from popmask.release.tiers import tiers_of

@@ -12,12 +12,12 @@ from prefect.client.schemas.objects import State
 from prefect.states import Completed
 from pydantic import Field
 
-from popmask.catalogue import CONFIGS, OUT, find_config
-from popmask.errors import InputError
+from popmask.core.errors import InputError
+from popmask.core.storage.heartbeat import beating
+from popmask.core.storage.locations import location_of
+from popmask.release.catalogue import CONFIGS, OUT, find_config
 from popmask.release.store import Run, Store
-from popmask.storage.places import place_of
-from popmask.storage.pulse import beating
-from popmask.tasks.remote import pulse_file, require_under_way
+from popmask.tasks.remote import heartbeat_file, require_under_way
 from popmask.tasks.stages import Candidate
 
 Methods = Annotated[
@@ -53,9 +53,9 @@ def approve(
 @flow(name="estimate", persist_result=False, log_prints=False)
 def estimate(run: str, label: str) -> None:
     """One neural method of a release. The release starts this itself."""
-    candidate = Candidate(Run(place_of(run)), label)
+    candidate = Candidate(Run(location_of(run)), label)
     require_under_way(candidate)
-    with beating(pulse_file(candidate)):  # before the imports, which are slow on a busy host
+    with beating(heartbeat_file(candidate)):  # before the imports, which are slow on a busy host
         from popmask.tasks.training import train
 
         train(candidate)

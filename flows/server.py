@@ -21,7 +21,8 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, get_current_settings, temporary_settings
 
-from popmask.errors import InputError, PopmaskError
+from popmask.core.errors import InputError, PopmaskError
+from popmask.core.storage.locations import require_posix
 from popmask.flows.parts import Part
 from popmask.flows.passwords import (
     PROCESS_PASSWORD,
@@ -31,7 +32,6 @@ from popmask.flows.passwords import (
     shared_with_commands,
 )
 from popmask.flows.proxies import bypass_proxy, is_loopback, is_proxied
-from popmask.storage.platforms import require_posix
 from popmask.tasks.paging import read_all
 
 P = ParamSpec("P")

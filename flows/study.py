@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any, cast
 
-from popmask.cluster import CONNECT_SECONDS, local_cluster, require_workers
+from popmask.core.progress import Meter
 from popmask.flows.server import public_flow
-from popmask.operation import Cluster
-from popmask.progress import Meter
+from popmask.release.cluster import CONNECT_SECONDS, local_cluster, require_workers
+from popmask.release.operation import Cluster
 from popmask.release.store import Store
 from popmask.study.design import Study, load_study
 from popmask.study.results import SOURCE, TARGET, Results

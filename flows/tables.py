@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from popmask.config import load_config
 from popmask.flows.release import run_release
 from popmask.flows.server import public_flow
+from popmask.release.config import load_config
 from popmask.release.store import Run, Store
 
 

@@ -5,31 +5,31 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from popmask.core.progress import progress
+from popmask.core.storage.locations import owner_only, sha256_of, write_text
 from popmask.gate.batches import check_batches
-from popmask.gate.checks import checks_for
+from popmask.gate.checks import checks_for, named
 from popmask.gate.comparison import Comparison, rescaled_weight
 from popmask.gate.error import error_of
 from popmask.gate.expectations import run_gate
 from popmask.gate.verdict import Verdict
 from popmask.marking.weights import total_weight, with_total
-from popmask.methods.altering import Alterer
-from popmask.methods.contract import Inputs, Need, PartwiseMethod, Sampler
-from popmask.methods.controlling import Control
-from popmask.methods.estimator import Estimator, Problem
-from popmask.methods.folds import fold_problems, pooled
-from popmask.methods.private import PrivateSynthesizer
-from popmask.methods.synthesizer import conditioned
-from popmask.models.population import MaskedPopulation
-from popmask.models.storage import load_population, save_population
-from popmask.privacy.accounting import Account
-from popmask.progress import progress
+from popmask.methods.alteration.base import Alterer
+from popmask.methods.alteration.sdc.base import Control
+from popmask.methods.base import Inputs, Need, PartwiseMethod, Sampler
+from popmask.methods.estimation.base import Estimator, Problem
+from popmask.methods.estimation.folds import fold_problems, pooled
+from popmask.methods.models.population import MaskedPopulation
+from popmask.methods.models.storage import load_population, save_population
+from popmask.methods.privacy.accounting import Account
+from popmask.methods.privacy.base import PrivateSynthesizer
+from popmask.methods.synthesis.base import conditioned
 from popmask.release.altering import alteration_of, altered_rows, by_keys, findings_of
 from popmask.release.attempts import is_dry
 from popmask.release.batches import earlier_batches, with_earlier_batches
 from popmask.release.selection import may_publish
 from popmask.release.store import Run
 from popmask.release.trials import evaluation_of, inputs_of
-from popmask.storage.places import owner_only, sha256_of, write_text
 from popmask.tables.write import write_parquet
 from popmask.tasks.loading import comparison_of, glance_at, keeping_warnings, reference_of, reference_on
 from popmask.tasks.stages import Candidate, stage
@@ -117,7 +117,7 @@ def gate(candidate: Candidate) -> None:
     progress.info("Checking %s", label)
     method, reference, model = run.config().candidates[label], reference_of(run), run.model_file(label)
     digests = sha256_of(run.candidate_file(label)), sha256_of(model) if model.exists() else None
-    verdict = run_gate(comparison_of(run, label, reference), checks_for(method.promised, reference))
+    verdict = run_gate(comparison_of(run, label, reference), named(*checks_for(method.promised, reference)))
     if may_publish(method, verdict) and (earlier := earlier_batches(run)):
         whole = Comparison(reference_on(run, run.source()), with_earlier_batches(run, label, earlier))
         check = check_batches(whole, were_conclusive=all(entry.is_conclusive for entry in earlier))

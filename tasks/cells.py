@@ -1,12 +1,12 @@
 """The tasks that run once for each method of tables or maps: tabulate, and gate the cells."""
 
-from popmask.errors import PopmaskError
-from popmask.gate.checks import checks_promised
+from popmask.core.errors import PopmaskError
+from popmask.core.progress import progress
+from popmask.core.storage.locations import owner_only, sha256_of
+from popmask.gate.checks import checks_promised, named
 from popmask.gate.expectations import run_gate
-from popmask.methods.tabulating import Tabulator
-from popmask.progress import progress
+from popmask.methods.tabulation.base import Tabulator
 from popmask.release.tabulating import cells_beside_source, tabulation_of
-from popmask.storage.places import owner_only, sha256_of
 from popmask.tables.write import write_parquet
 from popmask.tasks.loading import keeping_warnings
 from popmask.tasks.stages import Candidate, stage
@@ -27,7 +27,7 @@ def gate_cells(candidate: Candidate) -> None:
     run, label, method = candidate.run, candidate.label, _method_of(candidate)
     progress.info("Checking %s", label)
     digest, comparison = sha256_of(run.candidate_file(label)), cells_beside_source(run, label, method)
-    verdict = run_gate(comparison, checks_promised(method.promised))
+    verdict = run_gate(comparison, named(*checks_promised(method.promised)))
     error, findings = method.loss(tabulation_of(run), comparison.rows)
     with run.editing() as record:
         made = record.candidate(label)

@@ -1,8 +1,9 @@
 """The tasks after the gate: select, publish and report."""
 
-from popmask.errors import RefusedError
+from popmask.core.errors import RefusedError
+from popmask.core.progress import progress
+from popmask.core.storage.locations import write_text
 from popmask.gate.verdict import Check, Status, Verdict
-from popmask.progress import progress
 from popmask.release import publish as publication
 from popmask.release import selection
 from popmask.release.attempts import is_dry
@@ -10,7 +11,6 @@ from popmask.release.record import Outcome, RunRecord
 from popmask.release.reports import private_report
 from popmask.release.store import Run
 from popmask.release.tabulating import maps_of
-from popmask.storage.places import write_text
 from popmask.tasks.artifacts import show_run
 from popmask.tasks.guard import guarded_task
 from popmask.tasks.loading import glance_at, record_warnings, reference_of

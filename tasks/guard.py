@@ -13,8 +13,8 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 
-from popmask.errors import InterruptionError, PopmaskError, TransientError, safe_error
-from popmask.progress import progress
+from popmask.core.errors import InterruptionError, PopmaskError, TransientError, safe_error
+from popmask.core.progress import progress
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -10,23 +10,22 @@ from functools import lru_cache, partial
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError, PopmaskWarning
-from popmask.findings import taking_notes
+from popmask.core.errors import InputError, PopmaskWarning
+from popmask.core.findings import taking_notes
+from popmask.core.storage.arrow import read_arrow, write_arrow
+from popmask.core.storage.locations import Location, names_in, write_text
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.overrides import Overrides
-from popmask.gate.reference import Reference
-from popmask.gate.sampling import can_be_sampled, sample_positions
+from popmask.gate.reference import Reference, can_be_sampled, sample_positions
 from popmask.marking.build import build_marking, confirmed_marking
+from popmask.marking.constraints import units_meeting
 from popmask.marking.marking import Marking
-from popmask.methods.controlling import Control
-from popmask.models.constraints import units_meeting
+from popmask.methods.alteration.sdc.base import Control
 from popmask.release.altering import aligned, alteration_of, shown
-from popmask.release.intake import rare_in
+from popmask.release.ingest import rare_in
 from popmask.release.store import Run
 from popmask.release.trials import judged_rows
-from popmask.storage.places import Place, names_in, write_text
-from popmask.storage.tables import read_arrow, write_arrow
 from popmask.tables.parts import Parts
 
 
@@ -83,7 +82,7 @@ def comparison_of(run: Run, label: str, reference: Reference) -> Comparison:
     return Comparison(reference, rows, folds, made.evaluation, made.account, alteration_of(run, label))
 
 
-def _decoded(rows: Parts, folder: Place) -> Parts:
+def _decoded(rows: Parts, folder: Location) -> Parts:
     """The checks pass over the rows several times, and Arrow files are far quicker to read than Parquet."""
     files = [folder / f"{number}.arrow" for number in range(len(rows))]
     for _ in rows.map(partial(write_arrow, is_durable=False), files):
@@ -127,6 +126,6 @@ def record_warnings(run: Run, *more: str, notes: Sequence[str] = ()) -> None:
         record.findings = list(dict.fromkeys([*(record.findings or ()), *_kept(run.work / "notes"), *notes])) or None
 
 
-def _kept(folder: Place) -> list[str]:
+def _kept(folder: Location) -> list[str]:
     files = [folder / name for name in names_in(folder) if not name.startswith(".")]
     return [message for file in files for message in json.loads(file.read_bytes())]

@@ -4,30 +4,30 @@ import numpy as np
 import pyarrow as pa
 from prefect import get_run_logger, runtime
 
-from popmask.config import Config, Rehearsal
-from popmask.errors import InputError
+from popmask.core.errors import InputError
+from popmask.core.limits import require_room
+from popmask.core.progress import progress
+from popmask.core.randomness import shuffled
 from popmask.evaluation.analyses import require_suitable
 from popmask.evaluation.reidentification import weights_of
 from popmask.gate.disclosure import published_summary_note
-from popmask.gate.inherent import is_inherently_masked
+from popmask.gate.independence import is_inherently_masked
 from popmask.gate.leak import target_shortfall
 from popmask.gate.overrides import Overrides
 from popmask.gate.policy import SAMPLE_ROWS
 from popmask.gate.screening import check_identifiers, identifiers_in, screen
 from popmask.gate.validation import validate_input
 from popmask.gate.verdict import Verdict
-from popmask.inputs import load_target, split_rows
-from popmask.limits import require_room
 from popmask.marking.condition import evaluate_condition
-from popmask.methods.controlling import Control
-from popmask.models.constraints import bind, require_met
-from popmask.progress import progress
-from popmask.randomness import shuffled
+from popmask.marking.constraints import bind, require_met
+from popmask.methods.alteration.sdc.base import Control
 from popmask.release.altering import require_records, shown, take_in_substitutes
 from popmask.release.attempts import attempt_of, begin, is_dry
 from popmask.release.budget import charge
+from popmask.release.config import Config, Rehearsal
 from popmask.release.formats import require_fit
-from popmask.release.intake import cells_in, take_in, take_in_by_parts
+from popmask.release.ingest import cells_in, take_in, take_in_by_parts
+from popmask.release.inputs import load_target, split_rows
 from popmask.release.record import CandidateRecord, Outcome
 from popmask.release.repeats import make_plan
 from popmask.release.store import Run, Store

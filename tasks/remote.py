@@ -15,12 +15,12 @@ from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound, PrefectException
 from prefect.states import Cancelled, Cancelling, Crashed
 
-from popmask.config import Config
-from popmask.errors import InterruptionError
-from popmask.progress import progress
+from popmask.core.errors import InterruptionError
+from popmask.core.progress import progress
+from popmask.core.storage.heartbeat import Listener
+from popmask.core.storage.locations import Location
 from popmask.release.attempts import attempt_of
-from popmask.storage.places import Place
-from popmask.storage.pulse import Listener
+from popmask.release.config import Config
 from popmask.tasks.guard import guarded
 from popmask.tasks.paging import read_all
 from popmask.tasks.stages import Candidate, has_finished
@@ -37,7 +37,7 @@ def gpu_pool(config: Config) -> str | None:
     return config.gpu.pool or os.environ.get(GPU_POOL) or None
 
 
-def pulse_file(candidate: Candidate) -> Place:
+def heartbeat_file(candidate: Candidate) -> Location:
     return candidate.run.work / f"pulse-{candidate.label}"
 
 
@@ -103,7 +103,7 @@ def wait_for(candidate: Candidate, flow_run_id: UUID, pool: str, seconds: float)
             elif state.is_pending():
                 is_lost = time.monotonic() - queued_at > _START_SECONDS
             else:
-                is_lost = (listener := listener or Listener(pulse_file(candidate))).finds_silence()
+                is_lost = (listener := listener or Listener(heartbeat_file(candidate))).finds_silence()
             if not state.is_scheduled() and is_lost:  # with its worker dead too, nothing else would end it
                 client.set_flow_run_state(flow_run_id, Crashed(message="Its process stopped responding."), force=True)
             time.sleep(_POLL_SECONDS)

@@ -1,7 +1,7 @@
 """The task behind the approval form."""
 
-from popmask.errors import InputError
-from popmask.ledger.entries import Act
+from popmask.core.errors import InputError
+from popmask.release.ledger.entries import Act
 from popmask.release.record import RunRecord
 from popmask.release.review import approve, find_run, reject
 from popmask.release.store import Store

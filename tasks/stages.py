@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from prefect import Task, get_run_logger
 
-from popmask.errors import InputError, InterruptionError, PopmaskError, RefusedError
+from popmask.core.errors import InputError, InterruptionError, PopmaskError, RefusedError
+from popmask.core.storage.locations import Location, write_text
 from popmask.release.store import Run
-from popmask.storage.places import Place, write_text
 from popmask.tasks.guard import guarded, guarded_task
 
 _ERRORS = {kind.exit_status: kind for kind in (PopmaskError, InputError, RefusedError)}
@@ -23,7 +23,7 @@ class Candidate:
     run: Run
     label: str
 
-    def stage_file(self, stage: str) -> Place:
+    def stage_file(self, stage: str) -> Location:
         return self.run.stage_file(f"{stage}-{self.label}")
 
 
@@ -53,7 +53,7 @@ def stage(function: Callable[[_Subject], None]) -> Task[[_Subject], _Subject]:
     return guarded_task(once)
 
 
-def has_finished(file: Place) -> bool:
+def has_finished(file: Location) -> bool:
     """Raises the stage's error, if it ended with one."""
     try:
         ending = json.loads(file.read_bytes())

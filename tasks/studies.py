@@ -1,13 +1,13 @@
 """The tasks of a study."""
 
-from popmask.errors import InputError
-from popmask.progress import progress
+from popmask.core.errors import InputError
+from popmask.core.progress import progress
+from popmask.core.storage.locations import write_text
 from popmask.release.store import Store
-from popmask.storage.places import write_text
+from popmask.study.cases import collect, require_runnable, run_case
 from popmask.study.design import Study
 from popmask.study.report import study_report
 from popmask.study.results import Results
-from popmask.study.trials import collect, require_runnable, run_case
 from popmask.tasks.guard import guarded_task
 
 

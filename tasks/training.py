@@ -2,8 +2,8 @@
 
 from prefect import get_run_logger
 
-from popmask.findings import note
-from popmask.neural.trainer import gpu_name
+from popmask.core.findings import note
+from popmask.methods.neural.trainer import gpu_name
 from popmask.tasks.candidates import apply_method
 from popmask.tasks.guard import guarded
 from popmask.tasks.loading import keeping_warnings

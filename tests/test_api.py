@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import popmask
-from popmask.randomness import Streams
+from popmask.core.randomness import Streams
 
 ROOT = Path(__file__).parents[1]
 

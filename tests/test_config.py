@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from popmask import InputError, config
-from popmask.config import load_config
+from popmask import InputError
+from popmask.release import config
+from popmask.release.config import load_config
 
 ROOT = Path(__file__).parents[1]
 VALID = "data: {source: t.csv}\nmarking: {marked: [a]}\n"

@@ -11,12 +11,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import popmask
-from popmask import limits
-from popmask.config import Config, DataConfig, validated
-from popmask.inputs import load_companion, load_source
+from popmask.core import limits
+from popmask.core.sections import validated
 from popmask.methods.registry import METHODS, make_method
+from popmask.release.config import Config, DataConfig
+from popmask.release.inputs import load_companion, load_source
+from popmask.study.cases import require_runnable
 from popmask.study.design import Study
-from popmask.study.trials import require_runnable
 
 HIDERS = ("pass", "adversarial")
 NORMAL = {"name": "n", "source": {"population": "normal"}, "markings": {"m": {"marked": ["x1"]}}}

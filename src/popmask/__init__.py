@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from popmask.errors import InputError, PopmaskError, PopmaskWarning, RefusedError
+from popmask.core.errors import InputError, PopmaskError, PopmaskWarning, RefusedError
 
 if TYPE_CHECKING:
     from popmask.api import check, estimate, evaluate, mask, protect, read_table, synthesize

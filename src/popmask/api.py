@@ -10,36 +10,37 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from popmask.config import DataConfig, GateConfig, validated
-from popmask.errors import InputError, RefusedError, quoted, require_columns
+from popmask.core.errors import InputError, RefusedError, quoted, require_columns
+from popmask.core.findings import taking_notes
+from popmask.core.limits import require_room
+from popmask.core.randomness import Streams
+from popmask.core.sections import as_list, validated
+from popmask.core.storage.locations import owner_only
 from popmask.evaluation.figures import Evaluation
 from popmask.evaluation.foreign import evaluate_release
 from popmask.evaluation.spec import EvaluationSpec
-from popmask.findings import taking_notes
 from popmask.gate.overrides import Overrides
+from popmask.gate.policy import GateConfig
 from popmask.gate.reference import MARKING_KEYWORDS, reference_for_frame, target_of
 from popmask.gate.verdict import Check, Status, Verdict
-from popmask.inputs import load_substitutes
-from popmask.labelled.spec import Labelling
-from popmask.labelled.windows import records_of, rows_of
-from popmask.limits import require_room
 from popmask.marking.build import build_marking
+from popmask.marking.constraints import Constraints, bind, require_met
 from popmask.marking.spec import MarkingSpec
 from popmask.marking.weights import with_total
-from popmask.methods.alteration.substitution import Pass
-from popmask.methods.altering import Alterer
-from popmask.methods.contract import CHAIN, Inputs, Method, Need, Promise, Sampler
-from popmask.methods.controlling import ROLES, Control
-from popmask.methods.hiding import Hider
+from popmask.methods.alteration.base import Alterer
+from popmask.methods.alteration.labels import Labelling
+from popmask.methods.alteration.obfuscation.base import Hider
+from popmask.methods.alteration.obfuscation.substitutes import with_substitutes
+from popmask.methods.alteration.obfuscation.substitution import Pass
+from popmask.methods.alteration.sdc.base import ROLES, Control
+from popmask.methods.alteration.windows import records_of, rows_of
+from popmask.methods.base import CHAIN, Inputs, Method, Need, Promise, Sampler
 from popmask.methods.people import template_for, with_people
 from popmask.methods.registry import METHODS, make_method
-from popmask.methods.substitutes import with_substitutes
-from popmask.methods.synthesizer import conditioned
-from popmask.methods.tabulating import Tabulator
-from popmask.models.constraints import Constraints, bind, require_met
-from popmask.randomness import Streams
-from popmask.sections import as_list
-from popmask.storage.places import owner_only
+from popmask.methods.synthesis.base import conditioned
+from popmask.methods.tabulation.base import Tabulator
+from popmask.release.config import DataConfig
+from popmask.release.inputs import load_substitutes
 from popmask.tables.arrays import without_arrays
 from popmask.tables.frames import (
     content_hash,
@@ -95,7 +96,7 @@ def mask(
     `identifiers` nor named in `keep`, a stratum too small to hide in, and, without `allow_proxies`, free variables that
     give a marked one back or a household's value with no `unit`.
     """
-    from popmask.gate.sampling import sampled
+    from popmask.gate.reference import sampled
     from popmask.gate.screening import screen
 
     described = {key: settings.pop(key) for key in {*MARKING_KEYWORDS, "min_stratum"} & settings.keys()}

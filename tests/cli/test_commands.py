@@ -7,8 +7,8 @@ import pytest
 import popmask
 from benchmarks.planted import BMI
 from popmask.cli import releasing
-from popmask.config import load_config
 from popmask.methods.registry import METHODS
+from popmask.release.config import load_config
 from tests.samples import every_type
 
 

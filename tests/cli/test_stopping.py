@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.flows.release import release
 from popmask.tasks import preparation
 

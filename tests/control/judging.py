@@ -5,15 +5,15 @@ import re
 import numpy as np
 import yaml
 
-from popmask.config import GateConfig
-from popmask.evaluation.alteration import Alteration
+from popmask.core.randomness import Streams
 from popmask.gate.checks import CHECKS, checks_promised
 from popmask.gate.comparison import Comparison
+from popmask.gate.policy import GateConfig
 from popmask.gate.reference import Reference
 from popmask.gate.verdict import Verdict
-from popmask.methods.contract import Inputs
+from popmask.methods.alteration.records import Alteration
+from popmask.methods.base import Inputs
 from popmask.methods.registry import make_method
-from popmask.randomness import Streams
 from popmask.release.altering import with_controls
 from popmask.tables.frames import from_frame
 

@@ -10,13 +10,13 @@ from scipy import optimize
 
 from popmask import InputError
 from popmask.methods.registry import make_method
-from popmask.methods.tabulating import Tabulation
-from popmask.tabulation.attacker import Attacker
-from popmask.tabulation.cube import rows_of, values_in
-from popmask.tabulation.grids import smoothed
-from popmask.tabulation.spec import TableSpec
-from popmask.tabulation.system import System
-from popmask.tabulation.units import contributors_of
+from popmask.methods.settings import TableSpec
+from popmask.methods.tabulation.attacker import Attacker
+from popmask.methods.tabulation.base import Tabulation
+from popmask.methods.tabulation.contributions import contributors_of
+from popmask.methods.tabulation.cube import rows_of, values_in
+from popmask.methods.tabulation.grid_map import smoothed
+from popmask.methods.tabulation.system import System
 from tests.control.test_tables import failures, tabulated
 
 SUPPRESSION = make_method("cell_suppression", {})
@@ -180,7 +180,7 @@ def test_blocks_lose_no_bound_of_the_joint_table(by, monkeypatch):
     frame = frame.assign(pay=rng.lognormal(0, 3, len(frame)))
     ends = []
     for most_joint in 1000, 0:
-        monkeypatch.setattr("popmask.tabulation.unknowns._MOST_JOINT", most_joint)
+        monkeypatch.setattr("popmask.methods.tabulation.unknowns._MOST_JOINT", most_joint)
         system = System(tables_of(frame, by=by).cubes, SUPPRESSION.rules)
         sums, links = system.sums.toarray(), system.links.toarray()
         assert (sums @ system.inner, links @ system.inner) == (pytest.approx(system.values), pytest.approx(0))

@@ -7,9 +7,9 @@ from scipy import stats
 
 import popmask
 from popmask import InputError
-from popmask.control.matching import Intruder, share_near
 from popmask.gate.checks import checks_promised
 from popmask.gate.verdict import Status
+from popmask.methods.alteration.sdc.matching import Intruder, share_near
 from popmask.methods.registry import METHODS
 from popmask.tables.frames import from_frame
 from tests.control.judging import Release

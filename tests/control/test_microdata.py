@@ -8,8 +8,8 @@ from scipy import stats
 import popmask
 from benchmarks.control import IHSN_KEYS, loss
 from popmask import InputError
-from popmask.control.swapping import rank_partners
-from popmask.methods.control.pram import invariant_matrix
+from popmask.methods.alteration.sdc.pram import invariant_matrix
+from popmask.methods.alteration.sdc.swapping import rank_partners
 from popmask.metrics.frequencies import frequencies, individual_risks
 from tests.samples import every_type
 

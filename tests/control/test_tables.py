@@ -7,20 +7,20 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 from popmask import InputError
+from popmask.core.randomness import Streams
 from popmask.gate.checks import CHECKS, checks_promised
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
 from popmask.gate.verdict import Status
 from popmask.methods.registry import make_method
-from popmask.methods.tabulating import Tabulation
-from popmask.randomness import Streams
+from popmask.methods.settings import HierarchySpec, TableSpec
+from popmask.methods.tabulation.attacker import UnsolvedError
+from popmask.methods.tabulation.base import Tabulation
+from popmask.methods.tabulation.cell_key import perturbation_table
+from popmask.methods.tabulation.cube import rows_of, values_in
+from popmask.methods.tabulation.gauss import held_back
+from popmask.methods.tabulation.sensitivity import Rules
 from popmask.tables.kinds import replace_column
-from popmask.tabulation.attacker import UnsolvedError
-from popmask.tabulation.cell_keys import perturbation_table
-from popmask.tabulation.cube import rows_of, values_in
-from popmask.tabulation.gauss import held_back
-from popmask.tabulation.sensitivity import Rules
-from popmask.tabulation.spec import HierarchySpec, TableSpec
 
 seeds = st.integers(0, 10**6)
 
@@ -214,7 +214,7 @@ def test_the_audit_catches_primary_suppression_alone(seed):
 
 @pytest.mark.parametrize("most_joint", [0, 1000])
 def test_the_audit_sees_across_tables_and_that_two_ones_are_pinned(most_joint, monkeypatch):
-    monkeypatch.setattr("popmask.tabulation.unknowns._MOST_JOINT", most_joint)
+    monkeypatch.setattr("popmask.methods.tabulation.unknowns._MOST_JOINT", most_joint)
     counts = {("a", "x"): 1, ("a", "y"): 1, ("a", "z"): 9, ("b", "x"): 8, ("b", "y"): 7, ("b", "z"): 9}
     frame = pd.DataFrame([key for key, count in counts.items() for _ in range(count)], columns=["r", "c"])
     method, rows = tabulated(tabulation := linked(frame, by=[["r", "c"]]), "cell_suppression")

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from benchmarks import public_data
-from popmask.config import load_config
+from popmask.release.config import load_config
 from tests.hiding.records import LABELS, QUICK, arrays, mixed, series
 
 pytestmark = pytest.mark.xdist_group("prefect")

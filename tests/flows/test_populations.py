@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import planted
 from popmask.cli import sampling
-from popmask.methods.synthesis.cart import CartSynthesis
+from popmask.methods.synthesis.sequential import CartSynthesis
 
 pytestmark = pytest.mark.xdist_group("prefect")
 BMI = {"marked": ["bmi"], "variables": planted.BMI}

@@ -4,8 +4,8 @@ import re
 import pandas as pd
 import pytest
 
+from popmask.methods.privacy.curator import Curator
 from popmask.methods.privacy.marginals import Marginals
-from popmask.privacy.curator import Curator
 from popmask.tasks import candidates
 from tests.samples import PEOPLE_DOMAIN
 

@@ -15,7 +15,7 @@ from prefect.client.schemas.sorting import FlowRunSort
 import popmask
 from benchmarks import public_data
 from popmask.flows import server
-from popmask.methods.masking.swap import Swap
+from popmask.methods.masking import Swap
 from tests.samples import correlated, every_type, same_rows, ten_people
 
 pytestmark = pytest.mark.xdist_group("prefect")

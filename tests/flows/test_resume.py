@@ -9,8 +9,7 @@ from prefect import get_client
 from prefect.states import Running
 
 from popmask.flows import release as flow
-from popmask.methods.masking.resample import Resample
-from popmask.methods.masking.swap import Swap
+from popmask.methods.masking import Resample, Swap
 from popmask.release import publish
 from popmask.release.attempts import attempt_of
 from popmask.release.store import Run

@@ -6,10 +6,12 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from popmask.config import Config, validated
-from popmask.errors import TransientError
-from popmask.release import intake, snapshots
+from popmask.core.errors import TransientError
+from popmask.core.sections import validated
+from popmask.release import ingest as ingestion
+from popmask.release import snapshots
 from popmask.release.attempts import begin
+from popmask.release.config import Config
 from popmask.release.request import request_of
 from popmask.release.store import Store
 from popmask.tasks.preparation import ingest
@@ -58,7 +60,7 @@ def test_a_run_is_resumed_only_on_what_it_read(survey, tmp_path, prefect_server,
 
 
 def test_a_file_that_is_there_only_for_the_reading_is_not_read(survey, tmp_path, monkeypatch):
-    source, read = str(tmp_path / "a.csv"), intake.read_source
+    source, read = str(tmp_path / "a.csv"), ingestion.read_source
 
     def interfering(*arguments, **keywords):
         write(survey[100:300], source)
@@ -68,7 +70,7 @@ def test_a_file_that_is_there_only_for_the_reading_is_not_read(survey, tmp_path,
             write(survey[:100], source)
 
     write(survey[:100], source)
-    monkeypatch.setattr(intake, "read_source", interfering)
+    monkeypatch.setattr(ingestion, "read_source", interfering)
     assert ingest.fn(started(tmp_path / "out", {"source": source})).source().num_rows == 100
 
 

@@ -11,8 +11,7 @@ from benchmarks.leaks import LEAKS, Survey
 from popmask.gate import lookup, policy
 from popmask.gate.checks import run_check
 from popmask.gate.comparison import Comparison
-from popmask.gate.reference import reference_for_frame
-from popmask.gate.sampling import sampled
+from popmask.gate.reference import reference_for_frame, sampled
 from popmask.marking.build import build_marking, confirmed_marking
 from popmask.marking.spec import MarkingSpec
 from popmask.metrics import packed_pairs, pairs

@@ -7,16 +7,16 @@ import pytest
 import popmask
 from benchmarks import planted
 from popmask import InputError
-from popmask.config import GateConfig
-from popmask.evaluation.attacks import Trial
+from popmask.core.randomness import Streams
+from popmask.evaluation.attacks import Holdout
 from popmask.evaluation.figures import Evaluation, Figure
 from popmask.gate.checks import checks_for, run_check
 from popmask.gate.comparison import Comparison
+from popmask.gate.policy import GateConfig
 from popmask.gate.reference import Reference
 from popmask.gate.verdict import Verdict
+from popmask.marking.constraints import Constraints
 from popmask.methods.registry import make_method
-from popmask.models.constraints import Constraints
-from popmask.randomness import Streams
 from popmask.release.selection import may_publish
 from popmask.tables.frames import from_frame
 
@@ -35,7 +35,7 @@ def test_membership(people, rng, copied, controls, status):
         from_frame(pd.concat([near, planted.people(rng, 1000 - copied)], ignore_index=True), "rows"),
         reference(people[:1000]),
     )
-    trial = Trial(known.source, rows, from_frame(people[1000:], "controls")[:controls])
+    trial = Holdout(known.source, rows, from_frame(people[1000:], "controls")[:controls])
     evaluation = (glance := Comparison(known, rows)).measured(trial, glance.all_rows)
     assert run_check("membership", Comparison(known, rows, None, evaluation)).status == status
     assert run_check("copies", glance).passed

@@ -9,16 +9,15 @@ from scipy import stats
 from sklearn.metrics import mutual_info_score
 
 import popmask
-from popmask.evaluation.probing import splits_of
-from popmask.labelled.classes import labels_of
-from popmask.labelled.entanglement import entanglement
-from popmask.labelled.spec import Labelling
-from popmask.labelled.windows import folded, records_of, rows_of
-from popmask.methods.alteration.substitution import randomized_response
-from popmask.methods.contract import Inputs
+from popmask.methods.alteration.labels import Labelling, labels_of
+from popmask.methods.alteration.obfuscation.base import entanglement
+from popmask.methods.alteration.obfuscation.substitution import randomized_response
+from popmask.methods.alteration.probing import splits_of
+from popmask.methods.alteration.windows import folded, records_of, rows_of
+from popmask.methods.base import Inputs
+from popmask.methods.neural.substitution import substitution_loss
 from popmask.methods.registry import make_method
 from popmask.metrics.gain import Guesses, normalised_gain
-from popmask.neural.substitution import substitution_loss
 from popmask.tables.frames import from_frame
 from tests.hiding.records import LABELS, mixed
 

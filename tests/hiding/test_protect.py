@@ -6,8 +6,8 @@ import pytest
 
 import popmask
 from popmask import InputError, PopmaskWarning
-from popmask.labelled.spec import Labelling
-from popmask.methods.hiding import studied
+from popmask.methods.alteration.labels import Labelling
+from popmask.methods.alteration.obfuscation.base import studied
 from popmask.tables.frames import from_frame
 from tests.hiding.records import LABELS, QUICK, arrays, mixed, series
 from tests.samples import every_type

@@ -10,10 +10,11 @@ import pytest
 import yaml
 
 from popmask import InputError
-from popmask.config import Config, validated
-from popmask.ledger.entries import Act, State
-from popmask.release import history, shelf
+from popmask.core.sections import validated
+from popmask.release import history, versions
 from popmask.release.attempts import begin, finish
+from popmask.release.config import Config
+from popmask.release.ledger.entries import Act, State
 from popmask.release.repeats import make_plan
 from popmask.release.store import Store
 from popmask.tasks.preparation import ingest
@@ -60,26 +61,26 @@ def test_what_the_holder_asked_for_gives_no_warning(store):
 def test_a_withdrawal_takes_the_rows_out_of_every_version(store):
     first, second = (entry.version for entry in batches(store))
     _, others = history.withdraw(store, "grown", first, Act())
-    assert ([entry.version for entry in others], shelf.versions_in(store.public / "grown")) == ([second], [])
+    assert ([entry.version for entry in others], versions.versions_in(store.public / "grown")) == ([second], [])
     with pytest.raises(InputError, match=f"withdrawn rows of {first}. Reinstate that first"):
         history.reinstate(store, "grown", second)
     for version in first, second:
         history.reinstate(store, "grown", version)
     assert plan(store) is None
     assert history.withdraw(store, "grown", second, Act())[1] == []
-    assert shelf.versions_in(store.public / "grown") == [first]
+    assert versions.versions_in(store.public / "grown") == [first]
 
 
 def test_a_withdrawal_reaches_later_versions_even_without_its_entry(store):
     first, _ = batches(store)
     store.ledger.entry_file(first).unlink()
     history.withdraw(store, "grown", first.version, Act())
-    assert (shelf.versions_in(store.public / "grown"), store.ledger.entry_file(first).exists()) == ([], False)
+    assert (versions.versions_in(store.public / "grown"), store.ledger.entry_file(first).exists()) == ([], False)
 
 
 def test_rows_that_were_withdrawn_alone_are_not_published_again(store, cli):
     first, _ = batches(store)
-    shelf.take_down(store.public / "grown" / first.version, store.private / "grown/withdrawn" / first.version)
+    versions.take_down(store.public / "grown" / first.version, store.private / "grown/withdrawn" / first.version)
     store.ledger.save(first.model_copy(update={"state": State.WITHDRAWN}))
     stop = plan(store)
     assert stop.outcome == "refused"

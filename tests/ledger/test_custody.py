@@ -8,15 +8,16 @@ import pandas as pd
 import pytest
 
 from popmask import InputError, PopmaskError
-from popmask.config import Config, validated
-from popmask.ledger.entries import Act
-from popmask.ledger.spending import Charge, Spending
+from popmask.core.sections import validated
+from popmask.core.storage.locations import remove
 from popmask.release import history
 from popmask.release.attempts import begin
+from popmask.release.config import Config
+from popmask.release.ledger.entries import Act
+from popmask.release.ledger.spending import Charge, Spending
 from popmask.release.repeats import make_plan
 from popmask.release.review import approve
 from popmask.release.store import Store
-from popmask.storage.places import remove
 from popmask.tasks.preparation import ingest
 
 RELEASED = Path(__file__).parents[1] / "released/be6949d"

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from benchmarks import ledger as trials
 from benchmarks import planted
 from benchmarks.ledger import fingerprints, is_repeat
-from popmask.ledger.fingerprints import cells_of
-from popmask.ledger.overlap import overlap, rows_beyond
-from popmask.ledger.rows import Fingerprints
-from popmask.ledger.views import Span, load_views, save_views, views_of
+from popmask.release.ledger.fingerprints import cells_of
+from popmask.release.ledger.overlap import overlap, rows_beyond
+from popmask.release.ledger.rows import Fingerprints
+from popmask.release.ledger.views import Span, load_views, save_views, views_of
 from popmask.tables.read import read_stored
 from popmask.tables.reading import Reading
 from tests.samples import every_type

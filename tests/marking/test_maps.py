@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 
 import popmask
-from popmask.gate.inherent import is_inherently_masked
+from popmask.gate.independence import is_inherently_masked
 from popmask.gate.reference import reference_for_frame
 from popmask.marking.maps import fourier, spherical
 from popmask.metrics.dependence import distance_correlation
-from popmask.populations import generate
+from popmask.release.populations import generate
 
 
 def drawn(name, rows, rng, **options):

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import popmask
-from popmask.models.population import fit_population
-from popmask.models.storage import load_population, save_population
+from popmask.methods.models.population import fit_population
+from popmask.methods.models.storage import load_population, save_population
 from popmask.tables.frames import from_frame
 from tests.samples import marking_of
 

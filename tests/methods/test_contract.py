@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from popmask import InputError, RefusedError
-from popmask.methods.altering import Alterer
-from popmask.methods.contract import Inputs, Need
-from popmask.methods.private import PrivateSynthesizer
+from popmask.methods.alteration.base import Alterer
+from popmask.methods.base import Inputs, Need
+from popmask.methods.privacy.base import PrivateSynthesizer
 from popmask.methods.registry import METHODS, make_method
-from popmask.methods.tabulating import Tabulator
+from popmask.methods.tabulation.base import Tabulator
 from popmask.tables.frames import from_frame
 from tests.samples import every_type, marking_of
 

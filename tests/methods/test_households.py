@@ -7,14 +7,14 @@ import pytest
 import popmask
 from benchmarks import planted
 from popmask import InputError
+from popmask.core.randomness import Streams
 from popmask.gate.checks import run_check
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
-from popmask.models.households.heaping import unheaped
-from popmask.models.households.make_ups import rare_make_ups
-from popmask.models.rare import Rare
-from popmask.randomness import Streams
+from popmask.methods.synthesis.households.make_ups import rare_make_ups
+from popmask.methods.synthesis.households.model import unheaped
 from popmask.tables.frames import from_frame
+from popmask.tables.rare import Rare
 
 
 @pytest.fixture(scope="module")

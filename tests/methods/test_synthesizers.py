@@ -6,10 +6,10 @@ import statsmodels.formula.api as smf
 
 import popmask
 from popmask import InputError
-from popmask.methods.contract import Promise
+from popmask.methods.base import Promise
 from popmask.methods.registry import make_method
-from popmask.models.loglinear import fit_margins
-from popmask.models.modes import Modes
+from popmask.methods.synthesis.loglinear import fit_margins
+from popmask.methods.synthesis.modes import Modes
 from popmask.tables.frames import from_frame
 from tests.samples import correlated
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import popmask
-from popmask.methods.estimator import Estimator
+from popmask.methods.estimation.base import Estimator
 from popmask.methods.registry import METHODS
-from popmask.methods.synthesizer import Synthesizer
+from popmask.methods.synthesis.base import Synthesizer
 from tests.samples import correlated
 
 MASK = partial(popmask.mask, marked=["x"])

@@ -7,11 +7,11 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import cdist
 
-from popmask.metrics.chance import critical_value, paired_product, upper_tail
 from popmask.metrics.dependence import cramers_v, distance_correlation
 from popmask.metrics.detection import detection_auc
 from popmask.metrics.distances import Sample, energy_distance, kolmogorov_smirnov, total_variation
 from popmask.metrics.leak import Position
+from popmask.metrics.null_distribution import critical_value, paired_product, upper_tail
 from popmask.metrics.pairs import surviving_share
 from popmask.tables.encode import Encoded
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from sklearn.tree import DecisionTreeRegressor
 
 import popmask
-from popmask.models.cells import into_cells
-from popmask.models.tree import grow
+from popmask.methods.models.cells import into_cells
+from popmask.methods.models.tree import grow
 
 
 @given(st.lists(st.none() | st.integers(0, 8) | st.integers(-1000, 1000), min_size=12, max_size=300), st.booleans())

@@ -7,15 +7,15 @@ import pytest
 
 import popmask
 from benchmarks import planted
+from popmask.core.randomness import Streams
 from popmask.gate.checks import run_check
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
-from popmask.methods.contract import Inputs
+from popmask.methods.base import Inputs
+from popmask.methods.models.population import fit_population
+from popmask.methods.models.storage import save_population
 from popmask.methods.people import with_people
 from popmask.methods.registry import make_method
-from popmask.models.population import fit_population
-from popmask.models.storage import save_population
-from popmask.randomness import Streams
 from popmask.tables.frames import from_frame
 from tests.samples import marking_of
 

@@ -10,8 +10,8 @@ import pytest
 from benchmarks.planted import BMI
 from popmask import InputError
 from popmask.gate.reference import reference_for_frame
-from popmask.models.population import fit_population
-from popmask.models.storage import load_population, save_population
+from popmask.methods.models.population import fit_population
+from popmask.methods.models.storage import load_population, save_population
 from tests.samples import every_type
 
 

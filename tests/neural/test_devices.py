@@ -11,11 +11,11 @@ from torch.optim import optimizer
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from popmask.neural import encoders, gan, tabular, trainer
-from popmask.neural.classifier import train_classifier
-from popmask.neural.networks import Perceptrons
-from popmask.neural.obfuscation import train_obfuscator
-from popmask.neural.substitution import Chooser, train_chooser
+from popmask.methods.neural import encoders, gan, tabular, trainer
+from popmask.methods.neural.classifier import train_classifier
+from popmask.methods.neural.networks import Perceptrons
+from popmask.methods.neural.obfuscation import train_obfuscator
+from popmask.methods.neural.substitution import Chooser, train_chooser
 
 META, STEPS, ROWS = torch.device("meta"), 2, 8
 SHAPES = [[3], [2, 16], [1, 8, 8]]  # vectors, signals and images
@@ -31,7 +31,7 @@ def ignored(steps):
 def gans(rng, device, frozen=0):
     points = rng.normal(size=(ROWS, 2))
     schedule = gan.Schedule(STEPS, 4, 0.01, 0.1, frozen)
-    gan.Gans(2, 4, rng.spawn(2), device).train([gan.Lesson(points, points, ROWS)] * 2, schedule, ignored)
+    gan.Gans(2, 4, rng.spawn(2), device).train([gan.TrainingSet(points, points, ROWS)] * 2, schedule, ignored)
 
 
 def tabular_gan(steering, rng, device):
@@ -39,7 +39,7 @@ def tabular_gan(steering, rng, device):
 
 
 def course(rng, device):
-    return encoders.Course(STEPS, 4, 0.01, rng, device)
+    return encoders.TrainingPlan(STEPS, 4, 0.01, rng, device)
 
 
 SET_UPS = {

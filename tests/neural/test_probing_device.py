@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from popmask.neural import trainer
+from popmask.methods.neural import trainer
 from tests.hiding.records import LABELS, mixed
 
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from popmask import InputError
-from popmask.neural.gan import Gans, Lesson, Schedule
-from popmask.neural.networks import Perceptrons
-from popmask.neural.trainer import Pool, find_device
+from popmask.methods.neural.gan import Gans, Schedule, TrainingSet
+from popmask.methods.neural.networks import Perceptrons
+from popmask.methods.neural.trainer import Pool, find_device
 
 CPU = torch.device("cpu")
 SHORT = Schedule(steps=30, batch=32, learning_rate=0.002, instance_noise=0.5)
@@ -16,7 +16,7 @@ needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a 
 
 
 def lesson(shift):
-    return Lesson(POINTS * [1, 0.5] + shift, POINTS, len(POINTS))
+    return TrainingSet(POINTS * [1, 0.5] + shift, POINTS, len(POINTS))
 
 
 def trained(seeds, lessons, schedule=SHORT, device=CPU, progress=lambda steps: None):

@@ -4,7 +4,7 @@ import pytest
 from scipy.linalg import circulant
 
 import popmask
-from popmask.populations import generate
+from popmask.release.populations import generate
 
 PLUGIN = """
 from types import SimpleNamespace
@@ -42,7 +42,7 @@ def test_installed_populations_and_maps_are_found_by_entry_point(tmp_path, monke
     (info := tmp_path / "my_plugin-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: my-plugin\nVersion: 1\n")
     (info / "entry_points.txt").write_text(
-        "[popmask.populations]\ndice = my_plugin:dice\n[popmask.maps]\nrunning = my_plugin:running_total\n"
+        "[popmask.release.populations]\ndice = my_plugin:dice\n[popmask.maps]\nrunning = my_plugin:running_total\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     assert set(generate("dice", 200, {"sides": 3}, rng)["a"].to_pylist()) == {0, 1, 2}

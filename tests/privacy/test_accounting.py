@@ -7,9 +7,9 @@ from scipy import special, stats
 
 from benchmarks.accountants import tight_epsilon
 from popmask import PopmaskError
-from popmask.privacy import noise as noise_module
-from popmask.privacy.curator import Curator
-from popmask.privacy.noise import SecureNoise, SeededNoise
+from popmask.methods.privacy import noise as noise_module
+from popmask.methods.privacy.curator import Curator
+from popmask.methods.privacy.noise import SecureNoise, SeededNoise
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), [(0.05, 1e-9), (1, 1e-5), (4, 1e-9)])

@@ -1,7 +1,8 @@
 import pytest
 
 from popmask import InputError
-from popmask.config import Config, validated
+from popmask.core.sections import validated
+from popmask.release.config import Config
 
 PRIVATE = {"method": "marginals", "epsilon": 1, "domain": {"a": {"min": 0, "max": 1}}}
 MASKED = {"methods": [{"steps": [PRIVATE, "swap"]}], "marking": {"marked": "a"}}

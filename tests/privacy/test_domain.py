@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from popmask import InputError
+from popmask.methods.privacy.columns import Grid
+from popmask.methods.privacy.domain import Range, inside
 from popmask.methods.registry import make_method
-from popmask.privacy.columns import Grid
-from popmask.privacy.domain import Range, inside
 
 
 def placed(entry, cells):

@@ -6,12 +6,12 @@ import torch
 import popmask
 from benchmarks import audit
 from popmask import InputError, PopmaskWarning
-from popmask.methods.contract import Inputs
+from popmask.methods.base import Inputs
+from popmask.methods.neural.dpgan import Critic
+from popmask.methods.neural.pategan import Teachers
+from popmask.methods.neural.private_generator import PrivateGenerator
+from popmask.methods.privacy.noise import SeededNoise
 from popmask.methods.registry import make_method
-from popmask.neural.dpgan import Critic
-from popmask.neural.forger import Forger
-from popmask.neural.pategan import Teachers
-from popmask.privacy.noise import SeededNoise
 from popmask.tables.frames import from_frame
 from tests.samples import PEOPLE_DOMAIN, every_type
 
@@ -106,7 +106,7 @@ def test_one_row_moves_the_critics_gradient_by_at_most_the_clipping_norm(rng):
 def test_one_row_changes_only_its_own_teachers_votes(owner, rng):
     levels, owners = rng.integers(4, size=(13, 3)), np.append(rng.integers(3, size=12), owner)
 
-    forger = Forger([np.full(4, 0.25)] * 3, 0.01, 1, rng)
+    forger = PrivateGenerator([np.full(4, 0.25)] * 3, 0.01, 1, rng)
     asked, fake = forger.forge(200), forger.forge(200)
     before, after = (Teachers(levels[:rows], owners[:rows], 5, forger).votes(asked, fake) for rows in (12, 13))
     assert np.flatnonzero((before != after).any(axis=1)).tolist() == [owner]

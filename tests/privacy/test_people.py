@@ -8,12 +8,12 @@ from opendp import combinators, domains, measurements, metrics, mod
 import popmask
 from benchmarks.accountants import tight_epsilon
 from popmask import InputError
-from popmask.methods.contract import Inputs
+from popmask.methods.base import Inputs
+from popmask.methods.neural import pategan
 from popmask.methods.people import with_people
+from popmask.methods.privacy.curator import Curator
+from popmask.methods.privacy.noise import SeededNoise
 from popmask.methods.registry import make_method
-from popmask.neural import pategan
-from popmask.privacy.curator import Curator
-from popmask.privacy.noise import SeededNoise
 from popmask.tables.frames import from_frame
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -7,10 +7,10 @@ import pyreadstat
 import pytest
 
 from popmask import InputError
-from popmask.config import DataConfig
-from popmask.inputs import read_source
+from popmask.core.yaml_file import read_yaml
 from popmask.methods.registry import make_method
-from popmask.yaml_file import read_yaml
+from popmask.release.config import DataConfig
+from popmask.release.inputs import read_source
 
 AMOUNTS, DAYS = {"min": 0, "max": 9999}, {"min": "2020-01-01", "max": "2020-12-31"}
 

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal
 
+from popmask.marking.inference import partitions
+from popmask.marking.inference.links import Links
+from popmask.marking.inference.moments import Moments
 from popmask.metrics.normals import Normal
-from popmask.metrics.ruler import Ruler
-from popmask.recovery import partitions
-from popmask.recovery.links import Links
-from popmask.recovery.moments import Moments
+from popmask.metrics.rank_basis import RankBasis
 from popmask.tables.encode import Encoded
 
 
@@ -62,6 +62,6 @@ def test_a_links_weight_is_its_mutual_information_and_chance_weighs_nothing(rng)
         return Encoded(values, tuple(map(str, range(32))), (True, True) + (False,) * 30)
 
     source = table(10_000)
-    weights = Links(source, Ruler(source)).weights(table(5000)) / 5000
+    weights = Links(source, RankBasis(source)).weights(table(5000)) / 5000
     assert weights[0, 1] == pytest.approx(np.log(2) + 0.2 * np.log(0.2) + 0.8 * np.log(0.8), rel=0.1)
     assert abs(weights[2:].sum() / 2) < 0.01

@@ -11,9 +11,9 @@ from popmask.gate.comparison import Comparison
 from popmask.gate.independence import check_independence
 from popmask.gate.reference import reference_for_frame
 from popmask.marking.build import build_marking
+from popmask.marking.inference.search import Search
 from popmask.marking.spec import MarkingSpec
-from popmask.populations import generate
-from popmask.recovery.search import Search
+from popmask.release.populations import generate
 from popmask.tables.frames import from_frame
 
 

@@ -5,8 +5,9 @@ import re
 import pyarrow as pa
 import pytest
 
-from popmask.config import Config, validated
+from popmask.core.sections import validated
 from popmask.gate.verdict import Check, Verdict
+from popmask.release.config import Config
 from popmask.release.facts import public_facts
 from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.reports import public_report

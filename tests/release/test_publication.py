@@ -12,7 +12,7 @@ from benchmarks import planted
 from popmask import PopmaskError
 from popmask.release import staging
 from popmask.release.record import RunRecord
-from popmask.release.shelf import put_in_place
+from popmask.release.versions import put_in_place
 from tests.browser import browsing, needs_chromium
 
 pytestmark = pytest.mark.xdist_group("prefect")

@@ -16,12 +16,12 @@ import pyarrow as pa
 import yaml
 
 import popmask
-from popmask.config import load_config
-from popmask.ledger.fingerprints import cells_of
-from popmask.ledger.rows import Fingerprints
-from popmask.privacy.noise import SeededNoise
-from popmask.randomness import Streams
+from popmask.core.randomness import Streams
+from popmask.methods.privacy.noise import SeededNoise
 from popmask.release.attempts import begin
+from popmask.release.config import load_config
+from popmask.release.ledger.fingerprints import cells_of
+from popmask.release.ledger.rows import Fingerprints
 from popmask.release.request import request_of
 from popmask.release.store import Store
 from popmask.release.tabulating import tabulation_of

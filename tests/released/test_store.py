@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 import popmask
-from popmask.config import load_config
 from popmask.release.attempts import begin
+from popmask.release.config import load_config
 from popmask.release.repeats import make_plan
 from popmask.release.store import Store
 from popmask.tasks.preparation import ingest

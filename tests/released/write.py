@@ -18,8 +18,8 @@ import yaml
 from popmask.flows.release import release
 from popmask.flows.server import prefect_api
 from popmask.flows.tables import tables
-from popmask.ledger.entries import Act
 from popmask.release.history import withdraw
+from popmask.release.ledger.entries import Act
 from popmask.release.store import Store
 from tests.released.digests import GROUPS
 

@@ -2,7 +2,7 @@ import httpx
 import pytest
 from distributed import Client
 
-from popmask.cluster import local_cluster
+from popmask.release.cluster import local_cluster
 
 
 @pytest.mark.drill

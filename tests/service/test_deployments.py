@@ -4,12 +4,12 @@ import pytest
 from prefect import get_client
 from prefect.states import Running
 
-from popmask.catalogue import read_catalogue
-from popmask.ledger.entries import Act
+from popmask.cli.service.deployments import deploy_releases
+from popmask.cli.service.worker import close_runs_of
+from popmask.release.catalogue import read_catalogue
+from popmask.release.ledger.entries import Act
 from popmask.release.review import approve
 from popmask.release.store import Run, Store
-from popmask.service.deployments import deploy_releases
-from popmask.service.worker import close_runs_of
 from tests.service.running import write_config
 
 pytestmark = pytest.mark.xdist_group("prefect")

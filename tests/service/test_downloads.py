@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from starlette.testclient import TestClient
 
-from popmask.service.downloads import download_app
-from popmask.storage.places import copy, place_of
+from popmask.cli.service.downloads import download_app
+from popmask.core.storage.locations import copy, location_of
 
 RELEASE = Path(__file__).parents[1] / "release/format-1/release"
 OLD, NEW, PARTIAL = "20260101T000000Z-9", "20260101T000000Z-10", "20270101T000000Z"
@@ -28,7 +28,7 @@ def client_of(public, credentials=None):
 
 @pytest.fixture(params=["disk", "memory"])
 def client(request, tmp_path):
-    out = tmp_path if request.param == "disk" else place_of(f"memory://{tmp_path.name}")
+    out = tmp_path if request.param == "disk" else location_of(f"memory://{tmp_path.name}")
     return client_of(stock(out))
 
 

@@ -13,8 +13,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.testclient import TestClient
 
-from popmask.catalogue import read_catalogue
 from popmask.flows.prefect_server import Patient
+from popmask.release.catalogue import read_catalogue
 from tests.browser import browsing, needs_chromium
 from tests.service.running import dead_proxy, is_running, serving, until, user_environment, write_config
 from tests.service.ui import download_zip, log_in, open_artifact, open_form, submit

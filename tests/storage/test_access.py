@@ -10,8 +10,8 @@ import pytest
 from moto.s3.responses import S3Response
 
 from popmask import InputError
+from popmask.core.storage.locations import write_text
 from popmask.release.store import Store
-from popmask.storage.places import write_text
 
 STORE = Path(__file__).parents[1] / "released/be6949d/store"
 

@@ -9,11 +9,11 @@ import pytest
 from moto.s3.exceptions import AccessDeniedByLock
 from moto.s3.models import S3Backend
 
-from popmask.errors import InputError, PopmaskError
-from popmask.ledger.entries import Entry, State
-from popmask.release import shelf
+from popmask.core.errors import InputError, PopmaskError
+from popmask.core.storage.locations import location_of, names_in, remove, signed_url, write_text
+from popmask.release import versions
+from popmask.release.ledger.entries import Entry, State
 from popmask.release.store import Store
-from popmask.storage.places import names_in, place_of, remove, signed_url, write_text
 
 FILES = ["data.csv", "datapackage.json", "report.html"]
 
@@ -38,7 +38,7 @@ def stored(bucket, prefix):
 
 
 def published(bucket):
-    version, kept = place_of(f"{bucket.url}/public/job/1"), place_of(f"{bucket.url}/private/withdrawn")
+    version, kept = location_of(f"{bucket.url}/public/job/1"), location_of(f"{bucket.url}/private/withdrawn")
     for name in FILES:
         write_text(version / name, name)
     return version, kept
@@ -49,10 +49,10 @@ def test_a_refused_delete_fails_the_withdrawal_until_it_is_allowed(bucket, refus
     version, kept = published(bucket)
     deny_deletes(bucket, f"public/job/1/{refused}")
     with pytest.raises(PopmaskError, match=r"The withdrawal failed.*AccessDenied"):
-        shelf.take_down(version, kept)
+        versions.take_down(version, kept)
     assert names_in(version) == [refused]
     call(bucket, "delete_bucket_policy")
-    shelf.take_down(version, kept)
+    versions.take_down(version, kept)
     assert (stored(bucket, "public"), names_in(kept)) == ([], FILES)
 
 
@@ -63,7 +63,7 @@ def test_a_withdrawal_removes_old_versions_and_nothing_else(bucket, monkeypatch)
     version, kept = published(bucket)
     call(bucket, "delete_object", Key="public/job/1/report.html")
     write_text(version.with_name("1-2") / "data.csv", "a later version")
-    shelf.take_down(version, kept)
+    versions.take_down(version, kept)
     assert stored(bucket, "public") == ["public/job/1-2/data.csv"]
 
 
@@ -73,7 +73,7 @@ def test_a_locked_old_version_fails_the_withdrawal(bucket):
     version, kept = published(bucket)
     call(bucket, "put_object_legal_hold", Key="public/job/1/data.csv", LegalHold={"Status": "ON"})
     with pytest.raises(PopmaskError, match="The withdrawal failed"):
-        shelf.take_down(version, kept)
+        versions.take_down(version, kept)
 
 
 def test_only_a_versioned_bucket_needs_the_right_to_list_versions(bucket, monkeypatch):
@@ -97,7 +97,7 @@ def test_a_bucket_that_would_keep_the_copy_of_the_source_is_refused_before_any_w
 
 
 def test_any_other_file_system_is_checked_too(monkeypatch):
-    write_text(file := place_of("memory://removal/file"), "text")
+    write_text(file := location_of("memory://removal/file"), "text")
     with monkeypatch.context() as patch:
         patch.setattr(file.fs, "rm", lambda *_, **__: None)
         with pytest.raises(OSError, match="could not be deleted"):
@@ -108,7 +108,7 @@ def test_any_other_file_system_is_checked_too(monkeypatch):
 def test_links_are_signed_with_version_4_for_the_region_of_the_bucket(bucket):
     call(bucket, "delete_bucket")
     call(bucket, "create_bucket", CreateBucketConfiguration={"LocationConstraint": "eu-central-1"})
-    write_text(file := place_of(f"{bucket.url}/data.csv"), "rows")
+    write_text(file := location_of(f"{bucket.url}/data.csv"), "rows")
     url = httpx.URL(signed_url(file, 60))
     assert url.params["X-Amz-Algorithm"] == "AWS4-HMAC-SHA256"
     assert ("/eu-central-1/s3/" in url.params["X-Amz-Credential"], httpx.get(url).text) == (True, "rows")
@@ -119,13 +119,13 @@ def test_a_place_that_is_sent_to_another_process_sees_new_files(bucket):
         "import pickle, sys; folder = pickle.load(sys.stdin.buffer); list(folder.iterdir());"
         "folder.fs.call_s3('put_object', Bucket=folder.drive, Key='work/second'); print(len(list(folder.iterdir())))"
     )
-    write_text((folder := place_of(f"{bucket.url}/work")) / "first", "")
+    write_text((folder := location_of(f"{bucket.url}/work")) / "first", "")
     found = subprocess.run([sys.executable, "-c", program], input=pickle.dumps(folder), capture_output=True, check=True)
     assert int(found.stdout) == 2
 
 
 def test_the_history_follows_a_withdrawal_that_fails_and_is_repeated(bucket, cli):
-    version = place_of(f"{bucket.url}/public/job/20260101T000000Z")
+    version = location_of(f"{bucket.url}/public/job/20260101T000000Z")
     for name in FILES:
         write_text(version / name, name)
     entry = Entry(name="job", version=version.name, state=State.PUBLISHED, method="swap", rows=1)

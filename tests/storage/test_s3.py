@@ -6,9 +6,9 @@ import pytest
 import yaml
 from starlette.testclient import TestClient
 
-from popmask.release import shelf
+from popmask.cli.service.downloads import download_app
+from popmask.release import versions
 from popmask.release.store import Store
-from popmask.service.downloads import download_app
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def release_to(bucket, prefect_server, cli, tmp_path):
 @pytest.mark.xdist_group("prefect")
 @pytest.mark.drill
 def test_a_store_in_a_bucket(release_to, bucket, survey, cli, tmp_path, monkeypatch):
-    out, copy, copied = f"{bucket.url}/out", shelf.copy, []
+    out, copy, copied = f"{bucket.url}/out", versions.copy, []
     downloads = TestClient(download_app(Store.at(out).public, None, "http://testserver"), follow_redirects=False)
 
     def cut_short(source, destination):
@@ -34,7 +34,7 @@ def test_a_store_in_a_bucket(release_to, bucket, survey, cli, tmp_path, monkeypa
         copied.append(copy(source, destination))
 
     with monkeypatch.context() as patch:
-        patch.setattr(shelf, "copy", cut_short)
+        patch.setattr(versions, "copy", cut_short)
         assert release_to(survey[:500])["exit_status"] == 1
     assert downloads.get("/index.json").json() == {"releases": []}
     assert "interrupted" in cli("releases", "--out", out).stdout

@@ -10,7 +10,7 @@ from benchmarks.public_data import CONFIGS
 from popmask import InputError
 from popmask.methods.estimation.transport import Transport
 from popmask.release.store import Store
-from popmask.study import design, summary, trials
+from popmask.study import cases, design, summary
 from popmask.study.results import SOURCE, TARGET, Results
 
 NORMAL = {"name": "<normal>", "source": {"population": "normal"}}
@@ -34,8 +34,8 @@ def run(config, tmp_path):
         study = design.load_study(config(**changes))
         results = Results.start(Store.at(tmp_path / out), study)
         for case in results.study().cases:
-            trials.run_case(study, case, results)
-        return trials.collect(study, results).to_pandas()
+            cases.run_case(study, case, results)
+        return cases.collect(study, results).to_pandas()
 
     return run
 
@@ -120,7 +120,7 @@ def test_gain_and_leak_are_ratios_of_means():
 )
 def test_mistakes_are_met_before_any_work(config, changes, message):
     with pytest.raises(InputError, match=message):
-        trials.require_runnable(design.load_study(config(**changes)))
+        cases.require_runnable(design.load_study(config(**changes)))
 
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("studies/*.yaml")), ids=lambda path: path.stem)

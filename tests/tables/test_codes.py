@@ -6,9 +6,9 @@ import pyreadstat
 import pytest
 
 import popmask
-from popmask.config import DataConfig
-from popmask.inputs import load_companion, load_holdout, read_source
+from popmask.release.config import DataConfig
 from popmask.release.formats import write_data
+from popmask.release.inputs import load_companion, load_holdout, read_source
 from popmask.tables.conform import conform
 from popmask.tables.formats.statistical import read_here
 from popmask.tables.kinds import Kind

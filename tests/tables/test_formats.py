@@ -19,9 +19,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import popmask
-from popmask.config import DataConfig
-from popmask.inputs import load_companion
+from popmask.release.config import DataConfig
 from popmask.release.formats import require_fit, write_data
+from popmask.release.inputs import load_companion
 from popmask.tables.conform import conform
 from popmask.tables.files import file_digest
 from popmask.tables.formats.statistical import read_here

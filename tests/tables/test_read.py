@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import popmask
-from popmask import limits
 from popmask.cli.reading import reading_from
-from popmask.config import DataConfig, load_config
-from popmask.inputs import load_companion, load_source, load_target
+from popmask.core import limits
+from popmask.release.config import DataConfig, load_config
+from popmask.release.inputs import load_companion, load_source, load_target
 from popmask.tables.frames import to_frame
 from popmask.tables.read import read_file
 

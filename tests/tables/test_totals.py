@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import popmask
-from popmask.config import DataConfig
-from popmask.inputs import read_source
+from popmask.release.config import DataConfig
+from popmask.release.inputs import read_source
 from popmask.tables.kinds import Kind
 
 

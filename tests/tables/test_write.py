@@ -8,8 +8,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from popmask.config import DataConfig
-from popmask.inputs import load_companion
+from popmask.release.config import DataConfig
+from popmask.release.inputs import load_companion
 from popmask.tables.conform import conform
 from popmask.tables.kinds import Kind
 from popmask.tables.read import read_file

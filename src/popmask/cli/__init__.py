@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from popmask.cli.output import reporting
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 
 app = typer.Typer(
     help="Publish data whose sensitive variables cannot be tied to the rest.",
@@ -282,7 +282,7 @@ def serve(
     """Run Prefect and its UI, workers, a deployment for each config, and a download server."""
     with reporting(as_json, uses_store=True) as output:
         from popmask.cli import serving
-        from popmask.service.addresses import Address
+        from popmask.cli.service.addresses import Address
 
         addresses = Address(host, port), Address(download_host or host, download_port)
         serving.serve(configs, out, *addresses, download_url, not no_gpu_worker, output)

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from popmask.cli.output import Output
-from popmask.config import DataConfig, GateConfig, load_config
-from popmask.errors import InputError, RefusedError
-from popmask.inputs import load_companion, load_source, load_target, with_reading
+from popmask.core.errors import InputError, RefusedError
+from popmask.core.randomness import Streams, shuffled
+from popmask.core.storage.locations import Location, location_of
+from popmask.gate.policy import GateConfig
 from popmask.marking.build import build_marking
 from popmask.marking.spec import MarkingSpec
-from popmask.randomness import Streams, shuffled
+from popmask.release.config import DataConfig, load_config
+from popmask.release.inputs import load_companion, load_source, load_target, with_reading
 from popmask.release.manifest import MANIFEST, differences, read_manifest
-from popmask.storage.places import Place, place_of
 from popmask.tables.files import file_name
 from popmask.tables.frames import content_hash, require_finite
 from popmask.tables.names import all_spelt_as
@@ -72,7 +73,7 @@ def check_files(
 
 
 def verify_release(release: str, output: Output) -> None:
-    place = place_of(release)
+    place = location_of(release)
     with tempfile.TemporaryDirectory() as scratch:
         if place.suffix.lower() == ".zip" and place.is_file():
             place = _unpacked(place, Path(scratch))
@@ -85,7 +86,7 @@ def verify_release(release: str, output: Output) -> None:
     output.say(f"{manifest.name} {manifest.version} matches its manifest: {manifest.popmask.rows:,} rows.")
 
 
-def _unpacked(archive: Place, scratch: Path) -> Path:
+def _unpacked(archive: Location, scratch: Path) -> Path:
     try:
         with archive.open("rb") as file, zipfile.ZipFile(file) as opened:
             names = opened.namelist()

@@ -4,14 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from popmask.cli.output import Output
-from popmask.config import DataConfig, load_config, validated
-from popmask.errors import InputError
+from popmask.core.errors import InputError
+from popmask.core.randomness import Streams
+from popmask.core.sections import validated
 from popmask.evaluation.foreign import evaluate_release
 from popmask.evaluation.spec import EvaluationSpec
-from popmask.inputs import load_companion, load_holdout, load_source, with_reading
 from popmask.marking.build import build_marking
 from popmask.marking.spec import MarkingSpec
-from popmask.randomness import Streams
+from popmask.release.config import DataConfig, load_config
+from popmask.release.inputs import load_companion, load_holdout, load_source, with_reading
 from popmask.tables.frames import content_hash
 from popmask.tables.reading import Reading
 

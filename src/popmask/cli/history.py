@@ -1,10 +1,10 @@
 """The commands that act on what has been staged or published: releases and approve."""
 
 from popmask.cli.output import Output
-from popmask.errors import InputError, suggestion
-from popmask.ledger.entries import Act
-from popmask.ledger.spending import Charge, Spending
+from popmask.core.errors import InputError, suggestion
 from popmask.release import history
+from popmask.release.ledger.entries import Act
+from popmask.release.ledger.spending import Charge, Spending
 from popmask.release.links import download_links
 from popmask.release.review import approve, find_run, reject, store_holding
 from popmask.release.store import Store

@@ -12,9 +12,9 @@ from typing import Any
 
 import typer
 
-from popmask.errors import PopmaskError, PopmaskWarning, safe_message
-from popmask.progress import progress
-from popmask.storage.platforms import require_posix
+from popmask.core.errors import PopmaskError, PopmaskWarning, safe_message
+from popmask.core.progress import progress
+from popmask.core.storage.locations import require_posix
 
 
 class Output:

@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from popmask.config import validated
-from popmask.errors import InputError
+from popmask.core.errors import InputError
+from popmask.core.sections import validated
 from popmask.tables.reading import Reading
 
 _STRUCTURED = ("header", "labels", "missing", "types")

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from popmask.cli.output import Output
-from popmask.config import Config, load_config, release_name, validated
-from popmask.errors import InputError, PopmaskError, RefusedError
-from popmask.methods.contract import Promise
+from popmask.core.errors import InputError, PopmaskError, RefusedError
+from popmask.core.sections import validated
+from popmask.methods.base import Promise
 from popmask.methods.registry import METHODS
+from popmask.release.config import Config, load_config, release_name
 from popmask.release.links import download_links
 from popmask.release.store import Run, Store
 from popmask.tables.files import absolute

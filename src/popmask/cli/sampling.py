@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from popmask import limits
 from popmask.cli.output import Output
-from popmask.errors import InputError
+from popmask.core import limits
+from popmask.core.errors import InputError
+from popmask.core.storage.locations import owner_only
 from popmask.marking.weights import total_weight, with_total
-from popmask.models.storage import load_population, model_in
+from popmask.methods.models.storage import load_population, model_in
 from popmask.release.manifest import MANIFEST, read_manifest
-from popmask.storage.places import owner_only
 from popmask.tables.parts import Parts
 from popmask.tables.write import write_csv, write_parquet
 

@@ -6,12 +6,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from popmask.cli.output import Output
-from popmask.errors import InputError
+from popmask.cli.service.addresses import Address
+from popmask.cli.service.deployments import GPU_POOL
+from popmask.cli.service.supervisor import Service, Settings, StoppedWhileStartingError
+from popmask.cli.service.worker import device_notice, joined, work
+from popmask.core.errors import InputError
 from popmask.release.store import Store
-from popmask.service.addresses import Address
-from popmask.service.deployments import GPU_POOL
-from popmask.service.supervisor import Service, Settings, StoppedWhileStartingError
-from popmask.service.worker import device_notice, joined, work
 
 
 def serve(

@@ -8,11 +8,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.cli.hunches import hunches
 from popmask.cli.output import Output
-from popmask.config import release_name
-from popmask.errors import InputError, require_columns
+from popmask.cli.type_hints import type_hints
+from popmask.core.errors import InputError, require_columns
 from popmask.metrics.identifiers import identifier_columns
+from popmask.release.config import release_name
 from popmask.tables.codes import with_codes_read
 from popmask.tables.files import file_name, files_under, is_url
 from popmask.tables.formats import parquet
@@ -69,7 +69,7 @@ def write_starter(data: str, path: Path | None, marked: list[str], reading: Read
     stored, rows, engine = _read(data, reading)
     guesses, table = stored.guesses, typed(stored, reading, file_name(data)).table
     marked = all_spelt_as(marked, table.column_names)
-    doubts = {field.name: found for field in table.schema if (found := hunches(table[field.name], field))}
+    doubts = {field.name: found for field in table.schema if (found := type_hints(table[field.name], field))}
     require_columns(marked, table.column_names, "--marked")
     identifiers = {column: why for column, why in identifier_columns(table).items() if column not in marked}
     text = _TEMPLATE.format(

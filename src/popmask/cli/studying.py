@@ -4,8 +4,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from popmask.cli.output import Output
+from popmask.core.storage.locations import read_parquet
 from popmask.release.store import Store
-from popmask.storage.places import read_parquet
 from popmask.study.design import load_study
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.evaluation.figures import Figure
 from popmask.evaluation.spec import EvaluationSpec
 from popmask.metrics.analyses import cluster_quality, coefficient_intervals, interval_overlaps

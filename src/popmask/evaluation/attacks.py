@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from popmask.core.randomness import shuffled
 from popmask.evaluation.figures import Figure
 from popmask.evaluation.holdout import one_of_each
 from popmask.metrics import membership
@@ -15,7 +16,6 @@ from popmask.metrics.features import cell_codes
 from popmask.metrics.fidelity import decile_codes, level_codes
 from popmask.metrics.neighbours import by_range, nearest
 from popmask.metrics.rates import Interval, excess, median_of, rate_of
-from popmask.randomness import shuffled
 from popmask.tables.encode import Encoded, encode_together
 from popmask.tables.hashes import are_among, row_hashes
 
@@ -27,7 +27,7 @@ _NEAR_ENOUGH = 0.05
 
 
 @dataclass(frozen=True)
-class Trial:
+class Holdout:
     seen: pa.Table
     """The records that the release was made from."""
     released: pa.Table
@@ -40,7 +40,7 @@ class Trial:
 
 
 class Attacks:
-    def __init__(self, trial: Trial, names: Sequence[str], unit: str | None, rng: np.random.Generator) -> None:
+    def __init__(self, trial: Holdout, names: Sequence[str], unit: str | None, rng: np.random.Generator) -> None:
         real = [trial.seen, *trial.controls]
         self._tables = [shuffled(trial.released.select(names), rng), *(table.select(names) for table in real)]
         count = _COMPARISONS // (max(trial.released.num_rows, trial.seen.num_rows) * len(names))

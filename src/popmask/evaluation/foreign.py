@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError, quoted
+from popmask.core.errors import InputError, quoted
 from popmask.evaluation.analyses import require_suitable
-from popmask.evaluation.attacks import Trial
+from popmask.evaluation.attacks import Holdout
 from popmask.evaluation.figures import Evaluation
 from popmask.evaluation.holdout import require_unseen
 from popmask.evaluation.measuring import Subject, measure
@@ -58,7 +58,7 @@ def evaluate_release(
         if table is not None:
             require_finite(table, role)
             require_moderate(table, role)
-    trial = Trial(seen, rows, held_out)
+    trial = Holdout(seen, rows, held_out)
     found = measure(seen, rows, Parts.of(rows), trial, Subject(names, marking, unit), asked, rng).noting(*notes)
     return found.adding(reidentification(original, released, asked.keys, weight, unit)) if asked.keys else found
 

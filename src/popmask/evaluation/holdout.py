@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.marking.pairing import first_rows
 from popmask.tables.encode import units_of
 from popmask.tables.hashes import are_among, row_hashes

@@ -6,25 +6,44 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from popmask.errors import quoted, safe_message
+from popmask.core.errors import quoted, safe_message
+from popmask.core.randomness import sample_rows
 from popmask.evaluation import analyses, utility
 from popmask.evaluation.anonymity import anonymity
-from popmask.evaluation.attacks import Attacks, Trial
+from popmask.evaluation.attacks import Attacks, Holdout
 from popmask.evaluation.figures import Evaluation, Figure
-from popmask.evaluation.roles import with_guessed_roles
 from popmask.evaluation.spec import EvaluationSpec
 from popmask.marking.marking import Marking
 from popmask.metrics.features import twin_keys
-from popmask.randomness import sample_rows
 from popmask.tables.encode import Encoded, Encoder, encode_together
+from popmask.tables.kinds import plain
 from popmask.tables.parts import Parts
 
+_KEYS = 4
+_MOST_KEY_VALUES, _MOST_SECRET_VALUES = 100, 20
 _ROWS, _CELLS = 50_000, 1_500_000
 _MOST_ROWS_FOR_GUESSED_KEYS = 1_000_000
 _BY_KEYS = ("k_anonymity", "l_diversity", "t_closeness", "weap")
 
 _Jobs = dict[tuple[str, ...], Callable[[], dict[str, Figure]]]
+
+
+def with_guessed_roles(spec: EvaluationSpec, real: pa.Table, marked: list[str]) -> tuple[EvaluationSpec, list[str]]:
+    """And a note on what was guessed."""
+    counts = {
+        name: pc.count_distinct(plain(real[name])).as_py() for name in real.column_names if real[name].drop_null()
+    }
+    varying = [name for name, count in counts.items() if count > 1]
+    others = [name for name in varying if name not in spec.keys]
+    coarse = [name for name in others if counts[name] <= _MOST_SECRET_VALUES]
+    sensitive = spec.sensitive or [name for name in marked if name in others] or (coarse or others)[-1:]
+    keys = spec.keys or [name for name in varying if name not in sensitive and counts[name] <= _MOST_KEY_VALUES][:_KEYS]
+    roles = {"keys": keys, "sensitive": sensitive}
+    guessed = [f"{quoted(names)} as {role}" for role, names in roles.items() if names and not getattr(spec, role)]
+    note = f"The attacks take {', and '.join(guessed)}. Name your own under evaluation, or with --keys and --sensitive."
+    return spec.model_copy(update=roles), [note] * bool(guessed)
 
 
 @dataclass(frozen=True)
@@ -39,7 +58,7 @@ def measure(
     original: pa.Table,
     glance: pa.Table,
     released: Parts,
-    trial: Trial,
+    trial: Holdout,
     subject: Subject,
     spec: EvaluationSpec,
     rng: np.random.Generator,
@@ -99,7 +118,7 @@ def _encoded(*tables: pa.Table) -> list[Encoded]:
     return [table.rows(np.argsort(twin_keys(table))) for table in encode_together(*tables)]
 
 
-def _models(trial: Trial, sample: Callable[[pa.Table], pa.Table], label: str) -> dict[str, Figure]:
+def _models(trial: Holdout, sample: Callable[[pa.Table], pa.Table], label: str) -> dict[str, Figure]:
     real, released, *held_out = _encoded(*map(sample, (trial.seen, trial.released, *trial.controls)))
     return analyses.models(real, released, next(iter(held_out), None), label)
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
+from popmask.core.findings import Finding
 from popmask.evaluation.figures import Figure
-from popmask.findings import Finding
 from popmask.metrics.frequencies import (
     CATEGORY_RULE,
     WILDCARD_RULE,

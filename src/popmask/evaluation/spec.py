@@ -6,8 +6,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from popmask.errors import InputError, require_columns
-from popmask.sections import Names, Section
+from popmask.core.errors import InputError, require_columns
+from popmask.core.sections import Names, Section
 from popmask.tables.names import all_spelt_as, spelt_as
 
 

@@ -8,22 +8,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from popmask.config import GateConfig
-from popmask.errors import InputError
-from popmask.evaluation.alteration import Alteration
-from popmask.gate.checks import checks_for
+from popmask.core.errors import InputError
+from popmask.core.randomness import Streams
+from popmask.gate.checks import checks_for, named
 from popmask.gate.comparison import Comparison
 from popmask.gate.expectations import run_gate
 from popmask.gate.overrides import Overrides
-from popmask.gate.reference import Reference
-from popmask.gate.sampling import sampled
+from popmask.gate.policy import GateConfig
+from popmask.gate.reference import Reference, sampled
 from popmask.gate.screening import check_clusters, check_identifiers, identifiers_in, require_variation
 from popmask.gate.verdict import Verdict
-from popmask.labelled.classes import labels_of
-from popmask.labelled.spec import Labelling
-from popmask.labelled.windows import folded, records_of
-from popmask.methods.contract import Promise
-from popmask.randomness import Streams
+from popmask.methods.alteration.labels import Labelling, labels_of
+from popmask.methods.alteration.records import Alteration
+from popmask.methods.alteration.windows import folded, records_of
+from popmask.methods.base import Promise
 from popmask.tables.arrays import without_arrays
 from popmask.tables.conform import conform
 from popmask.tables.parts import Parts
@@ -44,7 +42,7 @@ def audit(reference: Reference, released: pa.Table, labels: Mapping[str, np.ndar
         require_variation(reference)
     names = checks_for([Promise.INDEPENDENCE, Promise.MARGINALS], reference) + ["proxies"] * bool(marking)
     comparison = _comparison(reference, released, labels)
-    checks = [*run_gate(comparison, names).all_checks]
+    checks = [*run_gate(comparison, named(*names)).all_checks]
     if comparison.is_comparable:
         shown = {name: reason for name, reason in suspects.items() if name in released.column_names}
         checks.append(check_identifiers(shown, reference.overrides, marking))
@@ -93,7 +91,7 @@ def audit_alteration(
     comparison = Comparison(Reference(labels, streams, limits=limits), labels, alteration=alteration)
     shown = [name for name in labelling.released_among(source.column_names) if name in released.column_names]
     identifiers = check_identifiers(identifiers_in(Parts.of(without_arrays(source.select(shown)))), overrides)
-    return Verdict.of([*run_gate(comparison, ["withheld", "probing"]).all_checks, identifiers])
+    return Verdict.of([*run_gate(comparison, named("withheld", "probing")).all_checks, identifiers])
 
 
 def _comparison(reference: Reference, released: pa.Table, labels: Mapping[str, np.ndarray] | None) -> Comparison:

@@ -1,23 +1,28 @@
 """The checks by name, and which ones a method's promises call for."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
-from popmask.errors import safe_message
-from popmask.gate import alteration, anonymity, cells, digits, plausibility, preservation, privacy, rare, risk, validity
+from popmask.core.errors import safe_message
+from popmask.gate import digits, plausibility, preservation, rare, risk, validity
 from popmask.gate.comparison import Comparison
-from popmask.gate.copies import check_copies
 from popmask.gate.independence import check_independence
 from popmask.gate.leak import check_leak
-from popmask.gate.linkage import check_linkage, check_reidentification
 from popmask.gate.order import check_order
 from popmask.gate.proxies import check_proxies
-from popmask.gate.reconstruction import check_reconstruction
+from popmask.gate.rare import check_copies
 from popmask.gate.reference import Reference
-from popmask.gate.strata import check_strata
+from popmask.gate.strata import check_strata, check_units
 from popmask.gate.surviving import check_surviving_pairs
-from popmask.gate.units import check_units
 from popmask.gate.verdict import Check, Status
-from popmask.methods.contract import Promise
+from popmask.methods.alteration import checks as alteration
+from popmask.methods.alteration.linkage import check_linkage, check_reidentification
+from popmask.methods.alteration.sdc import anonymity
+from popmask.methods.alteration.sdc.reconstruction import check_reconstruction
+from popmask.methods.base import Promise
+from popmask.methods.privacy import checks as privacy
+from popmask.methods.tabulation import checks as cells
+
+Checks = Mapping[str, Callable[[Comparison], Check]]
 
 
 def _independence(comparison: Comparison) -> Check:
@@ -26,7 +31,7 @@ def _independence(comparison: Comparison) -> Check:
     return check_leak(comparison.remembered(rare.with_small_labels_pooled))
 
 
-CHECKS: dict[str, Callable[[Comparison], Check]] = {
+CHECKS: Checks = {
     "schema": validity.check_schema,
     "proxies": lambda comparison: check_proxies(comparison.reference),
     "independence": _independence,
@@ -121,10 +126,14 @@ def checks_for(promises: Collection[Promise], reference: Reference) -> list[str]
     return [name for name in names if applies.get(name, True)]
 
 
-def run_check(name: str, comparison: Comparison) -> Check:
+def named(*names: str) -> Checks:
+    return {name: CHECKS[name] for name in names}
+
+
+def run_check(name: str, comparison: Comparison, checks: Checks = CHECKS) -> Check:
     """A check that raises has failed."""
     try:
-        return CHECKS[name](comparison)
+        return checks[name](comparison)
     except Exception as error:
         return could_not_run(name, safe_message(error))
 

@@ -8,23 +8,22 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError
-from popmask.evaluation.alteration import Alteration
-from popmask.evaluation.attacks import Trial
+from popmask.core.errors import InputError
+from popmask.evaluation.attacks import Holdout
 from popmask.evaluation.figures import Evaluation
 from popmask.evaluation.measuring import Subject, measure
 from popmask.gate import policy
-from popmask.gate.reference import Reference
-from popmask.gate.sampling import sample_positions
+from popmask.gate.reference import Reference, sample_positions
+from popmask.gate.target import folds_of
 from popmask.marking.marking import Group
 from popmask.marking.pairing import first_rows
 from popmask.marking.weights import on_source_scale
-from popmask.methods.folds import folds_of
-from popmask.methods.tabulating import Tabulation, Tabulator
+from popmask.methods.alteration.records import Alteration
+from popmask.methods.privacy.accounting import Account
+from popmask.methods.tabulation.base import Tabulation, Tabulator
 from popmask.metrics.dependence import Groups
 from popmask.metrics.features import fellow_members, row_keys
 from popmask.metrics.record_linkage import Links, link_records
-from popmask.privacy.accounting import Account
 from popmask.tables.conform import conform
 from popmask.tables.encode import Encoded, Encoder
 from popmask.tables.kinds import plain
@@ -142,9 +141,9 @@ class Comparison:
     @cached_property
     def evaluation(self) -> Evaluation:
         """The one that was given. Rows of unknown origin have no held-out records, so attacks are inconclusive."""
-        return self._evaluation or self.measured(Trial(self.reference.source, self.candidate, None), self.all_rows)
+        return self._evaluation or self.measured(Holdout(self.reference.source, self.candidate, None), self.all_rows)
 
-    def measured(self, trial: Trial, whole: Parts) -> Evaluation:
+    def measured(self, trial: Holdout, whole: Parts) -> Evaluation:
         reference, marking = self.reference, self.reference.marking
         subject = Subject(reference.described_columns, marking, marking.unit if marking else reference.unit)
         return measure(

@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import ndtri
 
-from popmask.errors import quoted
+from popmask.core.errors import quoted
+from popmask.core.randomness import sample_rows
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.verdict import Check, not_applicable
 from popmask.marking.system import System, as_matrix
-from popmask.metrics.chance import Measure
-from popmask.randomness import sample_rows
+from popmask.metrics.null_distribution import Measure
 from popmask.tables.kinds import to_numbers
 from popmask.tables.precision import round_like
 

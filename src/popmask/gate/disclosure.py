@@ -1,6 +1,6 @@
 """Notes on what masking leaves in sight by its nature."""
 
-from popmask.errors import quoted
+from popmask.core.errors import quoted
 from popmask.gate.lookup import Matches
 from popmask.gate.reference import Reference
 

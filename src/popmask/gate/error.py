@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
+from popmask.core.randomness import sample_rows
 from popmask.gate.comparison import Comparison
-from popmask.methods.folds import folds_of
+from popmask.gate.target import folds_of
 from popmask.metrics.distances import energy_distance
-from popmask.randomness import sample_rows
 from popmask.tables.encode import encode_together
 
 _ROWS = 100_000

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from popmask.core.randomness import sample_rows
 from popmask.gate.comparison import Comparison
 from popmask.marking.marking import Group, Marking
-from popmask.randomness import sample_rows
 from popmask.tables.hashes import are_among, row_hashes, value_hashes
 from popmask.tables.kinds import kind_of, to_numbers
 from popmask.tables.parts import Parts

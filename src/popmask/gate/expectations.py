@@ -11,8 +11,8 @@ from great_expectations.expectations.expectation import BatchExpectation
 from great_expectations.expectations.metrics.metric_provider import metric_value
 from great_expectations.expectations.metrics.table_metric_provider import TableMetricProvider
 
-from popmask.errors import InputError, suggestion
-from popmask.gate.checks import CHECKS, could_not_run, run_check
+from popmask.core.errors import InputError, suggestion
+from popmask.gate.checks import CHECKS, Checks, could_not_run, named, run_check
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference, reference_for_frame
 from popmask.gate.suites import validate
@@ -21,7 +21,7 @@ from popmask.tables.frames import from_frame
 
 # An expectation's arguments are serialised, so confidential data travel by handle. The gate's own suite
 # registers a whole comparison, so that its checks share their work.
-_REGISTERED: dict[str, Reference | Comparison] = {}
+_REGISTERED: dict[str, Reference | tuple[Comparison, Checks]] = {}
 
 
 def register_source(original: pd.DataFrame, marked: Sequence[str] = (), *, seed: int = 0, **settings: Any) -> str:
@@ -45,14 +45,14 @@ class _MaskingCheck(TableMetricProvider):
         runtime_configuration: dict[str, Any],
     ) -> dict[str, Any]:
         name, registered = metric_value_kwargs["check"], _REGISTERED.get(metric_value_kwargs["source"])
+        if isinstance(registered, tuple):
+            return run_check(name, *registered).model_dump(mode="json")
         if name not in CHECKS:
             raise InputError(f"There is no check '{name}'. {suggestion(name, CHECKS)}")
         if registered is None:
             raise InputError("The source is not registered in this process. Call popmask.gate.register_source.")
-        if isinstance(registered, Reference):
-            frame = execution_engine.get_compute_domain(metric_domain_kwargs, MetricDomainTypes.TABLE)[0]
-            registered = Comparison(registered, from_frame(frame, "The batch"))
-        return run_check(name, registered).model_dump(mode="json")
+        frame = execution_engine.get_compute_domain(metric_domain_kwargs, MetricDomainTypes.TABLE)[0]
+        return run_check(name, Comparison(registered, from_frame(frame, "The batch"))).model_dump(mode="json")
 
 
 class ExpectMaskingCheckToPass(BatchExpectation):
@@ -81,19 +81,19 @@ class ExpectMaskingCheckToPass(BatchExpectation):
         }
 
 
-def run_gate(comparison: Comparison, names: Sequence[str]) -> Verdict:
+def run_gate(comparison: Comparison, checks: Checks) -> Verdict:
     if not comparison.is_comparable:
-        names = ["schema"]  # the others would only repeat its complaint
+        checks = named("schema")  # the others would only repeat its complaint
     handle = uuid.uuid4().hex
-    _REGISTERED[handle] = comparison
+    _REGISTERED[handle] = comparison, checks
     try:
-        results = validate(comparison.rows, [ExpectMaskingCheckToPass(source=handle, check=name) for name in names])
+        results = validate(comparison.rows, [ExpectMaskingCheckToPass(source=handle, check=name) for name in checks])
     finally:
         del _REGISTERED[handle]
-    checks = [
+    found = [
         Check.model_validate(result.result["details"])
         if result is not None and "details" in result.result
         else could_not_run(name, "Great Expectations gave no result.")
-        for name, result in zip(names, results, strict=True)
+        for name, result in zip(checks, results, strict=True)
     ]
-    return Verdict.of(checks)
+    return Verdict.of(found)

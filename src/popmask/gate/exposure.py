@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from popmask.errors import quoted
+from popmask.core.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.excerpts import rare_rows_of

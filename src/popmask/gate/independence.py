@@ -1,19 +1,23 @@
-"""The check that the groups are independent, when the marking is known."""
+"""The check that the groups are independent when the marking is known, and whether the source's are already."""
+
+from typing import Literal
 
 import numpy as np
 
-from popmask.errors import quoted
+from popmask.core.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison, Split
+from popmask.gate.reference import Reference
 from popmask.gate.verdict import Check, Status
-from popmask.metrics.chance import Measure
 from popmask.metrics.dependence import Finding, Groups, adversary_dependence, distance_dependence
+from popmask.metrics.null_distribution import Measure
 from popmask.metrics.scan import finds_a_link, scan
 from popmask.metrics.trees import rows_for_trees
 
 NO_VARIATION = "In each stratum one group never varies, so nothing could be tested."
 _DISTANCE_ROWS = 2000
 _MODEL_ROWS = 20_000
+Answer = Literal["yes", "no", "cannot tell"]
 
 
 def check_independence(comparison: Comparison) -> Check:
@@ -66,7 +70,7 @@ def _findings(split: Split, alpha: float, seed: int) -> list[Finding]:
     source, candidate = (split.groups(side.blurred).head(_MODEL_ROWS) for side in (split.source, split.candidate))
     distances = [distance_dependence(groups.head(_DISTANCE_ROWS), alpha / 5) for groups in (source, candidate)]
     after = adversary_dependence(candidate, alpha / 5, seed)
-    # The source's figure matters only as the yardstick for something found.
+    # The source's figure matters only as the cross_fitted for something found.
     before = adversary_dependence(source, alpha / 5, seed) if after.is_shown else Measure(np.nan, np.nan)
     return [
         *[Finding("distance correlation", distances[0], distances[1])] * (not split.within),
@@ -92,3 +96,14 @@ def _detail(split: Split, finding: Finding) -> str:
         f"{finding.statistic}{split.place}: {before}"
         f"{finding.candidate.value:.3f} here; chance reaches {min(finding.candidate.chance, 1):.3f}"
     )
+
+
+def is_inherently_masked(reference: Reference) -> Answer:
+    """Yes means that no dependence shows, in enough rows to show a correlation of 0.2."""
+    comparison = Comparison(reference, reference.source)
+    splits, seed = comparison.splits(), int(comparison.generator("adversary").integers(2**32))
+    for split in splits:
+        if shows_dependence(split.groups(split.source.blurred), policy.INDEPENDENCE_ALPHA / len(splits), seed):
+            return "no"
+    unjudged = sum(split.share for split in splits if len(split.source.exact) < policy.ENOUGH_ROWS)
+    return "yes" if unjudged <= policy.MAX_LEAK else "cannot tell"

@@ -4,13 +4,13 @@ import math
 
 from scipy.special import ndtri
 
+from popmask.core.randomness import sample_rows
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
 from popmask.gate.verdict import Check
 from popmask.metrics.dependence import BLOCK_ROWS
 from popmask.metrics.leak import Position
-from popmask.randomness import sample_rows
 
 _CANDIDATE_ROWS = 10_000
 # Cross-fitting understates a score's variance by up to half, so this is stricter than it looks.
@@ -22,23 +22,23 @@ _ONE_SIDED_95 = float(-ndtri(0.05))
 
 def check_leak(comparison: Comparison) -> Check:
     reference, tolerance = comparison.reference, _tolerance(comparison.reference)
-    yardstick, shortfall = reference.yardstick, target_shortfall(reference)
-    if yardstick is None or yardstick.repeats_rows or not yardstick.shows_masking or yardstick.separation <= _SEPARATED:
+    scored, shortfall = reference.cross_fitted, target_shortfall(reference)
+    if scored is None or scored.repeats_rows or not scored.shows_masking or scored.separation <= _SEPARATED:
         status = policy.status_of(failed=False, conclusive=False)
         return Check(name="independence", status=status, summary=shortfall or "", tolerance=tolerance)
     chosen = sample_rows(comparison.candidate.num_rows, _CANDIDATE_ROWS, comparison.generator("leak"))
     candidate = comparison.candidate.take(chosen)
-    found = yardstick.positions(candidate, comparison.judging_folds[chosen])
+    found = scored.positions(candidate, comparison.judging_folds[chosen])
     scores = sorted((p for p in found if p.separation > _SEPARATED), key=lambda position: -position.separation)
-    links = [link for link in yardstick.link_positions(candidate) if link.separation > _SEPARATED]
-    bounded = _deciding(scores, links, tolerance, is_explained=yardstick.is_explained)
-    worst, leaks = max(bounded, key=_upper_bound), yardstick.leaks_under_markings(candidate)
+    links = [link for link in scored.link_positions(candidate) if link.separation > _SEPARATED]
+    bounded = _deciding(scores, links, tolerance, is_explained=scored.is_explained)
+    worst, leaks = max(bounded, key=_upper_bound), scored.leaks_under_markings(candidate)
     leak, bound = max([worst.leak, *leaks[:1]]), max([_upper_bound(worst), *leaks])
 
     beyond_chance = -ndtri(policy.INDEPENDENCE_ALPHA / (len(found) + len(links)))
     failed = any(position.excess_over(tolerance) > beyond_chance for position in bounded)
     # These leaks have no interval, so it takes many rows and one that is nearer 1 than the tolerance to fail.
-    if yardstick.is_explained and not shortfall and candidate.num_rows >= BLOCK_ROWS:
+    if scored.is_explained and not shortfall and candidate.num_rows >= BLOCK_ROWS:
         failed |= min(leaks, default=0) > (1 + tolerance) / 2
     # Far past the target, a candidate's artefacts could be cancelling a real leak.
     overshoots = any(position.bounds(_ONE_SIDED_95)[1] < -tolerance for position in scores if position in bounded)
@@ -69,26 +69,26 @@ def target_shortfall(reference: Reference) -> str | None:
 
     It must be large enough for a true masking to pass 19 times in 20. On fewer rows, passing owes much to luck.
     """
-    yardstick, tolerance = reference.yardstick, max(_tolerance(reference), 0.01)
-    if yardstick is None:
+    scored, tolerance = reference.cross_fitted, max(_tolerance(reference), 0.01)
+    if scored is None:
         return f"The source and the target need at least {policy.FEWEST_ROWS_TO_COMPARE} rows each to be compared."
-    if yardstick.repeats_rows:
+    if scored.repeats_rows:
         return "The target repeats its rows, so it shows less than it seems to. Give each masked record once."
-    if not yardstick.shows_masking and yardstick.separation > _SEPARATED:
+    if not scored.shows_masking and scored.separation > _SEPARATED:
         return (
             "The target differs from the source, but not as a masking would make it, so a leak cannot be measured. "
             "Check that both are coded alike, or give the marking."
         )
     needed = max(2 * _ONE_SIDED_95 * (1 - tolerance) / tolerance, _SEPARATED)
-    if (separation := yardstick.power) > needed:
+    if (separation := scored.power) > needed:
         return None
-    rows = _rounded_up(yardstick.rows * (needed / max(separation, _NOISE_ALONE)) ** 2)
+    rows = _rounded_up(scored.rows * (needed / max(separation, _NOISE_ALONE)) ** 2)
     if separation < _NOISE_ALONE:
         return (
-            f"{yardstick.rows:,} target rows cannot be told from the source, so no leak could show. "
+            f"{scored.rows:,} target rows cannot be told from the source, so no leak could show. "
             f"If they are masked, about {rows:,} rows or more are needed."
         )
-    return f"{yardstick.rows:,} target rows are too few to rule out a leak of {tolerance:g}. About {rows:,} are needed."
+    return f"{scored.rows:,} target rows are too few to rule out a leak of {tolerance:g}. About {rows:,} are needed."
 
 
 def _deciding(scores: list[Position], links: list[Position], tolerance: float, *, is_explained: bool) -> list[Position]:

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from popmask.errors import quoted
+from popmask.core.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.excerpts import ends_of
 from popmask.gate.tracing import MOST_VARIABLES, ROW_ORDER, Tracing
 from popmask.gate.verdict import Check
 from popmask.marking.pairing import first_rows
-from popmask.metrics.chance import Measure
 from popmask.metrics.features import cell_codes, row_keys, standardised
+from popmask.metrics.null_distribution import Measure
 from popmask.metrics.position import (
     ascent,
     centred,

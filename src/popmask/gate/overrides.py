@@ -10,9 +10,8 @@ from typing import Self
 import pandas as pd
 import pyarrow as pa
 
-from popmask.config import validated
-from popmask.errors import InputError, require_columns
-from popmask.sections import Names, Section
+from popmask.core.errors import InputError, require_columns
+from popmask.core.sections import Names, Section, validated
 from popmask.tables.frames import require_frame
 from popmask.tables.names import all_spelt_as, spelt_as
 

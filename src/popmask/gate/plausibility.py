@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.validity import note_or_limit
 from popmask.gate.verdict import Check, not_applicable
-from popmask.models.constraints import bind, condition_rule
-from popmask.models.households import anatomy
+from popmask.marking import households
+from popmask.marking.constraints import bind, condition_rule
 from popmask.tables.encode import Encoded, combination_codes, encode_together
 
 
@@ -66,14 +66,14 @@ def _faults(
     real: Encoded, real_units: np.ndarray, released: Encoded, units: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Each kind of fault, with the released rows that show it."""
-    shared, sizes = anatomy.shared_columns(real, real_units), np.bincount(units)[units]
+    shared, sizes = households.shared_columns(real, real_units), np.bincount(units)[units]
     yield "A size that the source lacks", ~np.isin(sizes, np.bincount(real_units))
     for name, values, _ in released.select(shared).variables():
-        firsts = values[anatomy.heads_of(units)]
+        firsts = values[households.heads_of(units)]
         yield f"'{name}' differs between members", (values != firsts) & ~(np.isnan(values) & np.isnan(firsts))
-    for name in anatomy.size_columns(real, real_units):
+    for name in households.size_columns(real, real_units):
         yield f"'{name}' is not the number of members", released.column(name) != sizes
-    if heads := anatomy.find_heads(real.select([name for name in real.names if name not in shared]), real_units):
+    if heads := households.find_heads(real.select([name for name in real.names if name not in shared]), real_units):
         name, is_head = heads
         is_released_head = released.column(name) == real.column(name)[is_head][0]
         yield f"'{name}' does not show exactly one head", np.bincount(units, is_released_head)[units] != 1

@@ -1,5 +1,15 @@
 """The gate's statistical policy, in one place."""
 
+from typing import Annotated
+
+from pydantic import (
+    Field,
+    FiniteFloat,
+)
+
+from popmask.core.errors import InputError, suggestion
+from popmask.core.sections import Names, Section
+from popmask.evaluation.spec import MEASURES, EvaluationSpec
 from popmask.gate.verdict import Status
 
 # Each check's share of the family-wise false-alarm rate. They add up to 0.1%.
@@ -40,9 +50,40 @@ LARGE_ROWS = 200_000
 SAMPLE_ROWS = 100_000
 # Each stratum leaves one pair in place when a sample is masked as a control, which must stay far below max_surviving.
 MOST_SAMPLED_STRATA = 500
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 def status_of(*, failed: bool, conclusive: bool = True) -> Status:
     if failed:
         return Status.FAILED
     return Status.PASSED if conclusive else Status.INCONCLUSIVE
+
+
+class GateConfig(Section):
+    max_leak: Share | None = Field(None, description="By default 0.1, or 0.3 with no marking.")
+    max_surviving: Share = 0.005
+    max_marginal: Share = 0.05
+    max_detection: float = Field(0.6, ge=0.5, lt=1)
+    max_out_of_range: Share | None = Field(None, description="By default only a note.")
+    rules: Names = Field([], description="Conditions that every record should meet.")
+    max_broken_rules: Share | None = Field(None, description="By default only a note.")
+    min_stratum: int = Field(10, ge=2, description="The fewest rows that may exchange values among themselves.")
+    allow_proxies: bool = False
+    max_copies: Share = 0.005
+    max_membership: Share | None = Field(0.2, description="For synthesizers. null goes without the check.")
+    max_nag: Share = Field(0.1, description="How well a private label may be read, as a share of the original's gain.")
+    max_linkage: float | None = Field(
+        None, ge=0, le=1, description="Records linked to their originals; by default 1/3."
+    )
+    max_reidentification: float = Field(1 / 3, gt=0, le=1, description="Rare records that their keys match rightly.")
+    max_correlation: float = Field(0.5, ge=0, le=1, description="Of a column with its original, if it should be new.")
+    at_most: dict[str, FiniteFloat] = Field({}, description="Upper limits on any of the evaluation's measures.")
+    at_least: dict[str, FiniteFloat] = Field({}, description="Lower limits on them.")
+
+    def require_measurable(self, spec: EvaluationSpec) -> None:
+        """A threshold must never rest on columns that were guessed."""
+        for key, name in [("at_most", name) for name in self.at_most] + [("at_least", name) for name in self.at_least]:
+            if name not in MEASURES:
+                raise InputError(f"gate.{key}: there is no measure '{name}'. {suggestion(name, MEASURES)}")
+            if lacking := [f"evaluation.{need}" for need in MEASURES[name].needs if not getattr(spec, need)]:
+                raise InputError(f"gate.{key}.{name} needs {' and '.join(lacking)}.")

@@ -4,23 +4,45 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from popmask.errors import quoted
+from popmask.core.errors import quoted
 from popmask.gate import policy
-from popmask.gate.comparison import Comparison
+from popmask.gate.comparison import Comparison, Side
 from popmask.gate.rare import with_small_labels_pooled
 from popmask.gate.surviving_in_parts import has_the_sources_groups
 from popmask.gate.tallies import tallied_variables
+from popmask.gate.target import folds_of
 from popmask.gate.verdict import Check, not_applicable
-from popmask.gate.weighted import weighted_auc
 from popmask.marking.marking import Group
-from popmask.methods.folds import folds_of
-from popmask.metrics.chance import Measure
 from popmask.metrics.detection import DETECTION_ROWS, detection_auc, held_out_auc
 from popmask.metrics.distances import Sample, kolmogorov_smirnov, total_variation
+from popmask.metrics.features import row_keys, twin_keys
+from popmask.metrics.null_distribution import Measure
 
+_COMMON = 10
 _EXACT = "Exactly preserved."
+
+
+def weighted_auc(comparison: Comparison, group: Group, names: Group, alpha: float) -> Measure:
+    """A rare value's copies stay in one fold. Otherwise the trees would learn which donors were used, and how often."""
+    sides, exact = comparison.sides_for(group), comparison.reference.unrounded(names)
+    counts = pd.Series(row_keys(sides[0].exact.select(exact).values)).value_counts()
+    before, after = map(_by_weight, sides)
+
+    def keys(side: Side) -> np.ndarray:
+        own = row_keys((table := side.exact.select(exact)).values)
+        return np.where(np.isin(own, counts.index[counts >= _COMMON]), twin_keys(table), own)
+
+    return detection_auc(before.blurred.select(names), after.blurred.select(names), alpha, (keys(before), keys(after)))
+
+
+def _by_weight(side: Side) -> Side:
+    """A systematic sample in proportion to weight, at most as large as the weights leave the rows worth."""
+    size = min(int(Sample(side.weights, side.weights).size), DETECTION_ROWS)
+    edges = np.cumsum(side.weights) / side.weights.sum()
+    return side.rows(np.searchsorted(edges, (np.arange(size) + 0.5) / size))
 
 
 def check_marginals(comparison: Comparison) -> Check:

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 from sklearn.metrics import mutual_info_score
 
-from popmask.errors import quoted
+from popmask.core.errors import quoted
+from popmask.core.randomness import sample_rows, shuffled
 from popmask.gate.reference import Reference
 from popmask.gate.verdict import Check, Status
 from popmask.marking.marking import Marking
@@ -18,7 +19,6 @@ from popmask.metrics.features import bins
 from popmask.metrics.prediction import EXACT, GIVEN_BACK
 from popmask.metrics.proxies import Proxy, Route, find_proxies
 from popmask.metrics.trees import rows_for_trees
-from popmask.randomness import sample_rows, shuffled
 from popmask.tables.encode import Encoder
 from popmask.tables.hashes import value_hashes
 

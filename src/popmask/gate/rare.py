@@ -1,4 +1,4 @@
-"""The checks that nothing rare in the source is released, and the pooling under which other checks then compare."""
+"""The checks that no rare label and no copied record is released, and the pooling under which checks compare."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,16 +7,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.errors import quoted
+from popmask.core.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
+from popmask.gate.lookup import matches_of
 from popmask.gate.verdict import Check, not_applicable
-from popmask.models.binned import RECORDS_IN_A_CELL
-from popmask.models.households.make_ups import FEWEST_TELLING_MEMBERS, copied_make_ups
-from popmask.models.rare import Labels, has_label, holds_labels, is_pooled, pooled, rare_labels
+from popmask.methods.synthesis.households.make_ups import FEWEST_TELLING_MEMBERS, copied_make_ups
+from popmask.metrics.null_distribution import critical_value
 from popmask.tables.encode import units_of
 from popmask.tables.kinds import is_text, plain, replace_column, to_numbers
 from popmask.tables.parts import Parts
+from popmask.tables.rare import RECORDS_IN_A_CELL, Labels, has_label, holds_labels, is_pooled, pooled, rare_labels
 
 _MORE_GAPS = 0.01
 
@@ -107,3 +108,25 @@ def _with_pool(small: Labels, table: pa.Table) -> pa.Table:
     for name, labels in small.items():
         table = replace_column(table, name, pooled(table[name], has_label(table[name], labels)))
     return table
+
+
+def check_copies(comparison: Comparison) -> Check:
+    comparison = comparison.remembered(with_small_labels_pooled)  # or a pooled label would hide the copy around it
+    source, candidate = comparison.reference.all_rows, comparison.all_rows
+    matches = matches_of(tuple(comparison.reference.described_columns), source, candidate, None)
+    share = matches.found_unique / candidate.num_rows
+    # By Good and Turing, this is how often a fresh record of the population would match a unique one.
+    expected = 2 * matches.doubles / source.num_rows
+    rate = max(expected, 1 / source.num_rows)
+    deviation = np.sqrt(rate * (2 / source.num_rows + 1 / candidate.num_rows))
+    chance = critical_value(policy.COPIES_ALPHA, 2 / min(source.num_rows, candidate.num_rows) / deviation) * deviation
+    failed = share - expected > max(comparison.limits.max_copies, chance)
+    return Check(
+        name="copies",
+        status=policy.status_of(failed=bool(failed), conclusive=chance <= policy.COARSEST_RESOLUTION),
+        summary=f"{share:.1%} of rows equal a unique source record, where fresh records would give {expected:.1%}."
+        + " With trees, a larger min_leaf copies less." * bool(failed and comparison.reference.target is None),
+        effect=max(share - expected, 0),
+        tolerance=comparison.limits.max_copies,
+        uncertainty=chance,
+    )

@@ -1,8 +1,8 @@
-"""What a candidate is judged against."""
+"""What a candidate is judged against. For a large source, the models see a sample and the counts every row."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -10,26 +10,27 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from popmask.config import GateConfig, validated
-from popmask.errors import InputError
+from popmask.core.errors import InputError
+from popmask.core.randomness import Streams, sample_rows, shuffled
+from popmask.core.sections import validated
 from popmask.evaluation.spec import EvaluationSpec
 from popmask.gate import policy
 from popmask.gate.overrides import Overrides
-from popmask.inputs import accepted_target
+from popmask.gate.policy import GateConfig
+from popmask.gate.target import accepted_target
 from popmask.marking.build import build_marking
+from popmask.marking.constraints import Constraints
 from popmask.marking.marking import Group, Marking
 from popmask.marking.spec import MarkingSpec
-from popmask.methods.private import PrivateSynthesizer
-from popmask.models.constraints import Constraints
-from popmask.models.rare import Rare
-from popmask.randomness import Streams, sample_rows, shuffled
+from popmask.methods.privacy.base import PrivateSynthesizer
 from popmask.tables.frames import content_hash, from_frame, require_finite, require_frame
 from popmask.tables.kinds import to_numbers
 from popmask.tables.names import all_spelt_as
 from popmask.tables.parts import Parts
+from popmask.tables.rare import Rare
 
 if TYPE_CHECKING:
-    from popmask.gate.yardstick import Yardstick
+    from popmask.gate.cross_fitting import CrossFittedScores
 
 _ROUNDING_ROWS = 5000
 MARKING_KEYWORDS = {*MarkingSpec.model_fields, "weight", "unit"}
@@ -75,13 +76,13 @@ class Reference:
         return tuple(name for name in group if name not in self.rounding) or group
 
     @cached_property
-    def yardstick(self) -> "Yardstick | None":
+    def cross_fitted(self) -> "CrossFittedScores | None":
         """None where there are too few rows to make one."""
-        from popmask.gate.yardstick import Yardstick
+        from popmask.gate.cross_fitting import CrossFittedScores
 
         if self.target is None or min(self.source.num_rows, self.target.num_rows) < policy.FEWEST_ROWS_TO_COMPARE:
             return None
-        return Yardstick(self.source, self.target, self.streams.generator("gate", "yardstick"))
+        return CrossFittedScores(self.source, self.target, self.streams.generator("gate", "yardstick"))
 
     @cached_property
     def rounding(self) -> dict[str, float]:
@@ -131,3 +132,34 @@ def reference_for_frame(frame: pd.DataFrame, seed: int | None, settings: Mapping
 def target_of(frame: pd.DataFrame, source: pa.Table, overrides: Overrides) -> pa.Table:
     require_frame(frame, "The target")
     return accepted_target(from_frame(overrides.without_identifiers(frame), "The target"), source, "The target")
+
+
+def sample_positions(rows: int, streams: Streams) -> np.ndarray:
+    """The same in a source and in a candidate of its size, so that rows left in place show in the samples."""
+    return np.sort(sample_rows(rows, policy.SAMPLE_ROWS, streams.generator("gate", "sample")))
+
+
+def can_be_sampled(rows: Parts, marking: Marking | None) -> bool:
+    """A sample would cut units up, and leave too few rows in each of very many strata."""
+    if rows.num_rows <= policy.LARGE_ROWS or marking is None:
+        return rows.num_rows > policy.LARGE_ROWS
+    if marking.unit:
+        return False
+    seen = np.empty(0, dtype=np.uint64)
+    cells: Callable[[pa.Table], np.ndarray] = partial(_cells, marking)
+    for found in rows.map(cells) if marking.spec.within else ():
+        if len(seen := np.union1d(seen, found)) > policy.MOST_SAMPLED_STRATA:
+            return False
+    return True
+
+
+def sampled(reference: Reference) -> Reference:
+    """For a source that is in memory. A small one stands as it is."""
+    rows = Parts.of(reference.source)
+    if reference.target is not None or not can_be_sampled(rows, reference.marking):
+        return reference
+    return replace(reference, source=rows.take(sample_positions(rows.num_rows, reference.streams)), whole=rows)
+
+
+def _cells(marking: Marking, part: pa.Table) -> np.ndarray:
+    return np.unique(marking.cell_hashes(part))

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError, quoted
+from popmask.core.errors import InputError, quoted
 from popmask.gate import policy
 from popmask.gate.overrides import Overrides
 from popmask.gate.proxies import check_proxies

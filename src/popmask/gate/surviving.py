@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import gammaln
 
-from popmask.errors import quoted
+from popmask.core.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison, Side, Split
 from popmask.gate.disclosure import real_record_notes
@@ -14,9 +14,9 @@ from popmask.gate.surviving_in_parts import ALPHA, search_all_rows
 from popmask.gate.verdict import Check, Status
 from popmask.marking.marking import Group
 from popmask.metrics import pairs
-from popmask.metrics.chance import Measure
 from popmask.metrics.dependence import Groups
 from popmask.metrics.features import row_keys
+from popmask.metrics.null_distribution import Measure
 
 _CONTROL_ROWS = 40_000
 _FEW_ROWS = 100

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from popmask.core.randomness import sample_rows
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.lookup import Hashed, Matches, Matching, Question, look_up
 from popmask.marking.shuffle import cell_counts
 from popmask.metrics import packed_pairs, pairs
-from popmask.metrics.chance import Measure
 from popmask.metrics.dependence import Groups
 from popmask.metrics.features import row_keys
-from popmask.randomness import sample_rows
+from popmask.metrics.null_distribution import Measure
 from popmask.tables.hashes import are_among, combined
 
 ALPHA = policy.SURVIVING_ALPHA / 2

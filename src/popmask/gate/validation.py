@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from great_expectations.expectations.expectation import Expectation
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.gate.suites import validate
 from popmask.tables.parts import Parts
 

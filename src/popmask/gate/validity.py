@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.errors import InputError, quoted
+from popmask.core.errors import InputError, quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison, rescaled_weight
 from popmask.gate.surviving_in_parts import has_the_sources_groups

@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError, quoted, require_columns
+from popmask.core.errors import InputError, quoted, require_columns
 from popmask.marking import pairing
 from popmask.marking.equations import formula_equations, require_fine_steps
 from popmask.marking.formula import Formula, is_stepped, parse_formula
-from popmask.marking.gaps import MIN_STRATUM, with_gaps_settled
 from popmask.marking.maps import make_map
 from popmask.marking.marking import Group, Marking, size_of
+from popmask.marking.missing_inputs import MIN_STRATUM, with_gaps_settled
 from popmask.marking.spec import MarkingSpec
 from popmask.marking.system import Equations, System, confirm, prove, require_quantities, rows_named
 from popmask.tables.encode import combination_codes

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.errors import InputError, require_columns
+from popmask.core.errors import InputError, require_columns
 from popmask.marking.formula import arithmetic, names_in, parse_tree
 from popmask.tables.kinds import Kind, is_text, plain, stored_kind, to_numbers
 

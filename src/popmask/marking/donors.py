@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from popmask.core.randomness import sample_rows
 from popmask.marking.pairing import drawn, shares_within
-from popmask.randomness import sample_rows
 from popmask.tables.encode import Encoder, combination_codes
 
 _COMMON = 10

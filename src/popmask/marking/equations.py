@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError, quoted, require_columns
+from popmask.core.errors import InputError, quoted, require_columns
 from popmask.marking.formula import Formula, arithmetic, before_rounding, parse_formula, parse_tree
 from popmask.marking.inverse import Map, candidate_inverses
 from popmask.marking.system import Equations, require_quantities

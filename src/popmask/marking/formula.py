@@ -13,8 +13,8 @@ from functools import reduce
 
 import numpy as np
 
-from popmask import limits
-from popmask.errors import InputError, suggestion
+from popmask.core import limits
+from popmask.core.errors import InputError, suggestion
 from popmask.tables.names import spelt_as
 
 _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {

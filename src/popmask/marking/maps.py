@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from popmask import plugins
-from popmask.errors import InputError
+from popmask.core import plugins
+from popmask.core.errors import InputError
 from popmask.marking.inverse import Map, is_regular
 
 

@@ -11,16 +11,16 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from popmask.core.progress import Meter
+from popmask.core.storage.arrow import read_piece, write_pieces
+from popmask.core.storage.locations import Location, remove
 from popmask.marking import pairing
 from popmask.marking.marking import Marking
-from popmask.progress import Meter
-from popmask.storage.places import Place, remove
-from popmask.storage.tables import read_piece, write_pieces
 from popmask.tables.engine import spread
 from popmask.tables.parts import Parts, rows_per_part
 
 
-def masked_in_parts(source: Parts, marking: Marking, scratch: Place, rng: np.random.Generator) -> Iterator[pa.Table]:
+def masked_in_parts(source: Parts, marking: Marking, scratch: Location, rng: np.random.Generator) -> Iterator[pa.Table]:
     """What `Marking.masked` gives, a bucket at a time. The marking has no unit and no weight."""
     cells, counts = cell_counts(source, marking)
     buckets = -(-source.num_rows // rows_per_part(len(source.schema)))
@@ -64,7 +64,7 @@ def _dealt(counts: np.ndarray, totals: np.ndarray, rng: np.random.Generator) -> 
 def _scatter(
     marking: Marking,
     cells: np.ndarray,
-    scratch: Place,
+    scratch: Location,
     part: pa.Table,
     number: int,
     quotas: np.ndarray,
@@ -78,7 +78,7 @@ def _scatter(
         write_pieces(variables.select(group).take(order), quota.sum(axis=0), scratch / f"{side}-{number}.arrow")
 
 
-def _gather(marking: Marking, scratch: Place, bucket: int, quotas: np.ndarray, rng: np.random.Generator) -> pa.Table:
+def _gather(marking: Marking, scratch: Location, bucket: int, quotas: np.ndarray, rng: np.random.Generator) -> pa.Table:
     free_cells = _column_numbers(quotas[0])
     takers, columns = rng.permutation(len(free_cells)), dict[str, pa.ChunkedArray]()
     for side, quota in enumerate(quotas):

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from popmask.errors import InputError
-from popmask.sections import Names, Section, as_list
+from popmask.core.errors import InputError
+from popmask.core.sections import Names, Section, as_list
 from popmask.tables.names import all_spelt_as, spelt_as
 
 

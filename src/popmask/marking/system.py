@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.errors import InputError, quoted
+from popmask.core.errors import InputError, quoted
 from popmask.marking.heaping import Heap, find_heaps
 from popmask.marking.inverse import Map, agree
 from popmask.tables.hashes import combined

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.tables.kinds import Kind, stored_kind, to_numbers
 from popmask.tables.parts import Parts
 

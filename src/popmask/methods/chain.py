@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from pydantic import field_serializer
 
-from popmask.errors import InputError
-from popmask.methods.altering import Alterer
-from popmask.methods.contract import CHAIN, Inputs, Method, Need, Promise, Sampler
-from popmask.methods.control_chain import ControlChain
-from popmask.methods.controlling import Control
-from popmask.methods.private import PrivateSynthesizer
-from popmask.methods.tabulating import Tabulator
+from popmask.core.errors import InputError
+from popmask.methods.alteration.base import Alterer
+from popmask.methods.alteration.sdc.base import Control
+from popmask.methods.alteration.sdc.chain import ControlChain
+from popmask.methods.base import CHAIN, Inputs, Method, Need, Promise, Sampler
+from popmask.methods.privacy.base import PrivateSynthesizer
+from popmask.methods.tabulation.base import Tabulator
 
 _SURVIVE_LATER_STEPS = {Promise.NEW_ROWS, Promise.COMMON_LABELS, Promise.HIDDEN_MEMBERS, Promise.PRIVACY}
 _FIDELITY = (Promise.MARGINALS, Promise.SHAPES)

@@ -8,14 +8,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.errors import InputError, quoted
+from popmask.core.errors import InputError, quoted
 from popmask.marking.pairing import is_constant_within
-from popmask.methods.contract import Inputs, Method, Promise
-from popmask.methods.private import PrivateSynthesizer
+from popmask.methods.base import Inputs, Method, Promise
+from popmask.methods.privacy.base import PrivateSynthesizer
 from popmask.metrics.identifiers import SERIAL, identifier_columns
-from popmask.models.rare import POOL, Rare, rare_labels
 from popmask.tables.encode import combination_codes
 from popmask.tables.kinds import blank, is_maskable, is_text, plain
+from popmask.tables.rare import POOL, Rare, rare_labels
 from popmask.tables.text import matches
 
 # With fewer values, an identifier names a site or a wave, and every label would count as rare.

@@ -4,41 +4,31 @@ from collections.abc import Mapping
 
 from pydantic import ValidationError
 
-from popmask.errors import InputError, suggestion
-from popmask.methods.alteration.distance_transform import DistanceTransform
-from popmask.methods.alteration.obfuscator import Obfuscator
-from popmask.methods.alteration.substitution import Pass
+from popmask.core.errors import InputError, suggestion
+from popmask.methods.alteration.obfuscation.distance_transform import DistanceTransform
+from popmask.methods.alteration.obfuscation.obfuscator import Obfuscator
+from popmask.methods.alteration.obfuscation.substitution import Pass
+from popmask.methods.alteration.sdc.microaggregation import Microaggregation
+from popmask.methods.alteration.sdc.perturbation import Noise, ResampledAverages
+from popmask.methods.alteration.sdc.pram import Pram
+from popmask.methods.alteration.sdc.recode import Recode
+from popmask.methods.alteration.sdc.rounding import Rounding
+from popmask.methods.alteration.sdc.sampling import Sampling
+from popmask.methods.alteration.sdc.suppression import Suppression
+from popmask.methods.alteration.sdc.swapping import RankSwap, RecordSwap
+from popmask.methods.alteration.sdc.top_bottom import TopBottom
+from popmask.methods.base import CHAIN, Method
 from popmask.methods.chain import Chain, chained
-from popmask.methods.contract import CHAIN, Method
-from popmask.methods.control.microaggregation import Microaggregation
-from popmask.methods.control.noise import Noise
-from popmask.methods.control.pram import Pram
-from popmask.methods.control.rank_swap import RankSwap
-from popmask.methods.control.recode import Recode
-from popmask.methods.control.record_swap import RecordSwap
-from popmask.methods.control.resampled_averages import ResampledAverages
-from popmask.methods.control.rounding import Rounding
-from popmask.methods.control.sampling import Sampling
-from popmask.methods.control.suppression import Suppression
-from popmask.methods.control.top_bottom import TopBottom
-from popmask.methods.estimation.augmentation import Augmentation
-from popmask.methods.estimation.gan import Gan
-from popmask.methods.estimation.hybrid import Hybrid
+from popmask.methods.estimation.adversarial import Augmentation, Gan, Hybrid, Transfer
 from popmask.methods.estimation.recovery import Recovery
-from popmask.methods.estimation.transfer import Transfer
 from popmask.methods.estimation.transport import Transport
-from popmask.methods.masking.population import Population
-from popmask.methods.masking.resample import Resample
-from popmask.methods.masking.swap import Swap
-from popmask.methods.privacy.dpgan import Dpgan
+from popmask.methods.masking import Population, Resample, Swap
+from popmask.methods.privacy.gans import Dpgan, Pategan
 from popmask.methods.privacy.marginals import Marginals
-from popmask.methods.privacy.pategan import Pategan
-from popmask.methods.synthesis.adsgan import Adsgan
-from popmask.methods.synthesis.cart import CartSynthesis
-from popmask.methods.synthesis.ctgan import Ctgan
-from popmask.methods.synthesis.households import HouseholdSynthesis
+from popmask.methods.synthesis.gans import Adsgan, Ctgan
+from popmask.methods.synthesis.households.method import HouseholdSynthesis
 from popmask.methods.synthesis.loglinear import LogLinearSynthesis
-from popmask.methods.synthesis.parametric import Parametric
+from popmask.methods.synthesis.sequential import CartSynthesis, Parametric
 from popmask.methods.synthesis.simulacrum import Simulacrum
 from popmask.methods.tabulation.cell_key import CellKey
 from popmask.methods.tabulation.cell_suppression import CellSuppression

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from popmask.threads import one_thread
+from popmask.core.threads import one_thread
 
 
 def coefficient_intervals(design: np.ndarray, outcome: np.ndarray, *, is_binary: bool) -> np.ndarray | None:

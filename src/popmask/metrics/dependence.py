@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from popmask.metrics.chance import Measure, critical_value, paired_product, rows_by_cell
 from popmask.metrics.features import bins, geometry, points, ranks, squared_distances, standardised
+from popmask.metrics.null_distribution import Measure, critical_value, paired_product, rows_by_cell
 from popmask.metrics.trees import BoostedTrees, rows_for_trees, tree_inputs
 from popmask.tables.encode import Encoded
 

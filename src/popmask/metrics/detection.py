@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri
 
-from popmask.metrics.chance import Measure
+from popmask.core.randomness import sample_rows
 from popmask.metrics.features import main_effects, ranks, twin_keys
+from popmask.metrics.null_distribution import Measure
 from popmask.metrics.trees import BoostedTrees, tree_inputs
-from popmask.randomness import sample_rows
 from popmask.tables.encode import Encoded
 
 DETECTION_ROWS = 5000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from popmask.metrics.chance import Measure
+from popmask.metrics.null_distribution import Measure
 from popmask.tables.encode import Encoded
 
 _DIRECTIONS = 48

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from popmask.errors import PopmaskError
+from popmask.core.errors import PopmaskError
 from popmask.metrics.features import squared_distances, standardised
 
 _DIRECTIONS = 200

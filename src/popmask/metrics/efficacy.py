@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from sklearn import ensemble, linear_model, neighbors, tree
 
+from popmask.core.threads import one_thread
 from popmask.metrics.detection import auc
-from popmask.threads import one_thread
 
 _FOREST = {"n_estimators": 40, "min_samples_leaf": 3, "max_features": "sqrt", "random_state": 0}
 _TREE = {"min_samples_leaf": 20, "random_state": 0}

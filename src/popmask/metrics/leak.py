@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from popmask.metrics.products import Products
-from popmask.metrics.ruler import Ruler
+from popmask.metrics.rank_basis import RankBasis
 from popmask.metrics.trees import BoostedTrees
 from popmask.tables.encode import Encoded
 
@@ -58,21 +58,21 @@ class Position:
         return float((-linear - half_width) / quadratic), float((-linear + half_width) / quadratic)
 
 
-def product_scorer(ruler: Ruler, source: Encoded, target: Encoded) -> Scorer:
+def product_scorer(basis: RankBasis, source: Encoded, target: Encoded) -> Scorer:
     """A score that is higher for the source: a sum over the products whose means differ beyond noise."""
-    products, gaps, errors = _product_gaps(ruler, source, target)
+    products, gaps, errors = _product_gaps(basis, source, target)
     noise = min(np.sqrt(2 * np.log(max(len(gaps), 1))), 0.8 * np.abs(gaps).max(initial=0))
     weights = np.sign(gaps) * np.maximum(np.abs(gaps) - noise, 0) / errors
-    return lambda table: products.score(weights, ruler.factors(table))
+    return lambda table: products.score(weights, basis.factors(table))
 
 
-def tree_scorer(ruler: Ruler, source: Encoded, target: Encoded) -> Scorer:
+def tree_scorer(basis: RankBasis, source: Encoded, target: Encoded) -> Scorer:
     """Likewise by boosted trees. With equal marginals no first split helps, so they are handed the best products."""
-    products, gaps, _ = _product_gaps(ruler, source, target)
+    products, gaps, _ = _product_gaps(basis, source, target)
     best = np.argsort(-np.abs(gaps) * (products.left >= 0))[:_HINTS]
 
     def inputs(table: Encoded) -> np.ndarray:
-        factors = ruler.factors(table)
+        factors = basis.factors(table)
         hints = factors[:, products.left[best]] * factors[:, products.right[best]]
         return np.hstack([np.nan_to_num(table.values, nan=_BELOW_ALL), hints])
 
@@ -81,15 +81,15 @@ def tree_scorer(ruler: Ruler, source: Encoded, target: Encoded) -> Scorer:
     return lambda table: trees.predict(inputs(table))
 
 
-def prediction_scorers(ruler: Ruler, source: Encoded) -> Iterator[tuple[str, Scorer]]:
+def prediction_scorers(basis: RankBasis, source: Encoded) -> Iterator[tuple[str, Scorer]]:
     """For each variable, its leading factor times what the other variables predict of that factor."""
     source = source.rows(np.arange(min(len(source), _TREE_ROWS)))
-    for name in dict.fromkeys(ruler.owners) if len(source.names) > 1 else ():
-        yield name, _prediction_scorer(ruler, source, name)
+    for name in dict.fromkeys(basis.owners) if len(source.names) > 1 else ():
+        yield name, _prediction_scorer(basis, source, name)
 
 
-def _prediction_scorer(ruler: Ruler, source: Encoded, name: str) -> Scorer:
-    outcome, others = ruler.leading_factor(source, name), [other for other in source.names if other != name]
+def _prediction_scorer(basis: RankBasis, source: Encoded, name: str) -> Scorer:
+    outcome, others = basis.leading_factor(source, name), [other for other in source.names if other != name]
     level_means = {}
     for other, values, nominal in source.select(others).variables():
         if nominal:
@@ -103,12 +103,12 @@ def _prediction_scorer(ruler: Ruler, source: Encoded, name: str) -> Scorer:
         return np.column_stack(columns)
 
     trees = BoostedTrees(rounds=15).fit(inputs(source), outcome)
-    return lambda table: ruler.leading_factor(table, name) * trees.predict(inputs(table))
+    return lambda table: basis.leading_factor(table, name) * trees.predict(inputs(table))
 
 
-def _product_gaps(ruler: Ruler, source: Encoded, target: Encoded) -> tuple[Products, np.ndarray, np.ndarray]:
+def _product_gaps(basis: RankBasis, source: Encoded, target: Encoded) -> tuple[Products, np.ndarray, np.ndarray]:
     """Each gap as a normal deviate of the same chance, and its standard error."""
-    large, small = (Products.of(ruler.factors(table)) for table in (source, target))
+    large, small = (Products.of(basis.factors(table)) for table in (source, target))
     errors = large.standard_errors(small)
     sizes = np.minimum(-ndtri(large.chances(small).clip(max=1) / 2), np.abs(large.means - small.means) / errors)
     return large, np.sign(large.means - small.means) * sizes, errors

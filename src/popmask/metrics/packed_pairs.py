@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from popmask.metrics.chance import Measure
+from popmask.metrics.null_distribution import Measure
 from popmask.metrics.pairs import beyond_repairing
 from popmask.tables.hashes import are_among
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from popmask.metrics.chance import Measure, critical_value
 from popmask.metrics.dependence import Groups
 from popmask.metrics.features import bins, row_keys
+from popmask.metrics.null_distribution import Measure, critical_value
 from popmask.metrics.record_linkage import nearest_records
 
 _TELLING_VARIABLES = 4

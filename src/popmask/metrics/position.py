@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import fft
 
-from popmask.metrics.chance import Measure, critical_value
 from popmask.metrics.features import ranks, standardised
+from popmask.metrics.null_distribution import Measure, critical_value
 from popmask.tables.encode import Encoded
 
 _NOTHING = Measure(0.0, np.inf)

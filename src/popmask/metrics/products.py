@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from popmask.metrics.chance import upper_tail
+from popmask.metrics.null_distribution import upper_tail
 
 _LEAST_GAP = 0.1
 

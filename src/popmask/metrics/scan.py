@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from popmask.metrics.chance import Measure, critical_value, paired_product, rows_by_cell, upper_tail
 from popmask.metrics.dependence import Finding, Groups
 from popmask.metrics.features import bins, main_effects, ranks
+from popmask.metrics.null_distribution import Measure, critical_value, paired_product, rows_by_cell, upper_tail
 from popmask.tables.encode import Encoded
 
 _MOST_TERMS = 32

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
+from popmask.core.threads import one_thread
 from popmask.metrics.features import ranks
 from popmask.tables.encode import Encoded
-from popmask.threads import one_thread
 
 _BINS = 250
 _CELLS = 1_600_000

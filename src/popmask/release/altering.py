@@ -10,37 +10,36 @@ import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from popmask.control.linking import Loss
-from popmask.control.matching import Intruder
-from popmask.control.pledge import Pledge
-from popmask.evaluation.alteration import Alteration, comparable
+from popmask.core.findings import Finding
+from popmask.core.storage.locations import owner_only, read_bytes, write_text
 from popmask.evaluation.anonymity import anonymity
 from popmask.evaluation.figures import Figure
 from popmask.evaluation.reidentification import loss_table, reidentification, risk_table
 from popmask.evaluation.spec import EvaluationSpec
-from popmask.findings import Finding
 from popmask.gate.reference import Reference
-from popmask.inputs import load_substitutes
-from popmask.labelled.classes import labels_of
-from popmask.labelled.spec import Labelling
-from popmask.labelled.windows import channels_of, folded, records_of, rows_of
-from popmask.methods.altering import Alterer
-from popmask.methods.contract import Inputs
-from popmask.methods.controlling import Control
-from popmask.methods.substitutes import with_substitutes
-from popmask.models.households.anatomy import renumbered
-from popmask.models.rare import Rare
-from popmask.release.intake import rare_in
+from popmask.marking.households import renumbered
+from popmask.methods.alteration.base import Alterer
+from popmask.methods.alteration.labels import Labelling, labels_of
+from popmask.methods.alteration.obfuscation.substitutes import with_substitutes
+from popmask.methods.alteration.records import Alteration, comparable
+from popmask.methods.alteration.sdc.base import Control
+from popmask.methods.alteration.sdc.criterion import Criterion
+from popmask.methods.alteration.sdc.linking import Loss
+from popmask.methods.alteration.sdc.matching import Intruder
+from popmask.methods.alteration.windows import channels_of, folded, records_of, rows_of
+from popmask.methods.base import Inputs
+from popmask.release.ingest import rare_in
+from popmask.release.inputs import load_substitutes
 from popmask.release.store import Run
-from popmask.storage.places import owner_only, read_bytes, write_text
 from popmask.tables.arrays import is_array, without_arrays
 from popmask.tables.encode import Encoder, units_of
 from popmask.tables.kinds import replace_column
 from popmask.tables.names import all_spelt_as
 from popmask.tables.parts import Parts
+from popmask.tables.rare import Rare
 from popmask.tables.write import with_only_used_levels
 
-_FINDINGS, _PLEDGES = TypeAdapter(list[Finding]), TypeAdapter(list[Pledge])
+_FINDINGS, _PLEDGES = TypeAdapter(list[Finding]), TypeAdapter(list[Criterion])
 
 
 def labelling_of(run: Run) -> Labelling:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from popmask.config import Config
-from popmask.ledger.entries import State, obstacle
-from popmask.operation import Retention
-from popmask.release.outlet import run_of, settled_entries
+from popmask.core.storage.locations import names_in, remove, write_text
+from popmask.release.config import Config
+from popmask.release.ledger.entries import State, obstacle
+from popmask.release.operation import Retention
+from popmask.release.publication import run_of, settled_entries
 from popmask.release.record import Outcome
 from popmask.release.store import STAMP, Run, Store
-from popmask.storage.places import names_in, remove, write_text
 from popmask.tables.files import file_digest
 
 

@@ -5,14 +5,14 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError
-from popmask.ledger.entries import Entry, batches_of
+from popmask.core.errors import InputError
+from popmask.core.storage.locations import read_parquet
 from popmask.marking.pairing import recipients
 from popmask.marking.weights import total_weight, with_total
-from popmask.release.outlet import settled_entries
+from popmask.release.ledger.entries import Entry, batches_of
+from popmask.release.publication import settled_entries
 from popmask.release.repeats import plan_of
 from popmask.release.store import Run
-from popmask.storage.places import read_parquet
 from popmask.tables.encode import combination_codes
 from popmask.tables.kinds import Kind, is_text, plain, replace_column, stored_kind
 from popmask.tables.parts import Parts

@@ -3,19 +3,19 @@
 import math
 from itertools import product
 
-from popmask.config import Budget
-from popmask.errors import quoted
-from popmask.ledger.entries import State
-from popmask.ledger.fingerprints import column_key
-from popmask.ledger.overlap import may_share_people
-from popmask.ledger.rows import EVERYTHING, Fingerprints
-from popmask.ledger.spending import Charge, Spending
-from popmask.ledger.views import Span, View, views_of
-from popmask.methods.private import PrivateSynthesizer
+from popmask.core.errors import quoted
+from popmask.methods.privacy.base import PrivateSynthesizer
 from popmask.methods.registry import with_epsilon
+from popmask.release.config import Budget
 from popmask.release.custody import require_records
-from popmask.release.intake import PEOPLE
-from popmask.release.outlet import settled_entries
+from popmask.release.ingest import PEOPLE
+from popmask.release.ledger.entries import State
+from popmask.release.ledger.fingerprints import column_key
+from popmask.release.ledger.overlap import may_share_people
+from popmask.release.ledger.rows import EVERYTHING, Fingerprints
+from popmask.release.ledger.spending import Charge, Spending
+from popmask.release.ledger.views import Span, View, views_of
+from popmask.release.publication import settled_entries
 from popmask.release.record import Balance
 from popmask.release.repeats import fingerprints_of, is_fingerprinted
 from popmask.release.request import request_of

@@ -5,12 +5,12 @@ import hashlib
 import numpy as np
 import pyarrow as pa
 
-from popmask.config import DataConfig
-from popmask.ledger.fingerprints import column_key
-from popmask.ledger.rows import Fingerprints
+from popmask.methods.tabulation.cell_key import mixed
+from popmask.methods.tabulation.contributions import contributors_of
+from popmask.release.config import DataConfig
+from popmask.release.ledger.fingerprints import column_key
+from popmask.release.ledger.rows import Fingerprints
 from popmask.release.store import Run
-from popmask.tabulation.cell_keys import mixed
-from popmask.tabulation.units import contributors_of
 
 _TABLE = "contributors"
 

@@ -7,14 +7,14 @@ and the versions themselves. Call these under the ledger's lock.
 from collections.abc import Iterator
 from contextlib import suppress
 
-from popmask.errors import InputError
-from popmask.ledger.entries import Act, Entry, LedgerError, State, read_record
-from popmask.ledger.spending import Charge, Spending
-from popmask.release import shelf
+from popmask.core.errors import InputError
+from popmask.core.storage.locations import Location, create, names_in, remove
+from popmask.release import versions
+from popmask.release.ledger.entries import Act, Entry, LedgerError, State, read_record
+from popmask.release.ledger.spending import Charge, Spending
 from popmask.release.manifest import read_manifest
 from popmask.release.record import Outcome
 from popmask.release.store import Store
-from popmask.storage.places import Place, create, names_in, remove
 
 _COMPLETE = ".complete"
 
@@ -58,29 +58,29 @@ def _require_batch(store: Store, entry: Entry) -> None:
         store.ledger.checked_batch(entry)
 
 
-def _unaccounted(store: Store, entries: list[Entry]) -> dict[tuple[str, str], Place]:
+def _unaccounted(store: Store, entries: list[Entry]) -> dict[tuple[str, str], Location]:
     """The versions that are or were public, and that the ledger does not have as released."""
-    shelves = [(name, store.private / name / "withdrawn") for name in shelf.release_names(store.private)]
-    shelves += [(name, store.public / name) for name in shelf.release_names(store.public)]
+    shelves = [(name, store.private / name / "withdrawn") for name in versions.release_names(store.private)]
+    shelves += [(name, store.public / name) for name in versions.release_names(store.public)]
     released = {(entry.name, entry.version) for entry in entries if entry.is_released}
     return {
         (name, version): folder / version
         for name, folder in shelves
         for version in names_in(folder)
-        if shelf.is_version(version) and (name, version) not in released and names_in(folder / version)
+        if versions.is_version(version) and (name, version) not in released and names_in(folder / version)
     }
 
 
-def _implied(store: Store, entries: list[Entry]) -> Iterator[Place]:
+def _implied(store: Store, entries: list[Entry]) -> Iterator[Location]:
     """The records that a store with no receipts yet must have, by its other files. There can be many to read."""
     ledger, spending = store.ledger, Spending(store.ledger)
     yield from (ledger.record_file(entry.name, entry.extends) for entry in entries if entry.extends)
     yield from spending.implied([str(entry.run) for entry in entries if entry.is_private])
-    for run in (run for name in shelf.release_names(store.private) for run in store.runs(name)):
+    for run in (run for name in versions.release_names(store.private) for run in store.runs(name)):
         with suppress(FileNotFoundError, ValueError):  # the ledger does not depend on a run's folder
             if (record := run.record()).published and record.version:
                 yield ledger.record_file(run.name, record.version)
-            elif record.outcome is Outcome.HELD and shelf.is_whole(run.staged):
+            elif record.outcome is Outcome.HELD and versions.is_whole(run.staged):
                 yield ledger.record_file(run.name, read_manifest(run.staged).version)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from popmask.gate.verdict import Status, Verdict
 from popmask.marking.weights import total_weight
-from popmask.methods.altering import Alterer
+from popmask.methods.alteration.base import Alterer
 from popmask.release.guarantee import guarantee_of
 from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.tiers import RunConfig

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from popmask import limits
-from popmask.config import Format
-from popmask.errors import InputError
+from popmask.core import limits
+from popmask.core.errors import InputError
+from popmask.release.config import Format
 from popmask.tables.arrays import is_array
 from popmask.tables.formats import excel, statistical_writer
 from popmask.tables.labels import Labels

@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.config import Config
-from popmask.errors import RefusedError
-from popmask.ledger.entries import Entry, Ledger, Request
-from popmask.ledger.overlap import rows_beyond
-from popmask.ledger.rows import Fingerprints
-from popmask.ledger.views import Span, whole_views
+from popmask.core.errors import RefusedError
+from popmask.release.config import Config
+from popmask.release.ledger.entries import Entry, Ledger, Request
+from popmask.release.ledger.overlap import rows_beyond
+from popmask.release.ledger.rows import Fingerprints
+from popmask.release.ledger.views import Span, whole_views
 from popmask.release.store import Run
 from popmask.tables.kinds import plain
 

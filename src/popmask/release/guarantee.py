@@ -6,8 +6,8 @@ It leaves out what the data set has spent on other releases, since which tables 
 import math
 from typing import Any
 
-from popmask.errors import PopmaskError
-from popmask.privacy.accounting import Account
+from popmask.core.errors import PopmaskError
+from popmask.methods.privacy.accounting import Account
 from popmask.release.tiers import Tiers, tier_name
 
 

@@ -2,15 +2,15 @@
 
 from pydantic import BaseModel
 
-from popmask.config import is_release_name
-from popmask.errors import InputError, RefusedError, suggestion
-from popmask.ledger.entries import Act, Entry, LedgerError, State, batches_of, obstacle
-from popmask.release import shelf
+from popmask.core.errors import InputError, RefusedError, suggestion
+from popmask.core.storage.locations import names_in
+from popmask.release import versions
+from popmask.release.config import is_release_name
 from popmask.release.custody import require_files, require_records, write_off
+from popmask.release.ledger.entries import Act, Entry, LedgerError, State, batches_of, obstacle
 from popmask.release.manifest import differences, read_manifest
-from popmask.release.outlet import settled_entries
+from popmask.release.publication import settled_entries
 from popmask.release.store import Store
-from popmask.storage.places import names_in
 
 
 def withdraw(store: Store, name: str, version: str, act: Act) -> tuple[Entry, list[Entry]]:
@@ -21,7 +21,7 @@ def withdraw(store: Store, name: str, version: str, act: Act) -> tuple[Entry, li
         public, kept = store.public / name, store.private / name / "withdrawn"
         entry = released.get(version)
         if entry is None:
-            if not (is_release_name(name) and shelf.is_version(version) and names_in(public / version)):
+            if not (is_release_name(name) and versions.is_version(version) and names_in(public / version)):
                 hint = suggestion(version, released) if released else "'popmask releases' lists them."
                 raise InputError(f"{name} has no published version '{version}'. {hint}")
             # Its entry is lost. That stops releases, but a withdrawal cannot wait for a backup.
@@ -33,7 +33,7 @@ def withdraw(store: Store, name: str, version: str, act: Act) -> tuple[Entry, li
         still_public = [own for own in holding if own.state is not State.WITHDRAWN]
         for own in reversed(holding):
             # Even if it is marked withdrawn, since a bucket may have kept its files.
-            shelf.take_down(public / own.version, kept / own.version)
+            versions.take_down(public / own.version, kept / own.version)
             if own.state is not State.WITHDRAWN and own.version in released:
                 own.state, own.withdrawal = State.WITHDRAWN, act
                 store.ledger.save(own)
@@ -47,18 +47,18 @@ def reinstate(store: Store, name: str, version: str) -> Entry:
     _require_store(store)
     kept = store.private / name / "withdrawn" / version
     with store.ledger_locked():
-        versions = {entry.version: entry for entry in settled_entries(store) if entry.name == name}
-        entry = versions.get(version)
-        if entry is None or not shelf.is_whole(kept):
+        entries = {entry.version: entry for entry in settled_entries(store) if entry.name == name}
+        entry = entries.get(version)
+        if entry is None or not versions.is_whole(kept):
             raise InputError(f"{name} has no withdrawn version '{version}' that is whole.")
-        withdrawn = [own for own in batches_of(entry, [*versions.values()])[:-1] if own.state is State.WITHDRAWN]
+        withdrawn = [own for own in batches_of(entry, [*entries.values()])[:-1] if own.state is State.WITHDRAWN]
         if withdrawn:
             raise InputError(f"{entry.title} holds the withdrawn rows of {withdrawn[0].version}. Reinstate that first.")
         if found := differences(kept, read_manifest(kept)):
             raise RefusedError(f"{kept} is not as it was published. {' '.join(found)}")
         entry.state, entry.withdrawal = State.PUBLISHED, None
         store.ledger.save(entry)
-        shelf.put_in_place(kept, store.public / name / version)
+        versions.put_in_place(kept, store.public / name / version)
     return entry
 
 
@@ -115,7 +115,7 @@ def _line(store: Store, entry: Entry, entries: list[Entry]) -> Line:
 def _state(store: Store, entry: Entry, entries: list[Entry]) -> str:
     if entry.state is State.HELD and obstacle(entry, entries):
         return "superseded"
-    if entry.state is State.PUBLISHED and not shelf.is_whole(store.public / entry.name / entry.version):
+    if entry.state is State.PUBLISHED and not versions.is_whole(store.public / entry.name / entry.version):
         is_kept = names_in(store.private / entry.name / "withdrawn" / entry.version)
         return "partly withdrawn" if is_kept else "missing"
     return "interrupted" if entry.state is State.PUBLISHING else entry.state

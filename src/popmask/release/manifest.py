@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field, ValidationError
 
-from popmask.errors import InputError, quoted
-from popmask.storage.places import Place, names_in, sha256_of
+from popmask.core.errors import InputError, quoted
+from popmask.core.storage.locations import Location, names_in, sha256_of
 from popmask.tables.arrays import is_array
 from popmask.tables.kinds import Kind, stored_kind
 from popmask.tables.labels import POSITION
@@ -77,7 +77,7 @@ def _resource(path: Path, digest: str, contents: Contents) -> dict[str, Any]:
     return {**resource, "type": "file"}
 
 
-def _hash_of(path: Place) -> str:
+def _hash_of(path: Location) -> str:
     return f"sha256:{sha256_of(path)}"
 
 
@@ -95,7 +95,7 @@ class _Resource(BaseModel):
     hash: str
     bytes: int = 0
 
-    def describes(self, file: Place) -> bool:
+    def describes(self, file: Location) -> bool:
         return self.path == file.name and self.hash == _hash_of(file)
 
 
@@ -114,7 +114,7 @@ class Manifest(BaseModel):
     popmask: _Facts
 
 
-def read_manifest(folder: Place) -> Manifest:
+def read_manifest(folder: Location) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise InputError(f"{folder} has no {MANIFEST}. Give the folder of one version, OUT/public/NAME/VERSION.")
@@ -129,7 +129,7 @@ def read_manifest(folder: Place) -> Manifest:
         raise InputError(f"{path} is damaged, or is not a popmask manifest. Download it again.") from None
 
 
-def differences(folder: Place, manifest: Manifest) -> list[str]:
+def differences(folder: Location, manifest: Manifest) -> list[str]:
     """Every way in which the folder is not what its manifest describes."""
     found = []
     for resource in manifest.resources:
@@ -146,7 +146,7 @@ def differences(folder: Place, manifest: Manifest) -> list[str]:
     return found
 
 
-def _rows_in(path: Place) -> int | None:
+def _rows_in(path: Location) -> int | None:
     if path.name == "data.parquet":
         with path.open("rb") as file:
             return int(pq.read_metadata(file).num_rows)

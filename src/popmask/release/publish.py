@@ -4,17 +4,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from datetime import UTC, datetime
 
-from popmask.errors import RefusedError
-from popmask.ledger.entries import Entry, State, obstacle
-from popmask.ledger.views import save_views, views_of
-from popmask.release import shelf
+from popmask.core.errors import RefusedError
+from popmask.core.storage.locations import copy, names_in, remove
+from popmask.release import versions
 from popmask.release.batches import earlier_batches
-from popmask.release.outlet import let_out, settled_entries
+from popmask.release.ledger.entries import Entry, State, obstacle
+from popmask.release.ledger.views import save_views, views_of
+from popmask.release.publication import let_out, settled_entries
 from popmask.release.repeats import compare, fingerprints_of, is_fingerprinted, plan_of
 from popmask.release.request import keeps_its_noise
 from popmask.release.staging import stage
 from popmask.release.store import Run
-from popmask.storage.places import copy, names_in, remove
 
 _MOST_ROWS_PAST_MEMORY = 10_000_000
 
@@ -42,7 +42,7 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
     config, record, plan, ledger = run.config(), run.record(), plan_of(run), run.store.ledger
     candidate = record.candidate(label)
     taken = [*names_in(run.releases), *(entry.version for entry in entries if entry.name == run.name)]
-    version = shelf.next_version(taken, datetime.now(UTC))
+    version = versions.next_version(taken, datetime.now(UTC))
     is_past_memory, spellings = config.engine == "dask", fingerprints_of(run) if is_fingerprinted(config) else []
     columns, most_rows = run.source().schema.names, _MOST_ROWS_PAST_MEMORY if is_past_memory else None
     with ThreadPoolExecutor(1) as pool:  # staging mostly waits on one hash after another

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, computed_field
 
+from popmask.core.findings import Finding
 from popmask.evaluation.figures import Evaluation
-from popmask.evaluation.probing import Probing
-from popmask.findings import Finding
 from popmask.gate.verdict import Verdict
-from popmask.ledger.entries import Act, Entry, State
-from popmask.privacy.accounting import Account
+from popmask.methods.alteration.probing import Probing
+from popmask.methods.privacy.accounting import Account
+from popmask.release.ledger.entries import Act, Entry, State
 
 _T = TypeVar("_T")
 _Optional = Annotated[_T | None, Field(exclude_if=lambda value: value is None)]

@@ -7,22 +7,22 @@ from itertools import product
 
 from pydantic import BaseModel
 
-from popmask.config import Config
-from popmask.errors import RefusedError
-from popmask.ledger.entries import Entry, Ledger, Request, State, batches_of, obstacle
-from popmask.ledger.fingerprints import cells_of, with_labels
-from popmask.ledger.overlap import Overlap, overlap
-from popmask.ledger.rows import Fingerprints
-from popmask.ledger.views import most_sets
-from popmask.release import shelf
+from popmask.core.errors import RefusedError
+from popmask.core.storage.locations import read_parquet, write_text
+from popmask.release import versions
+from popmask.release.config import Config
 from popmask.release.custody import require_files, require_records
 from popmask.release.growth import batch_config, changes_rows, new_rows
-from popmask.release.intake import cells_in
-from popmask.release.outlet import settled_entries
+from popmask.release.ingest import cells_in
+from popmask.release.ledger.entries import Entry, Ledger, Request, State, batches_of, obstacle
+from popmask.release.ledger.fingerprints import cells_of, with_labels
+from popmask.release.ledger.overlap import Overlap, overlap
+from popmask.release.ledger.rows import Fingerprints
+from popmask.release.ledger.views import most_sets
+from popmask.release.publication import settled_entries
 from popmask.release.record import Outcome
 from popmask.release.request import request_of
 from popmask.release.store import Run
-from popmask.storage.places import read_parquet, write_text
 
 _ACCEPT = "To accept that risk, set publish: {allow_repeats: true}, or give mask --allow-repeats"
 
@@ -104,7 +104,7 @@ def _masked_rows(ledger: Ledger, entry: Entry) -> Fingerprints | None:
 
 def _decide(run: Run, plan: Plan, entries: list[Entry]) -> Stop | None:
     config, own = run.config(), [entry for entry in entries if entry.name == run.name]
-    public = (e for e in reversed(own) if e.state is State.PUBLISHED and shelf.is_whole(run.releases / e.version))
+    public = (e for e in reversed(own) if e.state is State.PUBLISHED and versions.is_whole(run.releases / e.version))
     latest = next(public, None)
     if latest and latest.request == plan.request:
         return Stop(Outcome.UNCHANGED, f"the input and config are those of version {latest.version}", latest)

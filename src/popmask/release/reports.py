@@ -6,13 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from popmask.config import Config
-from popmask.errors import safe_message
+from popmask.core.errors import safe_message
 from popmask.gate.comparison import Comparison
-from popmask.methods.tabulating import Tabulator
+from popmask.methods.tabulation.base import Tabulator
 from popmask.methods.tabulation.grid_map import GridMap
+from popmask.methods.tabulation.pictures import Map, crossings, map_of
 from popmask.release import pictures
-from popmask.release.cell_pictures import Map, crossings, map_of
+from popmask.release.config import Config
 from popmask.release.html import render
 from popmask.release.record import RunRecord
 from popmask.release.risk_map import risk_map

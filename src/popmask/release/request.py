@@ -7,13 +7,13 @@ import hashlib
 import json
 from functools import partial
 
-from popmask.config import Config
-from popmask.ledger.entries import Request
-from popmask.ledger.fingerprints import cells_of, column_key
-from popmask.ledger.rows import Fingerprints
 from popmask.methods.tabulation.cell_key import CellKey
+from popmask.release.config import Config
 from popmask.release.contributors import noise_basis
-from popmask.release.intake import cells_in
+from popmask.release.ingest import cells_in
+from popmask.release.ledger.entries import Request
+from popmask.release.ledger.fingerprints import cells_of, column_key
+from popmask.release.ledger.rows import Fingerprints
 from popmask.release.store import Run
 from popmask.tables.arrays import with_digests
 from popmask.tables.files import file_digest

@@ -2,13 +2,13 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
-from popmask.config import is_release_name
-from popmask.errors import InputError, RefusedError
-from popmask.ledger.entries import Act, Entry, State
-from popmask.release.outlet import let_out, settled_entries
+from popmask.core.errors import InputError, RefusedError
+from popmask.core.storage.locations import location_of, names_in, remove, sha256_of
+from popmask.release.config import is_release_name
+from popmask.release.ledger.entries import Act, Entry, State
+from popmask.release.publication import let_out, settled_entries
 from popmask.release.record import Outcome
 from popmask.release.store import Run, Store
-from popmask.storage.places import names_in, place_of, remove, sha256_of
 
 
 def find_run(store: Store, text: str) -> Run:
@@ -23,7 +23,7 @@ def find_run(store: Store, text: str) -> Run:
 
 def store_holding(text: str, out: str) -> Store:
     """A run's folder names its own store."""
-    folder = place_of(text)
+    folder = location_of(text)
     is_run = folder.parent.parent.name == "private" and Run(folder).has_record
     return Run(folder).store if is_run else Store.at(out)
 

@@ -1,7 +1,7 @@
 """Choosing the candidate to publish."""
 
 from popmask.gate.verdict import Status, Verdict
-from popmask.methods.contract import Method
+from popmask.methods.base import Method
 from popmask.release.record import CandidateRecord
 
 _SIMILAR_LEAK = 0.1

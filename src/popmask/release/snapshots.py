@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from popmask.config import DataConfig
-from popmask.errors import TransientError
+from popmask.core.errors import TransientError
+from popmask.core.storage.locations import Location, make_folder, owner_only, remove
 from popmask.release.attempts import attempt_of, record_inputs
+from popmask.release.config import DataConfig
 from popmask.release.store import Run
-from popmask.storage.places import Place, make_folder, owner_only, remove
 from popmask.tables.files import file_digest, file_name, files_under, inside, is_hidden, opened
 
 _BLOCK = 2**23
@@ -41,7 +41,7 @@ def snapshots(run: Run) -> Iterator[DataConfig]:
         yield data
 
 
-def _copied(location: str, copy: Place, expected: list[str]) -> str:
+def _copied(location: str, copy: Location, expected: list[str]) -> str:
     """The copy's digest. Two readings must agree, since one may have caught the file half written."""
     if (paths := files_under(location)) is None:
         _write(copy, _blocks(location))
@@ -62,6 +62,6 @@ def _blocks(location: str) -> Iterator[bytes]:
             yield block
 
 
-def _write(place: Place, blocks: Iterator[bytes]) -> None:
+def _write(place: Location, blocks: Iterator[bytes]) -> None:
     with owner_only(place) as draft, draft.open("wb") as file:
         file.writelines(blocks)

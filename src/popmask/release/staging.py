@@ -3,18 +3,18 @@
 import shutil
 from datetime import UTC, datetime
 
-from popmask.errors import PopmaskError
-from popmask.ledger.entries import Entry
-from popmask.methods.tabulating import Tabulator
-from popmask.models.storage import MODEL
+from popmask.core.errors import PopmaskError
+from popmask.core.storage.locations import Location, owner_only_folder, sha256_of
+from popmask.methods.models.storage import MODEL
+from popmask.methods.tabulation.base import Tabulator
 from popmask.release.altering import public_options_of
 from popmask.release.batches import with_earlier_batches
 from popmask.release.facts import public_facts
 from popmask.release.formats import require_fit, write_data
+from popmask.release.ledger.entries import Entry
 from popmask.release.manifest import MANIFEST, Contents, write_manifest
 from popmask.release.reports import public_cells_report, public_report
 from popmask.release.store import Run
-from popmask.storage.places import Place, owner_only_folder, sha256_of
 from popmask.tables.labels import Labels
 from popmask.tables.parts import Parts
 
@@ -63,7 +63,7 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
         return dict(sorted((files | {MANIFEST: sha256_of(folder / MANIFEST)}).items())), rows.num_rows
 
 
-def _not_judged(file: Place) -> PopmaskError:
+def _not_judged(file: Location) -> PopmaskError:
     return PopmaskError(f"{file} is not a candidate that the gate let through, so it was not published.")
 
 

@@ -14,17 +14,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from popmask.config import Config
-from popmask.errors import InputError, is_transient
-from popmask.ledger.entries import Ledger
-from popmask.randomness import Streams, fresh_seed
+from popmask.core.errors import InputError, is_transient
+from popmask.core.randomness import Streams, fresh_seed
+from popmask.core.storage.access import close_to_others, is_open_to_anyone
+from popmask.core.storage.arrow import parquet_layout, read_arrow, read_row_group, write_arrow
+from popmask.core.storage.locations import (
+    Location,
+    location_of,
+    make_folder,
+    names_in,
+    read_bytes,
+    remove,
+    stored_key,
+    write_text,
+)
+from popmask.core.storage.locks import Assurance, locked
+from popmask.release.config import Config
+from popmask.release.ledger.entries import Ledger
 from popmask.release.record import RunRecord
 from popmask.release.tiers import RunConfig
-from popmask.storage.access import close_to_others, is_open_to_anyone
-from popmask.storage.keys import stored_key
-from popmask.storage.locks import Assurance, locked
-from popmask.storage.places import Place, make_folder, names_in, place_of, read_bytes, remove, write_text
-from popmask.storage.tables import parquet_layout, read_arrow, read_row_group, write_arrow
 from popmask.tables.files import file_name
 from popmask.tables.labels import Labels
 from popmask.tables.parts import Loader, Parts
@@ -37,22 +45,22 @@ _PROBES = ("probe", "data.csv", "data.parquet", "datapackage.json", "report.html
 
 @dataclass(frozen=True)
 class Store:
-    root: Place
+    root: Location
 
     @classmethod
     def at(cls, out: str | Path) -> "Store":
-        return cls(place_of(out))
+        return cls(location_of(out))
 
     @property
-    def public(self) -> Place:
+    def public(self) -> Location:
         return self.root / "public"
 
     @property
-    def private(self) -> Place:
+    def private(self) -> Location:
         return self.root / "private"
 
     @property
-    def key_file(self) -> Place:
+    def key_file(self) -> Location:
         return self.private / ".key.json"
 
     @property
@@ -125,7 +133,7 @@ def _why_unwritable(error: Exception) -> str:
 class Run:
     """A reference to one run's private folder, OUT/private/NAME/RUN. Tasks pass this, never data."""
 
-    folder: Place
+    folder: Location
 
     @classmethod
     def start(cls, store: Store, config: Config) -> "Run":
@@ -150,37 +158,37 @@ class Run:
         return Store(self.folder.parent.parent.parent)
 
     @property
-    def work(self) -> Place:
+    def work(self) -> Location:
         """What the stages hand each other, including a copy of the source. Removed when the run ends."""
         return self.folder / "work"
 
     @property
-    def staged(self) -> Place:
+    def staged(self) -> Location:
         """The release, complete, until it is published."""
         return self.folder / "release"
 
     @property
-    def report(self) -> Place:
+    def report(self) -> Location:
         return self.folder / "report.html"
 
     @property
-    def releases(self) -> Place:
+    def releases(self) -> Location:
         return self.store.public / self.name
 
-    def candidate_file(self, label: str) -> Place:
+    def candidate_file(self, label: str) -> Location:
         return self.folder / "candidates" / f"{label}.parquet"
 
-    def model_file(self, label: str) -> Place:
+    def model_file(self, label: str) -> Location:
         return self.folder / "models" / f"{label}.parquet"
 
-    def protector_file(self, label: str) -> Place:
+    def protector_file(self, label: str) -> Location:
         """Unlike a population's model, it is never published."""
         return self.folder / "models" / f"{label}.safetensors"
 
-    def account_file(self, label: str) -> Place:
+    def account_file(self, label: str) -> Location:
         return self.work / f"account-{label}.json"
 
-    def stage_file(self, stage: str) -> Place:
+    def stage_file(self, stage: str) -> Location:
         """Exists once that stage has finished."""
         return self.work / "stages" / stage
 
@@ -211,10 +219,10 @@ class Run:
         return config
 
     @property
-    def copies(self) -> Place:
+    def copies(self) -> Location:
         return self.work / "inputs"
 
-    def copy_of(self, number: int, location: str) -> Place:
+    def copy_of(self, number: int, location: str) -> Location:
         """Under the file's own name, which messages show."""
         return self.copies / str(number) / (file_name(location) or "input")
 
@@ -265,7 +273,7 @@ class Run:
         return read_arrow(self.work / f"{name}.arrow")
 
     @staticmethod
-    def part_file(work: Place, name: str) -> Place:
+    def part_file(work: Location, name: str) -> Location:
         return work / "source" / f"{name}.arrow"
 
     def describe_source(self, part_sizes: dict[str, int], columns: list[str], labels: dict[str, Labels]) -> None:

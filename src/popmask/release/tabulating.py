@@ -2,18 +2,17 @@
 
 from functools import lru_cache
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
-from popmask.methods.tabulating import Tabulation, Tabulator
+from popmask.methods.tabulation.base import Tabulation, Tabulator
 from popmask.methods.tabulation.cell_key import CellKey
-from popmask.methods.tabulation.grid_map import GridMap
-from popmask.release.cell_pictures import Map, map_of
+from popmask.methods.tabulation.grid_map import GridMap, counted
+from popmask.methods.tabulation.pictures import Map, map_of
 from popmask.release.contributors import contributors_in, record_keys
 from popmask.release.repeats import fingerprints_of
 from popmask.release.store import Run
 from popmask.tables.names import all_spelt_as
-from popmask.tabulation.grids import counted
 
 
 @lru_cache(maxsize=1)

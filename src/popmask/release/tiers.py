@@ -4,8 +4,8 @@ from typing import Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from popmask.config import Config, DataConfig
 from popmask.methods.registry import with_epsilon
+from popmask.release.config import Config, DataConfig
 
 
 class Tiers(BaseModel):

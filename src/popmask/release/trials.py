@@ -7,24 +7,24 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError, safe_message
-from popmask.evaluation.attacks import FEWEST_CONTROLS, Trial
+from popmask.core.errors import InputError, safe_message
+from popmask.evaluation.attacks import FEWEST_CONTROLS, Holdout
 from popmask.evaluation.figures import Evaluation
 from popmask.evaluation.holdout import chosen_units, usual_size
 from popmask.gate.comparison import Comparison, rescaled_weight
 from popmask.gate.reference import Reference
+from popmask.marking.constraints import units_meeting
 from popmask.marking.weights import on_source_scale
-from popmask.methods.altering import Alterer
-from popmask.methods.contract import Inputs, Method, Need, Promise
-from popmask.methods.controlling import Control
-from popmask.models.constraints import units_meeting
-from popmask.models.rare import Rare
+from popmask.methods.alteration.base import Alterer
+from popmask.methods.alteration.sdc.base import Control
+from popmask.methods.base import Inputs, Method, Need, Promise
 from popmask.release.altering import aligned, shown
-from popmask.release.intake import PEOPLE
+from popmask.release.ingest import PEOPLE
 from popmask.release.store import Run
 from popmask.tables.encode import combination_codes, units_of
 from popmask.tables.kinds import to_numbers
 from popmask.tables.parts import Parts
+from popmask.tables.rare import Rare
 
 _STAND_IN_ROWS, _STAND_IN_CELLS = 20_000, 600_000
 _MOST_DRAWS_A_ROW = 5
@@ -57,20 +57,20 @@ def evaluation_of(run: Run, label: str, glance: Comparison) -> Evaluation:
         whole = on_source_scale(whole, reference.all_rows, weight)
     if method.private_step:
         note = "The guarantee takes the place of a control: it was fitted to every row, and only once."
-        return glance.measured(Trial(reference.source, glance.candidate, None), whole).noting(note)
+        return glance.measured(Holdout(reference.source, glance.candidate, None), whole).noting(note)
     if isinstance(method, Control) or (isinstance(method, Alterer) and method.labelling.named):
         note = "No records were held out from it. The checks on its own records take the place of these attacks."
-        return glance.measured(Trial(reference.source, glance.candidate, None), whole).noting(note)
+        return glance.measured(Holdout(reference.source, glance.candidate, None), whole).noting(note)
     if holds_out(method):
         inputs, held_out = inputs_of(run, method, reference)
         seen = inputs.source.filter(_eligible(inputs.source, reference)) if reference.condition else inputs.source
-        trial = Trial(seen, whole.table(), held_out)
+        trial = Holdout(seen, whole.table(), held_out)
         note = "It was fitted without {:,} source rows, which are the attacks' control."
     else:
         try:
             trial = _stand_in(method, glance, whole.num_rows / reference.all_rows.num_rows)
         except Exception as error:  # the attacks are then inconclusive, which stops only a threshold on them
-            trial = Trial(reference.source, glance.candidate, None)
+            trial = Holdout(reference.source, glance.candidate, None)
             return glance.measured(trial, whole).noting(f"No stand-in could be made. {safe_message(error)}")
         note = (
             f"The attacks are on a stand-in: the same method on {trial.seen.num_rows:,} source rows, with "
@@ -95,7 +95,7 @@ def _as_decimals(source: pa.Schema, part: pa.Table) -> pa.Table:
     return part.cast(pa.schema(theirs if pa.types.is_floating(theirs.type) else own for own, theirs in pairs))
 
 
-def _stand_in(method: Method, glance: Comparison, draws_a_row: float) -> Trial:
+def _stand_in(method: Method, glance: Comparison, draws_a_row: float) -> Holdout:
     reference, rng = glance.reference, glance.generator("stand-in")
     source = glance.baseline
     wanted = max(min(_STAND_IN_ROWS, _STAND_IN_CELLS // source.num_columns), 2 * (reference.measures.holdout or 0))
@@ -103,10 +103,10 @@ def _stand_in(method: Method, glance: Comparison, draws_a_row: float) -> Trial:
     count = wanted * (units.max() + 1) // source.num_rows
     seen, held_out = _split(source.filter(chosen_units(units, units >= 0, count, rng)), reference)
     if held_out is None:
-        return Trial(reference.source, glance.candidate, None)
+        return Holdout(reference.source, glance.candidate, None)
     rows = max(round(seen.num_rows * min(draws_a_row, _MOST_DRAWS_A_ROW)), 1)
     with warnings.catch_warnings(action="ignore"):  # the candidate's own fit has given them
-        return Trial(seen, method.fit_on_needs(_inputs(seen, reference), rng)(rows, rng), held_out)
+        return Holdout(seen, method.fit_on_needs(_inputs(seen, reference), rng)(rows, rng), held_out)
 
 
 def _inputs(source: pa.Table, reference: Reference) -> Inputs:

@@ -9,15 +9,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from popmask import limits
-from popmask.config import DataConfig, Generated, MethodEntry, Source, read_config, require_folder_name, validated
-from popmask.errors import InputError
+from popmask.core import limits
+from popmask.core.errors import InputError
+from popmask.core.sections import Names, Section, as_list, validated
 from popmask.marking.spec import MarkingSpec
-from popmask.methods.contract import Method
-from popmask.methods.estimator import FEWEST_TARGET_ROWS
-from popmask.operation import Cluster
-from popmask.populations import find_population
-from popmask.sections import Names, Section, as_list
+from popmask.methods.base import Method
+from popmask.methods.estimation.base import FEWEST_TARGET_ROWS
+from popmask.release.config import DataConfig, Generated, MethodEntry, Source, read_config, require_folder_name
+from popmask.release.operation import Cluster
+from popmask.release.populations import find_population
 from popmask.tables.files import require_file
 from popmask.tables.kinds import Kind
 

@@ -10,9 +10,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from popmask.core.storage.locations import Location, owner_only, read_parquet
 from popmask.gate.policy import LEAST_DEPENDENCE
 from popmask.release.store import Store
-from popmask.storage.places import Place, owner_only, read_parquet
 from popmask.study.design import Case, Study
 from popmask.study.replicate import DISTANCES
 
@@ -42,7 +42,7 @@ CASE_KEYS = _SCHEMA.names[:5]
 class Part:
     """The results of one method in one case, by seed."""
 
-    def __init__(self, path: Place) -> None:
+    def __init__(self, path: Location) -> None:
         self._path = path
         try:
             self.rows: list[Row] = read_parquet(path).to_pylist()
@@ -63,7 +63,7 @@ class Part:
 class Results:
     """A reference to the folder."""
 
-    folder: Place
+    folder: Location
 
     @classmethod
     def start(cls, store: Store, study: Study) -> "Results":
@@ -78,11 +78,11 @@ class Results:
         return Study.model_validate(json.loads((self.folder / "study.json").read_bytes())["study"])
 
     @property
-    def table(self) -> Place:
+    def table(self) -> Location:
         return self.folder / "results.parquet"
 
     @property
-    def report(self) -> Place:
+    def report(self) -> Location:
         return self.folder / "report.html"
 
     def part(self, study: Study, case: Case, label: str, fingerprint: bytes) -> Part:
@@ -112,7 +112,7 @@ def _code_hash() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
-def _write(rows: list[Row], path: Place) -> pa.Table:
+def _write(rows: list[Row], path: Location) -> pa.Table:
     table = pa.Table.from_pylist(rows, _SCHEMA)
     with owner_only(path) as draft:
         pq.write_table(table, draft)

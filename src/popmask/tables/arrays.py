@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 
 
 def is_array(arrow_type: pa.DataType) -> bool:

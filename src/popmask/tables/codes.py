@@ -11,7 +11,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.tables.kinds import Kind, as_category, blank, is_text, missing_mask
 from popmask.tables.labels import Code, Labels, Reason, reason_column, reason_columns
 from popmask.tables.reading import Reading

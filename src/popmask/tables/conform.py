@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.errors import InputError, quoted, warn
+from popmask.core.errors import InputError, quoted, warn
 from popmask.tables import text
 from popmask.tables.kinds import Kind, is_text, kind_of, plain, stored_kind
 from popmask.tables.write import as_text

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from popmask.errors import InterruptionError, PopmaskError, PopmaskWarning, safe_error, warn
+from popmask.core.errors import InterruptionError, PopmaskError, PopmaskWarning, safe_error, warn
 
 _T = TypeVar("_T")
 _MOST_THREADS = 4  # each holds a few copies of its part

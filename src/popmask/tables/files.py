@@ -15,8 +15,8 @@ from typing import Any
 import fsspec
 import pyarrow as pa
 
-from popmask import limits
-from popmask.errors import InputError, TransientError, is_transient
+from popmask.core import limits
+from popmask.core.errors import InputError, TransientError, is_transient
 
 _DECOMPRESSORS: dict[bytes, Callable[[io.BytesIO], Any]] = {
     b"\x1f\x8b": gzip.open,

@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask import limits
-from popmask.errors import InputError
+from popmask.core import limits
+from popmask.core.errors import InputError
 from popmask.tables.arrays import from_tensor, is_array, to_tensor, with_digests
 from popmask.tables.kinds import as_periods, is_text, missing_mask, plain
 from popmask.tables.names import require_few_enough_to_release

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 
 _KIND_KEY = b"popmask.kind"
 _PERIOD_KEY = b"popmask.period"

@@ -4,8 +4,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from popmask import limits
-from popmask.errors import InputError
+from popmask.core import limits
+from popmask.core.errors import InputError
 
 Accept = Callable[[list[str]], object]
 """Is shown a file's column names before the work on its cells, and raises if they will not do."""

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.tables.kinds import Kind, replace_column
 from popmask.tables.reading import Reading
 from popmask.tables.stored import Guess, Stored

@@ -7,8 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask import limits
-from popmask.errors import InputError, require_columns
+from popmask.core import limits
+from popmask.core.errors import InputError, require_columns
 from popmask.tables.codes import with_codes_read
 from popmask.tables.dates import with_iso_dates
 from popmask.tables.files import decompressed, file_name, files_under, opened

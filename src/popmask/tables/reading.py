@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, field_validator
 
-from popmask.errors import InputError
-from popmask.sections import Names, Section
+from popmask.core.errors import InputError
+from popmask.core.sections import Names, Section
 from popmask.tables.kinds import Kind
 from popmask.tables.names import spelt_as
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.tables.labels import Labels
 
 _IN_WORDS = {".": "point", ",": "comma", ";": "semicolon", "\t": "tab"}

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.tables import text
 from popmask.tables.arrays import from_tensor, is_array, to_tensor
 from popmask.tables.kinds import (

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError, RefusedError, quoted
-from popmask.findings import note
+from popmask.core.errors import InputError, RefusedError, quoted
+from popmask.core.findings import note
+from popmask.core.progress import Meter
+from popmask.core.randomness import shuffled
 from popmask.marking.build import build_marking
 from popmask.marking.spec import MarkingSpec
-from popmask.methods.contract import Sampler
-from popmask.methods.estimator import Estimator, Outcome, Problem, for_each_source
-from popmask.models.cart import MIN_LEAF
-from popmask.models.population import fit_population
-from popmask.models.rare import for_comparing, pooled_like
-from popmask.progress import Meter
-from popmask.randomness import shuffled
+from popmask.methods.base import Sampler
+from popmask.methods.estimation.base import Estimator, Outcome, Problem, for_each_source
+from popmask.methods.models.cart import MIN_LEAF
+from popmask.methods.models.population import fit_population
+from popmask.tables.rare import for_comparing, pooled_like
 
 if TYPE_CHECKING:
-    from popmask.recovery.finding import Finding
+    from popmask.marking.inference.finding import Finding
 
 
 class Recovery(Estimator):
@@ -28,7 +28,7 @@ class Recovery(Estimator):
     summary = "The rows are synthetic: the groups were inferred from a masked sample, and each was drawn on its own."
 
     def fit_each(self, problems: Sequence[Problem]) -> list[Outcome]:
-        from popmask.recovery.search import Search
+        from popmask.marking.inference.search import Search
 
         def searcher(source: pa.Table, rng: np.random.Generator) -> tuple[pa.Table, Search]:
             compared = for_comparing(source)

@@ -5,13 +5,13 @@ from itertools import combinations
 import numpy as np
 from pydantic import Field
 
-from popmask import limits
-from popmask.methods.private import Levels, PrivateSynthesizer
-from popmask.privacy.columns import Column
-from popmask.privacy.curator import Curator
-from popmask.privacy.mixture import Mixture
-from popmask.progress import Meter
-from popmask.threads import one_thread
+from popmask.core import limits
+from popmask.core.progress import Meter
+from popmask.core.threads import one_thread
+from popmask.methods.privacy.base import Levels, PrivateSynthesizer
+from popmask.methods.privacy.columns import Column
+from popmask.methods.privacy.curator import Curator
+from popmask.methods.privacy.mixture import Mixture
 
 _SHARE_FOR_CHOOSING = 0.1
 _MOST_ROUNDS = 5

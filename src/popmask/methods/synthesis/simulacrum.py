@@ -3,11 +3,11 @@
 import numpy as np
 from pydantic import Field
 
-from popmask.errors import InputError
-from popmask.methods.contract import Inputs, Sampler
-from popmask.methods.synthesizer import Synthesizer
-from popmask.models.binned import into_variables, most_related
-from popmask.models.cart import Cart, fit_steps
+from popmask.core.errors import InputError
+from popmask.methods.base import Inputs, Sampler
+from popmask.methods.models.binned import into_variables, most_related
+from popmask.methods.models.cart import Cart, fit_steps
+from popmask.methods.synthesis.base import Synthesizer
 
 _PARENTS = 2
 

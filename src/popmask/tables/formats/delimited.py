@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from popmask import limits
-from popmask.errors import InputError
+from popmask.core import limits
+from popmask.core.errors import InputError
 from popmask.tables.formats.layout import SNIFFED_ROWS, Layout, Row, find_layout, find_notes, laid_out
 from popmask.tables.reading import Reading
 from popmask.tables.stored import Guess, Stored

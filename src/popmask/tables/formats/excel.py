@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import python_calamine as calamine
 
-from popmask.errors import InputError, suggestion
+from popmask.core.errors import InputError, suggestion
 from popmask.tables.files import ZIP, explained
 from popmask.tables.formats.layout import SNIFFED_ROWS, Row, find_layout, find_notes, laid_out
 from popmask.tables.formats.ooxml import require_few_enough_cells, with_usual_names

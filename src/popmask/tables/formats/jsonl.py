@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask import limits
-from popmask.errors import InputError
+from popmask.core import limits
+from popmask.core.errors import InputError
 from popmask.tables.dates import looks_like_dates
 from popmask.tables.kinds import Kind, is_text
 from popmask.tables.names import Accept, require_few_enough

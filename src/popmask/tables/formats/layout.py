@@ -8,7 +8,7 @@ from itertools import pairwise, zip_longest
 import numpy as np
 import pyarrow as pa
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.tables.kinds import missing_mask
 from popmask.tables.names import require_distinct, require_few_enough
 from popmask.tables.reading import Reading

@@ -5,8 +5,8 @@ import posixpath
 import re
 import zipfile
 
-from popmask import limits
-from popmask.errors import InputError
+from popmask.core import limits
+from popmask.core.errors import InputError
 from popmask.tables.files import WORKBOOK_INDEX
 
 _RELATION = rb"<(?:\w+:)?Relationship\s[^<>]*>"

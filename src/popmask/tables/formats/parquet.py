@@ -12,8 +12,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from popmask import limits
-from popmask.errors import InputError, is_transient, quoted
+from popmask.core import limits
+from popmask.core.errors import InputError, is_transient, quoted
 from popmask.tables import text
 from popmask.tables.files import file_name, files_under, inside, is_hidden, is_url, opened
 from popmask.tables.names import require_distinct, require_few_enough

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import TypeAdapter
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.tables.formats.delimited import WINDOWS, western_european
 from popmask.tables.kinds import is_text, to_numbers
 from popmask.tables.labels import Code, Labels, Reason

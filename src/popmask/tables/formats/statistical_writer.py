@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyreadstat
 
-from popmask.errors import InputError
+from popmask.core.errors import InputError
 from popmask.tables.formats.portable import portable
 from popmask.tables.kinds import Kind, is_text, stored_kind, to_numbers
 from popmask.tables.labels import POSITION, Code, Labels, reason_columns

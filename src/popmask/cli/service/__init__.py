@@ -1,0 +1,1 @@
+"""The service: its supervisor, workers, deployments and download server."""

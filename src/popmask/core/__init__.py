@@ -1,0 +1,1 @@
+"""What every layer uses: errors, randomness, progress, config sections and storage."""

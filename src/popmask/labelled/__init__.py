@@ -1,1 +1,0 @@
-"""Records with private and useful labels, and the numbers that networks and attackers see of them."""

@@ -1,0 +1,155 @@
+"""What every row must satisfy: conditions, derived columns and fixed combinations."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field, model_validator
+
+from popmask.core.errors import InputError, quoted, require_columns
+from popmask.core.sections import Names, Section
+from popmask.marking.condition import evaluate_condition
+from popmask.marking.formula import Formula, parse_formula
+from popmask.tables.encode import Decoder, combination_codes
+from popmask.tables.hashes import are_among, row_hashes
+from popmask.tables.kinds import kind_of, to_numbers
+from popmask.tables.names import all_spelt_as, spelt_as
+from popmask.tables.precision import grid_of
+from popmask.tables.rare import holds_labels, is_pooled
+
+_ON_GRID = 0.9
+
+
+class Constraints(Section):
+    rules: Names = Field([], description="Conditions, such as ranges and inequalities between columns.")
+    derived: dict[str, str] = Field({}, description="Columns that are formulas of others.")
+    combinations: list[Names] = Field([], description="Columns whose values go together only as in the source.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_list_holds_rules(cls, content: Any) -> Any:
+        return {"rules": content} if isinstance(content, list | str) else content
+
+    def __bool__(self) -> bool:
+        return bool(self.rules or self.derived or self.combinations)
+
+
+@dataclass(frozen=True)
+class Rule:
+    key: str
+    """Where it stands in the config. Its text may hold a cell's value."""
+    broken: Callable[[pa.Table], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Derived:
+    formula: Formula
+    decoder: Decoder
+
+    @classmethod
+    def of(cls, name: str, text: str, source: pa.Table, key: str) -> "Derived":
+        require_columns([name], source.column_names, key)
+        formula = parse_formula(text, source.column_names, f"{key}.{name}")
+        if texts := [own for own in (name, *formula.names) if not kind_of(source.field(own)).is_quantity]:
+            raise InputError(f"{key}.{name}: {quoted(texts)} is not a number or a date.")
+        if name in formula.names or not formula.names:
+            raise InputError(f"{key}.{name} must be a formula of other columns.")
+        # A spacing that the values only resemble would spoil the formula.
+        grid = grid_of(source[name])
+        is_rounded = grid and grid.holds(to_numbers(source[name].drop_null())).mean() >= _ON_GRID
+        return cls(formula, Decoder(source.field(name), None, grid if is_rounded else None))
+
+    @property
+    def name(self) -> str:
+        return str(self.decoder.field.name)
+
+    def values(self, table: pa.Table) -> np.ndarray:
+        values = self.formula({name: to_numbers(table[name]) for name in self.formula.names})
+        return np.where(np.isfinite(values), values, np.nan)
+
+    def differs(self, table: pa.Table, values: np.ndarray) -> np.ndarray:
+        """By more than the column's own rounding."""
+        grid, given = self.decoder.grid, to_numbers(table[self.name])
+        slack = (0.501 * grid.step / grid.divisions if grid else 0) + 1e-6 * np.abs(given)
+        return np.asarray(np.abs(given - values) > slack)
+
+    def broken(self, table: pa.Table) -> np.ndarray:
+        return self.differs(table, self.values(table))
+
+
+@dataclass(frozen=True)
+class BoundConstraints:
+    """As they apply to one source."""
+
+    rules: list[Rule]
+    """All of them, the derived columns and combinations too."""
+    derived: list[Derived]
+    combinations: list[list[str]]
+
+
+def bind(constraints: Constraints, source: pa.Table) -> BoundConstraints:
+    names = source.column_names
+    texts = {f"constraints.rules, rule {number}": text for number, text in enumerate(constraints.rules, 1)}
+    rules = [Rule(key, partial(_fails, text, key, True)) for key, text in texts.items()]
+    derived = _in_order({spelt_as(name, names): text for name, text in constraints.derived.items()}, source)
+    rules += [Rule(f"constraints.derived.{own.name}", own.broken) for own in derived]
+    combinations = [list(dict.fromkeys(all_spelt_as(group, names))) for group in constraints.combinations]
+    for number, group in enumerate(combinations, 1):
+        require_columns(group, names, key := f"constraints.combinations, entry {number}")
+        if len(group) < 2:
+            raise InputError(f"{key} needs at least two columns, as in [[city, country]].")
+        rules.append(Rule(key, partial(_is_unseen, source.select(group))))
+    return BoundConstraints(rules, derived, combinations)
+
+
+def require_met(rules: list[Rule], source: pa.Table) -> None:
+    for rule in rules:
+        if (broken := rule.broken(source)).any():
+            raise InputError(
+                f"{rule.key} is broken by {broken.sum():,} of the source's own rows, first in row "
+                f"{broken.argmax() + 1}. Mend it, or leave those rows out with data.where."
+            )
+
+
+def condition_rule(condition: str, source: pa.Table, key: str) -> Rule:
+    """Unlike a constraint, it is not met where a value is missing."""
+    rule = Rule(key, partial(_fails, condition, key, False))
+    if rule.broken(source).all():
+        raise InputError(f"{key}: no source row meets the condition, so no model knows what such rows are like.")
+    return rule
+
+
+def units_meeting(condition: str, source: pa.Table, unit: str | None, key: str) -> np.ndarray:
+    """For each row, whether it and all its fellow members meet the condition."""
+    fails = condition_rule(condition, source, key).broken(source)
+    if unit and (fails := np.bincount(units := combination_codes([source[unit]]), fails)[units] > 0).all():
+        raise InputError(f"{key} must hold for every member of a household, and does so in none of the source's.")
+    return ~fails
+
+
+def _in_order(formulas: Mapping[str, str], source: pa.Table) -> list[Derived]:
+    waiting = {name: Derived.of(name, text, source, "constraints.derived") for name, text in formulas.items()}
+    ordered = []
+    while waiting:
+        if not (ready := [name for name, own in waiting.items() if waiting.keys().isdisjoint(own.formula.names)]):
+            raise InputError(f"constraints.derived: {quoted(waiting)} are derived from each other. Keep one as it is.")
+        ordered += [waiting.pop(name) for name in ready]
+    return ordered
+
+
+def _fails(condition: str, key: str, if_unknown: bool, table: pa.Table) -> np.ndarray:
+    return ~np.asarray(evaluate_condition(condition, table, key).fill_null(if_unknown))
+
+
+def _is_unseen(seen: pa.Table, table: pa.Table) -> np.ndarray:
+    """A pooled label may stand for any, so only the rest of its row must have been seen."""
+    names, is_unseen = np.array(seen.column_names), np.zeros(table.num_rows, dtype=bool)
+    are_pooled = np.column_stack([is_pooled(table[name]) & holds_labels(seen, name) for name in seen.column_names])
+    for pattern in np.unique(are_pooled, axis=0):
+        rest, rows = names[~pattern].tolist(), (are_pooled == pattern).all(axis=1)
+        known = np.unique(row_hashes(seen.select(rest)))
+        is_unseen[rows] = ~are_among(row_hashes(table.filter(rows).select(rest)), known)
+    return is_unseen

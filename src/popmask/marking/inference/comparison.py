@@ -1,0 +1,85 @@
+"""Weighing two markings against each other, and testing whether the target is what one would give.
+
+Where a masking leaves the source's range, its ratio to the source is beyond measuring, and so is the same for any
+formula that goes there. Two maskings overlap far more, and a smooth model tells them apart.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import expit, ndtri
+from sklearn.linear_model import LogisticRegression
+
+from popmask.marking.marking import Marking
+from popmask.metrics.detection import auc
+from popmask.metrics.products import Products
+from popmask.metrics.rank_basis import RankBasis
+from popmask.tables.encode import Encoder
+
+Judge = Callable[[pa.Table], float]
+"""From a target to its evidence for the challenger over the champion."""
+
+_ROWS = 20_000
+_MOST_INPUTS = 3
+_OTHER_FACTORS = 24
+_ALPHA = 0.0005
+_MOST_DISPLACEMENT = 0.25
+_MOST_DETECTION = 0.05
+_LEADING_FACTORS = 24
+
+
+def duel(challenger: Marking, champion: Marking, source: pa.Table, rng: np.random.Generator) -> Judge | None:
+    """None if their formulas have too many inputs for so small a model."""
+    inputs = list(dict.fromkeys(name for m in (challenger, champion) for system in m.systems for name in system.inputs))
+    if not 0 < len(inputs) <= _MOST_INPUTS:
+        return None
+    copies = min(-(-_ROWS // source.num_rows), 8)
+    kept = inputs + [name for name in source.column_names if name not in inputs][:_OTHER_FACTORS]
+    maskings = (marking.masked(source, rng) for _ in range(copies) for marking in (challenger, champion))
+    both = pa.concat_tables(table.select(kept) for table in maskings)
+    is_challenger = np.arange(both.num_rows) // source.num_rows % 2 == 0
+    encoder = Encoder(both)
+    encoded = encoder.encode(both)
+    basis = RankBasis(encoded.rows(rng.permutation(len(encoded))))
+    others = np.flatnonzero(~np.isin(basis.owners, inputs))[:_OTHER_FACTORS]
+
+    def features(table: pa.Table) -> np.ndarray:
+        rows = encoder.encode(table)
+        scores = basis.normal_scores(rows.select(inputs))
+        curves = np.hstack([scores, (scores**2 - 1) / np.sqrt(2)])
+        left, right = np.triu_indices(curves.shape[1])
+        across = scores[:, :, None] * basis.factors(rows)[:, None, others]
+        return np.hstack([curves, curves[:, left] * curves[:, right], across.reshape(len(rows), -1)])
+
+    model = LogisticRegression(C=0.01, solver="newton-cholesky", tol=1e-3).fit(features(both), is_challenger)
+
+    def judge(target: pa.Table) -> float:
+        # A formula's rows are blank where an input is missing, which a target made by other software need not be.
+        complete = (challenger.strata(target) == 0) & (champion.strata(target) == 0)
+        return float(model.decision_function(features(target))[complete].clip(-3, 3).sum())
+
+    return judge
+
+
+def is_displaced(source: np.ndarray, masked: np.ndarray, target: np.ndarray) -> bool:
+    """From each one's log ratios: whether the target falls short of the masking, or lies beyond it."""
+    before, after, seen = expit(source), expit(masked), expit(target)
+    chance = -ndtri(_ALPHA / 2) * after.std() * np.sqrt(1 / len(seen) + 1 / len(after))
+    return bool(abs(seen.mean() - after.mean()) > max(chance, _MOST_DISPLACEMENT * (after.mean() - before.mean())))
+
+
+def differ(large: np.ndarray, small: np.ndarray) -> bool:
+    """From the factors of two samples in random order: whether they differ in one pair, or a little in many."""
+    if Products.of(large).gaps_to(Products.of(small), _ALPHA).any():
+        return True
+    large, small = (np.column_stack([np.ones(len(side)), side[:, :_LEADING_FACTORS]]) for side in (large, small))
+    usual, halves = large.T @ large / len(large), np.array_split(small, 2)
+    precision = np.linalg.inv(usual + 0.01 * np.eye(len(usual)))
+    for trained, tested in halves, halves[::-1]:
+        form = precision @ (trained.T @ trained / len(trained) - usual) @ precision
+        known, seen = ((side @ form * side).sum(axis=1) for side in (large, tested))
+        area = auc(seen, known)
+        if area - 0.5 > max(-ndtri(_ALPHA / 2) * np.sqrt((1 / len(seen) + 1 / len(known)) / 12), _MOST_DETECTION):
+            return True
+    return False

@@ -1,0 +1,50 @@
+"""What the search concludes."""
+
+from dataclasses import dataclass
+
+from popmask.core.errors import quoted
+from popmask.marking.inference.ratio import Ratio
+from popmask.marking.marking import Marking
+from popmask.marking.spec import MarkingSpec
+
+
+@dataclass(frozen=True)
+class Finding:
+    family: str
+    marking: Marking
+    ratio: Ratio
+    probability: float
+    """Against no masking, and the other families that were tried."""
+    blend: tuple[tuple[float, MarkingSpec], ...]
+    """This marking and any other plausible coordinates, each with its probability and every doubtful link cut."""
+    doubtful: tuple[str, ...]
+    rivals: tuple[MarkingSpec, ...]
+    """Other markings that the target does not rule out."""
+    angles: tuple[float, ...]
+    """For a rotation, the ends of a 90% interval."""
+    fits: bool
+
+    @property
+    def description(self) -> str:
+        spec = self.marking.spec
+        groups = " and ".join(quoted(group) for group in spec.marked_groups)
+        text = f"{groups} apart from {'each other and ' * (len(spec.marked_groups) > 1)}the rest"
+        if formulas := [f"{name} = {formula}" for name, formula in spec.variables.items() if formula != f"`{name}`"]:
+            text += f", where {' and '.join(formulas)}"
+        if spec.map:
+            text += f", under the {spec.map} map of {quoted(spec.columns or [], limit=12)}"
+        if spec.angle is not None:
+            text += f" at {spec.angle:g} degrees (90% interval {self.angles[0]:g} to {self.angles[1]:g})"
+        for number, row in enumerate(spec.matrix or [], 1):
+            if any(f"z{number}" in group for group in spec.marked_groups):
+                text += f", with z{number}'s coefficients ({', '.join(f'{value:.2g}' for value in row)})"
+        return text
+
+    @property
+    def certainty(self) -> str:
+        share = "over 99%" if self.probability > 0.99 else f"{self.probability:.0%}"
+        text = f"Among the families tried, this one ({self.family}) has a probability of {share}."
+        if len(self.blend) > 1:
+            others = 1 - self.blend[0][0] / sum(chance for chance, _ in self.blend)
+            text += f" Other formulas fit nearly as well, and mask {others:.0%} of the rows."
+        return text

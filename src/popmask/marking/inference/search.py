@@ -1,0 +1,208 @@
+"""The search: propose coordinates, split each into groups, weigh the finalists, and test the winner's fit."""
+
+import json
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import softmax
+
+from popmask.core.errors import InputError
+from popmask.core.randomness import sample_rows, shuffled
+from popmask.core.threads import one_thread
+from popmask.marking.build import build_marking
+from popmask.marking.inference import PLAUSIBLE_NATS, comparison, partitions
+from popmask.marking.inference.comparison import Judge, duel
+from popmask.marking.inference.finding import Finding
+from popmask.marking.inference.links import Links
+from popmask.marking.inference.proposals import Coordinates, Proposal, Proposer
+from popmask.marking.inference.ratio import Ratio
+from popmask.marking.marking import Marking
+from popmask.marking.spec import MarkingSpec
+from popmask.metrics.rank_basis import RankBasis
+from popmask.tables.encode import Encoded, Encoder
+
+_SOURCE_ROWS = 20_000
+_TARGET_ROWS = 5000
+_FEWEST_ROWS = 10
+_APART = -1e9
+_RIVALS = 4
+_ROWS_TO_DOUBLE_A_COST = 1000
+
+
+class _Frame:
+    """The source's variables in one set of coordinates."""
+
+    def __init__(self, source: pa.Table, proposal: Proposal) -> None:
+        spec = MarkingSpec(marked=list(proposal.apart[0]), **proposal.coordinates)
+        self._marking = build_marking(source, spec) if proposal.coordinates else None
+        variables = self._variables(source)
+        self._encoder = Encoder(variables)
+        self.encoded = self._encoder.encode(variables)
+        self.basis = RankBasis(self.encoded)
+
+    @cached_property
+    def links(self) -> Links:
+        return Links(self.encoded, self.basis)
+
+    def encode(self, table: pa.Table) -> Encoded:
+        return self._encoder.encode(self._variables(table))
+
+    def _variables(self, table: pa.Table) -> pa.Table:
+        # Rows that lack a formula's input stay linked by design.
+        if not (marking := self._marking):
+            return table
+        return replace(marking, remnants=()).forward(table.filter(marking.strata(table) == 0))
+
+
+@dataclass(frozen=True)
+class _Split:
+    """A proposal with its best groups."""
+
+    proposal: Proposal
+    frame: _Frame
+    target: Encoded
+    weights: np.ndarray
+    labels: np.ndarray
+    evidence: float
+    """From pairs alone, which overlap, so it serves only to weed."""
+    cost: float
+
+    @cached_property
+    def nearby(self) -> list[np.ndarray]:
+        bins, links = self.frame.basis.bins(self.target), self.frame.links
+        return partitions.plausible_partitions(self.weights, self.labels, lambda signs: links.overcounting(bins, signs))
+
+    @cached_property
+    def cautious(self) -> np.ndarray:
+        return partitions.refinement([self.labels, *self.nearby])
+
+    @property
+    def doubtful(self) -> tuple[str, ...]:
+        """The variables that caution takes away from the best-attested part of their group."""
+        attested = np.abs(self.frame.links.weights(self.target)).sum(axis=1) + 1
+        groups = [self.labels == label for label in range(self.labels.max() + 1)]
+        cores = [np.bincount(self.cautious[members], attested[members]).argmax() for members in groups]
+        return tuple(name for name, label in zip(self.target.names, self.cautious, strict=True) if label not in cores)
+
+    def spec(self, labels: np.ndarray | None = None, coordinates: Coordinates | None = None) -> MarkingSpec:
+        names, labels = np.array(self.target.names), self.labels if labels is None else labels
+        groups = [names[labels == label].tolist() for label in range(1, labels.max() + 1)]
+        return MarkingSpec(groups=groups, **(coordinates or self.proposal.coordinates))
+
+
+class _Finalist(NamedTuple):
+    worth: float
+    """The evidence less the cost: the log of its odds against no masking."""
+    split: _Split
+    marking: Marking
+    ratio: Ratio
+
+
+class Search:
+    """Keeps what it learns of the source, so that each further target costs less."""
+
+    def __init__(self, source: pa.Table, rng: np.random.Generator) -> None:
+        self._source, self._rng = source.take(sample_rows(source.num_rows, _SOURCE_ROWS, rng)), rng.spawn(1)[0]
+        self._columns = _Frame(self._source, Proposal("columns"))
+        self._propose = Proposer(self._columns.encoded, Encoder(self._source).quantities, self._columns.basis)
+        self._weighed: dict[str, tuple[Marking, Ratio]] = {}
+        self._judges: dict[str, Judge | None] = {}
+        self._frames = {"{}": self._columns}
+
+    @one_thread()
+    def __call__(self, target: pa.Table) -> Finding | None:
+        """None if no marking explains the target better than no masking does."""
+        target = target.take(sample_rows(target.num_rows, _TARGET_ROWS, self._rng))
+        # The ratio's own errors add up with the rows, and must not pass for evidence of a more flexible family.
+        strictness = 1 + target.num_rows / _ROWS_TO_DOUBLE_A_COST
+        finalists = []
+        for split in self._promising_splits(target):
+            try:
+                marking, ratio = self._weigh(split.spec())
+            except InputError:  # these coordinates have no inverse once masked
+                continue
+            finalists.append(_Finalist(float(ratio(target).sum()) - strictness * split.cost, split, marking, ratio))
+        if not finalists or max(finalist.worth for finalist in finalists) <= 0:
+            return None
+        finalists = self._after_duels(finalists, target, strictness)
+        best, chances = finalists[0], softmax([0, *(finalist.worth for finalist in finalists)])[1:]
+        plausible = [finalist for finalist in finalists if finalist.worth > best.worth - PLAUSIBLE_NATS]
+        split, family = best.split, best.split.proposal.family
+        rivals = [split.spec(coordinates=variant) for variant in split.proposal.variants]
+        rivals += [split.spec(labels) for labels in split.nearby[:_RIVALS]]
+        return Finding(
+            family,
+            best.marking,
+            best.ratio,
+            probability=float(chances @ [finalist.split.proposal.family == family for finalist in finalists]),
+            blend=tuple(
+                (float(chance), finalist.split.spec(finalist.split.cautious))
+                for chance, finalist in zip(chances, plausible, strict=False)
+            ),
+            doubtful=split.doubtful,
+            rivals=(*rivals, *(finalist.split.spec() for finalist in plausible[1:])),
+            angles=tuple(variant["angle"] for variant in split.proposal.variants if "angle" in variant),
+            fits=self._fits(best.marking, best.ratio, target),
+        )
+
+    def differs(self, target: pa.Table) -> bool:
+        """Whether the target can be told from the source at all."""
+        return comparison.differ(self._factors(self._source), self._factors(shuffled(target, self._rng)))
+
+    def _promising_splits(self, target: pa.Table) -> list[_Split]:
+        encoded = self._columns.encode(target)
+        proposals = self._propose(encoded, self._rng) if len(encoded.names) > 1 else []
+        splits = [split for proposal in proposals if (split := self._split(proposal, target)) and split.labels.any()]
+        best = max((split.evidence - split.cost for split in splits), default=0)
+        return [split for split in splits if split.evidence - split.cost > min(best / 3, best) - PLAUSIBLE_NATS]
+
+    def _split(self, proposal: Proposal, target: pa.Table) -> _Split | None:
+        try:
+            frame = self._frames.get(key := json.dumps(proposal.coordinates)) or _Frame(self._source, proposal)
+        except InputError:  # these coordinates do not invert on the source
+            return None
+        if "angle" not in proposal.coordinates and "matrix" not in proposal.coordinates:
+            self._frames[key] = frame
+        encoded = frame.encode(target)
+        if len(encoded) < _FEWEST_ROWS:
+            return None
+        weights = frame.links.weights(encoded)
+        one, other = (np.isin(encoded.names, side) for side in proposal.apart)
+        forced = np.where(np.outer(one, other) | np.outer(other, one), _APART, weights)
+        labels = partitions.best_partition(forced)
+        # Formulas come with a second group, which their own cost has paid for.
+        paid = partitions.cost_of(np.array([len(labels) - one.sum(), one.sum()]))
+        cost = proposal.cost + max(float(partitions.cost_of(np.bincount(labels)) - paid), 0)
+        return _Split(proposal, frame, encoded, forced, labels, -partitions.cut_weight(weights, labels), cost)
+
+    def _after_duels(self, finalists: list[_Finalist], target: pa.Table, strictness: float) -> list[_Finalist]:
+        """The best first, with those that come near it weighed anew against it."""
+        champion, *challengers = sorted(finalists, key=lambda finalist: -finalist.worth)
+        weighed = [champion]
+        for challenger in challengers:
+            is_near = challenger.worth > champion.worth / 2 - PLAUSIBLE_NATS
+            key = challenger.marking.spec.model_dump_json() + champion.marking.spec.model_dump_json()
+            if is_near and key not in self._judges:
+                self._judges[key] = duel(challenger.marking, champion.marking, self._source, self._rng)
+            if judge := self._judges.get(key):
+                dearer_by = strictness * (challenger.split.cost - champion.split.cost)
+                challenger = challenger._replace(worth=champion.worth + judge(target) - dearer_by)
+            weighed.append(challenger)
+        return sorted(weighed, key=lambda finalist: -finalist.worth)
+
+    def _weigh(self, spec: MarkingSpec) -> tuple[Marking, Ratio]:
+        if (key := spec.model_dump_json()) not in self._weighed:
+            marking = build_marking(self._source, spec)
+            self._weighed[key] = marking, Ratio(marking, self._source, self._rng)
+        return self._weighed[key]
+
+    def _fits(self, marking: Marking, ratio: Ratio, target: pa.Table) -> bool:
+        masked = marking.masked(self._source, self._rng)
+        ends = (ratio(table[:_TARGET_ROWS]) for table in (self._source, masked, target))
+        return not (comparison.is_displaced(*ends) or comparison.differ(self._factors(masked), self._factors(target)))
+
+    def _factors(self, table: pa.Table) -> np.ndarray:
+        return self._columns.basis.factors(self._columns.encode(table))

@@ -1,0 +1,158 @@
+"""Whether altered records can be matched to the people whom they came from."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from popmask.core.errors import InputError, quoted
+from popmask.gate import policy
+from popmask.gate.comparison import Comparison
+from popmask.gate.verdict import Check, not_applicable
+from popmask.methods.alteration.records import Alteration
+from popmask.methods.alteration.sdc.matching import LEAST_K, MOST_NEAR, Intruder, Perturbation, most_changed, share_near
+from popmask.methods.alteration.sdc.reconstruction import as_written
+from popmask.tables.arrays import without_arrays
+from popmask.tables.kinds import kind_of, to_numbers
+
+_ROUNDING_ERROR = 1e-9
+
+
+@dataclass(frozen=True)
+class _Measured:
+    share: float
+    limit: float
+    text: str
+    remedy: str
+
+    @property
+    def is_over(self) -> bool:
+        return self.share > self.limit + _ROUNDING_ERROR
+
+
+def check_reidentification(comparison: Comparison) -> Check:
+    """Of the released records that are rare in the keys, the share that an intruder matches to their owners.
+
+    The keys that no step changed are tried alone first, so that chance in the others cannot excuse a certain match.
+    """
+    alteration, limit = comparison.require_alteration(), comparison.limits.max_reidentification
+    intruder, k = alteration.intruder, math.ceil(1 / limit - _ROUNDING_ERROR)
+    if intruder is None:
+        raise InputError("This check is for a classical method.")
+    known, rng = list(alteration.known), comparison.generator("reidentification")
+    unchanged = intruder.unchanged_among(known)
+    averaged = [name for own in alteration.perturbations if own.is_grouped for name in own.columns]
+    found: list[_Measured] = []
+    for names in [unchanged] * (0 < len(unchanged) < len(known)) + [known]:
+        rare = intruder.rare(names, k, averaged)
+        share, things = intruder.success(names, rng, rare), "units" if comparison.reference.unit else "records"
+        text = f"{len(rare):,} record(s) have values of {quoted(names)} that under {k} {things} have"
+        text += f", and an intruder who knows those finds the owners of {share:.0%}." if len(rare) else "."
+        found.append(_Measured(share, limit, text, _remedy_by_keys(alteration, names, unchanged, k)))
+        if found[-1].is_over:
+            break
+    return _check("reidentification", found)
+
+
+def check_linkage(comparison: Comparison) -> Check:
+    """That each step changes its columns enough, and that the release is not all but the source."""
+    alteration, given = comparison.require_alteration(), comparison.limits.max_linkage
+    limit, rng, found = 1 / LEAST_K if given is None else given, comparison.generator("linkage"), list[_Measured]()
+    if intruder := alteration.intruder:
+        for own in alteration.perturbations:
+            found += _of_step(own, alteration, intruder, limit, rng)
+        found += _of_idle_steps(alteration, intruder, limit, comparison.reference.unit, comparison.reference.weight)
+    if intruder is None or given is not None:
+        text = f"By all their columns, {alteration.linked:.0%} of the records are nearest to their own original."
+        found.append(_Measured(alteration.linked, limit, text, "Alter more of the columns, or use a synthesizer."))
+    if not found:
+        return not_applicable("linkage", "No step perturbs a value, so only the keys are tried.")
+    return _check("linkage", found)
+
+
+def _check(name: str, found: Sequence[_Measured]) -> Check:
+    worst = max(found, key=lambda own: own.share - own.limit)
+    faults = [own for own in found if own.is_over]
+    by_remedy = {own.remedy: own for own in sorted(faults, key=lambda own: own.share - own.limit)}
+    said = [f"{own.text} The limit is {own.limit:.0%}. {own.remedy}" for own in by_remedy.values()]
+    return Check(
+        name=name,
+        status=policy.status_of(failed=bool(faults)),
+        summary=" ".join(said or [worst.text]),
+        effect=worst.share,
+        tolerance=worst.limit,
+        details=tuple(own.text for own in found if own is not worst),
+    )
+
+
+def _of_step(
+    step: Perturbation, alteration: Alteration, intruder: Intruder, limit: float, rng: np.random.Generator
+) -> Iterator[_Measured]:
+    released, remedy = alteration.released, _stronger(step, limit)
+    if step.is_categorical:
+        for name in step.columns:
+            if (changed := most_changed(alteration.recoded or alteration.original, released, name)) is not None:
+                text = f"{step.step} leaves at least {1 - changed:.0%} of each category of '{name}' as it is."
+                yield _Measured(1 - changed, max(1 - policy.LEAST_CHANGED, limit), text, remedy)
+        return
+    # A later step may have made bands of them.
+    if names := [name for name in step.columns if kind_of(released.field(name)).is_quantity]:
+        share = intruder.success(names, rng)
+        text = f"After {step.step}, {share:.0%} of the records are linked to their originals by {quoted(names)}."
+        yield _Measured(share, limit, text, remedy)
+    for name in names if step.interval else ():
+        share = share_near(to_numbers(alteration.original[name]), to_numbers(released[name]), step.interval or 0)
+        text = f"After {step.step}, {share:.0%} of the values of '{name}' are all but unchanged."
+        yield _Measured(share, max(MOST_NEAR, limit), text, remedy)
+
+
+def _of_idle_steps(
+    alteration: Alteration, intruder: Intruder, limit: float, *design: str | None
+) -> Iterator[_Measured]:
+    """Keys that were never rare pass whatever the steps do, so they are no evidence that anything was done."""
+    names = [name for name in without_arrays(alteration.released).column_names if name not in design]
+    original = alteration.original.select(list(dict.fromkeys([*names, *alteration.known])))
+    if alteration.guards_keys or alteration.perturbations or set(original.column_names) <= set(alteration.known):
+        return
+    untouched = Intruder(original, original, np.arange(original.num_rows), intruder.units[intruder.origins])
+    if intruder.known.num_rows == original.num_rows and len(untouched.rare(alteration.known, LEAST_K)):
+        return
+    share = intruder.copied(original)
+    text = f"{share:.0%} of the source's records would go out as they are, and no step promises any protection."
+    yield _Measured(share, max(policy.MOST_COPIED, limit), text, _suppressing(alteration.known, 5))
+
+
+def _stronger(step: Perturbation, limit: float) -> str:
+    if step.is_grouped:
+        return f"Give the {step.step} step `k: {math.ceil(1 / max(limit, 0.001) - _ROUNDING_ERROR)}`."
+    if step.is_categorical:
+        change = "a matrix that changes more" if step.option == "matrix" else "`keep: 0.7`"
+        return f"Give the {step.step} step {change}."
+    if limit < 1 / LEAST_K:
+        return f"Make the {step.step} step stronger."
+    if step.option is None:
+        other = as_written({"method": "microaggregation", "columns": step.columns})
+        return f"No useful setting would do. Put `{other}` in place of the {step.step} step."
+    return f"Leave `{step.option}` out of the {step.step} step, which then chooses one that is strong enough."
+
+
+def _remedy_by_keys(alteration: Alteration, names: list[str], unchanged: list[str], k: int) -> str:
+    randomised = [name for own in alteration.perturbations if own.is_categorical for name in own.columns]
+    remedy = suppressing = _suppressing([name for name in alteration.known if name in (*names, *randomised)], k)
+    steps = [own for own in alteration.perturbations if not own.is_categorical and set(own.columns) & set(names)]
+    if steps and names != unchanged:
+        step = steps[-1]
+        if step.is_grouped and unchanged and len(steps) == 1:
+            remedy = f"Give the {step.step} step `within: {as_written(unchanged)}`."
+        elif step.is_grouped or step.hides_rare_records or step.option is None:
+            remedy = _stronger(step, 1 / k)
+    if alteration.keys:
+        return remedy
+    asked = "No keys are named, so all those count as known. Say what an intruder could know, with `keys: [COLUMN]`"
+    return f"{asked} under data." if remedy == suppressing else f"{remedy} {asked} under data."
+
+
+def _suppressing(keys: Sequence[str], k: int) -> str:
+    step = {"method": "suppression", "keys": list(keys), "k": k} | ({"missing": "category"} if k > LEAST_K else {})
+    return f"Add `{as_written(step)}` as the last of the steps."

@@ -1,0 +1,1 @@
+"""Altering records so that private labels cannot be read from them."""

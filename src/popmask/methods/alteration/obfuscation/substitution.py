@@ -1,0 +1,165 @@
+"""PASS (Chen et al., 2025, arXiv 2506.07308): each record is replaced by one of a few thousand substitutes."""
+
+import os
+from contextlib import nullcontext, suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field, field_validator, model_validator
+
+from popmask.core.errors import InputError
+from popmask.core.findings import Finding
+from popmask.core.progress import Meter
+from popmask.core.randomness import sample_rows
+from popmask.methods.alteration.base import Altered
+from popmask.methods.alteration.features import Features
+from popmask.methods.alteration.labels import Label
+from popmask.methods.alteration.obfuscation.base import Hider, codes_of, studied
+from popmask.methods.alteration.obfuscation.substitutor import (
+    Description,
+    Origin,
+    Substitutor,
+    read_description,
+    read_substitutor,
+)
+from popmask.methods.base import Inputs, Promise
+from popmask.tables.write import with_tidy_categories
+
+_USUAL_DRAWS = 0.99
+_WHAT_THEY_ARE = {
+    "source": "The substitutes are real records of the source, and are disclosed whole, with their useful labels.",
+    "file": "The substitutes are real records from a separate file, and are disclosed whole, with their useful labels.",
+    "synthesizer": "The substitutes are synthetic records.",
+}
+
+
+class Pass(Hider):
+    name = "pass"
+    summary = (
+        "Each record was replaced by a substitute, drawn at random so as to keep some attributes and hide others. "
+        "Substitutes recur, and their labels are their own."
+    )
+    promises = frozenset({Promise.HIDDEN_LABELS})
+
+    substitutes: str | dict[str, Any] | None = Field(
+        None, description="A file, a synthesizer such as {method: cart}, which is the default, or source."
+    )
+    pool: int = Field(4096, ge=2, le=65_536, description="The most substitutes.")
+    useful_weight: float | None = Field(None, ge=0, description="λ. By default useful labels over private ones.")
+    detail_weight: float | None = Field(None, ge=0, description="μ. By default 0.2 for each useful label.")
+    model: str | None = Field(None, description="A saved model, to use in place of training.")
+
+    @property
+    def origin(self) -> Origin:
+        if self.model is not None:
+            return read_description(self.model).origin
+        if isinstance(self.substitutes, str):
+            return "source" if self.substitutes == "source" else "file"
+        return "synthesizer"
+
+    @property
+    def files(self) -> list[str]:
+        return [file for file in (self.model, self.substitutes_file) if file]
+
+    @property
+    def substitutes_file(self) -> str | None:
+        return self.substitutes if isinstance(self.substitutes, str) and self.substitutes != "source" else None
+
+    @property
+    def promised(self) -> frozenset[Promise]:
+        return self.promises.union([Promise.NEW_ROWS, Promise.COMMON_LABELS] * (self.origin == "synthesizer"))
+
+    @property
+    def public_options(self) -> dict[str, Any]:
+        return super().public_options | {"substitutes": self.origin, "model": self.model and "saved"}
+
+    @property
+    def public_notes(self) -> list[str]:
+        return [_WHAT_THEY_ARE[self.origin]]
+
+    def alter(self, inputs: Inputs, rng: np.random.Generator) -> Altered:
+        records, private, findings = inputs.source, list[Label](), list[Finding]()
+        labelling = self.labelling.spelt_as(records.column_names)
+        # Later records may have no labels, or too few to study.
+        with suppress(InputError, KeyError) if self.model else nullcontext():
+            private, useful, best = studied(records, labelling)
+            findings.append(best)
+        fitted = read_substitutor(self.model, self.device) if self.model else self._fitted(inputs, private, useful, rng)
+        columns = fitted.substitutes.column_names
+        unknown = set(labelling.released_among(records.column_names)) - set(columns)
+        if odd := unknown or set(columns) & (set(labelling.named) - set(labelling.useful)):
+            raise InputError(f"The model was not fitted with '{min(odd)}' in that role. Leave it out, or fit anew.")
+        drawn, chances = fitted.draw(records, private, rng)
+        findings += [randomized_response(private, chances)] if private else []
+        rows = fitted.substitutes.select([name for name in columns if name in records.column_names]).take(drawn)
+        return Altered(with_tidy_categories(rows, fitted.substitutes), findings, fitted.to_bytes())
+
+    def _fitted(
+        self, inputs: Inputs, private: list[Label], useful: list[Label], rng: np.random.Generator
+    ) -> Substitutor:
+        from popmask.methods.neural.encoders import shapes_of
+        from popmask.methods.neural.substitution import Chooser, train_chooser
+
+        records, offered = inputs.source, inputs.require_substitutes()
+        labelling = self.labelling.spelt_as(records.column_names)
+        substitutes = _chosen(offered.select(labelling.released_among(records.column_names)), useful, self.pool, rng)
+        features = Features.of(records, labelling.features_among(records.column_names), labelling)
+        blocks, course = features.blocks(records), self.course(records.num_rows, rng)
+        chooser = Chooser(shapes := shapes_of(blocks), substitutes.num_rows, self.width)
+        weights = (
+            len(useful) / len(private) if self.useful_weight is None else self.useful_weight,
+            0.2 * len(useful) if self.detail_weight is None else self.detail_weight,
+        )
+        theirs, meter = (
+            np.column_stack([own.codes_in(substitutes) for own in useful]),
+            Meter("Training pass", course.steps),
+        )
+        train_chooser(chooser, blocks, codes_of(private + useful), theirs, weights, course, meter.advance)
+        facts = Description(labelling=labelling, features=features, shapes=shapes, width=self.width, origin=self.origin)
+        return Substitutor(facts, chooser, with_tidy_categories(substitutes, offered))
+
+    @field_validator("substitutes", "model", mode="before")
+    @classmethod
+    def _as_text(cls, value: object) -> object:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_models_labels(cls, content: Any) -> Any:
+        if not isinstance(content, dict) or not isinstance(model := content.get("model"), str | os.PathLike):
+            return content
+        if content.get("substitutes") is not None:
+            raise InputError("a saved model brings its own substitutes.")
+        saved = read_description(os.fspath(model))
+        return saved.labelling.model_dump() | {"width": saved.width} | content
+
+
+def randomized_response(private: list[Label], chances: list[np.ndarray]) -> Finding:
+    """`chances` are, for each label, classes by substitutes."""
+    rows: list[list[str | int | float | None]] = []
+    for label, own in zip(private, chances, strict=True):
+        ratios = np.log(own.max(axis=0) / own.min(axis=0))
+        usual = np.quantile(ratios, _USUAL_DRAWS, weights=label.shares @ own, method="inverted_cdf")
+        rows.append([label.name, float(ratios.max()), float(usual)])
+    return Finding(
+        title="Read as randomized response",
+        text="The log ratio of a substitute's probability between two private classes plays the part of a local "
+        "epsilon. It is an estimate from these records, averaged within each class, and not a guarantee for anyone. "
+        "Chance alone makes it large where a class has few records for each substitute.",
+        header=["Private label", "Largest log ratio", f"Covering {_USUAL_DRAWS:.0%} of draws"],
+        rows=rows,
+    )
+
+
+def _chosen(offered: pa.Table, useful: list[Label], most: int, rng: np.random.Generator) -> pa.Table:
+    """At random, but for one of each useful class, which a rare class might otherwise lack."""
+    offered, firsts = offered.take(sample_rows(offered.num_rows, offered.num_rows, rng)), []
+    for label in useful:
+        classes, first = np.unique(label.codes_in(offered), return_index=True)
+        if lacking := len(label.levels) - (classes >= 0).sum():
+            raise InputError(f"The substitutes lack {lacking:,} class(es) of the useful label '{label.name}'.")
+        firsts.append(first[classes >= 0])
+    needed = np.unique(np.concatenate(firsts))
+    others = np.setdiff1d(np.arange(offered.num_rows), needed)[: max(most - len(needed), 0)]
+    return offered.take(rng.permutation(np.concatenate([needed, others])))

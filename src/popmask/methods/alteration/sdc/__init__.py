@@ -1,0 +1,1 @@
+"""Classical statistical disclosure control for microdata."""

@@ -1,0 +1,107 @@
+"""Classical methods in a row, each working on the records of the one before."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import model_serializer
+
+from popmask.core.errors import InputError
+from popmask.methods.alteration.base import Altered
+from popmask.methods.alteration.sdc.base import Control
+from popmask.methods.alteration.sdc.linking import Concealment
+from popmask.methods.alteration.sdc.matching import Perturbation
+from popmask.methods.base import CHAIN, Promise
+
+
+class ControlChain(Control):
+    """It makes every step's promises, so the gate refuses one that a later step has broken."""
+
+    name = CHAIN
+    summary = "The records went through several methods of disclosure control."
+
+    steps: tuple[Control, ...]
+
+    @classmethod
+    def of(cls, steps: list[Control]) -> Self:
+        if any(step.labelling.named for step in steps):
+            raise InputError("a step cannot have private or useful labels.")
+        roles = {key: next((own for step in steps if (own := getattr(step, key))), None) for key in ("weight", "unit")}
+        return cls(steps=tuple(steps)).with_roles(roles)
+
+    @property
+    def label(self) -> str:
+        return "+".join(step.label for step in self.steps)
+
+    @property
+    def promised(self) -> frozenset[Promise]:
+        return frozenset(promise for step in self.steps for promise in step.promised)
+
+    @property
+    def files(self) -> list[str]:
+        return [file for step in self.steps for file in step.files]
+
+    @property
+    def public_options(self) -> dict[str, Any]:
+        return {CHAIN: [{"method": step.name, **step.public_options} for step in self.steps]}
+
+    @property
+    def own_notes(self) -> list[str]:
+        return [" ".join([f"Step {at}:", step.summary, *step.own_notes]) for at, step in enumerate(self.steps, 1)]
+
+    @property
+    def geographies(self) -> list[list[str]]:
+        return [areas for step in self.steps for areas in step.geographies]
+
+    @property
+    def guards_keys(self) -> bool:
+        return any(step.guards_keys for step in self.steps)
+
+    def with_chosen(self, chosen: Sequence[Mapping[str, Any]]) -> Self:
+        steps = tuple(step.with_chosen(chosen[at : at + 1]) for at, step in enumerate(self.steps))
+        return self.model_copy(update={"steps": steps})
+
+    def with_roles(self, roles: Mapping[str, Any]) -> Self:
+        return (
+            super().with_roles(roles).model_copy(update={"steps": tuple(own.with_roles(roles) for own in self.steps)})
+        )
+
+    def recoded(self, records: pa.Table) -> pa.Table:
+        return reduce(lambda own, step: step.recoded(own), self.steps, records)
+
+    def concealments(self, records: pa.Table) -> list[Concealment]:
+        steps = self._titled(records)
+        return [replace(own, step=title) for title, step, given in steps for own in step.concealments(given)]
+
+    def perturbations(self, records: pa.Table) -> list[Perturbation]:
+        steps = self._titled(records)
+        return [replace(own, step=title) for title, step, given in steps for own in step.perturbations(given)]
+
+    def keys_among(self, records: pa.Table) -> list[str]:
+        return list(dict.fromkeys(key for step in self.steps for key in step.keys_among(records)))
+
+    def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
+        origins, findings, pledges, chosen = np.arange(records.num_rows), [], [], []
+        for step in self.steps:
+            altered = step.controlled(records, rng)
+            records, origins = altered.records, origins if altered.origins is None else origins[altered.origins]
+            findings += altered.findings
+            pledges += altered.pledges
+            chosen += altered.chosen or [{}]
+        return Altered(records, findings, origins=origins, pledges=pledges, chosen=chosen)
+
+    def _titled(self, records: pa.Table) -> Iterator[tuple[str, Control, pa.Table]]:
+        """Each step, with its name in messages, and the records in the codes that it is given."""
+        names = [step.name for step in self.steps]
+        for at, step in enumerate(self.steps):
+            title = step.name if names.count(step.name) == 1 else f"{step.name} #{names[: at + 1].count(step.name)}"
+            yield title, step, records
+            records = step.recoded(records)
+
+    @model_serializer
+    def _as_entries(self, info: Any) -> dict[str, Any]:
+        settings = {"mode": info.mode, "exclude_defaults": info.exclude_defaults}
+        return {CHAIN: [{"method": step.name, **step.model_dump(**settings)} for step in self.steps]}

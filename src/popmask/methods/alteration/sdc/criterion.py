@@ -1,0 +1,71 @@
+"""What a method promises of the classes of rows that share their keys."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.marking.pairing import first_rows
+from popmask.methods.alteration.sdc.units import size_strata, units_alike
+from popmask.metrics.anonymity import class_distances, diversities
+from popmask.metrics.frequencies import MISSING, classes_of, frequencies, frequencies_by_shown, key_codes
+from popmask.tables.kinds import kind_of
+
+
+@dataclass(frozen=True)
+class Criterion:
+    keys: list[str]
+    k: int
+    wildcards: bool
+    """Whether a missing key matches any value, or is a value of its own, as it always is for l and t."""
+    diversity: int | None = None
+    closeness: float | None = None
+    confidential: list[str] = field(default_factory=list)
+    spares_gaps: bool = False
+    """Whether a row needs equals only in the keys that it shows, as one that joins a group with fewer gaps does."""
+    counts_units: bool = False
+    """Whether k is of households, since the members of one would otherwise make a class of their own."""
+
+
+class Standing:
+    """How rows fare under a pledge, whatever becomes of their keys. A missing secret adds no diversity."""
+
+    def __init__(self, pledge: Criterion, table: pa.Table, units: np.ndarray) -> None:
+        self.pledge, self._units = pledge, units if pledge.counts_units else np.arange(table.num_rows)
+        self._strata = size_strata(key_codes(table, pledge.keys), self._units)
+        self._secrets = [
+            (key_codes(table, [name])[:, 0], kind_of(table.field(name)).is_quantity) for name in pledge.confidential
+        ]
+
+    def sizes(self, keys: np.ndarray) -> np.ndarray:
+        if self.pledge.spares_gaps:
+            holders = classes_of(np.column_stack([self._units, keys]))
+            return np.asarray(frequencies_by_shown(keys[first_rows(holders)])[holders])
+        return frequencies(keys) if self.pledge.wildcards else units_alike(keys, self._units, self._strata)
+
+    def diversities(self, keys: np.ndarray) -> np.ndarray:
+        """For each row, over the least diverse secret."""
+        classes, found = classes_of(keys), []
+        for values, _ in self._secrets:
+            has_gaps = np.bincount(classes, values == MISSING)[classes] > 0
+            found.append(diversities(classes, values + 1) - has_gaps)
+        return np.asarray(np.min(found, axis=0))
+
+    def distances(self, keys: np.ndarray) -> np.ndarray:
+        """For each row, over the farthest secret."""
+        classes = classes_of(keys)
+        worst = np.zeros(classes.max() + 1)
+        for values, is_ordered in self._secrets:
+            if (known := values != MISSING).any():
+                present = np.unique(classes[known])
+                own = class_distances(classes[known], values[known], is_ordered=is_ordered)
+                worst[present] = np.maximum(worst[present], own)
+        return np.asarray(worst[classes])
+
+    def are_safe(self, keys: np.ndarray) -> np.ndarray:
+        safe, pledge = self.sizes(keys) >= self.pledge.k, self.pledge
+        if pledge.diversity:
+            safe &= self.diversities(keys) >= pledge.diversity
+        if pledge.closeness:
+            safe &= self.distances(keys) <= pledge.closeness + 1e-12
+        return np.asarray(safe)

@@ -1,0 +1,119 @@
+"""Perturbing numbers by noise or by resampled averages, with a strength that suits the table unless it is given."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pydantic import Field, FiniteFloat
+
+from popmask.marking.pairing import first_rows
+from popmask.methods.alteration.base import Altered
+from popmask.methods.alteration.sdc.base import OnNumbers
+from popmask.methods.alteration.sdc.matching import LEAST_K, MOST_NEAR, Intruder, Perturbation, share_near
+from popmask.methods.alteration.sdc.units import shared_among
+from popmask.tables.encode import with_numbers
+from popmask.tables.kinds import to_numbers
+
+# Of the gate's limits. It measures again, on other records.
+_MARGIN = 0.75
+
+
+class Perturbing(OnNumbers):
+    strength: ClassVar[str]
+    """The option that says how much the numbers change."""
+    interval: ClassVar[float] = 0.01
+    """The share of the ranks within which a value is still near its original."""
+    keeps_order: ClassVar[bool] = False
+    """Whether the least value stays the least, so that no strength short of ruin hides a rare record."""
+
+    @abstractmethod
+    def strengths(self, records: pa.Table) -> Sequence[Any]:
+        """Those to choose from, the weakest first. If none is enough, the gate refuses the last."""
+
+    @abstractmethod
+    def perturbed(self, records: pa.Table, strength: Any, rng: np.random.Generator) -> pa.Table: ...
+
+    def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
+        if (given := getattr(self, self.strength)) is not None:
+            return Altered(self.perturbed(records, given, rng))
+        for strength in self.strengths(records):
+            altered = self.perturbed(records, strength, rng)
+            if self._is_enough(records, altered, rng.spawn(1)[0]):
+                break
+        return Altered(altered, chosen=[{self.strength: strength}])
+
+    def perturbations(self, records: pa.Table) -> list[Perturbation]:
+        option = None if getattr(self, self.strength) is None else self.strength
+        return [Perturbation(self.name, self.numbers_among(records), option, self.interval, not self.keeps_order)]
+
+    def _is_enough(self, records: pa.Table, altered: pa.Table, rng: np.random.Generator) -> bool:
+        names, known = self.numbers_among(records), self.known_among(records)
+        near = (share_near(to_numbers(records[own]), to_numbers(altered[own]), self.interval) for own in names)
+        intruder = Intruder(records, altered, np.arange(records.num_rows), self.units_among(records))
+        if max(near) > _MARGIN * MOST_NEAR or intruder.success(names, rng, is_quick=True) > _MARGIN / LEAST_K:
+            return False
+        others = [name for name in known if name not in names]
+        # Records that the other keys identify are for another step to protect.
+        if self.keeps_order or others == known or (others and len(intruder.rare(others, LEAST_K))):
+            return True
+        return intruder.success(known, rng, intruder.rare(known, LEAST_K), is_quick=True) <= _MARGIN / LEAST_K
+
+
+class Noise(Perturbing):
+    name = "noise"
+    summary = "Normal noise was added to some numbers, which were then rounded to their own precision."
+    public = ("level", "correlated")
+    strength = "level"
+
+    level: FiniteFloat | None = Field(None, gt=0, description="In standard deviations. By default enough, from 0.3.")
+    correlated: bool = Field(False, description="Give it the columns' correlations, which it then keeps.")
+
+    def strengths(self, records: pa.Table) -> list[float]:
+        return [0.3, 0.4, 0.5, 0.6, 0.8, 1, 1.25, 1.5, 2, 3]
+
+    def perturbed(self, records: pa.Table, strength: float, rng: np.random.Generator) -> pa.Table:
+        names, units = self.numbers_among(records), self.units_among(records)
+        shared = shared_among(records, names, units)
+        names = [*shared, *(name for name in names if name not in shared)]
+        values = pd.DataFrame({name: to_numbers(records[name]) for name in names})
+        noise = rng.standard_normal(values.shape)
+        noise[:, : len(shared)] = noise[first_rows(units)[units], : len(shared)]
+        if self.correlated:
+            strengths, axes = np.linalg.eigh(values.corr().fillna(0).to_numpy())
+            root = (axes * np.sqrt(strengths.clip(0))).T
+            # Under a triangular root, the units' variables take nothing from the draws of single members.
+            noise = noise @ (np.linalg.qr(root, "r") if shared else root)
+            noise[:, : len(shared)] = noise[first_rows(units)[units], : len(shared)]  # to the last bit
+        for name, own in zip(names, noise.T, strict=True):
+            spread = strength * np.nan_to_num(values[name].std())
+            records = with_numbers(records, name, values[name].to_numpy() + spread * own)
+        return records
+
+
+class ResampledAverages(Perturbing):
+    name = "resampled_averages"
+    summary = "Some numbers were replaced by the mean value of their rank in resamples of their column."
+    public = ("samples", "size")
+    strength = "size"
+    keeps_order = True
+
+    samples: int = Field(3, ge=1, le=1000, description="More of them stay nearer the original.")
+    size: int | None = Field(None, ge=1, description="The most values in each. By default few enough.")
+
+    def strengths(self, records: pa.Table) -> list[int]:
+        return [size for size in (3000, 1000, 500, 200, 100, 50, 30, 20) if size < len(records)] + [10]
+
+    def perturbed(self, records: pa.Table, strength: int, rng: np.random.Generator) -> pa.Table:
+        return self.each_altered(records, self.numbers_among(records), partial(self._averaged, strength, rng))
+
+    def _averaged(self, size: int, rng: np.random.Generator, records: pa.Table, name: str) -> pa.Table:
+        values = to_numbers(records[name]).copy()
+        known = rng.permutation(np.flatnonzero(~np.isnan(values)))
+        size = min(size, len(known))
+        means = np.mean([np.sort(rng.choice(values[known], size)) for _ in range(self.samples)], axis=0)
+        values[known[np.argsort(values[known], kind="stable")]] = means[np.arange(len(known)) * size // len(known)]
+        return with_numbers(records, name, values)

@@ -1,0 +1,114 @@
+"""Global recoding: coarser codes, or bands of numbers."""
+
+import difflib
+import os
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field, FiniteFloat, field_validator, model_validator
+
+from popmask.core.errors import InputError, quoted
+from popmask.core.sections import Names, Section
+from popmask.methods.alteration.base import Altered
+from popmask.methods.alteration.sdc.base import Linking
+from popmask.tables.files import file_name
+from popmask.tables.hierarchy import codes_of, from_digits, places_in, read_hierarchy
+from popmask.tables.kinds import plain, to_numbers
+
+_SIMILAR = 0.8
+
+
+class Rule(Section):
+    breaks: list[FiniteFloat] | None = Field(None, min_length=1, description="Where bands start.")
+    groups: dict[str, Names] | None = Field(None, description="New codes, each with the old ones. Others stay.")
+    digits: int | None = Field(None, ge=1, description="Keep so many leading characters.")
+    hierarchy: str | None = Field(None, description="A file of codes, from the finest to the coarsest.")
+    level: str | None = Field(None, description="The hierarchy's column. By default its second.")
+
+    def applied(self, column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+        if self.breaks:
+            return _banded(column, self.breaks, name)
+        if self.groups:
+            pairs = pd.Series({old: new for new, members in self.groups.items() for old in members})
+            places = pc.index_in(codes_of(column), pa.array(pairs.index, pa.string()))
+            return pc.coalesce(pa.array(pairs, pa.string()).take(places), codes_of(column))
+        levels = read_hierarchy(self.hierarchy) if self.hierarchy else from_digits(column, [self.digits or 1], name)
+        where = file_name(self.hierarchy or "")
+        if (level := self.level or levels.columns[1]) not in levels:
+            raise InputError(f"recode: {where} has no level '{level}'. It has {quoted(levels.columns)}.")
+        return pa.array(levels[level], pa.string()).take(places_in(levels.iloc[:, 0].tolist(), column, name, where))
+
+    @field_validator("hierarchy", mode="before")
+    @classmethod
+    def _as_text(cls, value: object) -> object:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @model_validator(mode="after")
+    def _is_one_rule(self) -> Self:
+        if sum(map(bool, (self.breaks, self.groups, self.digits, self.hierarchy))) != 1 or (
+            self.level and not self.hierarchy
+        ):
+            raise InputError("give each column one of breaks, groups, digits, or hierarchy with perhaps a level.")
+        if any(low >= high for low, high in pairwise(self.breaks or [])):
+            raise InputError("breaks must ascend.")
+        if len(old := [code for members in (self.groups or {}).values() for code in members]) > len(set(old)):
+            raise InputError("a code is in two groups.")
+        return self
+
+
+class Recode(Linking):
+    name = "recode"
+    summary = "Some columns were recoded into coarser classes."
+
+    columns: dict[str, Rule] = Field(min_length=1, description="A rule for each.")
+
+    @property
+    def files(self) -> list[str]:
+        return [rule.hierarchy for rule in self.columns.values() if rule.hierarchy]
+
+    def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
+        for name, rule in zip(self.named(records, "columns"), self.columns.values(), strict=True):
+            _require_spelt_alike([code for codes in (rule.groups or {}).values() for code in codes], records, name)
+        return Altered(self.with_linked_coarsened(records, self.recoded(records)))
+
+    def concealed_among(self, records: pa.Table) -> list[str]:
+        return self.named(records, "columns")
+
+    def recoded(self, records: pa.Table) -> pa.Table:
+        for name, rule in zip(self.named(records, "columns"), self.columns.values(), strict=True):
+            records = records.set_column(records.column_names.index(name), name, rule.applied(records[name], name))
+        return records.replace_schema_metadata()
+
+
+def _require_spelt_alike(listed: list[str], records: pa.Table, name: str) -> None:
+    """A list may have codes that the table lacks. But one that is misspelt would leave its records as they are."""
+    cells = codes_of(records[name])
+    present = set(cells.drop_null().unique().to_pylist())
+    if listed and present and present.isdisjoint(listed):
+        raise InputError(f"recode: '{name}' has none of the codes in its groups. Write them as the table does.")
+    others = {_plainly(code): code for code in sorted(present - set(listed))}
+    for code in (own for own in listed if own not in present):
+        # Codes with digits are often one character apart on purpose.
+        cutoff = 1 if any(map(str.isdigit, code)) else _SIMILAR
+        for near in difflib.get_close_matches(_plainly(code), others, 1, cutoff):
+            raise InputError(
+                f"recode: '{name}' has no code '{code}', but row {pc.index(cells, others[near]).as_py() + 1:,} has one "
+                "like it. Write it as that row does, or take it out of groups."
+            )
+
+
+def _plainly(code: str) -> str:
+    return code.strip().casefold().lstrip("0")
+
+
+def _banded(column: pa.ChunkedArray, breaks: list[float], name: str) -> pa.ChunkedArray:
+    """A band holds its lower end. Its name does not depend on the values."""
+    if not (pa.types.is_integer(kind := plain(column).type) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
+        raise InputError(f"recode: breaks are for numbers, which '{name}' does not hold.")
+    ends, values = [f"{own:.15g}" for own in breaks], to_numbers(codes_of(column))
+    bands = [f"under {ends[0]}", *(f"{low} to under {high}" for low, high in pairwise(ends)), f"{ends[-1]} and over"]
+    return pa.chunked_array([bands]).take(pa.array(np.searchsorted(breaks, values, "right"), mask=np.isnan(values)))

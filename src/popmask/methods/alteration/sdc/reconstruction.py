@@ -1,0 +1,174 @@
+"""Whether the rest of a classical release gives back what was blanked, coarsened or changed in a column."""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import yaml
+
+from popmask.core.errors import quoted
+from popmask.gate import policy
+from popmask.gate.comparison import Comparison
+from popmask.gate.verdict import Check, not_applicable
+from popmask.methods.alteration.sdc.linking import Concealment, Loss, are_merged
+from popmask.methods.alteration.sdc.reconstruction_attack import Attack, Recovery
+from popmask.metrics.frequencies import classes_of, key_codes
+from popmask.tables.arrays import without_arrays
+from popmask.tables.encode import Encoded, Encoder, units_of
+from popmask.tables.hierarchy import codes_of
+from popmask.tables.kinds import missing_mask
+
+# Clues that are no columns. A column's name cannot clash with them, since it holds no line break.
+_SIZE, _FELLOWS, _REPEATS = "\nsize", "\nfellows", "\nrepeats of "
+
+
+@dataclass(frozen=True)
+class Attacked:
+    concealment: Concealment
+    recovery: Recovery
+    unit: str | None
+
+    @property
+    def is_undone(self) -> bool:
+        return bool(self.recovery.culprits)
+
+    @property
+    def share(self) -> float:
+        return self.recovery.recovered / max(self.recovery.unguessed, 1)
+
+    @property
+    def text(self) -> str:
+        own, found = self.concealment, self.recovery
+        figures = (
+            f"Of the {found.lost:,} {own.loss} values of '{own.column}', "
+            f"{'their class alone misses' if own.loss is Loss.COARSENED else 'the keys alone miss'} "
+            f"{found.unguessed:,}, and {found.recovered:,} of those come back"
+        )
+        if not self.is_undone:
+            return f"{figures}."
+        named = {_SIZE: "the unit's number of rows", _FELLOWS: "fellow members"}
+        sources = [quoted(self.columns)] * bool(self.columns) + [named[own] for own in named if own in found.culprits]
+        return f"{figures} from {' and '.join(sources)}."
+
+    @property
+    def columns(self) -> list[str]:
+        names = (name.removeprefix(_REPEATS) for name in self.recovery.culprits if name not in (_SIZE, _FELLOWS))
+        return list(dict.fromkeys(names))
+
+    @property
+    def links(self) -> list[str]:
+        """What its step must take along."""
+        if _SIZE in self.recovery.culprits:  # which no link can mend
+            return self.concealment.linked
+        spreads = _FELLOWS in self.recovery.culprits and self.concealment.loss is Loss.BLANKED
+        return list(dict.fromkeys([*self.concealment.linked, *self.columns, *[self.unit or ""] * spreads]))
+
+
+def check_reconstruction(comparison: Comparison) -> Check:
+    """Blanks are part of k-anonymity, so they are attacked under that check."""
+    if not (attacked := attacks_on(comparison, Loss.COARSENED, Loss.CHANGED)):
+        return not_applicable("reconstruction", "No value lost detail or was changed, so there is none to win back.")
+    undone = [own for own in attacked if own.is_undone]
+    worst = max(undone or attacked, key=lambda own: own.share / own.recovery.limit)
+    return Check(
+        name="reconstruction",
+        status=policy.status_of(failed=bool(undone)),
+        summary=" ".join([*(own.text for own in undone or attacked), *remedies(attacked)]),
+        effect=worst.share,
+        tolerance=worst.recovery.limit,
+    )
+
+
+def attacks_on(comparison: Comparison, *losses: Loss) -> list[Attacked]:
+    """One for each column that has lost anything in those ways."""
+    concealments = [own for own in comparison.require_alteration().concealments if own.loss in losses]
+    found = [(own, _attacked(comparison, own)) for own in concealments]
+    return [Attacked(own, recovery, comparison.reference.unit) for own, recovery in found if recovery]
+
+
+def remedies(attacked: list[Attacked]) -> list[str]:
+    """For each step that is undone, the option that mends it, as it is written in a config."""
+    found = []
+    for step, option in dict.fromkeys((own.concealment.step, own.concealment.option) for own in attacked):
+        of_step = [own for own in attacked if own.concealment.step == step]
+        if any(own.links != own.concealment.linked for own in of_step):
+            links = {own.concealment.column: own.links for own in of_step if own.links}
+            value = links if option == "linked" else list(dict.fromkeys(chain(*links.values())))
+            found.append(f"Give the {step} step `{option}: {as_written(value)}`.")
+    for own in attacked:
+        concealment = own.concealment
+        if _SIZE in own.recovery.culprits:
+            found.append(
+                f"Rows can always be counted, so take '{concealment.column}' out of the {concealment.step} step, and "
+                "leave units of a rare size out with data.where."
+            )
+        elif stubborn := [name for name in own.columns if name in concealment.linked]:
+            found.append(f"Linking is not enough for {quoted(stubborn)}. Leave that out with data.identifiers.")
+        elif _FELLOWS in own.recovery.culprits and concealment.loss is not Loss.BLANKED:
+            found.append(f"Make '{concealment.column}' the same for every member, or blank it with suppression.")
+    return found
+
+
+def as_written(value: object) -> str:
+    """A list or a mapping on one line of a config."""
+    return yaml.safe_dump(value, default_flow_style=True, sort_keys=False, allow_unicode=True, width=1 << 30).strip()
+
+
+def _attacked(comparison: Comparison, concealment: Concealment) -> Recovery | None:
+    alteration, unit, name = comparison.require_alteration(), comparison.reference.unit, concealment.column
+    released, recoded = without_arrays(alteration.released), alteration.recoded or alteration.original
+    rng, classes, others = comparison.generator("reconstruction"), None, released.drop_columns([name])
+    others = others.drop_columns([unit]) if unit and unit != name else others
+    keys = [own for own in alteration.keys if own in others.column_names]
+    if concealment.loss is Loss.COARSENED:
+        classes, hidden, keys = classes_of(key_codes(recoded, [name])), alteration.original.select([name]), []
+        is_lost = are_merged(classes, key_codes(hidden, [name])[:, 0]) & ~missing_mask(hidden[name])
+    elif concealment.loss is Loss.BLANKED:
+        hidden = recoded.select([name])
+        is_lost = missing_mask(released[name]) & ~missing_mask(hidden[name])
+    else:
+        hidden = recoded.select([name])
+        is_lost = np.asarray(pc.not_equal(codes_of(released[name]), codes_of(hidden[name])).fill_null(False))
+    if not is_lost.any():
+        return None
+    truth, table, units = _encoded(hidden), _encoded(others), units_of(released, unit)
+    values = truth.values[:, 0]
+    attack = Attack(values, truth.nominal[0], is_lost, units, table.select(keys), rng, classes)
+    # A linked column that is one value in all those rows tells nothing, and a model would read its blank as a value.
+    spent = set(concealment.linked) - set(table.rows(is_lost).varying().names) if classes is None else set()
+    clues = table.select([own for own in table.names if own not in {*keys, *spent}])
+    derived = {_SIZE: np.bincount(units)[units]} if unit else _repeats(clues)
+    if unit and classes is None:
+        fellows = _of_fellows(np.where(is_lost, np.nan, values), units)
+        # Where whole households are blanked, no fellow is left to tell.
+        derived |= {} if np.isnan(fellows[is_lost]).all() else {_FELLOWS: fellows}
+    matrix = np.array([*derived.values()], dtype=float).reshape(len(derived), len(units)).T
+    return attack.on(clues, Encoded(matrix, tuple(derived), (True,) * len(derived)))
+
+
+def _encoded(table: pa.Table) -> Encoded:
+    if not table.num_columns:
+        return Encoded(np.empty((table.num_rows, 0)), (), ())
+    encoded = Encoder(table).encode(table)
+    exponents = np.frexp(np.abs(np.nan_to_num(encoded.values)).max(axis=0))[1]
+    return replace(encoded, values=np.ldexp(encoded.values, -exponents))  # exactly, so that no square overflows
+
+
+def _repeats(clues: Encoded) -> dict[str, np.ndarray]:
+    """How often each row's value occurs: a household's income tells its size so, where no unit is named."""
+    found = {}
+    for name, values, _ in clues.variables():
+        _, levels, counts = np.unique(values, return_inverse=True, return_counts=True)
+        if len(values) / 20 < len(counts) < len(values):
+            found[_REPEATS + name] = counts[levels]
+    return found
+
+
+def _of_fellows(shown: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """For each row, the value of another member who shows one."""
+    by_unit = pd.Series(shown).groupby(units)
+    before, after = by_unit.shift(1).groupby(units).ffill(), by_unit.shift(-1).groupby(units).bfill()
+    return np.asarray(before.fillna(after))

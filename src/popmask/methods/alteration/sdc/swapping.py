@@ -1,0 +1,166 @@
+"""Swapping values of near rank, and swapping households between areas."""
+
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from popmask.core.errors import InputError
+from popmask.core.findings import Finding
+from popmask.core.sections import Names
+from popmask.marking.pairing import first_rows, is_constant_within
+from popmask.methods.alteration.base import Altered
+from popmask.methods.alteration.sdc.base import Control
+from popmask.methods.alteration.sdc.linking import Concealment, Loss, blanked_along
+from popmask.methods.alteration.sdc.matching import LEAST_K
+from popmask.methods.alteration.sdc.perturbation import Perturbing
+from popmask.methods.alteration.sdc.units import units_alike
+from popmask.methods.base import Promise
+from popmask.metrics.frequencies import classes_of, key_codes
+from popmask.tables.encode import combination_codes, units_of
+from popmask.tables.kinds import missing_mask, replace_column
+
+_PROPOSALS, _QUICK_TRIES = 40, 12
+
+
+def rank_partners(count: int, reach: int, rng: np.random.Generator) -> np.ndarray:
+    """For each rank, another at most `reach` away that has it in turn. A few may find none, and keep their own."""
+    partners = np.arange(count)
+    for _ in range(_PROPOSALS):
+        free = np.flatnonzero(partners == np.arange(count))
+        asking = rng.permutation(len(free))[: len(free) // 2]
+        low, high = (np.searchsorted(free, free[asking] + end) for end in (-reach, reach + 1))
+        asked = rng.integers(low, high)
+        is_alone = np.bincount(np.append(asking, asked), minlength=len(free)) == 1
+        first, second = (free[own[is_alone[asking] & is_alone[asked]]] for own in (asking, asked))
+        partners[first], partners[second] = second, first
+    return partners
+
+
+def household_partners(
+    areas: np.ndarray, levels: np.ndarray, profiles: list[np.ndarray], rate: float, rng: np.random.Generator
+) -> np.ndarray:
+    """For each household, the one that it changes places with, or itself.
+
+    `areas` has a column of codes for each level, from the coarsest. A household must leave its area at its level in
+    `levels`, or is not at risk if that is past the last. Partners agree in the first profile that offers one.
+    """
+    partners, finest = np.arange(len(areas)), areas.shape[1] - 1
+    within = [[_members(own * (above.max() + 1) + above) for own in profiles] for above in areas.T[:-1]]
+    anywhere, swapped = [_members(own) for own in profiles], 0
+
+    def partner_of(home: int, level: int) -> int | None:
+        # The nearest move does the least harm to the tables of larger areas.
+        for lists in (*reversed(within[:level]), anywhere):
+            for codes, members in lists:
+                near = members[codes[home]]
+                for tried in near[rng.integers(len(near), size=_QUICK_TRIES)], near:
+                    is_apart = (
+                        areas[tried, np.minimum(levels[tried], level)] != areas[home, np.minimum(levels[tried], level)]
+                    )
+                    if len(fit := tried[is_apart & (partners[tried] == tried)]):
+                        return int(rng.choice(fit))
+        return None
+
+    for home in np.lexsort([rng.random(len(areas)), levels]):
+        if levels[home] > finest and swapped >= rate * len(areas):
+            break
+        if partners[home] == home and (other := partner_of(home, min(levels[home], finest))) is not None:
+            partners[home], partners[other], swapped = other, home, swapped + 2
+    return partners
+
+
+def _members(values: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    codes = np.unique(values, return_inverse=True)[1]
+    return codes, np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+class RankSwap(Perturbing):
+    name = "rank_swap"
+    summary = "Some numbers were exchanged between records of near rank."
+    strength = "percent"
+
+    percent: float | None = Field(
+        None, gt=0, le=100, description="How far a value may move, in percent of the ranks. By default enough, from 5."
+    )
+
+    def strengths(self, records: pa.Table) -> list[float]:
+        return [5, 7, 10, 15, 20, 25, 30, 40, 50, 70, 100]
+
+    def perturbed(self, records: pa.Table, strength: float, rng: np.random.Generator) -> pa.Table:
+        return self.each_altered(records, self.numbers_among(records), partial(self._swapped, strength, rng))
+
+    def _swapped(self, percent: float, rng: np.random.Generator, records: pa.Table, name: str) -> pa.Table:
+        if not len(known := rng.permutation(np.flatnonzero(~missing_mask(records[name])))):
+            return records
+        ranked, donors = known[np.asarray(pc.sort_indices(records[name].take(known)))], np.arange(records.num_rows)
+        if not (reach := int(percent * len(known) / 100)):
+            raise InputError(f"rank_swap: {percent:g}% of the {len(known):,} values of '{name}' is under one.")
+        donors[ranked] = ranked[rank_partners(len(known), reach, rng)]
+        return replace_column(records, name, records[name].take(donors))
+
+
+class RecordSwap(Control):
+    name = "record_swap"
+    summary = (
+        "Some records changed areas with others: a household as a whole, with one of its size. Any that had to move "
+        "and found no partner had its area blanked."
+    )
+    promises = Control.promises | {Promise.AREAS, Promise.LOST_DETAIL}
+    public = ("areas",)
+
+    areas: Names = Field(min_length=1, description="The columns of the geography, from the coarsest.")
+    k: int = Field(3, ge=1, description="A household is at risk if a member has keys that under k there have.")
+    rate: float = Field(0.05, ge=0, le=1, description="Swap at least this share of the households.")
+    similar: Names = Field([], description="Partners agree in these, if they can. They always agree in size.")
+    carry: Names = Field([], description="Other columns that belong to the place, such as coordinates.")
+
+    @property
+    def geographies(self) -> list[list[str]]:
+        return [self.areas]
+
+    @property
+    def guards_keys(self) -> bool:
+        return bool(self.keys) and self.k >= LEAST_K
+
+    def concealments(self, records: pa.Table) -> list[Concealment]:
+        carried = self.named(records, "carry")
+        return [Concealment(name, Loss.CHANGED, self.name, carried, "carry") for name in self.named(records, "areas")]
+
+    def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
+        areas, similar, carried = (self.named(records, key) for key in ("areas", "similar", "carry"))
+        homes, heads = self._households(records, [*areas, *similar, *carried])
+        places = np.column_stack([classes_of(key_codes(records, areas[:depth])) for depth in range(1, len(areas) + 1)])
+        if not places[:, -1].any():
+            raise InputError("record_swap: all households are in one area.")
+        levels, sizes = np.full(len(heads), len(areas)), np.bincount(homes)
+        for level in reversed(range(len(areas))) if (keys := self.named(records, "keys")) else ():
+            counts = units_alike(np.column_stack([places[:, level], key_codes(records, keys)]), homes)
+            levels[homes[counts < self.k]] = level
+        alike = [classes_of(np.column_stack([sizes, key_codes(records, similar)[heads]]))] if similar else []
+        partners = household_partners(places[heads], levels, [*alike, sizes], self.rate, rng)
+        for name in dict.fromkeys([*areas, *carried]):
+            records = replace_column(records, name, records[name].take(heads[partners[homes]]))
+        is_moved, is_at_risk = partners != np.arange(len(heads)), levels < len(areas)
+        is_stuck = is_at_risk & ~is_moved
+        # One that found no partner keeps only the larger areas, in which it is not at risk.
+        for level, name in [*enumerate(areas), *((len(areas), own) for own in carried if own not in areas)]:
+            is_lost = (is_stuck & (levels <= level))[homes]
+            records = blanked_along(records, name, is_lost, homes, name in self.named(records, "weight"))
+        counted = {"All": len(heads), "Swapped": is_moved.sum()}
+        counted |= {"At risk": is_at_risk.sum(), "At risk with no partner, so blanked": is_stuck.sum()} if keys else {}
+        rows: list[list[str | int | float | None]] = [[title, int(own)] for title, own in counted.items()]
+        text = "Keep the rate secret." + " No keys are named, so nobody's risk was measured." * (not keys)
+        header = ["", "Households" if self.unit else "Rows"]
+        return Altered(records, [Finding(title="Record swapping", text=text, header=header, rows=rows)])
+
+    def _households(self, records: pa.Table, shared: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's household, and each household's first row. Without a unit, a row is a household."""
+        unit = self.unit_among(records)
+        homes = units_of(records, unit)
+        for name in shared:
+            if not is_constant_within(homes, combination_codes([records[name]])):
+                raise InputError(f"record_swap: '{name}' differs within a household of '{unit}'.")
+        return homes, first_rows(homes)

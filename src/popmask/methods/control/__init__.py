@@ -1,1 +1,0 @@
-"""Classical disclosure control for microdata."""

@@ -1,1 +1,0 @@
-"""Methods that know the marking, and so are independent by construction."""

@@ -1,0 +1,1 @@
+"""Networks and their trainer, on torch and NumPy alone."""

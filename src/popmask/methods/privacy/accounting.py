@@ -1,0 +1,78 @@
+"""From epsilon and delta to scales of noise, and back, by Rényi differential privacy (Mironov, 2017).
+
+The order is fixed by epsilon and delta alone. So a mechanism's settings may depend on what earlier ones gave, while
+their costs at that order stay within the allowance (Feldman and Zrnic, 2021).
+"""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+_ORDERS = np.unique(np.geomspace(2, 1e7, 2000).round())
+# Beyond this, Opacus's binomial coefficients overflow.
+_HIGHEST_SAMPLED_ORDER = 1000
+_BISECTIONS = 30
+
+
+class Mechanism(BaseModel):
+    """Repeated `count` times. Each time, one person moves the answer by at most the sensitivity."""
+
+    model_config = ConfigDict(frozen=True)
+
+    purpose: str
+    noise: Literal["discrete gaussian", "gumbel", "gaussian"]
+    scale: float
+    count: int
+    sampling_rate: float = 1
+    sensitivity: int = 1
+
+    def cost(self, order: int) -> float:
+        """Gumbel noise makes an exponential mechanism, which costs the same as a Gaussian (Cesar and Rogers, 2021)."""
+        if self.sampling_rate == 1 or order > _HIGHEST_SAMPLED_ORDER:
+            return order * self.count * self.sensitivity**2 / (2 * self.scale**2)
+        from popmask.methods.neural.dpgan import renyi_cost
+
+        return renyi_cost(self.sampling_rate, self.scale / self.sensitivity, self.count, order)
+
+    def costing(self, cost: float, order: int) -> "Mechanism":
+        """With the least noise that costs no more."""
+        low, high = 0.0, self.sensitivity * float(np.sqrt(order * self.count / (2 * cost)))
+        for _ in range(_BISECTIONS * (self.sampling_rate < 1)):
+            middle = self.model_copy(update={"scale": (low + high) / 2})
+            low, high = (low, middle.scale) if middle.cost(order) <= cost else (middle.scale, high)
+        return self.model_copy(update={"scale": high})
+
+
+class Account(BaseModel):
+    """All of it follows from the config and from noisy answers, so it may be published."""
+
+    epsilon: float
+    delta: float
+    order: int
+    is_seeded: bool
+    max_rows: int = 1
+    """The most rows that were used of each person, whom epsilon and delta are for."""
+    mechanisms: list[Mechanism] = []
+
+    @property
+    def allowance(self) -> float:
+        return self.epsilon - float(_surcharge(self.order, self.delta))
+
+    @property
+    def cost(self) -> float:
+        return sum(mechanism.cost(self.order) for mechanism in self.mechanisms)
+
+    @property
+    def epsilon_spent(self) -> float:
+        return self.epsilon - self.allowance + self.cost
+
+
+def best_order(epsilon: float, delta: float) -> int:
+    """The one that allows Gaussian mechanisms the least noise."""
+    return int(_ORDERS[np.argmax((epsilon - _surcharge(_ORDERS, delta)) / _ORDERS)])
+
+
+def _surcharge(order: float | np.ndarray, delta: float) -> np.ndarray:
+    """What epsilon adds to a cost at this order (Canonne et al., 2020, proposition 12)."""
+    return np.asarray(np.log1p(-1 / order) - (np.log(delta) + np.log(order)) / (order - 1))

@@ -1,0 +1,165 @@
+"""What the differentially private synthesizers share."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field, FiniteFloat, field_validator, model_validator
+
+from popmask.core import limits
+from popmask.core.errors import InputError, warn
+from popmask.core.storage.locations import Location
+from popmask.marking.constraints import Constraints, bind
+from popmask.methods.base import Inputs, Promise, Sampler
+from popmask.methods.privacy.columns import Column, learn_columns
+from popmask.methods.privacy.curator import Curator
+from popmask.methods.privacy.domain import Choices, Entry, Range, domain_of, inside
+from popmask.methods.privacy.noise import SecureNoise, SeededNoise
+from popmask.methods.synthesis.base import Fitted, Synthesizer
+from popmask.methods.synthesis.enforcing import rejecting
+
+Levels = Callable[[int, np.random.Generator], np.ndarray]
+"""Draws so many rows, with a level for each column."""
+
+_LEAST_EPSILON, _MOST_EPSILON = 0.001, 1e6
+_MOST_BLANKED, _MOST_CLAMPED, _STRAYS = 0.05, 0.5, 2
+
+
+class PrivateSynthesizer(Synthesizer):
+    promises = frozenset({Promise.PRIVACY, Promise.CONSTRAINTS})
+
+    share_for_columns: ClassVar[float]
+    """Of the budget, for each column's histogram."""
+
+    epsilon: FiniteFloat | Annotated[list[FiniteFloat], Field(min_length=1)] = Field(description="A list makes tiers.")
+    delta: FiniteFloat = Field(1e-9, description="At most 1 over the number of rows.")
+    domain: dict[str, Entry] = Field(description="For each column, its public range or values.")
+    max_rows: int | None = Field(
+        None,
+        ge=1,
+        le=limits.ROWS,
+        exclude_if=lambda rows: rows is None,  # the dump seeds the noise, which must stay as it was released
+        description="The most rows to use of one person, where people have several.",
+    )
+
+    @property
+    def private_step(self) -> Self:
+        return self
+
+    @property
+    def epsilons(self) -> list[float]:
+        return self.epsilon if isinstance(self.epsilon, list) else [self.epsilon]
+
+    @property
+    def public_options(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def pooling(self, curator: Curator, columns: int) -> float:
+        """The fewest rows that deserve a level of their own."""
+        return 10 * curator.scale_for(2 * columns, 1 - self.share_for_columns)
+
+    @abstractmethod
+    def joint(self, columns: list[Column], levels: np.ndarray, curator: Curator, rng: np.random.Generator) -> Levels:
+        """`levels` are the rows, which may reach the result only through the curator. Their number is secret too."""
+
+    def curator(self, seeded: np.random.Generator | None, journal: Location | None = None) -> Curator:
+        if isinstance(self.epsilon, list):
+            raise InputError("A list of epsilons makes tiers of releases, which needs a config. Give one epsilon.")
+        if seeded is None:
+            return Curator(self.epsilon, self.delta, SecureNoise(journal), self.max_rows or 1)
+        warn("With a seed, the guarantee lasts only while the seed stays secret. Leave it out for secure noise.")
+        # The same noise at two scales could be solved for.
+        settings = hashlib.sha256((self.name + self.model_dump_json()).encode()).digest()
+        rng = np.random.default_rng(int.from_bytes(seeded.bytes(32) + settings))
+        return Curator(self.epsilon, self.delta, SeededNoise(rng), self.max_rows or 1)
+
+    def require_suitable(self, rows: int) -> None:
+        if self.delta * rows > 1:
+            raise InputError(
+                f"{self.name}: delta is above 1 over the number of rows, which would allow publishing whole records. "
+                "Leave it out, or set it lower."
+            )
+
+    def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
+        require_public(inputs.constraints)
+        self.require_suitable(inputs.source.num_rows)
+        inputs = replace(inputs, source=self.in_domain(inputs.source))
+        rules, draw = bind(inputs.constraints, inputs.source).rules, self.model(inputs, rng)
+        return Fitted(self, inputs, rejecting(draw, rules, None) if rules else draw)
+
+    def in_domain(self, table: pa.Table) -> pa.Table:
+        domain = domain_of(self.domain, table.column_names)
+        placed, outside = inside(domain, table)
+        for name, count in outside.items():
+            _require_mostly_inside(name, domain[name], count, table.num_rows - table[name].null_count)
+        if outside:
+            listed = ", ".join(f"{count:,} in '{name}'" for name, count in outside.items())
+            warn(f"Values outside the domain were clamped or remapped: {listed}.")
+        return placed
+
+    def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
+        source, curator = inputs.source, inputs.curator or self.curator(None)
+        if inputs.people is not None:
+            source = source.take(curator.admit(inputs.people))
+        domain, pooling = domain_of(self.domain, source.column_names), self.pooling(curator, source.num_columns)
+        columns, levels = learn_columns(source, domain, curator, self.share_for_columns, pooling)
+        draw_levels, schema = self.joint(columns, levels, curator, rng), source.schema
+
+        def draw(rows: int, rng: np.random.Generator) -> pa.Table:
+            arrays = [column.values(own, rng) for column, own in zip(columns, draw_levels(rows, rng).T, strict=True)]
+            return pa.table(arrays, pa.schema(f.with_type(own.type) for f, own in zip(schema, arrays, strict=True)))
+
+        return draw
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_domain(cls, content: Any) -> Any:
+        if isinstance(content, dict) and not content.get("domain"):
+            raise InputError(
+                "it needs a domain, such as {pay: {min: 0, max: 100}, job: {values: [a, b]}}. Take that from a "
+                "codebook or the questionnaire, since bounds and values found in the rows would give rows away."
+            )
+        if isinstance(content, dict) and isinstance(domain := content["domain"], dict):
+            return content | {"domain": {str(name): entry for name, entry in domain.items()}}
+        return content
+
+    @field_validator("epsilon")
+    @classmethod
+    def _is_positive(cls, epsilon: float | list[float]) -> float | list[float]:
+        tiers = epsilon if isinstance(epsilon, list) else [epsilon]
+        if not all(_LEAST_EPSILON <= own <= _MOST_EPSILON for own in tiers):
+            raise InputError(f"it must be positive, from {_LEAST_EPSILON} to {_MOST_EPSILON:,.0f}.")
+        if len({f"{own:g}" for own in tiers}) < len(tiers):
+            raise InputError("each tier needs an epsilon of its own.")
+        return epsilon
+
+    @field_validator("delta")
+    @classmethod
+    def _is_a_chance(cls, delta: float) -> float:
+        if not 0 < delta < 1:
+            raise InputError("it must be above 0, as Gaussian noise needs, and far below 1. The default is 1e-9.")
+        return delta
+
+
+def _require_mostly_inside(name: str, entry: Range | Choices, outside: int, values: int) -> None:
+    if outside == values:
+        raise InputError(f"domain.{name} holds none of the column's values. Check their spelling and units.")
+    if isinstance(entry, Range) and outside > max(_MOST_CLAMPED * values, _STRAYS):
+        raise InputError(f"domain.{name} would clamp most of the column. Check its units, or widen min and max.")
+    if isinstance(entry, Choices) and entry.other is None and outside > max(_MOST_BLANKED * values, _STRAYS):
+        raise InputError(
+            f"domain.{name} lacks over {_MOST_BLANKED:.0%} of the column's values, which would come out missing. "
+            "Check their spelling, or give the entry an other: LABEL to pool them."
+        )
+
+
+def require_public(constraints: Constraints) -> None:
+    if constraints.derived or constraints.combinations:
+        raise InputError(
+            "constraints.derived and constraints.combinations take values and precision from the source, outside any "
+            "privacy budget. Write rules, and compute derived columns from the release."
+        )

@@ -1,0 +1,151 @@
+"""Linked tables of one measure, as sums of the same inner cells."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from popmask.core import limits
+from popmask.core.errors import InputError, require_columns
+from popmask.marking.pairing import first_rows
+from popmask.methods.settings import HierarchySpec, TableSpec
+from popmask.methods.tabulation.contributions import Contributions
+from popmask.methods.tabulation.dimensions import Dimension, dimension_of
+from popmask.metrics.frequencies import classes_of
+from popmask.tables.kinds import Kind, kind_of, to_numbers
+from popmask.tables.names import all_spelt_as, spelt_as
+
+TABLE, VALUE, STATUS = "table", "value", "status"
+
+
+@dataclass(frozen=True)
+class Cube(Contributions):
+    dimensions: dict[str, Dimension]
+    tables: dict[str, np.ndarray]
+    """Each one's cells, in its order. A cell that two tables share is one cell."""
+    cells: np.ndarray
+    """Cells by dimensions, of codes."""
+
+    @cached_property
+    def decimals(self) -> int:
+        """Of the amounts, up to nine."""
+        return next((own for own in range(9) if np.allclose(self.amounts.round(own), self.amounts, 1e-13, 0)), 9)
+
+    def title_of(self, cell: int) -> str:
+        """By its table and row, since a message may not quote a code."""
+        table, cells = next((table, cells) for table, cells in self.tables.items() if cell in cells)
+        return f"row {np.flatnonzero(cells == cell)[0] + 1:,} of the table '{table}'"
+
+    def matching(self, pattern: Mapping[str, str]) -> np.ndarray:
+        """The cells with these codes, and the total of every other dimension."""
+        given = dict(zip(all_spelt_as(list(pattern), self.dimensions), pattern.values(), strict=True))
+        require_columns(given, self.dimensions, "always_publish")
+        found = np.ones(len(self.cells), dtype=bool)
+        for codes, (name, dimension) in zip(self.cells.T, self.dimensions.items(), strict=True):
+            if (code := given.get(name, dimension.codes[0])) != "*":
+                if code not in dimension.codes:
+                    raise InputError(f"always_publish: '{name}' has no code '{code}'.")
+                found &= codes == dimension.codes.index(code)
+        return found
+
+
+def cubes_of(
+    source: pa.Table, tables: Sequence[TableSpec], hierarchies: Mapping[str, HierarchySpec], units: np.ndarray
+) -> list[Cube]:
+    """One for each measure. `units` numbers each row's contributor."""
+    known = source.column_names
+    specs = {own.title: (all_spelt_as(own.by, known), own.sum and spelt_as(own.sum, known)) for own in tables}
+    if len(specs) < len(tables) or any(len(set(by)) < len(by) for by, _ in specs.values()):
+        raise InputError("tables: each table needs a name of its own, and may use a column once.")
+    names = list(dict.fromkeys(name for by, _ in specs.values() for name in by))
+    measures = list(dict.fromkeys(measure for _, measure in specs.values()))
+    require_columns([*names, *filter(None, measures)], known, "tables")
+    require_columns(nested := {spelt_as(name, names): own for name, own in hierarchies.items()}, names, "hierarchies")
+    if taken := {TABLE, VALUE, STATUS} & set(names):
+        raise InputError(f"tables: the release has a column '{min(taken)}' of its own. Rename the source's.")
+    dimensions = {name: dimension_of(source[name], name, nested.get(name)) for name in names}
+    sizes = [np.prod([float(len(dimensions[name].codes)) for name in by]) for by, _ in specs.values()]
+    if sum(sizes) > limits.TABLE_CELLS:
+        raise InputError(f"tables: they have {sum(sizes):,.0f} cells, and the limit is {limits.TABLE_CELLS:,}.")
+    return [
+        _cube(
+            source,
+            measure,
+            dimensions,
+            {title: by for title, (by, own) in specs.items() if own == measure},
+            units,
+            None in measures,
+        )
+        for measure in measures
+    ]
+
+
+def rows_of(cubes: Sequence[Cube], values: Sequence[np.ndarray]) -> pa.Table:
+    """Every table in one, in long format. NaN is a suppressed cell."""
+    parts, are_counts = [], all(cube.measure is None for cube in cubes)
+    for cube, own in zip(cubes, values, strict=True):
+        for title, cells in cube.tables.items():
+            codes = zip(cube.dimensions.items(), cube.cells[cells].T, strict=True)
+            columns = {name: pa.array(dimension.codes).take(places) for (name, dimension), places in codes}
+            shown = pa.array(own[cells], from_pandas=True).cast(pa.int64() if are_counts else pa.float64())
+            status = np.where(np.isnan(own[cells]), "suppressed", "published")
+            parts.append(pa.table({TABLE: [title] * len(cells), **columns, VALUE: shown, STATUS: status}))
+    return pa.concat_tables(parts)
+
+
+def values_in(rows: pa.Table, cubes: Sequence[Cube]) -> list[np.ndarray]:
+    """The inverse of `rows_of`, which fails unless the rows are just that."""
+    numbers, start, found = to_numbers(rows[VALUE]), 0, []
+    for cube in cubes:
+        found.append(np.full(len(cube.cells), np.nan))
+        for cells in cube.tables.values():
+            found[-1][cells], start = numbers[start : start + len(cells)], start + len(cells)
+    if rows_of(cubes, found).to_pydict() != rows.to_pydict():
+        raise InputError("The release does not have the tables' cells, or a cell differs between two tables.")
+    return found
+
+
+def _cube(
+    source: pa.Table,
+    measure: str | None,
+    dimensions: dict[str, Dimension],
+    tables: dict[str, list[str]],
+    units: np.ndarray,
+    is_counted: bool,
+) -> Cube:
+    if measure and kind_of(source.field(measure)) not in (Kind.NUMBER, Kind.INTEGER):
+        raise InputError(f"tables: '{measure}' does not hold numbers, so it has no sum.")
+    used = [name for name in dimensions if any(name in by for by in tables.values())]
+    homes = classes_of(np.column_stack([dimensions[name].leaves for name in used]))
+    firsts, listed, entries, start = first_rows(homes), [], [], 0
+    for by in tables.values():
+        shape = [len(dimensions[name].codes) for name in by]
+        listed.append(np.zeros((int(np.prod(shape)), len(dimensions)), dtype=np.int64))
+        listed[-1][:, [list(dimensions).index(name) for name in by]] = np.indices(shape).reshape(len(by), -1).T
+        for codes in map(
+            np.array, product(*(dimensions[name].paths[dimensions[name].leaves[firsts]].T for name in by))
+        ):
+            inner = np.flatnonzero((codes >= 0).all(axis=0))
+            entries.append([start + np.ravel_multi_index(tuple(codes[:, inner]), shape), inner])
+        start += len(listed[-1])
+    numbers = classes_of(every := np.vstack(listed))
+    rows, columns = np.hstack(entries)
+    distinct = first_rows(numbers)
+    sums = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (start, len(firsts)))[distinct]
+    cells = np.split(numbers, np.cumsum([len(own) for own in listed])[:-1])
+    amounts = np.nan_to_num(to_numbers(source[measure])) if measure else np.ones(source.num_rows)
+    return Cube(
+        measure,
+        sums,
+        homes,
+        amounts,
+        units,
+        is_counted,
+        dimensions,
+        dict(zip(tables, cells, strict=True)),
+        every[distinct],
+    )

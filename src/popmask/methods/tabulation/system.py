@@ -1,0 +1,146 @@
+"""All that an attacker knows of a release's tables, whichever cells are suppressed, as one linear system.
+
+Each measure has its own copy of the unknowns, and is scaled so that its greatest value in a row is 1.
+"""
+
+from collections.abc import Sequence
+from itertools import permutations
+
+import numpy as np
+from scipy import optimize, sparse
+
+from popmask.marking.pairing import first_rows
+from popmask.methods.tabulation.contributions import NOBODY, Contributions
+from popmask.methods.tabulation.cube import Cube
+from popmask.methods.tabulation.sensitivity import Rules
+from popmask.methods.tabulation.unknowns import unknowns_of
+from popmask.metrics.frequencies import classes_of
+
+_LEAST_SHARE, _LEAST_COEFFICIENT, _NEAR_IDENTITY = 1e-5, 1e-6, 0.01
+
+
+class System:
+    """Its cells are those of each cube in turn, and after each cube's, its unions.
+
+    A union is the sensitive cells of one row or column that have the same largest contributor. It is never published,
+    and needs protection like any cell, or a firm's branches would hide each other and give away its total.
+    """
+
+    def __init__(self, cubes: Sequence[Cube], rules: Rules) -> None:
+        unknowns, self._cubes, self.threshold = unknowns_of(cubes), cubes, rules.threshold
+        scales = np.array([cube.amounts.max() or 1 for cube in cubes])
+        members = [_with_unions(cube, rules) for cube in cubes]
+        cells = [_over(cube, groups @ cube.sums, cube.homes) for cube, groups in zip(cubes, members, strict=True)]
+        sums = [groups @ own for groups, own in zip(members, unknowns.sums, strict=True)]
+
+        self.measures = np.repeat(np.arange(len(cubes)), [len(own.values) for own in cells])
+        self.places = [np.flatnonzero(self.measures == at)[: len(cube.cells)] for at, cube in enumerate(cubes)]
+        """For each cube, where its cells are."""
+        self._first_members = np.concatenate([groups.indices[groups.indptr[:-1]] for groups in members])
+        self.sums = sparse.csr_array(sparse.block_diag(sums))
+        self.values = np.concatenate([own.values for own in cells]) / scales[self.measures]
+        self.rows = np.concatenate([own.counts.values for own in cells])
+        self.owners = np.concatenate([own.owners for own in cells])
+        self.is_count = np.array([cube.measure is None for cube in cubes])[self.measures]
+        self.needs = np.concatenate([rules.needs(own) for own in cells]) / scales[self.measures]
+        least = np.array(
+            [
+                cube.amounts.min(where=cube.amounts > 0, initial=top) / top
+                for cube, top in zip(cubes, scales, strict=True)
+            ]
+        )
+        any_move = np.where(self.is_count, 1, _LEAST_SHARE * np.maximum(self.values, least[self.measures]))
+        self.wanted = np.where(self.needs > 0, self.needs, any_move)
+        """How far each cell must be able to move, if it is suppressed."""
+        self.prices = np.log1p(np.maximum(self.values / least[self.measures], 1))
+        """What it costs to suppress each."""
+
+        is_counts = np.array([[cube.measure is None for cube in cubes]], dtype=float)
+        self.counts = sparse.csr_array(sparse.kron(is_counts, sparse.vstack(sums), "csr"))
+        """Cells by unknowns: the count of a cell's rows. It is empty in a release that has no counts."""
+        self.twins = self._twins()
+
+        identity = sparse.eye_array(unknowns.links.shape[1])
+        self.links = sparse.csr_array(sparse.block_diag([unknowns.links] * len(cubes)))
+        self.identities = sparse.csr_array(sparse.kron(_identities(cubes, scales), identity, "csr"))
+        self.ranges = sparse.csr_array(sparse.kron(_ranges(cubes, scales), identity, "csr"))
+        """Combinations of the unknowns that are not negative, like each unknown itself."""
+        inner = [
+            (_over(cube, sparse.eye_array(homes.max() + 1, format="csr"), homes), scale)
+            for cube, scale in zip(cubes, scales, strict=True)
+            for homes in unknowns.homes
+        ]
+        self.inner = np.concatenate([own.values / scale for own, scale in inner])
+        self.inner_owners = np.concatenate([own.owners for own, _ in inner])
+        self.parts = sparse.csr_array(sparse.vstack([own.parts / scale for own, scale in inner]))
+        """Unknowns by contributors."""
+
+    def gathered(self, flags: Sequence[np.ndarray], *, unions: bool) -> np.ndarray:
+        """One array from one for each cube."""
+        found = np.full(len(self.values), unions)
+        found[np.concatenate(self.places)] = np.concatenate(flags)
+        return found
+
+    def title_of(self, cell: int) -> str:
+        at = self.measures[cell]
+        title = self._cubes[at].title_of(self._first_members[cell])
+        return title if cell <= self.places[at][-1] else f"the sum of one contributor's cells from {title}"
+
+    def _twins(self) -> np.ndarray:
+        """For each cell, the count that has the same codes, or else the cell itself."""
+        cells, codes = np.concatenate(self.places), classes_of(np.vstack([cube.cells for cube in self._cubes]))
+        counts, twins = np.full(len(codes), -1), np.arange(len(self.values))
+        counts[codes[self.is_count[cells]]] = cells[self.is_count[cells]]
+        twins[cells] = np.where(counts[codes] >= 0, counts[codes], cells)
+        return twins
+
+
+def _over(cube: Cube, sums: sparse.csr_array, homes: np.ndarray) -> Contributions:
+    return Contributions(cube.measure, sums, homes, cube.amounts, cube.units, cube.is_counted)
+
+
+def _with_unions(cube: Cube, rules: Rules) -> sparse.csr_array:
+    """The cube's cells and then its sensitive unions, by the cells that make them up."""
+    found, sensitive = [sparse.eye_array(len(cube.cells), format="csr")], np.flatnonzero(rules.needs(cube) > 0)
+    cells = sensitive[cube.leaders[sensitive] != NOBODY]
+    for at, dimension in enumerate(cube.dimensions.values() if len(cells) else ()):
+        keys = np.column_stack([cube.cells[cells], cube.leaders[cells]])
+        keys[:, at] = dimension.parents[keys[:, at]]
+        lines = classes_of(keys)
+        unions = sparse.csr_array((np.ones(len(cells)), (lines, cells)), (len(first_rows(lines)), len(cube.cells)))
+        unions = unions[np.flatnonzero(np.bincount(lines) > 1)]
+        found.append(unions[np.flatnonzero(rules.needs(_over(cube, unions @ cube.sums, cube.homes)) > 0)])
+    return sparse.csr_array(sparse.vstack(found))
+
+
+def _ranges(cubes: Sequence[Cube], scales: np.ndarray) -> np.ndarray:
+    """A sum lies between its count times the least and the greatest value, and a part is at most its whole."""
+    found, axes = [np.zeros((0, len(cubes)))], np.eye(len(cubes))
+    for small, large in permutations(range(len(cubes)), 2):
+        if cubes[large].measure is None:
+            ratio = 1
+        elif cubes[small].measure is None:
+            ratio = cubes[large].amounts.min() / scales[large]
+        else:
+            ratio = (cubes[small].amounts <= cubes[large].amounts).all() * scales[small] / scales[large]
+        if ratio > _LEAST_COEFFICIENT:
+            found.append(axes[large] - ratio * axes[small])
+    return np.vstack(found)
+
+
+def _identities(cubes: Sequence[Cube], scales: np.ndarray) -> np.ndarray:
+    """Measures that others add up to, as a total does, or all but do."""
+    found, amounts = [np.zeros((0, len(cubes)))], np.column_stack([cube.amounts for cube in cubes]) / scales
+    left = [at for at, cube in enumerate(cubes) if cube.measure and cube.amounts.any()]
+    for whole in sorted(left, key=lambda at: -cubes[at].amounts.sum()):
+        if others := [at for at in left if at != whole]:
+            weights, row = optimize.nnls(amounts[:, others], amounts[:, whole])[0], np.zeros(len(cubes))
+            if (
+                np.abs(amounts[:, others] @ weights - amounts[:, whole]).sum()
+                <= _NEAR_IDENTITY * amounts[:, whole].sum()
+            ):
+                ratios = scales[others] / scales[whole]
+                row[whole], row[others] = -1, ratios * [float(f"{own:.2g}") for own in weights / ratios]
+                found.append(row * (np.abs(row) > _LEAST_COEFFICIENT))
+                left.remove(whole)
+    return np.vstack(found)

@@ -1,1 +1,0 @@
-"""Fitted models that draw new rows, and their stored form."""

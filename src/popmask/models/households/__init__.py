@@ -1,1 +1,0 @@
-"""Synthetic households, in the manner of simPop (Templ et al., 2017)."""

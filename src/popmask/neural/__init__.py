@@ -1,1 +1,0 @@
-"""Networks, and the trainer that they share. Only torch and NumPy are needed here."""

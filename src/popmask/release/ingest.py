@@ -1,0 +1,212 @@
+"""Taking a source into a run's work folder, in parts. Later stages see this copy, whatever becomes of the file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popmask.core.errors import InputError
+from popmask.core.progress import Meter
+from popmask.core.storage.arrow import read_arrow, write_arrow
+from popmask.core.storage.locations import Location
+from popmask.methods.alteration.obfuscation.base import Hider
+from popmask.methods.base import Promise
+from popmask.methods.people import naming_people, person_for
+from popmask.methods.privacy.base import PrivateSynthesizer
+from popmask.methods.synthesis.households.make_ups import rare_make_ups
+from popmask.methods.synthesis.households.method import HouseholdSynthesis
+from popmask.methods.synthesis.households.model import age_column
+from popmask.release.config import DataConfig
+from popmask.release.contributors import keep_contributors
+from popmask.release.inputs import Source, read_source, require_rows, selected
+from popmask.release.ledger.fingerprints import cells_of
+from popmask.release.snapshots import snapshots
+from popmask.release.store import Run
+from popmask.tables.arrays import digests, is_array
+from popmask.tables.engine import spread
+from popmask.tables.files import files_under
+from popmask.tables.formats import parquet
+from popmask.tables.kinds import is_maskable, replace_column
+from popmask.tables.parts import Parts, rows_per_part
+from popmask.tables.rare import Rare, rare_labels
+from popmask.tables.read import require_short_cells, without_index
+from popmask.tables.stored import Stored
+from popmask.tables.write import tidy_levels, with_levels
+
+PEOPLE = "people"
+"""The run's table of the columns that say whose each row is. It has none if each row is a person."""
+
+
+@dataclass(frozen=True)
+class _Taken:
+    name: str
+    rows: int
+    schema: pa.Schema
+
+
+_Levels = dict[str, tuple[pa.Array, pa.Array]]
+"""For each dictionary column, the values that the chosen rows use, and that any row does."""
+
+
+def take_in(run: Run) -> None:
+    """Read the whole source into memory first."""
+    config, rng = run.given_config(), run.source_generator()
+    with snapshots(run) as data:
+        if config.private_step:
+            source, people = _in_domain(data.model_copy(update={"unit": config.data.person}), config.private_step, rng)
+        else:
+            source = read_source(data, rng, with_arrays=all(isinstance(method, Hider) for method in config.methods))
+            is_modelled = any(Promise.COMMON_LABELS in method.promised for method in config.methods)
+            data = data.spelt_as(source.stored.column_names)
+            people = naming_people(source.stored, data.identifiers, data.unit) if is_modelled else pa.table({})
+    if people.num_columns:
+        run.put_table(PEOPLE, people)
+    size = rows_per_part(source.table.num_columns)
+    pieces = [
+        Source(source.table.slice(start, size), source.stored.slice(start, size), {})
+        for start in range(0, source.table.num_rows, size)
+    ]
+    if config.tabulates:
+        keep_contributors(run, source.stored, config.data)
+    taken = list(spread(partial(_store, run.work), pieces, map(str, count()), here=True))
+    run.describe_source({part.name: part.rows for part in taken}, source.stored.column_names, source.labels)
+
+
+def take_in_by_parts(run: Run) -> None:
+    """Each part is read, typed and filtered on its own."""
+    with snapshots(run) as data:
+        _take_parts(run, data)
+
+
+def _take_parts(run: Run, data: DataConfig) -> None:
+    location = str(data.source)
+    if files_under(location) is None and not parquet.is_parquet(location):
+        raise InputError(f"engine: dask reads Parquet, which {data.title} is not. Convert it, or leave engine out.")
+    pieces = parquet.pieces_of(location)
+    size, jobs = rows_per_part(len(pieces[0].schema)), list[list[parquet.Piece]]()
+    room = 0
+    for piece in parquet.by_row_group(pieces):
+        if piece.rows > room:
+            jobs.append([])
+            room = size
+        jobs[-1].append(piece)
+        room -= piece.rows
+    if not jobs:
+        raise InputError(f"{data.title} is empty: it has column names but no rows.")
+    taken, levels, meter = list[_Taken](), list[_Levels](), Meter(f"Reading {data.title}", len(jobs))
+    for own_taken, own_levels in spread(partial(_take_pieces, run.work, data, size), jobs, count()):
+        taken, levels = taken + own_taken, levels + own_levels
+        meter.advance()
+    require_rows(sum(part.rows for part in taken), data)
+    for part in taken:
+        if odd := [field.name for field in part.schema if field.type != taken[0].schema.field(field.name).type]:
+            raise InputError(f"{data.title}, column '{odd[0]}' is not written alike in every part of the table.")
+    if levels[0]:
+        _share_levels(run, taken, levels)
+    columns = without_index(pieces[0].schema.empty_table()).column_names
+    run.describe_source({part.name: part.rows for part in taken}, columns, {})
+
+
+def cells_in(run: Run) -> Parts:
+    """The ledger's number for every cell of the file's chosen rows."""
+    sizes = run.part_sizes()
+    loaders = [partial(_cells, run.work, name) for name in sizes]
+    names = read_arrow(_cells_file(run.work, next(iter(sizes)))).column_names
+    return Parts(pa.schema([(name, pa.uint64()) for name in names]), list(sizes.values()), list(loaders))
+
+
+def rare_in(run: Run) -> Rare | None:
+    """Counted in the whole source, with the rows that are held out or fail a condition. None if nothing is modelled."""
+    config = run.config()
+    if not any(Promise.COMMON_LABELS in method.promised for method in config.methods):
+        return None
+    source, unit = run.source().table(), config.data.unit
+    people = run.table(PEOPLE).columns if run.has_table(PEOPLE) else []
+    ages = [age_column(source, method.age) for method in config.methods if isinstance(method, HouseholdSynthesis)]
+    return Rare(rare_labels(source, people), {age: rare_make_ups(source, unit, age) for age in ages if age and unit})
+
+
+def _in_domain(data: DataConfig, method: PrivateSynthesizer, rng: np.random.Generator) -> tuple[Source, pa.Table]:
+    """The source, and any column that names its people.
+
+    It is read with the domain's types, since one row could change an inferred one, and with it every other row.
+    """
+    source = read_source(data, rng, {name: entry.read_as for name, entry in method.domain.items()})
+    data = data.spelt_as(source.stored.column_names)
+    table = source.table.drop_columns([data.unit] if data.unit else [])
+    person = person_for(method, source.stored, data.identifiers, data.unit, table.column_names)
+    return replace(source, table=method.in_domain(table)), source.stored.select([person] if person else [])
+
+
+def _store(work: Location, part: Source, name: str) -> _Taken:
+    table, stored = part.table, part.stored
+    for name_of_arrays in (field.name for field in table.schema if is_array(field.type)):
+        stored = replace_column(stored, name_of_arrays, digests(table[name_of_arrays]))
+    # Where the source has a column as it was stored, nulls, which take no room, stand in for its cells.
+    cells = {
+        field.name: pa.nulls(stored.num_rows)
+        if field.name in table.column_names and table[field.name].equals(stored[field.name])
+        else cells_of(stored.select([field.name]))[0]
+        for field in stored.schema
+        if is_maskable(field.type)
+    }
+    write_arrow(table, Run.part_file(work, name))
+    write_arrow(pa.table(cells), _cells_file(work, name))
+    return _Taken(name, table.num_rows, table.schema)
+
+
+def _cells(work: Location, name: str) -> pa.Table:
+    kept, source = read_arrow(_cells_file(work, name)), read_arrow(Run.part_file(work, name))
+    return pa.table(
+        {
+            field.name: cells_of(source.select([field.name]))[0] if pa.types.is_null(field.type) else kept[field.name]
+            for field in kept.schema
+        }
+    )
+
+
+def _cells_file(work: Location, name: str) -> Location:
+    return work / "cells" / f"{name}.arrow"
+
+
+def _take_pieces(
+    work: Location, data: DataConfig, size: int, pieces: list[parquet.Piece], job: int
+) -> tuple[list[_Taken], list[_Levels]]:
+    taken, levels = [], []
+    for number, (table, title) in enumerate(_tables_of(pieces, size)):
+        require_short_cells(table, title)
+        part, unfiltered = selected(Stored(without_index(table)), data, title)
+        coded = [field.name for field in unfiltered.schema if pa.types.is_dictionary(field.type)]
+        levels.append({name: (pc.unique(part.table[name]), pc.unique(unfiltered[name])) for name in coded})
+        if part.table.num_rows:
+            taken.append(_store(work, part, f"{job}-{number}"))
+    return taken, levels
+
+
+def _tables_of(pieces: list[parquet.Piece], size: int) -> Iterator[tuple[pa.Table, str]]:
+    """Small pieces as one table, or a large one as several. Each has a title, from whose start rows are counted."""
+    first = pieces[0]
+    tables = [pa.concat_tables(piece.read() for piece in pieces)] if len(pieces) > 1 else first.stream(size)
+    start = first.rows_before
+    for table in tables:
+        onwards = " and the files after it" * (pieces[-1].name != first.name)
+        yield table.unify_dictionaries(), f"{first.name}{onwards}" + f" (after row {start:,})" * bool(start)
+        start += table.num_rows
+
+
+def _share_levels(run: Run, taken: list[_Taken], found: list[_Levels]) -> None:
+    """One tidy list of categories for all parts, as a table that was read whole has."""
+    levels = {
+        name: tidy_levels(*(pa.chunked_array([own[name][side] for own in found]) for side in (0, 1)))
+        for name in found[0]
+    }
+    for _ in spread(partial(_recode, levels), (Run.part_file(run.work, part.name) for part in taken)):
+        pass
+
+
+def _recode(levels: dict[str, pa.Array], file: Location) -> None:
+    write_arrow(with_levels(read_arrow(file), levels), file)

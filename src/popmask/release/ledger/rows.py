@@ -1,0 +1,151 @@
+"""The fingerprints of a whole table, worked out a part at a time."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.release.ledger.fingerprints import PartFingerprints, column_key
+from popmask.tables.parts import Parts, slices_in_cache
+
+EVERYTHING = 2**64 - 1
+_SAMPLED = 1024
+_ROWS_TO_SHOW_A_REPEAT = 20_000
+_AGREEMENT_ROWS = 500_000
+_SAMPLE_ROWS = 20_000
+
+Ask = tuple[frozenset[str], int | None]
+"""Columns, and a ceiling. None asks for one that leaves about a thousand distinct fingerprints."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    ceiling: int
+    """Only fingerprints up to this are kept, which samples the same rows from any table that holds them."""
+    fingerprints: np.ndarray
+    counts: np.ndarray
+
+
+class Fingerprints:
+    def __init__(self, cells: Parts, key: bytes) -> None:
+        self._cells, self._key, self._tallies = cells, key, dict[Ask, Tally]()
+        self.columns = list(dict.fromkeys(map(column_key, cells.schema.names)))
+        self._renamed: dict[tuple[tuple[str, str], ...], Fingerprints] = {}
+
+    @classmethod
+    def of(cls, cells: pa.Table, key: bytes) -> "Fingerprints":
+        return cls(Parts.of(cells), key)
+
+    def __len__(self) -> int:
+        return self._cells.num_rows
+
+    def tells_rows_apart(self, column: str) -> bool:
+        first = PartFingerprints(self._cells.head(_ROWS_TO_SHOW_A_REPEAT), self._key).cells[column]
+        if len(np.unique(first)) < len(first):
+            return False
+        every = self.over([column])
+        every.sort()
+        return bool((every[1:] != every[:-1]).all())
+
+    def agreement(self, column: str) -> float:
+        """The chance that two rows have the same value there."""
+        spaced, own = self._spaced(_AGREEMENT_ROWS), self._cells.then(partial(_only, column))
+        counts = np.unique(PartFingerprints(own.take(spaced), self._key).cells[column], return_counts=True)[1]
+        return float(((counts / len(spaced)) ** 2).sum())
+
+    @cached_property
+    def sample(self) -> dict[str, np.ndarray]:
+        """Each column's cells, in rows from all over the table."""
+        return PartFingerprints(self._cells.take(self._spaced(_SAMPLE_ROWS)), self._key).cells
+
+    def _spaced(self, most: int) -> np.ndarray:
+        return np.linspace(0, len(self) - 1, min(len(self), most)).round().astype(int)
+
+    def as_column(self, name: str, cells: np.ndarray) -> np.ndarray:
+        """The fingerprints that these cells would have in a column of that name."""
+        return PartFingerprints(pa.table({name: cells}), self._key).over([name])
+
+    def renamed(self, names: Mapping[str, str]) -> "Fingerprints":
+        """The last one is remembered, since the versions of one table all ask for the same."""
+        if (asked := tuple(sorted(names.items()))) not in self._renamed:
+            cells = self._cells.then(partial(_renamed, self._key, [names.get(name, name) for name in self.columns]))
+            self._renamed = {asked: Fingerprints(cells, self._key)}
+        return self._renamed[asked]
+
+    def rows(self, which: np.ndarray) -> "Fingerprints":
+        return Fingerprints.of(self._cells.take(np.flatnonzero(which)), self._key)
+
+    def over(self, columns: Iterable[str]) -> np.ndarray:
+        """One for each row."""
+        result, parts = np.empty(len(self), np.uint64), self._cells.map(partial(_over, self._key, list(columns)))
+        for start, own in zip(self._cells.starts, parts, strict=True):
+            result[start : start + len(own)] = own
+        return result
+
+    def tallies(self, asks: Sequence[Ask]) -> list[Tally]:
+        """In one pass over the table, and remembered."""
+        if new := [ask for ask in dict.fromkeys(asks) if ask not in self._tallies]:
+            by_ask = list(map(list, zip(*self._cells.map(partial(_tally_part, self._key, new)), strict=True)))
+            for ask in new:
+                self._tallies[ask] = _merged(by_ask.pop(0), is_sampled=ask[1] is None)
+        return [self._tallies[ask] for ask in asks]
+
+
+def _only(column: str, cells: pa.Table) -> pa.Table:
+    return cells.select([name for name in cells.column_names if column_key(name) == column])
+
+
+def _renamed(key: bytes, names: list[str], cells: pa.Table) -> pa.Table:
+    return pa.table(list(PartFingerprints(cells, key).cells.values()), names=names)
+
+
+def _over(key: bytes, columns: list[str], cells: pa.Table) -> np.ndarray:
+    return np.concatenate([PartFingerprints(rows, key).over(columns) for rows in slices_in_cache(cells)])
+
+
+def _tally_part(key: bytes, asks: list[Ask], cells: pa.Table) -> list[Tally]:
+    ceilings, kept = [ceiling for _, ceiling in asks], [list[np.ndarray]() for _ in asks]
+    for rows in (PartFingerprints(rows, key) for rows in slices_in_cache(cells)):
+        for at, (columns, _) in enumerate(asks):
+            fingerprints, ceiling = rows.over(columns), ceilings[at]
+            if ceiling is None:  # a first one, from a few rows, spares sorting them all
+                ceilings[at] = ceiling = _ceiling(_counted(fingerprints, EVERYTHING).fingerprints, EVERYTHING)
+            kept[at].append(fingerprints if ceiling == EVERYTHING else fingerprints[fingerprints <= ceiling])
+    return [
+        _merged([_counted(np.concatenate(own), ceiling or 0)], is_sampled=ask[1] is None)
+        for ask, own, ceiling in zip(asks, kept, ceilings, strict=True)
+    ]
+
+
+def _ceiling(distinct: np.ndarray, at_most: int) -> int:
+    return int(distinct[_SAMPLED - 1]) if len(distinct) > _SAMPLED else at_most
+
+
+def _counted(fingerprints: np.ndarray, ceiling: int) -> Tally:
+    """Sorts them in place. The counts are of the smallest type, since there may be one for every row."""
+    fingerprints.sort()
+    is_first = np.append(True, fingerprints[1:] != fingerprints[:-1])[: len(fingerprints)]
+    if is_first.all():
+        return Tally(ceiling, fingerprints, np.ones(len(fingerprints), np.uint8))
+    counts = np.diff(np.flatnonzero(is_first), append=len(fingerprints))
+    return Tally(ceiling, fingerprints[is_first], counts.astype(np.min_scalar_type(counts.max())))
+
+
+def _merged(tallies: list[Tally], *, is_sampled: bool) -> Tally:
+    """Empties the list, to free its memory early."""
+    merged = tallies[0]
+    if len(tallies) > 1 and not is_sampled:
+        every = np.concatenate([np.repeat(tally.fingerprints, tally.counts) for tally in tallies])
+        tallies.clear()
+        return _counted(every, merged.ceiling)
+    if len(tallies) > 1:
+        distinct, places = np.unique(np.concatenate([tally.fingerprints for tally in tallies]), return_inverse=True)
+        counts = np.bincount(places, np.concatenate([tally.counts for tally in tallies])).astype(np.int64)
+        merged = Tally(min(tally.ceiling for tally in tallies), distinct, counts)
+    if not is_sampled:
+        return merged
+    ceiling = _ceiling(merged.fingerprints[merged.fingerprints <= merged.ceiling], merged.ceiling)
+    kept = merged.fingerprints <= ceiling
+    return replace(merged, ceiling=ceiling, fingerprints=merged.fingerprints[kept], counts=merged.counts[kept])

@@ -1,0 +1,92 @@
+"""The config's sections on when and where a release is made. None of them changes its rows."""
+
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Any, Self
+from zoneinfo import available_timezones
+
+from cronsim import CronSim, CronSimError
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from popmask.core.errors import InputError, suggestion
+from popmask.core.sections import Section
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_DURATION = r"(\d+(?:\.\d+)?) *(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?)"
+
+
+def _as_seconds(value: object) -> object:
+    if isinstance(value, str) and (found := re.fullmatch(_DURATION, value.strip())):
+        return float(found[1]) * _SECONDS[found[2][0]]
+    if isinstance(value, str | bool):
+        raise InputError("write a number of seconds, or a duration such as 90s, 15m, 6h or 7d.")
+    return value
+
+
+Duration = Annotated[float, BeforeValidator(_as_seconds), Field(ge=1, le=1e10)]
+PoolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
+
+
+class Schedule(Section):
+    cron: str | None = None
+    interval: Duration | None = None
+    timezone: str = "UTC"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_cron_line(cls, content: Any) -> Any:
+        return {"cron": content} if isinstance(content, str) else content
+
+    @field_validator("cron")
+    @classmethod
+    def _is_cron(cls, line: str | None) -> str | None:
+        if line is not None:
+            try:
+                if len(line.split()) != 5:  # libraries disagree on where a sixth field, for seconds, goes
+                    raise CronSimError("it needs five fields")
+                next(CronSim(line, datetime.now(UTC)))
+            except (CronSimError, StopIteration) as error:
+                reason = str(error).lower() or "it never comes round"
+                raise InputError(
+                    f"'{line}' is not a valid cron line: {reason}. '0 3 * * *' is daily at 03:00"
+                ) from None
+        return line
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_zone(cls, zone: str) -> str:
+        if zone not in (known := available_timezones()):
+            raise InputError(f"there is no time zone '{zone}'. {suggestion(zone, ['UTC', *sorted(known)])}")
+        return zone
+
+    @model_validator(mode="after")
+    def _has_one_kind(self) -> Self:
+        if (self.cron is None) == (self.interval is None):
+            raise InputError("give either cron or interval.")
+        return self
+
+    def __str__(self) -> str:
+        return f"cron {self.cron}, {self.timezone}" if self.cron else f"every {self.interval:,.0f} s"
+
+
+class GpuConfig(Section):
+    pool: PoolName | None = Field(None, description="The work pool for neural methods. popmask serve's is gpu.")
+    timeout: Duration = Field(3600, description="How long to wait for each of them.")
+
+
+class Cluster(Section):
+    """A Dask cluster: a running one, or local processes for the length of the run."""
+
+    address: str | None = Field(None, description="A scheduler's, such as tcp://HOST:8786.")
+    workers: int | None = Field(None, ge=1, description="How many local processes to start.")
+
+    @model_validator(mode="after")
+    def _is_one_or_the_other(self) -> Self:
+        if (self.address is None) == (self.workers is None):
+            raise InputError("give either address or workers.")
+        return self
+
+
+class Retention(Section):
+    days: float | None = Field(None, gt=0, le=1e5, description="Remove private run folders that are older.")
+    runs: int | None = Field(None, ge=1, description="Keep only this many of the newest.")

@@ -1,1 +1,0 @@
-"""The long-running service: a Prefect server, workers, deployments and the download server."""

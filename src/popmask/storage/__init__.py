@@ -1,1 +1,0 @@
-"""Files and locks that behave alike on a disk and at any fsspec URL."""

@@ -1,1 +1,0 @@
-"""Frequency and magnitude tables, and the algorithms that protect their cells."""
