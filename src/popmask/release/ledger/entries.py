@@ -1,20 +1,20 @@
 """The ledger's folder, OUT/private/.ledger: one entry for each version that was staged, published or withdrawn."""
 
 import getpass
-import hashlib
 import hmac
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import pyarrow as pa
 from pydantic import BaseModel, Field
 
 from popmask.core.errors import PopmaskError
 from popmask.core.storage.locations import Location, create, names_in, remove, sha256_of, stored_key, write_text
+from popmask.release.ledger.seals import sealed, unsealed
 from popmask.release.ledger.views import View, load_views
 
 FORMAT_VERSION = 1
@@ -25,22 +25,6 @@ _REMEDY = (
 )
 
 _Record = TypeVar("_Record", bound=BaseModel)
-
-
-def sealed(content: dict[str, Any], indent: int | None = None) -> str:
-    return json.dumps(content | {"checksum": _checksum(content)}, indent=indent)
-
-
-def unsealed(text: bytes) -> Any:
-    """Raises ValueError or TypeError if it is damaged. The checksum is optional, as early records have none."""
-    content = dict(json.loads(text))
-    if content.pop("checksum", None) not in (None, _checksum(content)):
-        raise ValueError
-    return content
-
-
-def _checksum(content: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 class LedgerError(PopmaskError):

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from popmask.core.storage.locations import Location, owner_only, read_parquet
-from popmask.release.ledger.entries import sealed, unsealed
 from popmask.release.ledger.fingerprints import column_key
 from popmask.release.ledger.rows import EVERYTHING, Ask, Fingerprints
+from popmask.release.ledger.seals import sealed, unsealed
 from popmask.tables.labels import REASON_SUFFIX
 
 FORMAT_VERSION = 1
