@@ -33,7 +33,7 @@ def main():
         for epsilon in 1, 8:
             method = make_method(name, {"epsilon": epsilon, "delta": 1e-6, "domain": domain})
             curator = method.curator(None)
-            method.fit_on_needs(Inputs(from_frame(frame, "Adult"), curator=curator), np.random.default_rng())
+            method.fit(Inputs(from_frame(frame, "Adult")), np.random.default_rng(), curator)
             print(f"{name}: ours {curator.account.epsilon_spent:.3f}, theirs {tight_epsilon(curator.account):.3f}")
 
 

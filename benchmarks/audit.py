@@ -48,7 +48,7 @@ def as_table(rows):
 def whole(method, is_member, curator):
     """The whole method. Twenty people have two values between them, and the target has a third."""
     rng, rows = np.random.default_rng(0), [(0, 0), (1, 1)] * 10 + [(2, 2)] * is_member
-    drawn = method.fit_on_needs(Inputs(as_table(rows), curator=curator), rng)(DRAWN, rng)
+    drawn = method.fit(Inputs(as_table(rows)), rng, curator)(DRAWN, rng)
     return clues(*(column.fill_null(LEVELS).to_numpy() for column in drawn.columns), curator)
 
 

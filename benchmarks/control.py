@@ -13,14 +13,14 @@ import pandas as pd
 import popmask
 from benchmarks import public_data
 from popmask.core.randomness import Streams
-from popmask.gate.checks import CHECKS, checks_promised
+from popmask.gate.checks import checks_of
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
 from popmask.methods.alteration.sdc.matching import Intruder
 from popmask.methods.base import Inputs
 from popmask.methods.registry import make_method
 from popmask.methods.settings import HierarchySpec, TableSpec
-from popmask.methods.tabulation.base import Tabulation
+from popmask.methods.tabulation.base import Tabulated, Tabulation
 from popmask.tables.frames import from_frame
 
 ADULT_KEYS = ["age", "sex", "race", "marital-status", "education"]
@@ -126,8 +126,10 @@ def tables():
         for tool in ["cell_key", "small_count_rounding", "cell_suppression"][:: 1 + (name != "adult")]:
             method, start = make_method(tool, {}), time.perf_counter()
             rows, middle = method.tabulate(tabulation, rng), time.perf_counter()
-            comparison = Comparison(Reference(rows, Streams.derive(0, b"")), rows, tabulated=(method, tabulation))
-            checks = [CHECKS[own](comparison) for own in checks_promised(method.promises)]
+            comparison = Comparison(
+                Reference(rows, Streams.derive(0, b"")), rows, evidence=Tabulated(method, tabulation)
+            )
+            checks = [check(comparison) for check in checks_of(method.guarantees).values()]
             totals = pd.DataFrame(method.loss(tabulation, rows)[1][0].rows).agg(
                 {1: "sum", 2: "sum", 3: "sum", 5: "max"}
             )

@@ -13,7 +13,6 @@ import popmask
 from benchmarks import public_data
 from popmask.methods.alteration.features import Features
 from popmask.methods.alteration.labels import groups_of, labels_of
-from popmask.methods.alteration.obfuscation.substitutes import with_substitutes
 from popmask.methods.alteration.obfuscation.substitutor import read_substitutor
 from popmask.methods.alteration.probing import probe, splits_of
 from popmask.methods.alteration.windows import records_of
@@ -53,7 +52,7 @@ def show(title, probing, more=""):
 
 def fitted(name, records, rng, **options):
     method, start = make_method(name, options), time.perf_counter()
-    altered = method.alter(with_substitutes(method, Inputs(records), None, rng), rng)
+    altered = method.alter(Inputs(records), rng)
     return altered, f"{time.perf_counter() - start:.0f} s. {altered.findings[-1].rows}"
 
 

@@ -1,80 +1,137 @@
-"""The release flow: ingest, validate, consult the ledger, mark, each method through the gate, select, publish."""
+"""The release flow: ingest, validate, consult the ledger, mark, each method's branch, select, publish, report."""
 
+import os
+import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import cast
 
+from prefect import Task, allow_failure
+from prefect.futures import PrefectFuture, as_completed
 from prefect.utilities.annotations import quote
 
 from popmask.core.errors import InterruptionError, PopmaskError, RefusedError
 from popmask.flows.server import public_flow
+from popmask.gate.policy import LARGE_ROWS
 from popmask.release.attempts import finish
+from popmask.release.candidates import workspace_of
 from popmask.release.cluster import on_dask
 from popmask.release.config import Config, load_config
 from popmask.release.operation import Cluster
 from popmask.release.store import Run, Store
-from popmask.release.tabulating import tabulation_of
 from popmask.release.tiers import tiers_of
-from popmask.tasks.candidates import apply_method, evaluate, gate
-from popmask.tasks.cells import gate_cells, tabulate
-from popmask.tasks.conclusion import publish, report, select
+from popmask.tasks.branches import evaluate, gate, generate
 from popmask.tasks.guard import guarded, withheld
-from popmask.tasks.loading import reference_of
-from popmask.tasks.preparation import ingest, ledger, mark, spend, start, validate
-from popmask.tasks.remote import gpu_pool, require_worker, sent_to_pool, wait_for
-from popmask.tasks.stages import Candidate
+from popmask.tasks.release import ingest, ledger, mark, publish, report, select, spend, start, validate
+from popmask.tasks.remote import pool_for, require_worker
+from popmask.tasks.stages import Branch, BranchError, Trunk, error_of
+from popmask.tasks.stopping import stopping_at_exit
+
+_MOST_BRANCHES_AT_ONCE = 4  # each holds its own copies of the table
 
 
 @public_flow
 def release(config: str, out: str = "out", dry_run: bool = False) -> Run:
-    """Publish a masked release. The config is given as a path, because Prefect stores parameters."""
+    """Publish a release. The config is given as a path, because Prefect stores parameters."""
     return run_release(load_config(Path(config)), Store.at(out), dry_run)
+
+
+def _graph(trunk: Trunk, config: Config) -> tuple[Trunk, list[PrefectFuture[Branch]]]:
+    """The flow's tasks. Any of them may end the run, which then goes straight to its report."""
+    branches: list[PrefectFuture[Branch]] = []
+    trunk = ledger(validate(ingest(trunk)))
+    if trunk.goes_on:
+        trunk = mark(trunk)
+    if trunk.goes_on and config.cost:
+        trunk = spend(trunk)
+    if trunk.goes_on:
+        branches = _side_by_side(trunk)
+        trunk = select(trunk, cast(list[Branch | BranchError], [allow_failure(branch) for branch in branches]))
+    if trunk.goes_on:
+        trunk = publish(trunk)
+    return report(trunk), branches
+
+
+def _side_by_side(trunk: Trunk) -> list[PrefectFuture[Branch]]:
+    """Take each method through generate, evaluate and gate. Gives the last task that each branch reached.
+
+    A task is submitted when the one before it is done and a core is free. One that waits for a pool needs no core.
+    """
+    config = trunk.run.config()
+    cores = 1 if trunk.record.source_rows > LARGE_ROWS else min(max(os.cpu_count() or 1, 2), _MOST_BRANCHES_AT_ONCE)
+    to_do: dict[str, list[Task[..., Branch]]] = {label: [generate, evaluate, gate] for label in config.candidates}
+    reached: dict[str, PrefectFuture[Branch]] = {}
+    running: dict[PrefectFuture[Branch], bool] = {}  # whether each takes a core
+    with stopping_at_exit():
+        while running or any(to_do.values()):
+            for label, tasks in to_do.items():
+                takes_a_core = label in reached or not pool_for(config, label)
+                if tasks and reached.get(label) not in running and sum(running.values()) + takes_a_core <= cores:
+                    task = tasks.pop(0)
+                    if task is generate:
+                        reached[label] = task.with_options(name=label).submit(trunk, label)
+                    else:
+                        reached[label] = task.with_options(task_run_name=f"{task.name}-{label}").submit(reached[label])
+                    running[reached[label]] = takes_a_core
+            done = next(as_completed(list(running)))
+            del running[done]
+            if not done.state.is_completed():
+                to_do.pop(next(label for label, future in reached.items() if future is done))
+    # Rows are released once, so a lesser candidate must not win because a better one was interrupted.
+    for future in reached.values():
+        with suppress(BranchError):
+            future.result()
+    return [reached[label] for label in config.candidates]
 
 
 @guarded
 def run_release(config: Config, store: Store, dry_run: bool) -> Run:
-    """Of several tiers, the last one's run. The first that is refused ends them."""
+    """Run the release once for each privacy tier, and give the last run. A refused tier stops the later ones."""
     store.require_writable()
-    if pool := gpu_pool(config):
+    for pool in set(filter(None, (pool_for(config, label) for label in config.candidates))):
         require_worker(pool)
-    runs: list[Run] = []
+    earlier: list[str] = []
     for tier in tiers_of(config):
-        runs.append(_run_one(tier, store, dry_run, runs))
-    return runs[-1]
+        with store.name_locked(tier.name):
+            # Prefect would walk the config with dict(), which a field named 'keys' defeats.
+            started = start(store, cast(Config, quote(tier)), dry_run, cast(list[str], quote(earlier.copy())))
+            with _working_in(started.run, tier):
+                _require_unrefused(*_graph(started, tier))
+        earlier.append(f"{started.run.name}/{started.run.id}")
+    return started.run
 
 
-def _run_one(config: Config, store: Store, dry_run: bool, earlier_tiers: list[Run]) -> Run:
-    with store.name_locked(config.name):
-        # Prefect would walk the config with dict(), which a field named 'keys' defeats.
-        run = start(store, cast(Config, quote(config)), dry_run)
-        if earlier_tiers:
-            with run.editing() as record:
-                record.earlier_tiers = [f"{own.name}/{own.id}" for own in earlier_tiers]
-        with _naming_what_is_left(run):
-            # Only a run that was interrupted, or stopped by a signal, keeps its work for the next attempt.
-            try:
-                with _engine(config, run):
-                    _run_stages(run)
-            except PopmaskError as error:
-                if not isinstance(error, InterruptionError):
-                    finish(run)
-                raise
-            finally:
-                reference_of.cache_clear()
-                tabulation_of.cache_clear()
-            finish(run)
-    return run
+def _require_unrefused(trunk: Trunk, branches: list[PrefectFuture[Branch]]) -> None:
+    """If the named method failed, or every one did, that error says more than the refusal."""
+    if trunk.record.refusal is None:
+        return
+    wanted = trunk.run.config().publish.method
+    endings = [cast(Branch | BranchError, branch.result(raise_on_failure=False)).reached for branch in branches]
+    considered = [ending for ending in endings if wanted in (None, ending.record.label)]
+    if considered and all(ending.exit_status not in (0, RefusedError.exit_status) for ending in considered):
+        raise error_of(considered[0])
+    raise RefusedError(f"Nothing was published: {trunk.record.refusal}.", trunk.run.folder)
 
 
 @contextmanager
-def _naming_what_is_left(run: Run) -> Iterator[None]:
+def _working_in(run: Run, config: Config) -> Iterator[None]:
+    """Only a run that was interrupted, or stopped by a signal, keeps its work for the next attempt."""
     left = f"{run.work} holds a copy of the source. The same command or call resumes it. Otherwise delete that folder."
     try:
-        yield
-    except PopmaskError as error:
-        if isinstance(error, InterruptionError):
-            error.add_note(left)
+        with ExitStack() as stack:
+            stack.callback(workspace_of.cache_clear)
+            # A library's warning may quote the data, and threads that each silence some can leave the filters changed.
+            stack.enter_context(warnings.catch_warnings(action="ignore"))
+            if config.engine == "dask":
+                stack.enter_context(on_dask(config.dask or Cluster(workers=2), run.work))
+            yield
+        finish(run)
+    except InterruptionError as error:
+        error.add_note(left)
+        raise
+    except PopmaskError:
+        finish(run)
         raise
     except Exception as error:
         (safe := withheld(error, "release")).add_note(left)
@@ -82,55 +139,3 @@ def _naming_what_is_left(run: Run) -> Iterator[None]:
     except BaseException as error:
         error.add_note(left)
         raise
-
-
-def _engine(config: Config, run: Run) -> AbstractContextManager[None]:
-    return on_dask(config.dask or Cluster(workers=2), run.work) if config.engine == "dask" else nullcontext()
-
-
-def _run_stages(run: Run) -> None:
-    run = ledger(validate(ingest(run)))
-    gated, failures = list[Candidate](), dict[str, PopmaskError]()
-    if run.record().outcome is None:
-        run = spend(mark(run)) if run.config().private_step else mark(run)
-    if run.record().outcome is None:
-        gated, failures = _try_methods(run)
-        declined = [label for label, error in failures.items() if isinstance(error, RefusedError)]
-        if chosen := select(run, gated, {label: str(error) for label, error in failures.items()}, declined):
-            run = publish(chosen).run
-    record = report(run).record()
-    if record.refusal is None:
-        return
-    wanted = run.config().publish.method
-    errors = {label: error for label, error in failures.items() if not isinstance(error, RefusedError)}
-    if wanted in errors or (errors and not gated and errors == failures):
-        raise errors[wanted or next(iter(errors))]
-    raise RefusedError(f"Nothing was published: {record.refusal}.", run.folder)
-
-
-def _try_methods(run: Run) -> tuple[list[Candidate], dict[str, PopmaskError]]:
-    """Neural methods train on their pool, if there is one, while the others run here."""
-    config, gated, failures = run.config(), [], {}
-    pool, candidates = gpu_pool(config), [Candidate(run, made.label) for made in run.record().candidates]
-    neural = [
-        c for c in candidates if config.candidates[c.label].uses_gpu and not c.stage_file("apply_method").exists()
-    ]
-    with sent_to_pool(neural if pool else [], str(pool)) as sent:
-        for candidate in sorted(candidates, key=lambda candidate: candidate in sent):
-            label = candidate.label
-            try:
-                if config.tabulates:
-                    candidate = tabulate.with_options(name=label)(candidate)
-                    gated.append(gate_cells.with_options(task_run_name=f"gate-{label}")(candidate))
-                    continue
-                if candidate in sent:
-                    wait_for(candidate, sent[candidate], str(pool), config.gpu.timeout)
-                else:
-                    candidate = apply_method.with_options(name=label)(candidate)
-                candidate = evaluate.with_options(task_run_name=f"evaluate-{label}")(candidate)
-                gated.append(gate.with_options(task_run_name=f"gate-{label}")(candidate))
-            except InterruptionError:
-                raise  # rows are released once, so a lesser candidate must not win by accident
-            except PopmaskError as error:
-                failures[label] = error
-    return gated, failures

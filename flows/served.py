@@ -18,7 +18,6 @@ from popmask.core.storage.locations import location_of
 from popmask.release.catalogue import CONFIGS, OUT, find_config
 from popmask.release.store import Run, Store
 from popmask.tasks.remote import heartbeat_file, require_under_way
-from popmask.tasks.stages import Candidate
 
 Methods = Annotated[
     list[str] | None, Field(description="Try only these of the config's methods. Choose none to try all.")
@@ -53,12 +52,12 @@ def approve(
 @flow(name="estimate", persist_result=False, log_prints=False)
 def estimate(run: str, label: str) -> None:
     """One neural method of a release. The release starts this itself."""
-    candidate = Candidate(Run(location_of(run)), label)
-    require_under_way(candidate)
-    with beating(heartbeat_file(candidate)):  # before the imports, which are slow on a busy host
-        from popmask.tasks.training import train
+    under_way = Run(location_of(run))
+    require_under_way(under_way, label)
+    with beating(heartbeat_file(under_way, label)):  # before the imports, which are slow on a busy host
+        from popmask.tasks.branches import train
 
-        train(candidate)
+        train.with_options(name=label)(under_way, label)
 
 
 def _setting(variable: str) -> str:

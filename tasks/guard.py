@@ -23,7 +23,7 @@ _PERCENT_BETWEEN_UPDATES = 20
 _RETRY_SECONDS: list[float] = [1, 5, 20]
 
 
-def guarded(function: Callable[P, R]) -> Callable[P, R]:
+def guarded(function: Callable[P, R], during: str = "") -> Callable[P, R]:
     """Raises only messages of popmask's own, with nothing chained."""
 
     @functools.wraps(function)
@@ -31,7 +31,7 @@ def guarded(function: Callable[P, R]) -> Callable[P, R]:
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            safe = withheld(error, function.__name__.strip("_"))
+            safe = withheld(error, during or function.__name__.strip("_"))
         raise safe
 
     return call

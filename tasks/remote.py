@@ -21,30 +21,29 @@ from popmask.core.storage.heartbeat import Listener
 from popmask.core.storage.locations import Location
 from popmask.release.attempts import attempt_of
 from popmask.release.config import Config
+from popmask.release.store import Run
 from popmask.tasks.guard import guarded
 from popmask.tasks.paging import read_all
-from popmask.tasks.stages import Candidate, has_finished
+from popmask.tasks.stages import branch_file
+from popmask.tasks.stopping import stoppable
 
 GPU_POOL = "POPMASK_GPU_POOL"
 _POLL_SECONDS = 1
 _START_SECONDS = 300
 
 
-def gpu_pool(config: Config) -> str | None:
-    """Where the config's neural methods run, if it has any and they do not run in this process."""
-    if not any(method.uses_gpu for method in config.methods):
-        return None
-    return config.gpu.pool or os.environ.get(GPU_POOL) or None
+def pool_for(config: Config, label: str) -> str | None:
+    """The work pool that this candidate is made on, unless it is made in this process."""
+    return (config.gpu.pool or os.environ.get(GPU_POOL) or None) if config.candidates[label].uses_gpu else None
 
 
-def heartbeat_file(candidate: Candidate) -> Location:
-    return candidate.run.work / f"pulse-{candidate.label}"
+def heartbeat_file(run: Run, label: str) -> Location:
+    return run.work / f"heartbeat-{label}"
 
 
 @guarded
-def require_under_way(candidate: Candidate) -> None:
-    run = candidate.run
-    if attempt_of(run) is None or candidate.label not in run.config().candidates:
+def require_under_way(run: Run, label: str) -> None:
+    if attempt_of(run) is None or label not in run.config().candidates:
         raise InterruptionError(f"This worker finds no such run under way at {run.folder}. It must share the store.")
 
 
@@ -65,31 +64,22 @@ def require_worker(pool: str) -> None:
     )
 
 
-@contextmanager
-def sent_to_pool(candidates: list[Candidate], pool: str) -> Iterator[dict[Candidate, UUID]]:
-    """Their flow runs. Those that are unfinished when the block ends, for whatever reason, are cancelled."""
-    sent: dict[Candidate, UUID] = {}
+def run_on_pool(run: Run, label: str, pool: str) -> None:
+    """Returns once a worker has finished the stage. If the wait ends for any other reason, its run is cancelled."""
+    parameters = {"run": str(run.folder), "label": label}
+    flow_run = run_deployment(f"estimate/{pool}", parameters=parameters, flow_run_name=f"{run.name}-{label}", timeout=0)
+    assert isinstance(flow_run, FlowRun)
     try:
-        for candidate in candidates:
-            flow_run = run_deployment(
-                f"estimate/{pool}",
-                parameters={"run": str(candidate.run.folder), "label": candidate.label},
-                flow_run_name=f"{candidate.run.name}-{candidate.label}",
-                timeout=0,
-            )
-            assert isinstance(flow_run, FlowRun)
-            sent[candidate] = flow_run.id
-        yield sent
+        with stoppable():
+            _wait_for(run, label, flow_run.id, pool)
     finally:
         with best_effort() as client:
-            for flow_run_id in sent.values():
-                _cancel(client, client.read_flow_run(flow_run_id))
+            _cancel(client, client.read_flow_run(flow_run.id))
 
 
-def wait_for(candidate: Candidate, flow_run_id: UUID, pool: str, seconds: float) -> None:
-    """Returns once the method has made its rows, or raises its error."""
-    place, started = f"{candidate.label}, on the work pool '{pool}',", time.monotonic()
-    progress.info("Waiting for %s on the work pool '%s'", candidate.label, pool)
+def _wait_for(run: Run, label: str, flow_run_id: UUID, pool: str) -> None:
+    place, started, seconds = f"{label}, on the work pool '{pool}',", time.monotonic(), run.config().gpu.timeout
+    progress.info("Waiting for %s on the work pool '%s'", label, pool)
     listener, queued_at = None, started
     with get_client(sync_client=True) as client:
         while (state := client.read_flow_run(flow_run_id).state) and not state.is_final():
@@ -103,11 +93,11 @@ def wait_for(candidate: Candidate, flow_run_id: UUID, pool: str, seconds: float)
             elif state.is_pending():
                 is_lost = time.monotonic() - queued_at > _START_SECONDS
             else:
-                is_lost = (listener := listener or Listener(heartbeat_file(candidate))).finds_silence()
+                is_lost = (listener := listener or Listener(heartbeat_file(run, label))).finds_silence()
             if not state.is_scheduled() and is_lost:  # with its worker dead too, nothing else would end it
                 client.set_flow_run_state(flow_run_id, Crashed(message="Its process stopped responding."), force=True)
             time.sleep(_POLL_SECONDS)
-    if not has_finished(candidate.stage_file("apply_method")):
+    if not branch_file(run, "generate", label).exists():
         ending = f"{state.name}: {state.message}".rstrip(".") if state and state.message else state and state.name
         raise InterruptionError(f"{place} did not finish ({ending}). Run again to resume.")
 

@@ -1,64 +1,112 @@
-"""Tasks that a resumed run does not repeat. Each leaves a file that says how it ended."""
+"""The values that a release's tasks hand each other, and the checkpoints from which a resumed run takes them."""
 
 import functools
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from prefect import Task, get_run_logger
+from pydantic import BaseModel
 
-from popmask.core.errors import InputError, InterruptionError, PopmaskError, RefusedError
-from popmask.core.storage.locations import Location, write_text
+from popmask.core.errors import InputError, InterruptionError, PopmaskError, RefusedError, listening
+from popmask.core.storage.locations import Location, read_bytes, write_text
+from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.store import Run
 from popmask.tasks.guard import guarded, guarded_task
+from popmask.tasks.stopping import stoppable
 
 _ERRORS = {kind.exit_status: kind for kind in (PopmaskError, InputError, RefusedError)}
+_Record = TypeVar("_Record", RunRecord, CandidateRecord)
+
+
+class Checkpoint(BaseModel, Generic[_Record], frozen=True):
+    """How a stage ended, and what it had to say."""
+
+    record: _Record
+    warnings: list[str] = []
+    notes: list[str] = []
+    exit_status: int = 0
+    error: str = ""
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A reference to one method's rows."""
+class Trunk:
+    """What is known of a run, outside its branches."""
 
     run: Run
-    label: str
+    record: RunRecord
 
-    def stage_file(self, stage: str) -> Location:
-        return self.run.stage_file(f"{stage}-{self.label}")
+    @property
+    def goes_on(self) -> bool:
+        return self.record.outcome is None
+
+    def having(self, record: RunRecord) -> "Trunk":
+        # Prefect draws an edge from any task whose result shares an object with a later task's argument.
+        return Trunk(Run(self.run.folder), record.model_copy())
 
 
-_Subject = TypeVar("_Subject", Run, Candidate)
+@dataclass(frozen=True)
+class Branch:
+    """What is known of one method's candidate."""
+
+    run: Run
+    reached: Checkpoint[CandidateRecord]
 
 
-def stage(function: Callable[[_Subject], None]) -> Task[[_Subject], _Subject]:
-    """A task that hands its argument on. It may be cut short at any point, so it must be safe to start again."""
+class BranchError(PopmaskError):
+    """A method, or the work on its candidate, failed. The other branches go on."""
+
+    def __init__(self, reached: Checkpoint[CandidateRecord]) -> None:
+        super().__init__(reached.error)
+        self.reached = reached
+
+
+def error_of(reached: Checkpoint[_Record]) -> PopmaskError:
+    return _ERRORS[reached.exit_status](reached.error)
+
+
+def stage(function: Callable[[Run, RunRecord], RunRecord]) -> Task[[Trunk], Trunk]:
+    """A task of the trunk that a resumed run does not repeat."""
 
     @functools.wraps(function, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
-    def once(subject: _Subject) -> _Subject:
-        file = subject.stage_file(function.__name__)
-        if has_finished(file):
-            get_run_logger().info("Reusing this stage from the interrupted attempt.")
-            return subject
-        try:
-            guarded(function)(subject)
-        except InterruptionError:
-            raise
-        except PopmaskError as error:
-            write_text(file, json.dumps({"status": error.exit_status, "message": str(error)}))
-            raise
-        write_text(file, json.dumps({"status": 0}))
-        return subject
+    def once(trunk: Trunk) -> Trunk:
+        file, before = trunk.run.stage_file(function.__name__), Checkpoint[RunRecord](record=trunk.record)
+        reached = checkpointed(file, before, function.__name__, functools.partial(function, trunk.run))
+        if reached.exit_status:
+            raise error_of(reached)
+        attempt = trunk.record.model_dump(include={"reused", "earlier_tiers"})
+        return trunk.having(reached.record.told(reached.warnings, reached.notes).updated(**attempt))
 
     del once.__wrapped__  # or Prefect would pass the argument under the function's name for it
     return guarded_task(once)
 
 
-def has_finished(file: Location) -> bool:
-    """Raises the stage's error, if it ended with one."""
-    try:
-        ending = json.loads(file.read_bytes())
-    except FileNotFoundError:
-        return False
-    if ending["status"]:
-        raise _ERRORS[ending["status"]](ending["message"])
-    return True
+def branch_stage(name: str, before: Branch, work: Callable[[CandidateRecord], CandidateRecord]) -> Branch:
+    """The same for a branch."""
+    reached = checkpointed(branch_file(before.run, name, before.reached.record.label), before.reached, name, work)
+    if reached.exit_status:
+        raise BranchError(reached)
+    return Branch(Run(before.run.folder), reached)
+
+
+def branch_file(run: Run, stage: str, label: str) -> Location:
+    return run.stage_file(f"{stage}-{label}")
+
+
+def checkpointed(
+    file: Location, before: Checkpoint[_Record], name: str, work: Callable[[_Record], _Record]
+) -> Checkpoint[_Record]:
+    """Do the work unless the file says how it ended. It may be cut short anywhere, so must be safe to start again."""
+    if file.exists():
+        get_run_logger().info("Reusing this stage from the interrupted attempt.")
+        return type(before).model_validate_json(read_bytes(file))
+    with listening() as heard, stoppable():
+        try:
+            ending: dict[str, object] = {"record": guarded(work, name)(before.record)}
+        except InterruptionError:
+            raise
+        except PopmaskError as error:
+            ending = {"exit_status": error.exit_status, "error": str(error)}
+    said = {"warnings": [*before.warnings, *heard.warnings], "notes": [*before.notes, *heard.notes]}
+    write_text(file, stored := before.model_copy(update=ending | said).model_dump_json())
+    return type(before).model_validate_json(stored)

@@ -14,7 +14,8 @@ import popmask
 from popmask.core import limits
 from popmask.core.sections import validated
 from popmask.methods.registry import METHODS, make_method
-from popmask.release.config import Config, DataConfig
+from popmask.methods.settings import DataConfig
+from popmask.release.config import Config
 from popmask.release.inputs import load_companion, load_source
 from popmask.study.cases import require_runnable
 from popmask.study.design import Study

@@ -4,14 +4,13 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from popmask.core.errors import InputError, RefusedError, quoted, require_columns
-from popmask.core.findings import taking_notes
+from popmask.core.errors import InputError, RefusedError, listening, quoted, require_columns, warn
 from popmask.core.limits import require_room
 from popmask.core.randomness import Streams
 from popmask.core.sections import as_list, validated
@@ -21,27 +20,16 @@ from popmask.evaluation.foreign import evaluate_release
 from popmask.evaluation.spec import EvaluationSpec
 from popmask.gate.overrides import Overrides
 from popmask.gate.policy import GateConfig
-from popmask.gate.reference import MARKING_KEYWORDS, reference_for_frame, target_of
+from popmask.gate.reference import reference_for_frame, sampled, target_of
+from popmask.gate.screening import check_identifiers, identifiers_in, screen
 from popmask.gate.verdict import Check, Status, Verdict
 from popmask.marking.build import build_marking
 from popmask.marking.constraints import Constraints, bind, require_met
 from popmask.marking.spec import MarkingSpec
-from popmask.marking.weights import with_total
-from popmask.methods.alteration.base import Alterer
-from popmask.methods.alteration.labels import Labelling
-from popmask.methods.alteration.obfuscation.base import Hider
-from popmask.methods.alteration.obfuscation.substitutes import with_substitutes
-from popmask.methods.alteration.obfuscation.substitution import Pass
-from popmask.methods.alteration.sdc.base import ROLES, Control
-from popmask.methods.alteration.windows import records_of, rows_of
-from popmask.methods.base import CHAIN, Inputs, Method, Need, Promise, Sampler
-from popmask.methods.people import template_for, with_people
+from popmask.methods.base import CHAIN, Context, Inputs, Makes, Method, Need, Sampler, conditioned
 from popmask.methods.registry import METHODS, make_method
-from popmask.methods.synthesis.base import conditioned
-from popmask.methods.tabulation.base import Tabulator
-from popmask.release.config import DataConfig
-from popmask.release.inputs import load_substitutes
-from popmask.tables.arrays import without_arrays
+from popmask.methods.settings import DataConfig
+from popmask.release.inputs import load_auxiliary
 from popmask.tables.frames import (
     content_hash,
     from_frame,
@@ -51,10 +39,17 @@ from popmask.tables.frames import (
     to_frame_beside,
     to_frame_like,
 )
+from popmask.tables.kinds import is_text
 from popmask.tables.names import spelt_as
 from popmask.tables.parts import Parts
+from popmask.tables.rare import POOL, Rare
 from popmask.tables.read import read_file
 from popmask.tables.reading import Reading
+
+Columns = str | Sequence[str]
+"""One column's name, or several."""
+Steps = Sequence[str | Mapping[str, Any]]
+"""Methods in a row, each as its name or as a mapping of `method` and its options."""
 
 
 def read_table(
@@ -62,100 +57,294 @@ def read_table(
     *,
     types: Mapping[str, str] | None = None,
     missing: Sequence[str | float] = (),
-    **settings: Any,
+    encoding: str | None = None,
+    separator: str | None = None,
+    quotes: bool | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    last_year: int | None = None,
+    sheet: str | int | None = None,
+    skip: int | None = None,
+    header: bool | Sequence[str] | None = None,
+    footer: int | None = None,
+    empty_rows: Literal["drop", "keep"] | None = None,
+    labels: bool = True,
 ) -> pd.DataFrame:
-    """Read a file as the pipeline does. Where the file is ambiguous, `InputError` names the key that settles it.
+    """Read a file as the pipeline reads it.
 
-    `types` overrides inferred column types, and `missing` lists codes that mean no value. `settings` are the other
-    keys of a config's data section that say how to read, such as `decimal`, `dates`, `header` and `sheet`.
+    Whatever is left out is worked out from the file.
+
+    Parameters
+    ----------
+    path
+        A file or URL of delimited text, Parquet, Excel, JSON Lines, Stata, SPSS or SAS.
+    types
+        For any column, a type that overrides the inferred one, such as ``"category"``.
+    missing
+        Codes that mean no value, in any column.
+    encoding, separator, quotes, decimal
+        How a text file is written: its code page, the character between cells, whether double quotes enclose cells,
+        and the decimal mark.
+    dates, last_year
+        ``"day-first"``, ``"month-first"``, ``"excel"`` or a format, and the latest that a two-digit year can be.
+    sheet
+        A workbook's sheet, by name or by number from 1.
+    skip, header, footer
+        The lines above the table, whether it has a header (or the names in its place), and the lines below it.
+    empty_rows
+        Whether rows with no value are records.
+    labels
+        Whether Stata's and SPSS's value labels replace their codes.
+
+    Returns
+    -------
+    pandas.DataFrame
+
+    Raises
+    ------
+    InputError
+        Where the file is ambiguous. The message names the keyword that settles it.
+
+    Examples
+    --------
+    >>> people = popmask.read_table("data/people.csv", types={"region": "category"})
+    >>> len(people)
+    2000
     """
-    return to_frame(
-        read_file(os.fspath(path), validated(Reading, {"types": types or {}, "missing": missing, **settings}))
-    )
+    reading = _given(
+        types=types, missing=missing, encoding=encoding, separator=separator, quotes=quotes, decimal=decimal,
+        dates=dates, last_year=last_year, sheet=sheet, skip=skip, header=header, footer=footer,
+        empty_rows=empty_rows, labels=labels,
+    )  # fmt: skip
+    return to_frame(read_file(os.fspath(path), validated(Reading, reading)))
 
 
 def mask(
     frame: pd.DataFrame,
-    marked: Sequence[str] = (),
+    marked: Columns = (),
     *,
+    groups: Sequence[Columns] | None = None,
+    within: Columns | None = None,
+    variables: Mapping[str, str] | None = None,
+    inverse: Mapping[str, str] | None = None,
+    map: str | None = None,
+    columns: Columns | None = None,
+    angle: float | None = None,
+    matrix: Sequence[Sequence[float]] | np.ndarray | None = None,
+    options: Mapping[str, Any] | None = None,
+    weight: str | None = None,
+    unit: str | None = None,
+    identifiers: Columns = (),
+    keep: Columns = (),
+    allow_proxies: bool = False,
+    min_stratum: int | None = None,
     method: str | None = None,
+    steps: Steps | None = None,
     rows: int | None = None,
     seed: int | None = None,
-    identifiers: Sequence[str] = (),
-    keep: Sequence[str] = (),
-    allow_proxies: bool = False,
-    **settings: Any,
+    **method_options: Any,
 ) -> pd.DataFrame:
-    """Make the marked columns or variables independent of the rest.
+    """Make the marked variables independent of the rest, and keep the joint distribution of each group.
 
-    The result has the frame's columns and dtypes, its rows in random order, and a fresh index. `settings` are the
-    keys of a config's marking section, `weight`, `unit`, `min_stratum`, and the method's options. The method is `swap`,
-    or with weights `resample`, or the chain that `steps` lists. Keep `seed` secret: it undoes the masking.
+    Parameters
+    ----------
+    frame
+        The confidential table.
+    marked
+        The columns, or variables, to separate from the rest.
+    groups
+        Further groups to separate from each other and from the rest.
+    within
+        Mask only among rows that agree on these columns.
+    variables, inverse
+        Formulas that replace the columns that they use, and those columns in terms of the variables if the inverse
+        cannot be derived.
+    map, columns, angle, matrix, options
+        A named map in place of formulas, its input columns, and its options.
+    weight, unit
+        The column of survey weights, and the one that names each row's household or series.
+    identifiers, keep
+        Columns to drop, and columns to release although they look like identifiers.
+    allow_proxies
+        Accept free variables that give a marked one back.
+    min_stratum
+        The fewest rows that may exchange values among themselves, by default 10.
+    method
+        ``"swap"``, which is the default, ``"resample"``, which is the default with weights, or ``"population"``.
+    steps
+        A chain in place of one method, such as ``["cart", "swap"]``.
+    rows
+        How many to draw, for a method that can. By default as many as the frame has.
+    seed
+        Repeats a result. Keep it secret, since it undoes the masking.
+    **method_options
+        The method's own, such as ``min_leaf``.
 
-    Raises `RefusedError` for what a run refuses: a column that looks like an identifier and is neither dropped by
-    `identifiers` nor named in `keep`, a stratum too small to hide in, and, without `allow_proxies`, free variables that
-    give a marked one back or a household's value with no `unit`.
+    Returns
+    -------
+    pandas.DataFrame
+        With the frame's columns and dtypes, its rows in random order, and a fresh index.
+
+    Raises
+    ------
+    RefusedError
+        For what a run refuses before its work: an identifier, a proxy, a stratum too small to hide in, or a
+        household's value with no `unit`.
+
+    Examples
+    --------
+    >>> people = popmask.read_table("data/people.csv")
+    >>> masked = popmask.mask(people, ["weight"], identifiers=["id"], seed=1)
+    >>> sorted(masked.weight) == sorted(people.weight)
+    True
+    >>> bool(abs(masked.weight.corr(masked.height)) < 0.1 < people.weight.corr(people.height))
+    True
     """
-    from popmask.gate.reference import sampled
-    from popmask.gate.screening import screen
-
-    described = {key: settings.pop(key) for key in {*MARKING_KEYWORDS, "min_stratum"} & settings.keys()}
-    described |= {"marked": marked, "identifiers": identifiers, "keep": keep, "allow_proxies": allow_proxies}
-    method = method or (CHAIN if CHAIN in settings else "swap" if described.get("weight") is None else "resample")
-    chosen = _method_that_needs({Need.MARKING}, method, settings)
-    if chosen.private_step:
-        raise InputError(f"Draw rows with synthesize(frame, '{chosen.private_step.name}', ...), and then mask those.")
+    name = method or (CHAIN if steps is not None else "swap" if weight is None else "resample")
+    chosen = _method_that_needs({Need.MARKING}, name, method_options | _given(steps=steps))
+    if chosen.cost:
+        raise InputError(f"Draw rows with synthesize(frame, '{chosen.as_steps[0].name}', ...), and then mask those.")
+    described = _given(
+        marked=marked, groups=groups, within=within, variables=variables, inverse=inverse, map=map, columns=columns,
+        angle=angle, matrix=matrix, options=options, weight=weight, unit=unit, identifiers=identifiers, keep=keep,
+        allow_proxies=allow_proxies, min_stratum=min_stratum,
+    )  # fmt: skip
     reference = reference_for_frame(frame, seed, described)
     source, marking, overrides = reference.source, reference.require_marking(), reference.overrides
     if rows not in (None, source.num_rows) and not chosen.generates:
-        raise InputError(f"{method} gives one row for each source row. For any other number, use method='resample'.")
-    count = source.num_rows if rows is None else _row_count(rows, source.num_columns)
+        raise InputError(f"{name} gives one row for each source row. For any other number, use method='resample'.")
+    count = None if rows is None else _row_count(rows, source.num_columns)
     _require_passed(screen(sampled(reference), overrides.identifier_codes(frame)))
+    inputs = Inputs(source, marking, unit=marking.unit, weight=marking.weight, rows=count)
+    inputs = _admitted(chosen, inputs, frame, overrides)
     # Two markings under one permutation would give each other away.
     roles = marking.groups, marking.spec.variables, marking.spec.map_options, marking.spec.within, marking.unit
-    rng = reference.streams.generator("method", method, repr(roles))
-    inputs = _with_people(chosen, Inputs(source, marking, unit=marking.unit, weight=marking.weight), frame, overrides)
-    masked, template = chosen.fit_on_needs(inputs, rng)(count, rng), _template(frame, inputs, overrides)
+    output = chosen.run(inputs, Context(reference.streams.generator("method", name, repr(roles))))
+    template = _template(frame, inputs, overrides)
     if marking.weight and chosen.generates:
-        masked = with_total(masked, marking.weight, marking.weights(source).sum())
         template = template.astype({template.columns[source.column_names.index(marking.weight)]: float})
-    return overrides.without_identifiers(to_frame_like(masked, template))
+    return overrides.without_identifiers(to_frame_like(chosen.rescaled(pa.concat_tables(output), reference), template))
 
 
 def check(
-    original: pd.DataFrame, released: pd.DataFrame, marked: Sequence[str] = (), *, seed: int = 0, **settings: Any
+    original: pd.DataFrame,
+    released: pd.DataFrame,
+    marked: Columns = (),
+    *,
+    groups: Sequence[Columns] | None = None,
+    within: Columns | None = None,
+    variables: Mapping[str, str] | None = None,
+    inverse: Mapping[str, str] | None = None,
+    map: str | None = None,
+    columns: Columns | None = None,
+    angle: float | None = None,
+    matrix: Sequence[Sequence[float]] | np.ndarray | None = None,
+    options: Mapping[str, Any] | None = None,
+    weight: str | None = None,
+    unit: str | None = None,
+    target: pd.DataFrame | None = None,
+    private: Columns | None = None,
+    useful: Columns | None = None,
+    hidden: Columns | None = None,
+    group: str | None = None,
+    windows: Mapping[str, Any] | None = None,
+    signals: Columns | None = None,
+    identifiers: Columns = (),
+    keep: Columns = (),
+    evaluation: Mapping[str, Any] | None = None,
+    allow_proxies: bool = False,
+    min_stratum: int | None = None,
+    max_leak: float | None = None,
+    max_surviving: float | None = None,
+    max_marginal: float | None = None,
+    max_detection: float | None = None,
+    max_nag: float | None = None,
+    max_copies: float | None = None,
+    max_out_of_range: float | None = None,
+    rules: Sequence[str] | None = None,
+    max_broken_rules: float | None = None,
+    at_most: Mapping[str, float] | None = None,
+    at_least: Mapping[str, float] | None = None,
+    seed: int = 0,
+    **other_limits: float | None,
 ) -> Verdict:
-    """Run the gate on a release.
+    """Run the gate on a release, whichever tool made it.
 
-    `settings` are `identifiers`, `keep`, `weight`, `unit`, `evaluation`, and the keys of `marking` and `gate`. In place
-    of a marking, `target` can give masked rows that the release was not fitted to. For the result of `protect`, give
-    its `private` labels instead, and any of `useful`, `hidden`, `group`, `windows` and `signals`: that runs the probing
-    attack, which pairs the rows by their index, or else by their order. So probe them before you shuffle.
+    Give one of three things to judge by: a marking, a `target`, or `private` labels.
+
+    Parameters
+    ----------
+    original, released
+        The confidential table, and the rows that would be published.
+    marked, groups, within, variables, inverse, map, columns, angle, matrix, options, weight, unit
+        The marking, as for `mask`.
+    target
+        Masked rows that the release was not fitted to.
+    private, useful, hidden, group, windows, signals
+        The labels of altered records, as for `protect`. The probing attack pairs the rows by their index, or else by
+        their order, so check them before you shuffle.
+    identifiers, keep
+        Columns that were dropped, and columns that may be released although they look like identifiers.
+    evaluation
+        The keys of a config's evaluation section, for the limits `at_most` and `at_least`.
+    allow_proxies, min_stratum
+        As for `mask`.
+    max_leak, max_surviving
+        The share of the source's dependence that may remain, by default 0.1 or 0.3 with a target, and the share of its
+        pairs that may survive beyond chance, by default 0.005.
+    max_marginal, max_detection
+        How far a variable's distribution may move, by default 0.05, and the highest AUC of telling a released group
+        from the source's, by default 0.6.
+    max_nag, max_copies
+        How well a private label may be read, by default 0.1, and the share of copied records, by default 0.005.
+    max_out_of_range, rules, max_broken_rules
+        The share of values outside the source's range, conditions that every record should meet, and the share that
+        may break them. Without a limit, each gives only a note.
+    at_most, at_least
+        Limits on any of the evaluation's measures.
+    seed
+        For the gate's own sampling.
+    **other_limits
+        The remaining keys of a config's gate section, so that a whole section can be passed.
+
+    Returns
+    -------
+    Verdict
+        Its `passed` is true only if every check that applies has passed. Inconclusive is not passed.
+
+    Examples
+    --------
+    >>> people = popmask.read_table("data/people.csv")[["sex", "height", "weight"]][:600]
+    >>> popmask.check(people, popmask.mask(people, ["weight"], seed=1), ["weight"]).passed
+    True
+    >>> print(popmask.check(people, people, ["weight"])["independence"].status)
+    failed
     """
-    from popmask.gate.audit import audit, audit_alteration, labels_in
+    from popmask.gate.audit import audit, labels_in
+    from popmask.methods.alteration.audit import audit_alteration
 
-    if described := {key: settings.pop(key) for key in Labelling.model_fields.keys() & settings.keys()}:
-        if np.size(marked) or not np.size(described.get("private", ())) or described["private"] is None:
+    described = _given(
+        groups=groups, within=within, variables=variables, inverse=inverse, map=map, columns=columns, angle=angle,
+        matrix=matrix, options=options, weight=weight, unit=unit, target=target, evaluation=evaluation,
+    )  # fmt: skip
+    limits = other_limits | _given(
+        allow_proxies=allow_proxies, min_stratum=min_stratum, max_leak=max_leak, max_surviving=max_surviving,
+        max_marginal=max_marginal, max_detection=max_detection, max_nag=max_nag, max_copies=max_copies,
+        max_out_of_range=max_out_of_range, rules=rules, max_broken_rules=max_broken_rules, at_most=at_most,
+        at_least=at_least,
+    )  # fmt: skip
+    if labels := _given(private=private, useful=useful, hidden=hidden, group=group, windows=windows, signals=signals):
+        if np.size(marked) or described or not np.size(labels.get("private", ())):
             raise InputError("Give either marked, for a masking, or private, for altered rows.")
-        overrides = Overrides.for_frame(original, settings.pop("identifiers", ()), settings.pop("keep", ()))
+        overrides = Overrides.for_frame(original, identifiers, keep)
         source = from_frame(overrides.without_identifiers(original), "The table", with_arrays=True)
-        labelling, limits = (
-            validated(Labelling, described).spelt_as(source.column_names),
-            validated(GateConfig, settings),
-        )
         rows = from_frame(released, "The release", with_arrays=True)
-        rows = rows if labelling.windows else _in_order_of(original, released, rows)
-        return audit_alteration(source, rows, labelling, limits, overrides, Streams.derive(seed, content_hash(source)))
-    reference = reference_for_frame(original, seed, {"marked": marked, **settings})
-    return audit(reference, from_frame(released, "The release"), labels_in(original, released))
-
-
-def _in_order_of(original: pd.DataFrame, released: pd.DataFrame, rows: pa.Table) -> pa.Table:
-    """By their index, if it is the source's."""
-    if len(released) != len(original) or not (released.index.is_unique and original.index.is_unique):
-        return rows
-    positions = released.index.get_indexer(original.index)
-    return rows.take(positions) if (positions >= 0).all() else rows
+        rows = rows if windows else _in_order_of(original, released, rows)
+        streams = Streams.derive(seed, content_hash(source))
+        return audit_alteration(source, rows, labels, validated(GateConfig, limits), overrides, streams)
+    described |= {"marked": marked, "identifiers": identifiers, "keep": keep, **limits}
+    reference, rows = reference_for_frame(original, seed, described), from_frame(released, "The release")
+    return audit(reference, rows, labels_in(original, released), reference.overrides.identifier_codes(original))
 
 
 def evaluate(
@@ -163,27 +352,81 @@ def evaluate(
     released: pd.DataFrame,
     holdout: pd.DataFrame | None = None,
     *,
+    keys: Columns = (),
+    sensitive: Columns = (),
+    label: str | None = None,
+    regression: str | None = None,
+    clusters: int | None = None,
+    ways: int = 3,
+    weight: str | None = None,
+    unit: str | None = None,
+    marked: Columns | None = None,
+    groups: Sequence[Columns] | None = None,
+    within: Columns | None = None,
+    variables: Mapping[str, str] | None = None,
+    inverse: Mapping[str, str] | None = None,
+    map: str | None = None,
+    columns: Columns | None = None,
+    angle: float | None = None,
+    matrix: Sequence[Sequence[float]] | np.ndarray | None = None,
+    options: Mapping[str, Any] | None = None,
     seed: int = 0,
-    **settings: Any,
 ) -> Evaluation:
-    """Measure the utility and disclosure risk of any tool's output.
+    """Measure the utility and the disclosure risk of a release, whichever tool made it.
 
-    `holdout` has real rows that the release was not made from. Without it the attacks have no control, and are
-    inconclusive. `settings` are `unit`, `weight`, and the keys of `evaluation` and `marking`.
+    Parameters
+    ----------
+    original, released
+        The confidential table, and the rows that would be published.
+    holdout
+        Real rows that the release was not made from. Without them the attacks have no control, and are inconclusive.
+    keys, sensitive
+        The columns that an intruder knows, and those that an intruder wants.
+    label, regression, clusters
+        Analyses to run on both tables: a column to predict, a formula such as ``"income ~ age + sex"``, and a number
+        of clusters.
+    ways
+        How many columns each compared marginal has.
+    weight, unit
+        The column of survey weights, and the one that names each row's household.
+    marked, groups, within, variables, inverse, map, columns, angle, matrix, options
+        The marking of a masked release, as for `mask`, so that the result can say which losses were meant.
+    seed
+        For the measures' own sampling.
+
+    Returns
+    -------
+    Evaluation
+        It prints as a table, and gives each figure by name.
+
+    Examples
+    --------
+    >>> people = popmask.read_table("data/people.csv")[["sex", "height", "weight"]]
+    >>> rows = popmask.synthesize(people[:400], seed=1).sample(400)
+    >>> evaluation = popmask.evaluate(people[:400], rows, holdout=people[400:800])
+    >>> evaluation["shape_error"].value < 0.1
+    True
     """
     source, rows = from_frame(original, "The original"), from_frame(released, "The release")
-    unit, weight = (_column_named(settings.pop(key, None), source, key) for key in ("unit", "weight"))
-    described = {key: settings.pop(key) for key in MARKING_KEYWORDS & settings.keys()}
+    unit, weight = _column_named(unit, source, "unit"), _column_named(weight, source, "weight")
+    described = _given(
+        marked=marked, groups=groups, within=within, variables=variables, inverse=inverse, map=map, columns=columns,
+        angle=angle, matrix=matrix, options=options,
+    )  # fmt: skip
     marking = build_marking(source, validated(MarkingSpec, described), weight, unit) if described else None
+    asked = _given(keys=keys, sensitive=sensitive, label=label, regression=regression, clusters=clusters, ways=ways)
     held_out = None if holdout is None else from_frame(holdout, "The hold-out")
     rng = Streams.derive(seed, content_hash(source)).generator("evaluation")
-    return evaluate_release(source, rows, held_out, validated(EvaluationSpec, settings), rng, marking, unit, weight)
+    return evaluate_release(source, rows, held_out, validated(EvaluationSpec, asked), rng, marking, unit, weight)
 
 
 class Model:
-    """A fitted population. It contains a model of the source, so share only its rows.
+    """A fitted population, from `estimate` or `synthesize`. It contains a model of the source, so share only its rows.
 
-    `notes` says what the method found or did, such as the marking that `recovery` inferred. That is confidential too.
+    Attributes
+    ----------
+    notes : list of str
+        What the method found or did, such as the marking that ``recovery`` inferred. That is confidential too.
     """
 
     def __init__(
@@ -200,7 +443,28 @@ class Model:
         self.notes = notes
 
     def sample(self, rows: int, *, where: str | None = None, seed: int | None = None) -> pd.DataFrame:
-        """Draw rows that meet the condition, if there is one. Each call gives new ones, unless it repeats a `seed`."""
+        """Draw rows.
+
+        Parameters
+        ----------
+        rows
+            How many.
+        where
+            A condition that every row must meet, for a synthesizer.
+        seed
+            Repeats a draw. Without it, each call gives new rows.
+
+        Returns
+        -------
+        pandas.DataFrame
+
+        Examples
+        --------
+        >>> people = popmask.read_table("data/people.csv")[["sex", "age"]]
+        >>> rows = popmask.synthesize(people).sample(50, where="age > 60")
+        >>> bool(rows.age.min() > 60)
+        True
+        """
         rng = self._rng if seed is None else Streams.derive(seed, self._streams.secret).generator("sample")
         sampler = self._sampler if where is None else conditioned(self._sampler, where, "where")
         table = sampler(_row_count(rows, self._columns), rng)
@@ -213,19 +477,47 @@ def estimate(
     target: pd.DataFrame,
     method: str = "recovery",
     *,
+    identifiers: Columns = (),
+    keep: Columns = (),
     seed: int | None = None,
-    identifiers: Sequence[str] = (),
-    keep: Sequence[str] = (),
-    **options: Any,
+    **method_options: Any,
 ) -> Model:
     """Estimate the masked population from a large unmasked sample and a small masked one.
 
-    Raises `RefusedError` for identifiers, as `mask` does, and where `recovery` finds no masking that fits the target.
+    Parameters
+    ----------
+    source, target
+        The unmasked sample, and the masked one, with the same columns.
+    method
+        ``"recovery"``, ``"transport"``, ``"gan"``, ``"augmentation"``, ``"transfer"`` or ``"hybrid"``.
+    identifiers, keep
+        Columns to drop, and columns to release although they look like identifiers.
+    seed
+        Repeats a fit.
+    **method_options
+        The method's own, such as ``map`` or ``steps``.
+
+    Returns
+    -------
+    Model
+
+    Raises
+    ------
+    RefusedError
+        For an identifier, and where ``recovery`` finds no masking that fits the target.
+
+    Examples
+    --------
+    >>> people = popmask.read_table("data/people.csv")[["sex", "height", "weight"]]
+    >>> target = popmask.mask(people[1700:], ["weight"], seed=1)
+    >>> rows = popmask.estimate(people[:1700], target, seed=1).sample(2000)
+    >>> bool(abs(rows.height.corr(rows.weight)) < 0.1)
+    True
     """
-    chosen = _method_that_needs({Need.TARGET}, method, options)
+    chosen = _method_that_needs({Need.TARGET}, method, method_options)
     overrides = Overrides.for_frame(source, identifiers, keep)
     table = _source_of(overrides.without_identifiers(source))
-    inputs = _with_people(chosen, Inputs(table, target=target_of(target, table, overrides)), source, overrides)
+    inputs = _admitted(chosen, Inputs(table, target=target_of(target, table, overrides)), source, overrides)
     return _fit(chosen, inputs, source, overrides, seed)
 
 
@@ -236,24 +528,59 @@ def synthesize(
     constraints: Mapping[str, Any] | Sequence[str] = (),
     unit: str | None = None,
     weight: str | None = None,
+    identifiers: Columns = (),
+    keep: Columns = (),
     seed: int | None = None,
-    identifiers: Sequence[str] = (),
-    keep: Sequence[str] = (),
-    **options: Any,
+    **method_options: Any,
 ) -> Model:
     """Fit a model from which to draw new rows like the frame's. It masks nothing.
 
-    `constraints` is a config's section of that name, or a list of rules. `weight` is for `households`. So is `unit`,
-    or for a private method, whose guarantee is then for a unit with up to `max_rows` rows.
-    Raises `RefusedError` for identifiers, as `mask` does.
+    Parameters
+    ----------
+    frame
+        The confidential table.
+    method
+        A synthesizer, such as ``"cart"``, ``"ctgan"`` or ``"households"``, or a differentially private one, such as
+        ``"marginals"``.
+    constraints
+        A list of rules that every row must meet, or a config's section of that name.
+    unit
+        The column that names each row's household. For a private method, the person whom the guarantee is for.
+    weight
+        The column of survey weights, for ``households``.
+    identifiers, keep
+        Columns to drop, and columns to release although they look like identifiers.
+    seed
+        Repeats a fit. A privacy guarantee then lasts only while the seed stays secret.
+    **method_options
+        The method's own, such as ``min_leaf``, or ``epsilon`` and ``domain``.
+
+    Returns
+    -------
+    Model
+
+    Raises
+    ------
+    RefusedError
+        For an identifier.
+
+    Examples
+    --------
+    >>> people = popmask.read_table("data/people.csv")
+    >>> model = popmask.synthesize(people, identifiers=["id"], constraints=["age >= 18"])
+    >>> len(model.sample(5000))
+    5000
     """
-    chosen, overrides = _method_that_needs(set(), method, options), Overrides.for_frame(frame, identifiers, keep)
+    chosen = _method_that_needs(set(), method, method_options)
+    overrides = Overrides.for_frame(frame, identifiers, keep)
     table = _source_of(overrides.without_identifiers(frame, unit))
-    if weight is not None and Promise.HOUSEHOLDS not in chosen.promises:
+    if weight is not None and not chosen.keeps_units:
         raise InputError(f"{method} draws the weight like any other column, so leave weight= out.")
-    roles = _column_named(unit, table, "unit"), _column_named(weight, table, "weight")
-    inputs = _with_people(chosen, Inputs(table, unit=roles[0], weight=roles[1]), frame, overrides)
-    inputs = replace(inputs, constraints=_constraints_on(inputs.source, constraints))
+    inputs = Inputs(table, unit=_column_named(unit, table, "unit"), weight=_column_named(weight, table, "weight"))
+    inputs = _admitted(chosen, inputs, frame, overrides)
+    given = constraints if isinstance(constraints, Mapping) else {"rules": constraints}
+    inputs = replace(inputs, constraints=validated(Constraints, given, "constraints"))
+    require_met(bind(inputs.constraints, inputs.source).rules, inputs.source)
     return _fit(chosen, inputs, frame, overrides, seed)
 
 
@@ -261,72 +588,171 @@ def protect(
     frame: pd.DataFrame,
     method: str | None = None,
     *,
+    private: Columns | None = None,
+    useful: Columns | None = None,
+    hidden: Columns | None = None,
+    group: str | None = None,
+    windows: Mapping[str, Any] | None = None,
+    signals: Columns | None = None,
+    substitutes: pd.DataFrame | str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    model: str | os.PathLike[str] | None = None,
     save: str | os.PathLike[str] | None = None,
+    keys: Columns | None = None,
+    confidential: Columns | None = None,
+    weight: str | None = None,
+    unit: str | None = None,
+    steps: Steps | int | None = None,
+    identifiers: Columns = (),
+    keep: Columns = (),
     seed: int | None = None,
-    identifiers: Sequence[str] = (),
-    keep: Sequence[str] = (),
-    **options: Any,
+    **method_options: Any,
 ) -> pd.DataFrame:
-    """Alter each row. The result keeps their order and index, so it is not yet fit to release.
+    """Alter each record, to hide a label or by classical disclosure control.
 
-    Shuffle it and drop the index. Shuffle any windows whole, and number them anew. A run does all that.
+    The result keeps the rows' order and index, so it is not yet fit to release. Shuffle it and drop the index.
+    Shuffle any windows whole, and number them anew. A run does all that.
 
-    The method is `pass`, or the chain that `steps` lists. Private and hidden labels are left out.
-    With `windows`, the result has those, in long format. For `pass`,
-    `substitutes` may be a frame, `save` is a file for the fitted model, and `model` is one that was saved.
-    Raises `RefusedError` for identifiers, as `mask` does.
+    Parameters
+    ----------
+    frame
+        The confidential table.
+    method
+        ``"pass"``, which is the default, ``"adversarial"``, ``"distance_transform"``, or a classical method such as
+        ``"suppression"`` or ``"microaggregation"``.
+    private, useful, hidden
+        The labels to hide, those to keep readable, and useful ones that only an evaluation sees.
+    group, windows, signals
+        Whose each record is, how to cut long-format series into records, and the array columns that run over time.
+    substitutes
+        For ``pass``: a frame or file of records, a synthesizer such as ``{"method": "cart"}``, or ``"source"``.
+    model, save
+        For ``pass``: a saved model to use in place of training, and a file to save the fitted one in.
+    keys, confidential, weight, unit
+        For the classical methods: the columns that an intruder knows and wants, the survey weights, and the household.
+    steps
+        A list is a chain of classical methods. A number is the method's training steps.
+    identifiers, keep
+        Columns to drop, and columns to release although they look like identifiers.
+    seed
+        Repeats a result. Keep it secret.
+    **method_options
+        The method's own, such as ``k``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Without the private and hidden labels. With `windows`, it has those, in long format.
+
+    Raises
+    ------
+    RefusedError
+        For an identifier.
+
+    Examples
+    --------
+    >>> people = popmask.read_table("data/people.csv")[:400].drop(columns="id")
+    >>> averaged = popmask.protect(people, "microaggregation", confidential=["weight"], k=3)
+    >>> int(averaged.weight.value_counts().min()) >= 3
+    True
+    >>> "sex" in popmask.protect(people, private="sex", useful="region", steps=20)
+    False
     """
-    offered = options["substitutes"] if isinstance(options.get("substitutes"), pd.DataFrame) else None
-    method = method or (CHAIN if CHAIN in options else "pass")
-    options |= {"unit": options.pop("household")} if "household" in options else {}
-    shared = {key: options.pop(key) for key in ROLES if key in options and method == CHAIN}
-    chosen = make_method(method, options if offered is None else options | {"substitutes": "a frame"})
-    if isinstance(chosen, Control):
-        chosen = chosen.with_roles({key: as_list(own) if key in ROLES[:2] else own for key, own in shared.items()})
-    if not isinstance(chosen, Alterer):
-        altering = [name for name, kind in METHODS.items() if issubclass(kind, Alterer)]
-        raise InputError(f"{method} does not alter rows. Choose from {quoted(altering)}.")
-    if save is not None and not (isinstance(chosen, Pass) and Path(save).parent.is_dir()):
+    offered = substitutes if isinstance(substitutes, pd.DataFrame) else None
+    options = method_options | _given(
+        private=private, useful=useful, hidden=hidden, group=group, windows=windows, signals=signals, model=model,
+        substitutes=substitutes if offered is None else "a frame", steps=steps,
+    )  # fmt: skip
+    roles = _given(keys=as_list(keys), confidential=as_list(confidential), weight=weight, unit=unit)
+    name = method or (CHAIN if isinstance(steps, Sequence) else "pass")
+    chosen = make_method(name, options).with_roles(roles) if name == CHAIN else make_method(name, options | roles)
+    if chosen.makes is not Makes.RECORDS:
+        altering = [other for other, kind in METHODS.items() if kind.makes is Makes.RECORDS]
+        raise InputError(f"{name} does not alter rows. Choose from {quoted(altering)}.")
+    if save is not None and not (chosen.saves_model and Path(save).parent.is_dir()):
         raise InputError("save is for the model of pass, and needs a file in a folder that exists.")
-    overrides = Overrides.for_frame(frame, identifiers, keep)
-    whole, frame = frame, overrides.without_identifiers(frame, chosen.unit if isinstance(chosen, Control) else None)
-    require_finite(table := from_frame(frame, "The table", with_arrays=isinstance(chosen, Hider)), "The table")
+    overrides, unit = Overrides.for_frame(frame, identifiers, keep), chosen.roles.get("unit")
+    kept = overrides.without_identifiers(frame, unit)
+    require_finite(table := from_frame(kept, "The table", with_arrays=chosen.reads_arrays), "The table")
     require_moderate(table, "The table")
-    labelling = chosen.labelling.spelt_as(table.column_names)
-    if options.get("model") is None:  # later records need no labels
-        labelling.require_among(table.column_names)
-    shown = without_arrays(table.select(labelling.released_among(table.column_names)))
-    _require_no_identifier(shown, chosen.unit_among(table) if isinstance(chosen, Control) else None, overrides)
+    inputs = Inputs(table, unit=_column_named(unit, table, f"{chosen.name}, unit"))
+    _require_no_identifier(table.select(chosen.shown(table.schema)), inputs.unit, overrides)
     if offered is not None:
-        file = from_frame(offered, "The substitutes", with_arrays=True)
-    elif location := chosen.substitutes_file:
-        file = load_substitutes(location, DataConfig(source=location), table.schema)
-    else:
-        file = None
-    rng = Streams.derive(seed, content_hash(table)).generator("method", method)
-    inputs = Inputs(records_of(table, labelling))
-    if isinstance(chosen, Pass) and not labelling.windows:
-        inputs = _with_people(chosen, inputs, whole, overrides)
-    altered = chosen.alter(with_substitutes(chosen, inputs, file, rng), rng)
-    if save is not None and altered.model is not None:
+        inputs = replace(inputs, auxiliary=from_frame(offered, "The substitutes", with_arrays=True))
+    elif file := chosen.auxiliary_file:
+        inputs = replace(inputs, auxiliary=load_auxiliary(file, DataConfig(source=file), table.schema))
+    rng = Streams.derive(seed, content_hash(table)).generator("method", name)
+    output = chosen.run(_admitted(chosen, inputs, frame, overrides), Context(rng))
+    if save is not None and output.private_model is not None:
         with owner_only(Path(save)) as path:
-            path.write_bytes(altered.model)
-    frame = frame if altered.origins is None else frame.iloc[altered.origins]
-    rows = rows_of(altered.records, labelling)
-    return to_frame(rows) if labelling.windows else overrides.without_identifiers(to_frame_beside(rows, table, frame))
+            path.write_bytes(output.private_model)
+    if output.origins is None:
+        return to_frame(pa.concat_tables(output))
+    return overrides.without_identifiers(to_frame_beside(pa.concat_tables(output), table, kept.iloc[output.origins]))
+
+
+def _given(**keywords: Any) -> dict[str, Any]:
+    return {key: value for key, value in keywords.items() if value is not None}
+
+
+def _method_that_needs(needs: set[Need], name: str, options: Mapping[str, Any]) -> Method:
+    method = make_method(name, options)
+    if method.makes is Makes.RECORDS:
+        raise InputError(f"{name} alters rows, so use popmask.protect.")
+    if method.makes is Makes.CELLS:
+        raise InputError(f"{name} publishes no rows. Use it in a config, with popmask tables.")
+    if method.needs != needs:
+        fitting = [other for other, kind in METHODS.items() if kind.needs == needs and kind.makes is Makes.ROWS]
+        given = f"a {min(needs)}" if needs else "a table alone"
+        raise InputError(f"{name} does not work from {given}. Choose from {quoted(fitting)}.")
+    return method
+
+
+def _admitted(method: Method, inputs: Inputs, frame: pd.DataFrame, overrides: Overrides) -> Inputs:
+    """The inputs as a run would hand them to the method, with who has several rows and what is rare."""
+    stored, codes = inputs.source, overrides.identifier_codes(frame)
+    for name in codes.column_names:
+        stored = stored if name == inputs.unit else stored.append_column(name, codes[name])
+    source, people = method.admit(inputs.source, stored, overrides.identifiers, inputs.unit)
+    unit = inputs.unit if inputs.unit in source.column_names else None
+    rare = method.rare_in(Parts.single(source), people, unit) or Rare()
+    return replace(inputs, source=source, people=people, unit=unit, rare=rare)
 
 
 def _fit(method: Method, inputs: Inputs, frame: pd.DataFrame, overrides: Overrides, seed: int | None) -> Model:
     _require_no_identifier(inputs.source, inputs.unit, overrides)
     streams = Streams.derive(seed, content_hash(inputs.source))
-    if method.private_step:
-        curator = method.private_step.curator(None if seed is None else streams.generator("noise"))
-        inputs = replace(inputs, curator=curator)
-    with taking_notes() as notes:
-        sampler = method.fit_on_needs(inputs, streams.generator("method", method.name))
+    context = Context(streams.generator("method", method.name), None if seed is None else streams.generator("noise"))
+    with listening() as heard:
+        sampler = method.run(inputs, context).require_sampler()
+    for warning in heard.warnings:
+        warn(warning)
     # The frame's dtypes and categories are data too, so private rows do not take them.
-    template = None if method.private_step else _template(frame, inputs, overrides)
-    return Model(sampler, template, streams, inputs.source.num_columns, overrides, notes)
+    template = None if method.cost else _template(frame, inputs, overrides)
+    return Model(sampler, template, streams, inputs.source.num_columns, overrides, heard.notes)
+
+
+def _template(frame: pd.DataFrame, inputs: Inputs, overrides: Overrides) -> pd.DataFrame:
+    """The columns and dtypes of a method's rows. A dtype lists labels too, so it loses the rare ones."""
+    template, source = overrides.without_identifiers(frame, inputs.unit).iloc[:0].copy(), inputs.source
+    for position, name in enumerate(source.column_names):
+        column = template.iloc[:, position]
+        if not isinstance(column.dtype, pd.CategoricalDtype):
+            continue
+        if name == inputs.unit:  # whose new numbers are not among its old categories
+            template.isetitem(position, column.astype(object).to_numpy())
+        elif name in inputs.rare.labels:
+            gone = {POOL, *(str(label) for label in inputs.rare.labels[name].to_pylist())}
+            kept = [label for label in column.cat.categories if str(label) not in gone]
+            template.isetitem(position, column.cat.set_categories(kept + [POOL] * is_text(source[name].type)).array)
+    return template
+
+
+def _in_order_of(original: pd.DataFrame, released: pd.DataFrame, rows: pa.Table) -> pa.Table:
+    """By their index, if it is the source's."""
+    if len(released) != len(original) or not (released.index.is_unique and original.index.is_unique):
+        return rows
+    positions = released.index.get_indexer(original.index)
+    return rows.take(positions) if (positions >= 0).all() else rows
 
 
 def _source_of(frame: pd.DataFrame) -> pa.Table:
@@ -341,53 +767,13 @@ def _column_named(name: object, table: pa.Table, key: str) -> str | None:
     return spelt
 
 
-def _constraints_on(source: pa.Table, given: Mapping[str, Any] | Sequence[str]) -> Constraints:
-    constraints = validated(Constraints, given if isinstance(given, Mapping) else {"rules": given}, "constraints")
-    require_met(bind(constraints, source).rules, source)
-    return constraints
-
-
-def _with_people(method: Method, inputs: Inputs, frame: pd.DataFrame, overrides: Overrides) -> Inputs:
-    table, codes = inputs.source, overrides.identifier_codes(frame)
-    for name in codes.column_names:
-        table = table if name == inputs.unit else table.append_column(name, codes[name])
-    return with_people(method, inputs, table, overrides.identifiers)
-
-
-def _template(frame: pd.DataFrame, inputs: Inputs, overrides: Overrides) -> pd.DataFrame:
-    """The columns and dtypes of a method's rows. A unit's new numbers are not among its old categories."""
-    template = template_for(overrides.without_identifiers(frame, inputs.unit), inputs)
-    if inputs.unit:
-        unit = template.columns[inputs.source.column_names.index(inputs.unit)]
-        if isinstance(template[unit].dtype, pd.CategoricalDtype):
-            return template.astype({unit: object})
-    return template
-
-
 def _require_no_identifier(table: pa.Table, unit: str | None, overrides: Overrides) -> None:
-    from popmask.gate.screening import check_identifiers, identifiers_in
-
     _require_passed([check_identifiers(identifiers_in(Parts.of(table), unit), overrides)])
 
 
 def _require_passed(checks: Sequence[Check]) -> None:
     if failed := [check.summary for check in checks if check.status is Status.FAILED]:
         raise RefusedError(" ".join(failed))
-
-
-def _method_that_needs(needs: set[Need], name: str, options: Mapping[str, Any]) -> Method:
-    method = make_method(name, options)
-    if isinstance(method, Alterer):
-        raise InputError(f"{name} alters rows, so use popmask.protect.")
-    if method.needs != needs:
-        fitting = [
-            other
-            for other, kind in METHODS.items()
-            if kind.needs == needs and not issubclass(kind, Alterer | Tabulator)
-        ]
-        given = f"a {min(needs)}" if needs else "a table alone"
-        raise InputError(f"{name} does not work from {given}. Choose from {quoted(fitting)}.")
-    return method
 
 
 def _row_count(rows: int, columns: int) -> int:

@@ -5,7 +5,7 @@ import pytest
 
 from popmask.core.errors import InputError
 from popmask.flows.release import release
-from popmask.tasks import preparation
+from popmask.release import preparation
 
 
 @pytest.fixture

@@ -6,16 +6,24 @@ import numpy as np
 import yaml
 
 from popmask.core.randomness import Streams
-from popmask.gate.checks import CHECKS, checks_promised
+from popmask.gate.checks import checks_of
 from popmask.gate.comparison import Comparison
 from popmask.gate.policy import GateConfig
 from popmask.gate.reference import Reference
 from popmask.gate.verdict import Verdict
-from popmask.methods.alteration.records import Alteration
-from popmask.methods.base import Inputs
+from popmask.methods.alteration.base import Origins
+from popmask.methods.alteration.checks import (
+    ANONYMITY,
+    AREAS,
+    HIDDEN_IDENTITIES,
+    LOST_DETAIL,
+    UNLINKED_RECORDS,
+    WHOLE_UNITS,
+)
+from popmask.methods.base import Candidate, Inputs
 from popmask.methods.registry import make_method
-from popmask.release.altering import with_controls
 from popmask.tables.frames import from_frame
+from popmask.tables.parts import Parts
 
 
 class Release:
@@ -31,17 +39,19 @@ class Release:
             changed = tampering(rows.to_pandas())
             rows, origins = from_frame(changed.reset_index(drop=True), "It"), origins[changed.index]
         self.frame = rows.to_pandas()
-        made = Alteration(self.source.take(origins), rows, self.method.labelling, streams, pledges=self.altered.pledges)
-        self.alteration = with_controls(self.method, self.altered.chosen, made, self.source, origins)
         design = {key: roles.get(key) for key in ("unit", "weight")}
         self.reference = Reference(self.source, streams, limits=GateConfig(**gate or {}), **design)
+        evidence = Origins(origins=origins, findings=[], criteria=self.altered.criteria, chosen=self.altered.chosen)
+        candidate = Candidate(Parts.of(rows), self.reference, Inputs(self.source), None, evidence.model_dump_json())
+        self.alteration = self.method.alteration(candidate)
 
     @property
     def verdict(self):
-        return Verdict.of([self[name] for name in checks_promised(self.method.promised)])
+        return Verdict.of([self[name] for name in checks_of(self.method.all_guarantees)])
 
     def __getitem__(self, name):
-        return CHECKS[name](Comparison(self.reference, self.alteration.released, alteration=self.alteration))
+        check = checks_of([UNLINKED_RECORDS, HIDDEN_IDENTITIES, ANONYMITY, AREAS, WHOLE_UNITS, LOST_DETAIL])[name]
+        return check(Comparison(self.reference, self.alteration.released, evidence=self.alteration))
 
     def mended(self, check):
         """Made again with each change that the check's summary prints."""

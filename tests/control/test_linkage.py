@@ -7,7 +7,7 @@ from scipy import stats
 
 import popmask
 from popmask import InputError
-from popmask.gate.checks import checks_promised
+from popmask.gate.checks import checks_of
 from popmask.gate.verdict import Status
 from popmask.methods.alteration.sdc.matching import Intruder, share_near
 from popmask.methods.registry import METHODS
@@ -121,7 +121,7 @@ def test_the_holder_may_set_other_limits(table):
 
 
 def test_every_method_is_checked_on_more_than_its_schema():
-    assert [name for name, kind in METHODS.items() if not checks_promised(kind.promises)] == []
+    assert [name for name, kind in METHODS.items() if not checks_of(kind.guarantees)] == []
 
 
 def test_the_intruders_success_has_its_closed_form(rng):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from popmask import InputError, read_table
-from popmask.gate.checks import checks_promised
+from popmask.gate.checks import checks_of
 from popmask.gate.verdict import Status
 from popmask.methods.registry import make_method
 from tests.control.judging import Release
@@ -181,5 +181,5 @@ def test_bad_links_are_named(linked, message, table):
 @pytest.mark.parametrize("step", [BANDS, *({"method": own, **options} for own, options in CONCEALING.items())])
 def test_the_gate_is_asked_for_these_checks(step):
     method = make_method("steps", {"steps": [step, "noise"]})
-    assert {*checks_promised(method.promised)} - {"areas"} == {"linkage", "reidentification", "reconstruction"}
-    assert "whole_units" in checks_promised(method.with_roles({"unit": "home"}).promised)
+    assert {*checks_of(method.all_guarantees)} - {"areas"} == {"linkage", "reidentification", "reconstruction"}
+    assert "whole_units" in checks_of(method.with_roles({"unit": "home"}).all_guarantees)

@@ -8,14 +8,14 @@ from scipy import optimize
 
 from popmask import InputError
 from popmask.core.randomness import Streams
-from popmask.gate.checks import CHECKS, checks_promised
+from popmask.gate.checks import checks_of
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
 from popmask.gate.verdict import Status
 from popmask.methods.registry import make_method
 from popmask.methods.settings import HierarchySpec, TableSpec
 from popmask.methods.tabulation.attacker import UnsolvedError
-from popmask.methods.tabulation.base import Tabulation
+from popmask.methods.tabulation.base import Tabulated, Tabulation
 from popmask.methods.tabulation.cell_key import perturbation_table
 from popmask.methods.tabulation.cube import rows_of, values_in
 from popmask.methods.tabulation.gauss import held_back
@@ -51,8 +51,8 @@ def tabulated(tabulation, name, **options):
 
 
 def judged(tabulation, method, rows):
-    comparison = Comparison(Reference(rows, Streams.derive(0, b"")), rows, tabulated=(method, tabulation))
-    return {name: CHECKS[name](comparison) for name in checks_promised(method.promises)}
+    comparison = Comparison(Reference(rows, Streams.derive(0, b"")), rows, evidence=Tabulated(method, tabulation))
+    return {name: check(comparison) for name, check in checks_of(method.guarantees).items()}
 
 
 def failures(tabulation, method, rows):

@@ -6,7 +6,7 @@ import pytest
 
 from popmask.methods.privacy.curator import Curator
 from popmask.methods.privacy.marginals import Marginals
-from popmask.tasks import candidates
+from popmask.release import candidates
 from tests.samples import PEOPLE_DOMAIN
 
 pytestmark = pytest.mark.xdist_group("prefect")

@@ -10,10 +10,9 @@ from prefect.states import Running
 
 from popmask.flows import release as flow
 from popmask.methods.masking import Resample, Swap
-from popmask.release import publish
+from popmask.release import ingest, publish
 from popmask.release.attempts import attempt_of
 from popmask.release.store import Run
-from popmask.tasks import preparation
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
@@ -36,7 +35,7 @@ def test_a_rerun_reuses_finished_stages_and_the_seed(mask_survey, survey, monkey
     before = [(run / name).read_bytes() for name in ("seed.json", "candidates/swap.parquet")]
     with get_client(sync_client=True) as client:
         client.set_flow_run_state(killed, Running(), force=True)  # as kill -9 leaves it
-        for owner, name in (Swap, "fit"), (preparation, "take_in"):
+        for owner, name in (Swap, "fit"), (ingest, "read_source"):
             monkeypatch.setattr(owner, name, full_disk)
         resumed = mask_survey(survey[:500], **config)
         assert client.read_flow_run(killed).state.is_crashed()
@@ -99,15 +98,15 @@ def test_a_rival_that_publishes_the_same_rows_first_wins(mask_survey, survey, mo
 
 @pytest.mark.parametrize(("fault", "calls", "status"), [(ConnectionResetError, 2, 2), (KeyError, 1, 1)])
 def test_only_passing_faults_are_retried(mask_survey, survey, monkeypatch, fault, calls, status):
-    made, load = [], preparation.take_in
+    made, load = [], ingest.read_source
 
-    def flaky(*arguments):
+    def flaky(*arguments, **keywords):
         made.append(arguments)
         if len(made) == 1:
             raise fault
-        return load(*arguments)
+        return load(*arguments, **keywords)
 
-    monkeypatch.setattr(preparation, "take_in", flaky)
+    monkeypatch.setattr(ingest, "read_source", flaky)
     assert (mask_survey(survey, marking={"marked": "absent"}).status, len(made)) == (status, calls)
 
 

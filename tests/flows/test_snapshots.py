@@ -12,9 +12,9 @@ from popmask.release import ingest as ingestion
 from popmask.release import snapshots
 from popmask.release.attempts import begin
 from popmask.release.config import Config
+from popmask.release.ingest import ingest
 from popmask.release.request import request_of
 from popmask.release.store import Store
-from popmask.tasks.preparation import ingest
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
@@ -52,11 +52,11 @@ def test_a_run_is_resumed_only_on_what_it_read(survey, tmp_path, prefect_server,
     write(survey[:100], source)
     run = start()
     write(survey[100:300], source)
-    assert ingest.fn(run).source().num_rows == 200
+    assert ingest(run).source().num_rows == 200
     assert start() == run
     assert not (run.copies / "source").exists()
     write(survey[:100], source)
-    assert ingest.fn(start()).source().num_rows == 100
+    assert ingest(start()).source().num_rows == 100
 
 
 def test_a_file_that_is_there_only_for_the_reading_is_not_read(survey, tmp_path, monkeypatch):
@@ -71,14 +71,14 @@ def test_a_file_that_is_there_only_for_the_reading_is_not_read(survey, tmp_path,
 
     write(survey[:100], source)
     monkeypatch.setattr(ingestion, "read_source", interfering)
-    assert ingest.fn(started(tmp_path / "out", {"source": source})).source().num_rows == 100
+    assert ingest(started(tmp_path / "out", {"source": source})).source().num_rows == 100
 
 
 def test_a_file_that_is_being_written_is_not_taken(survey, tmp_path, monkeypatch):
     write(survey, source := str(tmp_path / "a.csv"))
     monkeypatch.setattr(snapshots, "_blocks", lambda location: iter([Path(location).read_bytes()[:1000]]))
     with pytest.raises(TransientError, match=r"a\.csv changed while it was read"):
-        ingest.fn(started(tmp_path / "out", {"source": source}))
+        ingest(started(tmp_path / "out", {"source": source}))
 
 
 @pytest.mark.parametrize(
@@ -93,11 +93,11 @@ def test_a_methods_file_stays_as_it_was_hashed(survey, tmp_path, method):
     write(survey[100:200], file := str(tmp_path / "b.csv"))
     run = started(tmp_path / "out", {"source": source}, methods=[method(file)])
     write(survey[200:300], file)
-    request, hashed = request_of(ingest.fn(run)), Path(file).read_bytes()
+    request, hashed = request_of(ingest(run)), Path(file).read_bytes()
     write(survey[100:200], file)
     with fsspec.open(*run.config().files) as copy:
         assert (copy.read(), request_of(run)) == (hashed, request)
     again = started(tmp_path / "out", {"source": source}, methods=[method(file)])
     assert again != run
-    other = request_of(ingest.fn(again))
+    other = request_of(ingest(again))
     assert (other.settings == request.settings, other.inputs == request.inputs) == (True, False)

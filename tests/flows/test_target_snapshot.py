@@ -1,5 +1,5 @@
 from popmask.release import ingest as ingestion
-from popmask.tasks.preparation import ingest
+from popmask.release.ingest import ingest
 from tests.flows.test_snapshots import started, write
 
 
@@ -17,7 +17,7 @@ def test_the_target_is_read_as_it_was_hashed_and_its_copy_is_no_seed(survey, tmp
     secrets = set()
     for _ in range(2):
         write(rows[200:300], data["target"])
-        run = ingest.fn(started(tmp_path / "out", data, methods=["transport"], seed=1))
+        run = ingest(started(tmp_path / "out", data, methods=["transport"], seed=1))
         assert run.table("target").num_rows == 100
         secrets.add(run.streams().secret)
         (run.work / "attempt.json").unlink()

@@ -17,6 +17,7 @@ from popmask.gate.reference import Reference
 from popmask.gate.verdict import Verdict
 from popmask.marking.constraints import Constraints
 from popmask.methods.registry import make_method
+from popmask.methods.synthesis.households.checks import check_households
 from popmask.release.selection import may_publish
 from popmask.tables.frames import from_frame
 
@@ -72,7 +73,7 @@ def test_constraints_stop_a_synthesizer_and_are_counted_for_others(people):
     rows = from_frame(people.assign(age=np.where(people.index < 3, 5, people.age)), "rows")
     found = {}
     for name in "cart", "swap":
-        (check,) = [own for own in checks_for(make_method(name, {}).promises, known) if "constraints" in own]
+        (check,) = [own for own in checks_for(make_method(name, {}).guarantees, known) if "constraints" in own]
         found[name] = run_check(check, Comparison(known, rows))
     assert (found["cart"].status, found["swap"].status) == ("failed", "not applicable")
     assert found["swap"].notes == ("3 rows (0.20%) break a constraint.",)
@@ -90,7 +91,7 @@ def test_an_impossible_household(rng, column, value, fault):
     homes = planted.families(rng, 200)
     known, spoilt = reference(homes, unit="home"), homes.copy()
     spoilt.loc[homes.query("role == 'head' and members > 1").index[0], column] = value
-    assert run_check("households", Comparison(known, known.source)).passed
-    check = run_check("households", Comparison(known, from_frame(spoilt, "rows")))
+    assert check_households(Comparison(known, known.source)).passed
+    check = check_households(Comparison(known, from_frame(spoilt, "rows")))
     assert check.status == "failed"
     assert any(fault in detail for detail in check.details)

@@ -175,7 +175,7 @@ def test_a_check_that_raises_has_failed_and_says_nothing_of_the_data(people, rng
     def broken(comparison):
         raise ValueError("SECRET")
 
-    monkeypatch.setitem(checks.CHECKS, "marginals", broken)
+    monkeypatch.setitem(checks.MARGINALS.checks, "marginals", broken)
     verdict = popmask.check(people, shuffled(rng, people, ["weight"]), ["weight"])
     assert failed(verdict) == {"marginals"}
     assert "SECRET" not in verdict.model_dump_json()

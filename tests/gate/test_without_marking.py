@@ -10,8 +10,7 @@ from popmask.gate.comparison import Comparison
 from popmask.gate.error import error_of
 from popmask.gate.reference import reference_for_frame
 from popmask.gate.verdict import Check, Verdict
-from popmask.methods.estimation.base import Problem
-from popmask.methods.estimation.folds import fold_problems, pooled
+from popmask.methods.estimation.base import Problem, fold_problems, pooled
 from popmask.release.populations import generate
 from popmask.release.record import CandidateRecord
 from popmask.release.selection import select

@@ -14,10 +14,10 @@ from popmask.core.sections import validated
 from popmask.release import history, versions
 from popmask.release.attempts import begin, finish
 from popmask.release.config import Config
+from popmask.release.ingest import ingest
 from popmask.release.ledger.entries import Act, State
 from popmask.release.repeats import make_plan
 from popmask.release.store import Store
-from popmask.tasks.preparation import ingest
 
 RELEASED = Path(__file__).parents[1] / "released/be6949d"
 EARLIER = pd.read_csv(RELEASED / "grown.csv")
@@ -36,7 +36,7 @@ def plan(store, table=GROWN, **keys):
     content["data"]["source"] = str(source)
     run, _ = begin(store, validated(Config, content), dry_run=False, flow_run=None)
     try:
-        return make_plan(ingest.fn(run))
+        return make_plan(ingest(run))
     finally:
         finish(run)
 

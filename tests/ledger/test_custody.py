@@ -13,12 +13,12 @@ from popmask.core.storage.locations import remove
 from popmask.release import history
 from popmask.release.attempts import begin
 from popmask.release.config import Config
+from popmask.release.ingest import ingest
 from popmask.release.ledger.entries import Act
 from popmask.release.ledger.spending import Charge, Spending
 from popmask.release.repeats import make_plan
 from popmask.release.review import approve
 from popmask.release.store import Store
-from popmask.tasks.preparation import ingest
 
 RELEASED = Path(__file__).parents[1] / "released/be6949d"
 LEDGER = RELEASED / "store/private/.ledger"
@@ -34,7 +34,7 @@ def plan(store, source=RELEASED / "grown-later.csv"):
     """What the ledger says of rows that, by default, are new."""
     remove(store.private / "new")
     config = validated(Config, {"name": "new", "data": {"source": str(source)}, "marking": {"marked": ["income"]}})
-    return make_plan(ingest.fn(begin(store, config, dry_run=False, flow_run=None)[0]))
+    return make_plan(ingest(begin(store, config, dry_run=False, flow_run=None)[0]))
 
 
 def remove_all_but_the_ledger(store):

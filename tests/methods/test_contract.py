@@ -32,8 +32,8 @@ def draw(name, inputs, rows, seed=0):
     quick = {option: 2 for option in METHODS[name].model_fields if option.endswith(("steps", "epochs", "min_rows"))}
     if name == "households":  # of one member each
         source = inputs.source.append_column("home", [np.arange(inputs.source.num_rows)])
-        return make_method(name, {}).fit_on_needs(Inputs(source, unit="home"), rng)(rows, rng).drop_columns("home")
-    return make_method(name, quick).fit_on_needs(inputs, rng)(rows, rng)
+        return make_method(name, {}).sampler(Inputs(source, unit="home"), rng)(rows, rng).drop_columns("home")
+    return make_method(name, quick).sampler(inputs, rng)(rows, rng)
 
 
 def test_keeps_the_schema_and_gives_the_rows_asked_for(name, rng):
@@ -93,6 +93,6 @@ def test_rows_are_in_random_order(name, people):
 def test_sees_only_what_it_declares(name, people, monkeypatch):
     method = METHODS[name]
     monkeypatch.setattr(method, "fit", lambda self, inputs, rng: inputs)
-    seen = method().fit_on_needs(inputs_for(people, ["weight"]), None)
+    seen = method().sampler(inputs_for(people, ["weight"]), None)
     assert (seen.marking is not None) == (Need.MARKING in method.needs)
     assert (seen.target is not None) == (Need.TARGET in method.needs)

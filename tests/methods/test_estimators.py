@@ -3,8 +3,7 @@ import pandas as pd
 import pytest
 
 import popmask
-from popmask.methods.estimation.base import Estimator, Problem
-from popmask.methods.estimation.folds import fold_problems, pooled
+from popmask.methods.estimation.base import Estimator, Problem, fold_problems, pooled
 from popmask.methods.registry import METHODS, make_method
 from popmask.tables.frames import from_frame
 from tests.samples import correlated

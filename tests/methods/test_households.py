@@ -8,9 +8,9 @@ import popmask
 from benchmarks import planted
 from popmask import InputError
 from popmask.core.randomness import Streams
-from popmask.gate.checks import run_check
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
+from popmask.methods.synthesis.households.checks import check_make_ups
 from popmask.methods.synthesis.households.make_ups import rare_make_ups
 from popmask.methods.synthesis.households.model import unheaped
 from popmask.tables.frames import from_frame
@@ -63,7 +63,7 @@ def test_the_gate_fails_a_single_copied_make_up(families):
     reference = Reference(source, Streams(bytes(32)), unit="home", weight="weight")
     reference = replace(reference, rare=Rare(make_ups={"age": rare_make_ups(source, "home", "age")}))
     copied = pd.concat([rows, families[families.members == 4][:4].assign(home=0)])
-    checks = [run_check("make_ups", Comparison(reference, from_frame(own, ""))) for own in (rows, copied)]
+    checks = [check_make_ups(Comparison(reference, from_frame(own, ""))) for own in (rows, copied)]
     assert [check.status for check in checks] == ["passed", "failed"]
 
 

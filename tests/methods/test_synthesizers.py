@@ -6,7 +6,7 @@ import statsmodels.formula.api as smf
 
 import popmask
 from popmask import InputError
-from popmask.methods.base import Promise
+from popmask.gate.checks import COMMON_LABELS, CONSTRAINTS, HIDDEN_MEMBERS, INDEPENDENCE, MARGINALS, NEW_ROWS, SHAPES
 from popmask.methods.registry import make_method
 from popmask.methods.synthesis.loglinear import fit_margins
 from popmask.methods.synthesis.modes import Modes
@@ -144,12 +144,12 @@ def test_a_chain_gives_new_and_masked_rows(people):
 
 def test_a_chain_promises_what_survives():
     def promises(*steps):
-        return make_method("steps", {"steps": steps}).promises
+        return make_method("steps", {"steps": steps}).guarantees
 
-    hidden = {Promise.NEW_ROWS, Promise.COMMON_LABELS, Promise.HIDDEN_MEMBERS}
-    assert promises("cart", "swap") == {*hidden, Promise.INDEPENDENCE, Promise.MARGINALS}
-    assert promises("ctgan", "swap") == {*hidden, Promise.INDEPENDENCE}
-    assert promises("swap", "parametric") == {*hidden, Promise.SHAPES, Promise.CONSTRAINTS}
+    hidden = {NEW_ROWS, COMMON_LABELS, HIDDEN_MEMBERS}
+    assert promises("cart", "swap") == {*hidden, INDEPENDENCE, MARGINALS}
+    assert promises("ctgan", "swap") == {*hidden, INDEPENDENCE}
+    assert promises("swap", "parametric") == {*hidden, SHAPES, CONSTRAINTS}
 
 
 def test_cart_repeats_unique_records_no_more_often_than_fresh_ones_would(public_table):

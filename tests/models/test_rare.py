@@ -14,9 +14,9 @@ from popmask.gate.reference import Reference
 from popmask.methods.base import Inputs
 from popmask.methods.models.population import fit_population
 from popmask.methods.models.storage import save_population
-from popmask.methods.people import with_people
 from popmask.methods.registry import make_method
 from popmask.tables.frames import from_frame
+from popmask.tables.parts import Parts
 from tests.samples import marking_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -87,8 +87,9 @@ def test_the_substitutes_of_pass_count_a_groups_rows_once(jobs):
 def test_a_persons_repeated_rows_count_once(jobs, rng):
     visits = from_frame(jobs.loc[jobs.index[:200].repeat(10)].reset_index(names="person"), "")
     method = make_method("cart", {})
-    inputs = with_people(method, Inputs(visits.drop_columns("person")), visits, ["person"])
-    assert set(method.fit_on_needs(inputs, rng)(2000, rng)["job"].to_pylist()) == COMMON
+    source, people = method.admit(visits.drop_columns("person"), visits, ["person"], None)
+    inputs = Inputs(source, rare=method.rare_in(Parts.of(source), people, None))
+    assert set(method.sampler(inputs, rng)(2000, rng)["job"].to_pylist()) == COMMON
 
 
 @pytest.mark.parametrize(("homes", "labels"), [(3, {"town"}), (200, {"town", "(other)"})])

@@ -44,7 +44,7 @@ def test_a_link_is_learnt_with_all_of_the_budget(method, steps, least, rng):
     frame = pd.DataFrame({"a": sides, "b": sides ^ (rng.random(2000) < 0.1), "c": np.where(sides, np.nan, 1)})
     chosen = make_method(method, {"epsilon": 8, "steps": steps, "domain": {name: {"values": [0, 1]} for name in frame}})
     curator = chosen.curator(rng)
-    rows = chosen.fit_on_needs(Inputs(from_frame(frame, ""), curator=curator), rng)(4000, rng).to_pandas()
+    rows = chosen.fit(Inputs(from_frame(frame, "")), rng, curator)(4000, rng).to_pandas()
     assert least < (rows.a == rows.b).mean() < 0.99
     assert rows.c.isna().mean() == pytest.approx(sides.mean(), abs=0.03)
     assert 7.99 < curator.account.epsilon_spent <= 8

@@ -10,7 +10,6 @@ from benchmarks.accountants import tight_epsilon
 from popmask import InputError
 from popmask.methods.base import Inputs
 from popmask.methods.neural import pategan
-from popmask.methods.people import with_people
 from popmask.methods.privacy.curator import Curator
 from popmask.methods.privacy.noise import SeededNoise
 from popmask.methods.registry import make_method
@@ -32,7 +31,8 @@ def visits(rng):
 
 def prepared(frame, identifiers, method="marginals", unit=None, **options):
     table, chosen = from_frame(frame, ""), make_method(method, OPTIONS | options)
-    return chosen, with_people(chosen, Inputs(table.select(["ward", "ill"]), unit=unit), table, identifiers)
+    source, people = chosen.admit(table.select(["ward", "ill", *[unit] * bool(unit)]), table, identifiers, unit)
+    return chosen, Inputs(source, people=people)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -50,7 +50,7 @@ def test_one_persons_many_rows_do_not_swamp_the_rest(method, visits):
 def test_a_second_accountant_agrees_on_a_person(method, visits, rng):
     chosen, inputs = prepared(visits, ["visit", "person"], method, max_rows=10, delta=1e-6)
     curator = chosen.curator(rng)
-    chosen.fit_on_needs(Inputs(inputs.source, people=inputs.people, curator=curator), rng)
+    chosen.fit(Inputs(inputs.source, people=inputs.people), rng, curator)
     # Ten rows move a count, a score or a sum of clipped gradients by ten, but have only one teacher.
     moves = [
         own.model_copy(update={"sensitivity": 1 if own.purpose == "votes" else 10})
@@ -88,7 +88,7 @@ def test_a_person_has_one_teacher(visits, rng, monkeypatch):
     dealt, teachers = [], pategan.Teachers
     monkeypatch.setattr(pategan, "Teachers", lambda *given: dealt.append(given[1]) or teachers(*given))
     chosen, inputs = prepared(visits, ["person"], "pategan", max_rows=10)
-    chosen.fit_on_needs(inputs, rng)
+    chosen.sampler(inputs, rng)
     assert set(pd.Series(dealt[0]).groupby(visits.person).nunique()) == {1}
 
 

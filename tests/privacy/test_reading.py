@@ -9,7 +9,7 @@ import pytest
 from popmask import InputError
 from popmask.core.yaml_file import read_yaml
 from popmask.methods.registry import make_method
-from popmask.release.config import DataConfig
+from popmask.methods.settings import DataConfig
 from popmask.release.inputs import read_source
 
 AMOUNTS, DAYS = {"min": 0, "max": 9999}, {"min": "2020-01-01", "max": "2020-12-31"}

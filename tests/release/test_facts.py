@@ -7,6 +7,7 @@ import pytest
 
 from popmask.core.sections import validated
 from popmask.gate.verdict import Check, Verdict
+from popmask.methods.base import Disclosure
 from popmask.release.config import Config
 from popmask.release.facts import public_facts
 from popmask.release.record import CandidateRecord, RunRecord
@@ -25,8 +26,10 @@ def report(rows=SOURCE, statuses=None, data=None, **keys):
     label = next(iter(config.candidates))
     candidate = CandidateRecord(label=label, method=label, verdict=Verdict.of(checks))
     record = RunRecord(name="t", run="r", started="2026-01-01T00:00:00Z", source_rows=4)
-    facts = public_facts(config, record, candidate, Parts.of(SOURCE), Parts.of(rows), 1)
-    page = public_report(Parts.of(rows), [""] * 3, {"title": "t", "version": "v"}, facts, {})
+    facts = public_facts(config, record, candidate, Disclosure(), Parts.of(SOURCE), Parts.of(rows), 1)
+    page = public_report(
+        Parts.of(rows), [""] * 3, {"title": "t", "version": "v"}, facts, {}, is_drawn=config.methods[0].generates
+    )
     return " ".join(re.sub("<[^>]+>", " ", page).replace("&#39;", "'").split())
 
 

@@ -19,19 +19,16 @@ import popmask
 from popmask.core.randomness import Streams
 from popmask.methods.privacy.noise import SeededNoise
 from popmask.release.attempts import begin
+from popmask.release.candidates import generate, workspace_of
 from popmask.release.config import load_config
+from popmask.release.ingest import ingest
 from popmask.release.ledger.fingerprints import cells_of
 from popmask.release.ledger.rows import Fingerprints
 from popmask.release.request import request_of
 from popmask.release.store import Store
-from popmask.release.tabulating import tabulation_of
 from popmask.release.tiers import tiers_of
 from popmask.tables.files import file_digest
 from popmask.tables.frames import content_hash
-from popmask.tasks.candidates import apply_method
-from popmask.tasks.cells import tabulate
-from popmask.tasks.preparation import ingest
-from popmask.tasks.stages import Candidate
 
 KEY = bytes(range(32))
 NUMBERS = np.arange(120)
@@ -146,7 +143,7 @@ def ingested(folder, keys):
     for file, key in (store.private / ".key.json", KEY), (store.ledger.folder / ".key.json", KEY[::-1]):
         file.write_text(json.dumps({"format_version": 1, "key": key.hex()}))
     run, _ = begin(store, tiers_of(load_config(folder / "config.yaml"))[-1], dry_run=False, flow_run=None)
-    return ingest.fn(run)
+    return ingest(run)
 
 
 def requests(folder):
@@ -186,7 +183,7 @@ def fingerprints(folder):
 def streams(folder):
     """Labels are seeds, so these go through the code that names them."""
     derived, run = Streams.derive(7, b"source", KEY), ingested(folder, MARKED)
-    apply_method.fn(Candidate(run, "swap"))
+    generate(run, "swap")
     masked = popmask.mask(ROWS[["sex", "age", "weight"]], ["weight"], seed=1)
     return {
         "secret": derived.secret.hex(),
@@ -200,9 +197,12 @@ def streams(folder):
 def cell_keys(folder):
     found = {}
     for name in "cell keys", "cell keys of whole rows":
-        run = tabulate.fn(Candidate(ingested(folder, CONFIGS[name]), "cell_key")).run
+        generate(run := ingested(folder, CONFIGS[name]), "cell_key")
         values = run.candidate("cell_key").table()["value"].to_pylist()
-        found[name] = {"record keys": short(tabulation_of(run).record_keys.tobytes()), "values": str(values)}
+        found[name] = {
+            "record keys": short(workspace_of(run).inputs("cell_key")[0].record_keys.tobytes()),
+            "values": str(values),
+        }
     return found
 
 
@@ -220,10 +220,10 @@ def seeded_noise(folder):
         popmask.synthesize(ROWS[["age", "sex"]], "marginals", seed=1, steps=1, **PRIVATE)
         found["marginals in Python"] = keys.pop()
         for name in "marginals", "tiers":
-            apply_method.fn(Candidate(ingested(folder, CONFIGS[name]), "marginals"))
+            generate(ingested(folder, CONFIGS[name]), "marginals")
             found[f"{name} in a run"] = keys.pop()
         for name in "dpgan", "pategan":
-            ingested(folder, CONFIGS[name]).config().private_step.curator(np.random.default_rng(0))
+            ingested(folder, CONFIGS[name]).config().methods[0].curator(np.random.default_rng(0))
             found[name] = keys.pop()
     return found
 

@@ -11,9 +11,9 @@ import yaml
 import popmask
 from popmask.release.attempts import begin
 from popmask.release.config import load_config
+from popmask.release.ingest import ingest
 from popmask.release.repeats import make_plan
 from popmask.release.store import Store
-from popmask.tasks.preparation import ingest
 
 RELEASED = Path(__file__).parent / "be6949d"
 
@@ -41,7 +41,7 @@ def edited(original, **keys):
 
 def ledger_says(config):
     run, _ = begin(Store.at("store"), load_config(Path(config)), dry_run=False, flow_run=None)
-    stop = make_plan(ingest.fn(run))
+    stop = make_plan(ingest(run))
     return stop and stop.outcome
 
 

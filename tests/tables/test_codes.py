@@ -6,7 +6,7 @@ import pyreadstat
 import pytest
 
 import popmask
-from popmask.release.config import DataConfig
+from popmask.methods.settings import DataConfig
 from popmask.release.formats import write_data
 from popmask.release.inputs import load_companion, load_holdout, read_source
 from popmask.tables.conform import conform

@@ -19,7 +19,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import popmask
-from popmask.release.config import DataConfig
+from popmask.methods.settings import DataConfig
 from popmask.release.formats import require_fit, write_data
 from popmask.release.inputs import load_companion
 from popmask.tables.conform import conform

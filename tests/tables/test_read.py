@@ -14,7 +14,8 @@ import pytest
 import popmask
 from popmask.cli.reading import reading_from
 from popmask.core import limits
-from popmask.release.config import DataConfig, load_config
+from popmask.methods.settings import DataConfig
+from popmask.release.config import load_config
 from popmask.release.inputs import load_companion, load_source, load_target
 from popmask.tables.frames import to_frame
 from popmask.tables.read import read_file

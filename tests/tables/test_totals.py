@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import popmask
-from popmask.release.config import DataConfig
+from popmask.methods.settings import DataConfig
 from popmask.release.inputs import read_source
 from popmask.tables.kinds import Kind
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from popmask.release.config import DataConfig
+from popmask.methods.settings import DataConfig
 from popmask.release.inputs import load_companion
 from popmask.tables.conform import conform
 from popmask.tables.kinds import Kind

@@ -14,8 +14,9 @@ from popmask.core.storage.locations import Location, location_of
 from popmask.gate.policy import GateConfig
 from popmask.marking.build import build_marking
 from popmask.marking.spec import MarkingSpec
-from popmask.release.config import DataConfig, load_config
-from popmask.release.inputs import load_companion, load_source, load_target, with_reading
+from popmask.methods.settings import DataConfig
+from popmask.release.config import load_config
+from popmask.release.inputs import load_companion, load_target, read_source, with_reading
 from popmask.release.manifest import MANIFEST, differences, read_manifest
 from popmask.tables.files import file_name
 from popmask.tables.frames import content_hash, require_finite
@@ -46,7 +47,8 @@ def check_files(
     limits = limits.model_copy(update={"allow_proxies": limits.allow_proxies or allow_proxies})
 
     output.progress("Reading")
-    source = load_source(data)
+    read = read_source(data, None)
+    source, dropped = read.table, read.stored.select(all_spelt_as(data.identifiers, read.stored.column_names))
     require_finite(source, file_name(original))
     streams = Streams.derive(0, content_hash(source))
     masked = shuffled(load_target(target, data, source), streams.generator("folds")) if target else None
@@ -65,7 +67,7 @@ def check_files(
         reference = replace(
             reference, measures=loaded.evaluation.spelt_as(source.column_names), constraints=loaded.constraints
         )
-    verdict = audit(reference, rows)
+    verdict = audit(reference, rows, identifiers=dropped)
     output.facts |= verdict.model_dump(mode="json")
     output.say(str(verdict))
     if not verdict.passed:

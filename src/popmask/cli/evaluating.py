@@ -11,7 +11,8 @@ from popmask.evaluation.foreign import evaluate_release
 from popmask.evaluation.spec import EvaluationSpec
 from popmask.marking.build import build_marking
 from popmask.marking.spec import MarkingSpec
-from popmask.release.config import DataConfig, load_config
+from popmask.methods.settings import DataConfig
+from popmask.release.config import load_config
 from popmask.release.inputs import load_companion, load_holdout, load_source, with_reading
 from popmask.tables.frames import content_hash
 from popmask.tables.reading import Reading

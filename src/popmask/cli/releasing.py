@@ -9,7 +9,7 @@ from typing import Any
 from popmask.cli.output import Output
 from popmask.core.errors import InputError, PopmaskError, RefusedError
 from popmask.core.sections import validated
-from popmask.methods.base import Promise
+from popmask.gate.checks import INDEPENDENCE
 from popmask.methods.registry import METHODS
 from popmask.release.config import Config, load_config, release_name
 from popmask.release.links import download_links
@@ -27,7 +27,7 @@ def demo_config() -> dict[str, Any]:
         "name": "rand-health",
         "data": {"source": str(table), "target": {"rehearse": 1000}},
         "marking": {"marked": ["physlm", "disea", "hlthg", "hlthf", "hlthp"]},
-        "methods": [name for name, method in METHODS.items() if Promise.INDEPENDENCE in method.promises],
+        "methods": [name for name, method in METHODS.items() if INDEPENDENCE in method.guarantees],
         "publish": {"disclose_marking": True, "allow_repeats": True},  # the table is public
     }
 

@@ -8,7 +8,10 @@ import difflib
 import errno
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -54,8 +57,38 @@ class PopmaskWarning(UserWarning):
     """Something that the holder of the data should know before releasing it."""
 
 
+@dataclass
+class Messages:
+    """The warnings and notes of a piece of work."""
+
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+_listener: ContextVar[Messages | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def listening() -> Iterator[Messages]:
+    """Collect the block's warnings and notes. Other threads' are not heard, so work can run side by side."""
+    token = _listener.set(heard := Messages())
+    try:
+        yield heard
+    finally:
+        _listener.reset(token)
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, PopmaskWarning, stacklevel=3)
+    if heard := _listener.get():
+        heard.warnings.append(message)
+    else:
+        warnings.warn(message, PopmaskWarning, stacklevel=3)
+
+
+def note(message: str) -> None:
+    """Say what was found or done. Unlike a warning, it asks nothing of the holder, and it may describe the source."""
+    if heard := _listener.get():
+        heard.notes.append(message)
 
 
 def quoted(names: Iterable[str], limit: int = 8) -> str:

@@ -42,3 +42,12 @@ def sample_rows(rows: int, at_most: int, rng: np.random.Generator) -> np.ndarray
 
 def shuffled(table: pa.Table, rng: np.random.Generator) -> pa.Table:
     return table.take(rng.permutation(table.num_rows))
+
+
+def mixed(record_keys: np.ndarray, purpose: str) -> np.ndarray:
+    """Other keys for the same records."""
+    salt = hashlib.sha256(purpose.encode()).digest()
+    digests = b"".join(
+        hashlib.blake2b(own.tobytes(), digest_size=8, key=salt).digest() for own in record_keys.astype("<u8")
+    )
+    return np.frombuffer(digests, "<u8")

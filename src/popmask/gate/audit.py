@@ -9,29 +9,36 @@ import pandas as pd
 import pyarrow as pa
 
 from popmask.core.errors import InputError
-from popmask.core.randomness import Streams
-from popmask.gate.checks import checks_for, named
+from popmask.gate.checks import INDEPENDENCE, MARGINALS, checks_for, named
 from popmask.gate.comparison import Comparison
 from popmask.gate.expectations import run_gate
-from popmask.gate.overrides import Overrides
-from popmask.gate.policy import GateConfig
 from popmask.gate.reference import Reference, sampled
 from popmask.gate.screening import check_clusters, check_identifiers, identifiers_in, require_variation
 from popmask.gate.verdict import Verdict
-from popmask.methods.alteration.labels import Labelling, labels_of
-from popmask.methods.alteration.records import Alteration
-from popmask.methods.alteration.windows import folded, records_of
-from popmask.methods.base import Promise
-from popmask.tables.arrays import without_arrays
 from popmask.tables.conform import conform
+from popmask.tables.kinds import is_maskable
 from popmask.tables.parts import Parts
 
 
-def audit(reference: Reference, released: pa.Table, labels: Mapping[str, np.ndarray] | None = None) -> Verdict:
-    """`labels` come with the released rows, as a frame's index does."""
+def audit(
+    reference: Reference,
+    released: pa.Table,
+    labels: Mapping[str, np.ndarray] | None = None,
+    identifiers: pa.Table | None = None,
+) -> Verdict:
+    """`labels` come with the released rows, as a frame's index does. `identifiers` were dropped from the source."""
     marking = reference.marking
     suspects = identifiers_in(Parts.of(reference.source), marking.unit if marking else None)
     codes = reference.source.select(list(suspects))
+    if identifiers is not None:
+        codes = pa.table(
+            {
+                name: table[name]
+                for table in (identifiers, codes)
+                for name in table.column_names
+                if is_maskable(table[name].type)
+            }
+        )
     if marking:
         # A release is right to have dropped its identifiers.
         dropped = [name for name in suspects if name in marking.free and name not in released.column_names]
@@ -40,9 +47,9 @@ def audit(reference: Reference, released: pa.Table, labels: Mapping[str, np.ndar
             groups = tuple(name for name in marking.free if name not in dropped), *marking.groups[1:]
             reference = replace(reference, source=source, marking=replace(marking, schema=source.schema, groups=groups))
         require_variation(reference)
-    names = checks_for([Promise.INDEPENDENCE, Promise.MARGINALS], reference) + ["proxies"] * bool(marking)
+    owed = {**checks_for([INDEPENDENCE, MARGINALS], reference), **(named("proxies") if marking else {})}
     comparison = _comparison(reference, released, labels)
-    checks = [*run_gate(comparison, named(*names)).all_checks]
+    checks = [*run_gate(comparison, owed).all_checks]
     if comparison.is_comparable:
         shown = {name: reason for name, reason in suspects.items() if name in released.column_names}
         checks.append(check_identifiers(shown, reference.overrides, marking))
@@ -68,30 +75,6 @@ def labels_in(original: pd.DataFrame, released: pd.DataFrame) -> dict[str, np.nd
         places = original.index.get_indexer(index)
         labels |= {"index in the source": places} if (places >= 0).all() else {}
     return labels
-
-
-def audit_alteration(
-    source: pa.Table,
-    released: pa.Table,
-    labelling: Labelling,
-    limits: GateConfig,
-    overrides: Overrides,
-    streams: Streams,
-) -> Verdict:
-    """For a release whose records are in the source's order."""
-    labelling.require_among(source.column_names)
-    labels_of(original := records_of(source, labelling), labelling)
-    released = folded(released, original, labelling)
-    if released.num_rows != original.num_rows:
-        raise InputError("To be probed, the release must have one row for each of the source's, in the same order.")
-    if not labelling.features_among(released.column_names):
-        raise InputError("The release has nothing but labels.")
-    alteration = Alteration(original, released, labelling, streams, may_be_misaligned=True)
-    labels = original.select(list(labelling.roles))  # which stand for the batch, since a suite cannot hold arrays
-    comparison = Comparison(Reference(labels, streams, limits=limits), labels, alteration=alteration)
-    shown = [name for name in labelling.released_among(source.column_names) if name in released.column_names]
-    identifiers = check_identifiers(identifiers_in(Parts.of(without_arrays(source.select(shown)))), overrides)
-    return Verdict.of([*run_gate(comparison, named("withheld", "probing")).all_checks, identifiers])
 
 
 def _comparison(reference: Reference, released: pa.Table, labels: Mapping[str, np.ndarray] | None) -> Comparison:

@@ -1,6 +1,8 @@
-"""The checks by name, and which ones a method's promises call for."""
+"""The checks that need no method, by name, and the guarantees that call for them."""
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from itertools import count
 
 from popmask.core.errors import safe_message
 from popmask.gate import digits, plausibility, preservation, rare, risk, validity
@@ -14,13 +16,6 @@ from popmask.gate.reference import Reference
 from popmask.gate.strata import check_strata, check_units
 from popmask.gate.surviving import check_surviving_pairs
 from popmask.gate.verdict import Check, Status
-from popmask.methods.alteration import checks as alteration
-from popmask.methods.alteration.linkage import check_linkage, check_reidentification
-from popmask.methods.alteration.sdc import anonymity
-from popmask.methods.alteration.sdc.reconstruction import check_reconstruction
-from popmask.methods.base import Promise
-from popmask.methods.privacy import checks as privacy
-from popmask.methods.tabulation import checks as cells
 
 Checks = Mapping[str, Callable[[Comparison], Check]]
 
@@ -52,82 +47,64 @@ CHECKS: Checks = {
     "rules": validity.check_rules,
     "constraints": plausibility.check_constraints,
     "broken_constraints": plausibility.count_broken_constraints,
-    "households": plausibility.check_households,
-    "make_ups": rare.check_make_ups,
-    "budget": privacy.check_budget,
-    "domain": privacy.check_domain,
-    "withheld": alteration.check_withheld,
-    "probing": alteration.check_probing,
-    "linkage": check_linkage,
-    "reidentification": check_reidentification,
-    "closeness": alteration.check_closeness,
-    "anonymity": anonymity.check_anonymity,
-    "areas": anonymity.check_areas,
-    "whole_units": anonymity.check_whole_units,
-    "reconstruction": check_reconstruction,
-    "primary": cells.check_primary,
-    "audit": cells.check_audit,
-    "noise": cells.check_noise,
-    "small_counts": cells.check_small_counts,
-    "additivity": cells.check_additivity,
-    "squares": cells.check_squares,
     "thresholds": risk.check_thresholds,
 }
 _NEED_A_MARKING = ["surviving_pairs", "order", "strata", "units", "weights", "precision", "heaping"]
-_BY_PROMISE = {
-    Promise.INDEPENDENCE: ["independence", *_NEED_A_MARKING],
-    Promise.MARGINALS: ["marginals", "joint_distributions", "missing_rates"],
-    Promise.SHAPES: ["marginals", "missing_rates"],
-    Promise.NEW_ROWS: ["copies"],
-    Promise.COMMON_LABELS: ["rare_labels"],
-    Promise.HIDDEN_MEMBERS: ["membership"],
-    Promise.CONSTRAINTS: ["constraints"],
-    Promise.HOUSEHOLDS: ["households", "make_ups"],
-    Promise.PRIVACY: ["budget", "domain"],
-    Promise.HIDDEN_LABELS: ["withheld", "probing"],
-    Promise.OWN_RECORDS: ["linkage"],
-    Promise.HIDDEN_IDENTITIES: ["reidentification"],
-    Promise.ANONYMITY: ["anonymity"],
-    Promise.AREAS: ["areas"],
-    Promise.WHOLE_UNITS: ["whole_units"],
-    Promise.LOST_DETAIL: ["reconstruction"],
-    Promise.HIDDEN_CELLS: ["primary", "audit"],
-    Promise.KEYED_NOISE: ["noise"],
-    Promise.NO_SMALL_COUNTS: ["small_counts", "additivity"],
-    Promise.SAFE_SQUARES: ["squares"],
-    Promise.NEW_VALUES: ["closeness"],
-}
 
 
-def checks_promised(promises: Collection[Promise]) -> list[str]:
-    return [name for promise in Promise if promise in promises for name in _BY_PROMISE[promise]]
+def named(*names: str) -> Checks:
+    return {name: CHECKS[name] for name in names}
 
 
-def checks_for(promises: Collection[Promise], reference: Reference) -> list[str]:
-    # Whoever gives a marking or a target is asking for masking, whether or not the method offers it.
-    asks_for_masking = reference.marking is not None or reference.target is not None
-    owed = {*promises, *[Promise.INDEPENDENCE] * asks_for_masking}
+@dataclass(frozen=True, eq=False)
+class Guarantee:
+    """What a method claims of its rows, with the checks that hold it to that."""
+
+    checks: Checks
+    """By name. Each takes a `Comparison` and gives a `Check` of that name."""
+    survives_later_steps: bool = False
+    bounds_values: bool = False
+    """Whether its checks take the place of the one on the source's range."""
+    rank: int = field(default_factory=count().__next__, init=False)
+    """Checks are listed in the order in which their guarantees were defined."""
+
+
+INDEPENDENCE = Guarantee(named("independence", *_NEED_A_MARKING))
+MARGINALS = Guarantee(named("marginals", "joint_distributions", "missing_rates"))
+SHAPES = Guarantee(named("marginals", "missing_rates"))
+NEW_ROWS = Guarantee(named("copies"), survives_later_steps=True)
+COMMON_LABELS = Guarantee(named("rare_labels"), survives_later_steps=True)
+HIDDEN_MEMBERS = Guarantee(named("membership"), survives_later_steps=True)
+CONSTRAINTS = Guarantee(named("constraints"))
+
+
+def checks_of(guarantees: Collection[Guarantee]) -> Checks:
+    in_order = sorted(guarantees, key=lambda guarantee: guarantee.rank)
+    return {name: check for guarantee in in_order for name, check in guarantee.checks.items()}
+
+
+def checks_for(guarantees: Collection[Guarantee], reference: Reference) -> Checks:
+    """Those of the guarantees, and those that any rows owe to this reference."""
+    owed = set(guarantees)
+    if reference.marking is not None or reference.target is not None:
+        owed.add(INDEPENDENCE)  # whoever gives either is asking for masking, whether or not the method offers it
     if reference.target is not None:
-        owed.add(Promise.NEW_ROWS)  # with no marking, any copy of a source row may be a pair that survived
+        owed.add(NEW_ROWS)  # with no marking, any copy of a source row may be a pair that survived
     if reference.condition:
-        owed -= {Promise.MARGINALS, Promise.SHAPES}  # which are promised of the whole table
+        owed -= {MARGINALS, SHAPES}  # which hold of the whole table
     limits = reference.limits
     applies = {
         **dict.fromkeys(_NEED_A_MARKING, reference.marking),
         "weights": reference.marking and reference.marking.weight,
         "membership": limits.max_membership is not None,
         "constraints": reference.constraints or reference.condition,
-        "broken_constraints": reference.constraints and Promise.CONSTRAINTS not in owed,
-        "range": reference.private_step is None,  # the domain takes its place
+        "broken_constraints": reference.constraints and CONSTRAINTS not in owed,
+        "range": not any(guarantee.bounds_values for guarantee in owed),
         "rules": limits.rules,
         "thresholds": limits.at_most or limits.at_least,
     }
-    names = "schema", *checks_promised(owed), "range", "rules", "broken_constraints", "thresholds"
-    return [name for name in names if applies.get(name, True)]
-
-
-def named(*names: str) -> Checks:
-    return {name: CHECKS[name] for name in names}
+    checks = {**named("schema"), **checks_of(owed), **named("range", "rules", "broken_constraints", "thresholds")}
+    return {name: check for name, check in checks.items() if applies.get(name, True)}
 
 
 def run_check(name: str, comparison: Comparison, checks: Checks = CHECKS) -> Check:

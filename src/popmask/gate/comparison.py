@@ -18,9 +18,6 @@ from popmask.gate.target import folds_of
 from popmask.marking.marking import Group
 from popmask.marking.pairing import first_rows
 from popmask.marking.weights import on_source_scale
-from popmask.methods.alteration.records import Alteration
-from popmask.methods.privacy.accounting import Account
-from popmask.methods.tabulation.base import Tabulation, Tabulator
 from popmask.metrics.dependence import Groups
 from popmask.metrics.features import fellow_members, row_keys
 from popmask.metrics.record_linkage import Links, link_records
@@ -87,19 +84,18 @@ class Comparison:
         rows: pa.Table | Parts,
         folds: np.ndarray | None = None,
         evaluation: Evaluation | None = None,
-        account: Account | None = None,
-        alteration: Alteration | None = None,
-        tabulated: tuple[Tabulator, Tabulation] | None = None,
+        evidence: object = None,
         labels: Mapping[str, np.ndarray] | None = None,
         is_excerpt: bool = False,
+        has_source_weights: bool = False,
     ) -> None:
         """`folds` is for rows that were fitted to the target: for each, the fold that its model did not see.
 
+        `evidence` is what the method's own checks need.
         `labels` are numbers that come with the rows and give them another order, as a frame's index does.
         """
         self.reference, self.limits, self.folds = reference, reference.limits, folds
-        self._evaluation, self.account, self.alteration = evaluation, account, alteration
-        self.tabulated = tabulated
+        self._evaluation, self._evidence, self._has_source_weights = evaluation, evidence, has_source_weights
         self.published = rows if isinstance(rows, Parts) else Parts.of(rows)
         self._remembered: dict[object, Any] = {}
         self.is_sampled = reference.whole is not None
@@ -109,7 +105,7 @@ class Comparison:
     @cached_property
     def _given(self) -> Parts:
         """With weights that were rescaled to the source's total as they were drawn."""
-        weight = None if self.alteration else rescaled_weight(self.reference)
+        weight = None if self._has_source_weights else rescaled_weight(self.reference)
         return on_source_scale(self.published, self.reference.all_rows, weight) if weight else self.published
 
     @cached_property
@@ -150,10 +146,14 @@ class Comparison:
             reference.source, self.candidate, whole, trial, subject, reference.measures, self.generator("evaluation")
         )
 
-    def require_alteration(self) -> Alteration:
-        if self.alteration is None:
-            raise InputError("This check is for a method that alters rows.")
-        return self.alteration
+    def evidence(self, kind: type[_T]) -> _T:
+        if not isinstance(self._evidence, kind):
+            raise InputError("This check is for a run of the method that it belongs to.")
+        return self._evidence
+
+    def preview(self) -> "Comparison":
+        """Enough for an error or a picture. A large candidate's first rows are a sample, since its order is random."""
+        return Comparison(self.reference, self.published.head(policy.SAMPLE_ROWS)) if self.is_sampled else self
 
     def remembered(self, work: "Callable[[Comparison], _T]") -> _T:
         """A result that several checks share."""

@@ -11,11 +11,9 @@ from popmask.core.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.lookup import matches_of
-from popmask.gate.verdict import Check, not_applicable
-from popmask.methods.synthesis.households.make_ups import FEWEST_TELLING_MEMBERS, copied_make_ups
+from popmask.gate.verdict import Check
 from popmask.metrics.null_distribution import critical_value
-from popmask.tables.encode import units_of
-from popmask.tables.kinds import is_text, plain, replace_column, to_numbers
+from popmask.tables.kinds import is_text, plain, replace_column
 from popmask.tables.parts import Parts
 from popmask.tables.rare import RECORDS_IN_A_CELL, Labels, has_label, holds_labels, is_pooled, pooled, rare_labels
 
@@ -33,23 +31,6 @@ def check_rare_labels(comparison: Comparison) -> Check:
         effect=max(held.values(), default=0) / comparison.all_rows.num_rows,
         tolerance=0,
         details=tuple(f"'{name}': {count:,} rows" for name, count in held.items()),
-    )
-
-
-def check_make_ups(comparison: Comparison) -> Check:
-    reference, rows = comparison.reference, comparison.candidate
-    if reference.rare is None or not reference.rare.make_ups:
-        return not_applicable("make_ups", "The households have no column of ages.")
-    units = units_of(rows, reference.unit)
-    is_copy = np.logical_or.reduce(
-        [copied_make_ups(units, to_numbers(rows[age]), rare) for age, rare in reference.rare.make_ups.items()]
-    )
-    return Check(
-        name="make_ups",
-        status=policy.status_of(failed=bool(is_copy.any())),
-        summary=f"{is_copy.sum():,} households of {FEWEST_TELLING_MEMBERS} or more have the ages of a rare real one.",
-        effect=is_copy.mean(),
-        tolerance=0,
     )
 
 

@@ -22,7 +22,6 @@ from popmask.marking.build import build_marking
 from popmask.marking.constraints import Constraints
 from popmask.marking.marking import Group, Marking
 from popmask.marking.spec import MarkingSpec
-from popmask.methods.privacy.base import PrivateSynthesizer
 from popmask.tables.frames import content_hash, from_frame, require_finite, require_frame
 from popmask.tables.kinds import to_numbers
 from popmask.tables.names import all_spelt_as
@@ -52,7 +51,6 @@ class Reference:
     """What every released row must meet. `source` then holds only the rows that do."""
     unit: str | None = None
     weight: str | None = None
-    private_step: PrivateSynthesizer | None = None
     overrides: Overrides = field(default_factory=Overrides)
     rare: Rare | None = None
 

@@ -1,1 +1,17 @@
-"""Ways to protect a table: one family in each subpackage, one method in each file."""
+"""Ways to protect a table: one family in each folder, and the protocol that a plug-in method implements."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from popmask.methods.base import Candidate, Context, Disclosure, Inputs, Method, Need, Output
+
+__all__ = ["Candidate", "Context", "Disclosure", "Inputs", "Method", "Need", "Output"]
+
+
+def __getattr__(name: str) -> Any:
+    # The networks below must load with torch and NumPy alone.
+    if name in __all__:
+        from popmask.methods import base
+
+        return getattr(base, name)
+    raise AttributeError(f"module 'popmask.methods' has no attribute {name!r}")

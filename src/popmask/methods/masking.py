@@ -1,48 +1,51 @@
 """Methods that know the marking, and so are independent by construction (Frey et al., sections 2 and 3)."""
 
-from collections.abc import Iterator
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 from pydantic import Field
 
 from popmask.core import limits
-from popmask.core.storage.locations import Location
-from popmask.marking.marking import Marking
+from popmask.gate.checks import COMMON_LABELS, INDEPENDENCE, MARGINALS
 from popmask.marking.shuffle import masked_in_parts
-from popmask.methods.base import Inputs, Method, Need, PartwiseMethod, Promise, Sampler
+from popmask.methods.base import Candidate, Context, Disclosure, Inputs, Method, Need, Output, Sampler
 from popmask.methods.models.cart import MIN_LEAF
-from popmask.methods.models.population import fit_population
+from popmask.methods.models.population import MaskedPopulation, fit_population
+from popmask.methods.models.storage import MODEL, load_population, save_population
 from popmask.tables.parts import Parts
 
 
-class Swap(PartwiseMethod):
+class Swap(Method):
     name = "swap"
     summary = "The marked values were dealt out again at random among the source's records."
     needs = frozenset({Need.MARKING})
-    promises = frozenset({Promise.INDEPENDENCE, Promise.MARGINALS})
+    guarantees = frozenset({INDEPENDENCE, MARGINALS})
     independent_by_construction = True
     publishes_real_records = True
     keeps_units = True
     generates = False
+    works_in_parts = True
 
     def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         marking = inputs.require_marking()
         return lambda _, rng: marking.masked(inputs.source, rng)
 
-    def in_parts(
-        self, source: Parts, marking: Marking, scratch: Location, rng: np.random.Generator
-    ) -> Iterator[pa.Table]:
+    def generate(self, inputs: Inputs, context: Context) -> Output:
+        if inputs.parts is None or context.scratch is None:
+            return super().generate(inputs, context)
+        marking = inputs.require_marking()
         if marking.weight:  # its donors are chosen from the whole table
-            return iter(Parts.of(marking.masked(source.table(), rng)))
-        return masked_in_parts(source, marking, scratch, rng)
+            return Output(Parts.of(marking.masked(inputs.parts.table(), context.rng)))
+        return Output(masked_in_parts(inputs.parts, marking, context.scratch / "shuffle", context.rng))
 
 
 class Resample(Method):
     name = "resample"
     summary = "Each row joins the free values of one source record to the marked values of another, drawn at random."
     needs = frozenset({Need.MARKING})
-    promises = frozenset({Promise.INDEPENDENCE, Promise.MARGINALS})
+    guarantees = frozenset({INDEPENDENCE, MARGINALS})
     independent_by_construction = True
     publishes_real_records = True
     keeps_units = True
@@ -56,10 +59,23 @@ class Population(Method):
     name = "population"
     summary = "The rows are synthetic: each group was drawn from a model that was fitted to that group alone."
     needs = frozenset({Need.MARKING})
-    promises = frozenset({Promise.INDEPENDENCE, Promise.MARGINALS, Promise.COMMON_LABELS})
+    guarantees = frozenset({INDEPENDENCE, MARGINALS, COMMON_LABELS})
     independent_by_construction = True
 
     min_leaf: int = Field(MIN_LEAF, ge=5, le=limits.ROWS, description="The fewest source rows in a leaf.")
 
-    def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
+    def fit(self, inputs: Inputs, rng: np.random.Generator) -> MaskedPopulation:
         return fit_population(inputs.source, inputs.require_marking(), self.min_leaf, rng, inputs.rare.labels)
+
+    def generate(self, inputs: Inputs, context: Context) -> Output:
+        """Its model holds the marking and nothing else that is secret, so it is the one that may leave."""
+        population = self.fit(inputs, context.rng)
+        if not context.may_publish_model:
+            return Output.drawn(population, inputs, context.rng)
+        with tempfile.TemporaryDirectory(prefix="popmask-") as folder:
+            save_population(population, file := Path(folder) / MODEL, context.rng)
+            stored = load_population(file)  # so that the gate judges what recipients will draw
+            return replace(Output.drawn(stored, inputs, context.rng), public_model=file.read_bytes())
+
+    def disclosure(self, candidate: Candidate) -> Disclosure:
+        return Disclosure(self.model_dump())

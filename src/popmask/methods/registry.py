@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 from pydantic import ValidationError
 
+from popmask.core import plugins
 from popmask.core.errors import InputError, suggestion
+from popmask.gate.checks import checks_of
 from popmask.methods.alteration.obfuscation.distance_transform import DistanceTransform
 from popmask.methods.alteration.obfuscation.obfuscator import Obfuscator
 from popmask.methods.alteration.obfuscation.substitution import Pass
@@ -18,7 +20,7 @@ from popmask.methods.alteration.sdc.suppression import Suppression
 from popmask.methods.alteration.sdc.swapping import RankSwap, RecordSwap
 from popmask.methods.alteration.sdc.top_bottom import TopBottom
 from popmask.methods.base import CHAIN, Method
-from popmask.methods.chain import Chain, chained
+from popmask.methods.chain import chained
 from popmask.methods.estimation.adversarial import Augmentation, Gan, Hybrid, Transfer
 from popmask.methods.estimation.recovery import Recovery
 from popmask.methods.estimation.transport import Transport
@@ -91,9 +93,7 @@ def make_method(name: str, options: Mapping[str, object]) -> Method:
         if set(options) != {CHAIN} or not isinstance(steps := options[CHAIN], list | tuple):
             raise InputError("steps takes a list of methods and nothing else, as in steps: [cart, swap].")
         return chained([method_from(step) for step in steps])
-    if name not in METHODS:
-        raise InputError(f"There is no method '{name}'. {suggestion(name, METHODS)}")
-    method = METHODS[name]
+    method = _kind_named(name)
     for option in options:
         if option not in method.model_fields:
             hint = suggestion(str(option), method.model_fields) if method.model_fields else "It takes none."
@@ -111,7 +111,11 @@ def make_method(name: str, options: Mapping[str, object]) -> Method:
         raise InputError(f"{name}{option}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}.") from None
 
 
-def with_epsilon(method: Method, epsilon: float) -> Method:
-    if isinstance(method, Chain):
-        return chained([with_epsilon(method.steps[0], epsilon), *method.steps[1:]])
-    return method.model_copy(update={"epsilon": epsilon})
+def _kind_named(name: str) -> type[Method]:
+    """Built in, or installed under the entry point popmask.methods."""
+    kind = plugins.find("method", name, METHODS)
+    if not (isinstance(kind, type) and issubclass(kind, Method) and getattr(kind, "name", None) == name):
+        raise InputError(f"The installed method '{name}' must be a subclass of popmask.methods.Method with that name.")
+    if not getattr(kind, "summary", None) or not checks_of(getattr(kind, "guarantees", ())):
+        raise InputError(f"The installed method '{name}' needs a summary, and a guarantee that the gate can check.")
+    return kind

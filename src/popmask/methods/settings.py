@@ -1,11 +1,31 @@
-"""The config's tables and hierarchies."""
+"""The keys of a config that say what to release, and so that a method's rules may read."""
 
-from typing import Annotated, Self
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    FiniteFloat,
+    PositiveInt,
+    Tag,
+    model_validator,
+)
 
+from popmask.core import limits
 from popmask.core.errors import InputError
 from popmask.core.sections import Names, Section, as_list
+from popmask.evaluation.spec import EvaluationSpec
+from popmask.gate.policy import GateConfig
+from popmask.marking.constraints import Constraints
+from popmask.marking.spec import MarkingSpec
+from popmask.tables.files import file_name
+from popmask.tables.names import all_spelt_as, spelt_as
+from popmask.tables.reading import Reading
+
+_COLUMN_LISTS = ("columns", "identifiers", "keep", "keys", "confidential")
 
 
 class TableSpec(Section):
@@ -27,3 +47,88 @@ class HierarchySpec(Section):
         if bool(self.hierarchy) == bool(self.digits):
             raise InputError("give either hierarchy: FILE or digits: [1, 2].")
         return self
+
+
+class Rehearsal(Section):
+    rehearse: int = Field(ge=20, description="How many source rows to hold out and mask as the target.")
+
+
+class Generated(Section):
+    """Any other key is an option of the population."""
+
+    model_config = ConfigDict(extra="allow")
+
+    population: str
+    rows: int = Field(10_000, ge=2, le=limits.ROWS)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+
+# Blank tags keep the union's branches out of the keys that messages show.
+_PATH_OR_KEYS = Discriminator(lambda value: "" if isinstance(value, str) else " ")
+Source = Annotated[Annotated[str, Tag("")] | Annotated[Generated, Tag(" ")], _PATH_OR_KEYS]
+Target = Annotated[Annotated[str, Tag("")] | Annotated[Rehearsal, Tag(" ")], _PATH_OR_KEYS]
+
+
+class DataConfig(Reading):
+    source: Source = Field(description="A path relative to the config, an fsspec URL, or a population to draw from.")
+    target: Target | None = Field(None, description="A sample of the masked population, for estimators.")
+    columns: Names | None = Field(None, min_length=1, description="Use only these columns.")
+    where: str | None = Field(None, description="Use only the rows that meet this condition.")
+    identifiers: Names = Field([], description="Columns that are never released.")
+    keep: Names = Field([], description="Columns to release although they look like identifiers.")
+    keys: Names = Field([], description="The columns that an intruder knows.")
+    confidential: Names = Field([], description="The columns that an intruder wants.")
+    weight: str | None = Field(None, description="The column of survey weights.")
+    unit: str | None = Field(None, description="The column that names each row's household or series.")
+
+    @property
+    def title(self) -> str:
+        return file_name(self.source) if isinstance(self.source, str) else f"The population '{self.source.population}'"
+
+    def spelt_as(self, columns: Collection[str]) -> Self:
+        """With names in the letter case of the file's."""
+        lists = {key: all_spelt_as(names, columns) for key in _COLUMN_LISTS if (names := getattr(self, key))}
+        roles = {key: spelt_as(name, columns) for key in ("weight", "unit") if (name := getattr(self, key))}
+        return self.with_types_spelt_as(columns).model_copy(update=lists | roles)
+
+
+def _by_suffix(name: object) -> object:
+    return {"excel": "xlsx", "stata": "dta", "spss": "sav"}.get(name.lower(), name) if isinstance(name, str) else name
+
+
+Format = Annotated[Literal["parquet", "csv", "xlsx", "dta", "sav"], BeforeValidator(_by_suffix)]
+
+
+class PublishConfig(Section):
+    formats: Annotated[list[Format], BeforeValidator(as_list)] = Field(["parquet", "csv"], min_length=1)
+    method: str | None = Field(None, description="Publish this candidate, not the one with the least error.")
+    disclose_marking: bool = False
+    approval: Literal["none", "required"] = Field("none", description="Whether a person must approve each version.")
+    allow_repeats: bool = Field(False, description="Accept the risk of releasing the same source rows again.")
+
+
+class Budget(Section):
+    epsilon: FiniteFloat = Field(gt=0, description="The most that a data set may spend, over all its releases.")
+    delta: float | None = Field(None, gt=0, lt=1, description="Likewise. By default 1 over the number of rows.")
+
+
+class Settings(Section):
+    name: str
+    data: DataConfig
+    marking: MarkingSpec | None = None
+    tables: list[TableSpec] = Field([], description="Publish these tables, and no records.")
+    hierarchies: dict[str, HierarchySpec] = Field({}, description="For the tables' columns.")
+    rows: int | None = Field(None, ge=1, le=limits.ROWS)
+    constraints: Constraints = Constraints()
+    condition: str | None = Field(None, description="Draw only rows that meet this. For synthesizers.")
+    seed: int | None = Field(None, repr=False)
+    budget: Budget | None = Field(None, description="For private methods. By default what the config spends once.")
+    evaluation: EvaluationSpec = EvaluationSpec()
+    gate: GateConfig = GateConfig()
+    publish: PublishConfig = PublishConfig()
+    refresh: Literal["refuse", "append"] = Field("refuse", description="What to do when a released table has grown.")
+    min_new_rows: int = Field(400, ge=20, description="The fewest new rows to mask as a batch of their own.")
+    engine: Literal["memory", "dask"] = Field("memory", description="dask masks Parquet that does not fit in memory.")

@@ -17,6 +17,9 @@ from popmask.release.record import Outcome
 from popmask.release.store import STAMP, Run, Store
 from popmask.tables.files import file_digest
 
+_WORK_FORMAT = 2
+"""Of the work folder. A run that was interrupted under another starts again."""
+
 
 class Attempt(BaseModel):
     """Kept in a run's work folder, so its presence marks the run as unfinished."""
@@ -77,7 +80,7 @@ def finish(run: Run) -> None:
 
 
 def _digest(settings: str, files: list[str], dry_run: bool) -> str:
-    return _sha256(json.dumps([installed_version("popmask"), settings, files, dry_run]))
+    return _sha256(json.dumps([installed_version("popmask"), _WORK_FORMAT, settings, files, dry_run]))
 
 
 def _sha256(text: str) -> str:
@@ -87,8 +90,7 @@ def _sha256(text: str) -> str:
 def _prepare_to_resume(run: Run, config: Config) -> None:
     run.save_config(config)  # the sections that the digest leaves out may have changed
     _remove_drafts(run)
-    with run.editing() as record:
-        record.reused = [stage for stage in names_in(run.work / "stages") if not stage.startswith(".")]
+    run.save(run.record().updated(reused=[name for name in names_in(run.work / "stages") if not name.startswith(".")]))
 
 
 def _remove_work(run: Run) -> None:
@@ -115,10 +117,8 @@ def _abandon(run: Run) -> None:
         if entry and entry.state is State.STAGED:
             store.ledger.forget(entry)
     if run.has_record:
-        with run.editing() as record:
-            if entry:
-                record.follow(entry)
-            record.outcome = record.outcome or Outcome.ABANDONED
+        record = run.record().following(entry) if entry else run.record()
+        run.save(record.updated(outcome=record.outcome or Outcome.ABANDONED))
     _remove_drafts(run)
     _remove_work(run)
 

@@ -4,9 +4,8 @@ import math
 from itertools import product
 
 from popmask.core.errors import quoted
-from popmask.methods.privacy.base import PrivateSynthesizer
-from popmask.methods.registry import with_epsilon
-from popmask.release.config import Budget
+from popmask.methods.base import Cost
+from popmask.methods.settings import Budget
 from popmask.release.custody import require_records
 from popmask.release.ingest import PEOPLE
 from popmask.release.ledger.entries import State
@@ -25,12 +24,12 @@ from popmask.release.tiers import Tiers, tier_name
 _ROUNDING = 1e-9
 
 
-def charge(run: Run, method: PrivateSynthesizer, *, is_dry: bool) -> tuple[Balance, str | None]:
+def charge(run: Run, cost: Cost, *, is_dry: bool) -> tuple[Balance, str | None]:
     """What the data set has spent afterwards, and why nothing was charged, if the cap forbids it.
 
     A run is charged once, however often it is resumed, since every attempt gets the same noise.
     """
-    config, ledger, (epsilon,) = run.config(), run.store.ledger, method.epsilons
+    config, ledger, (epsilon,) = run.config(), run.store.ledger, cost.epsilons
     tiers, spending = config.tiers or Tiers(name=config.name, epsilons=[epsilon]), Spending(ledger)
     spellings = [rows for rows, _ in fingerprints_of(run)] if is_fingerprinted(config) else []
     budget = config.budget or Budget(epsilon=math.fsum(tiers.epsilons))
@@ -46,7 +45,7 @@ def charge(run: Run, method: PrivateSynthesizer, *, is_dry: bool) -> tuple[Balan
         def balance(epsilons: list[float]) -> Balance:
             return Balance(
                 epsilon=math.fsum([*epsilons, *(own.epsilon for own in earlier)]),
-                delta=math.fsum([len(epsilons) * method.delta, *(own.delta for own in earlier)]),
+                delta=math.fsum([len(epsilons) * cost.delta, *(own.delta for own in earlier)]),
                 runs=len(earlier) + len(epsilons),
                 cap=budget.epsilon,
             )
@@ -65,18 +64,18 @@ def charge(run: Run, method: PrivateSynthesizer, *, is_dry: bool) -> tuple[Balan
             release=run.name,
             run=run.id,
             epsilon=epsilon,
-            delta=method.delta,
-            max_rows=method.max_rows or 1,
+            delta=cost.delta,
+            max_rows=cost.max_rows or 1,
             key_check=ledger.key_check,
         )
-        spending.enter(own, [_views(run, method, rows) for rows in spellings])
+        spending.enter(own, [_views(run, cost, rows) for rows in spellings])
         return balance([epsilon]), None
 
 
-def _views(run: Run, method: PrivateSynthesizer, rows: Fingerprints) -> list[View]:
+def _views(run: Run, cost: Cost, rows: Fingerprints) -> list[View]:
     """Where people have several rows, another table of them may share none, so their identifier alone is a sign."""
     views = views_of(rows, run.source().schema.names, run.config().data.identifiers)
-    if method.max_rows is None or not run.has_table(PEOPLE):
+    if cost.max_rows is None or not run.has_table(PEOPLE):
         return views
     person = [column_key(run.table(PEOPLE).column_names[0])]
     (tally,) = rows.tallies([(frozenset(person), EVERYTHING)])
@@ -94,7 +93,7 @@ def _is_made(run: Run, tiers: Tiers, epsilon: float) -> bool:
     made = [
         own for own in settled_entries(run.store) if own.name == name and own.state in (State.PUBLISHED, State.HELD)
     ]
-    asked = config.model_copy(update={"methods": [with_epsilon(config.methods[0], epsilon)]})
+    asked = config.model_copy(update={"methods": [config.methods[0].with_epsilon(epsilon)]})
     return bool(made) and made[-1].request == request_of(run, asked)
 
 

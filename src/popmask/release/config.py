@@ -4,41 +4,30 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
-    ConfigDict,
-    Discriminator,
     Field,
-    FiniteFloat,
     PlainSerializer,
-    Tag,
     model_validator,
 )
 
 from popmask.core import limits
 from popmask.core.errors import InputError, suggestion
-from popmask.core.sections import Names, Section, as_list, validated
+from popmask.core.sections import as_list, validated
 from popmask.core.yaml_file import read_yaml
-from popmask.evaluation.spec import EvaluationSpec
-from popmask.gate.policy import GateConfig
-from popmask.marking.constraints import Constraints
-from popmask.marking.spec import MarkingSpec
-from popmask.methods.alteration.base import labelling_of
-from popmask.methods.alteration.labels import Labelling
-from popmask.methods.alteration.sdc.base import ROLES, Control
-from popmask.methods.base import Method, Need, Promise
-from popmask.methods.privacy.base import PrivateSynthesizer
+from popmask.gate.checks import CONSTRAINTS
+from popmask.methods.base import Cost, Makes, Method, Need, first_given
 from popmask.methods.registry import make_method, method_from
-from popmask.methods.settings import HierarchySpec, TableSpec
-from popmask.methods.tabulation.base import Tabulator
-from popmask.release.combinations import require_compatible
+from popmask.methods.settings import (
+    Generated,
+    Rehearsal,
+    Settings,
+)
 from popmask.release.operation import Cluster, GpuConfig, Retention, Schedule
 from popmask.release.populations import find_population
 from popmask.tables.files import absolute, file_name, require_file
-from popmask.tables.names import all_spelt_as, spelt_as
-from popmask.tables.reading import Reading
 
 MethodEntry = Annotated[
     Method,
@@ -47,95 +36,11 @@ MethodEntry = Annotated[
 ]
 
 
-class Rehearsal(Section):
-    rehearse: int = Field(ge=20, description="How many source rows to hold out and mask as the target.")
-
-
-class Generated(Section):
-    """Any other key is an option of the population."""
-
-    model_config = ConfigDict(extra="allow")
-
-    population: str
-    rows: int = Field(10_000, ge=2, le=limits.ROWS)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return self.model_extra or {}
-
-
-# Blank tags keep the union's branches out of the keys that messages show.
-_PATH_OR_KEYS = Discriminator(lambda value: "" if isinstance(value, str) else " ")
-Source = Annotated[Annotated[str, Tag("")] | Annotated[Generated, Tag(" ")], _PATH_OR_KEYS]
-Target = Annotated[Annotated[str, Tag("")] | Annotated[Rehearsal, Tag(" ")], _PATH_OR_KEYS]
-
-_COLUMN_LISTS = ("columns", "identifiers", "keep", "keys", "confidential")
-
-
-class DataConfig(Reading):
-    source: Source = Field(description="A path relative to the config, an fsspec URL, or a population to draw from.")
-    target: Target | None = Field(None, description="A sample of the masked population, for estimators.")
-    columns: Names | None = Field(None, min_length=1, description="Use only these columns.")
-    where: str | None = Field(None, description="Use only the rows that meet this condition.")
-    identifiers: Names = Field([], description="Columns that are never released.")
-    keep: Names = Field([], description="Columns to release although they look like identifiers.")
-    keys: Names = Field([], description="The columns that an intruder knows.")
-    confidential: Names = Field([], description="The columns that an intruder wants.")
-    weight: str | None = Field(None, description="The column of survey weights.")
-    unit: str | None = Field(None, description="The column that names each row's household or series.")
-
-    @property
-    def title(self) -> str:
-        return file_name(self.source) if isinstance(self.source, str) else f"The population '{self.source.population}'"
-
-    def spelt_as(self, columns: Collection[str]) -> Self:
-        """With names in the letter case of the file's."""
-        lists = {key: all_spelt_as(names, columns) for key in _COLUMN_LISTS if (names := getattr(self, key))}
-        roles = {key: spelt_as(name, columns) for key in ("weight", "unit") if (name := getattr(self, key))}
-        return self.with_types_spelt_as(columns).model_copy(update=lists | roles)
-
-
-def _by_suffix(name: object) -> object:
-    return {"excel": "xlsx", "stata": "dta", "spss": "sav"}.get(name.lower(), name) if isinstance(name, str) else name
-
-
-Format = Annotated[Literal["parquet", "csv", "xlsx", "dta", "sav"], BeforeValidator(_by_suffix)]
-
-
-class PublishConfig(Section):
-    formats: Annotated[list[Format], BeforeValidator(as_list)] = Field(["parquet", "csv"], min_length=1)
-    method: str | None = Field(None, description="Publish this candidate, not the one with the least error.")
-    disclose_marking: bool = False
-    approval: Literal["none", "required"] = Field("none", description="Whether a person must approve each version.")
-    allow_repeats: bool = Field(False, description="Accept the risk of releasing the same source rows again.")
-
-
-class Budget(Section):
-    epsilon: FiniteFloat = Field(gt=0, description="The most that a data set may spend, over all its releases.")
-    delta: float | None = Field(None, gt=0, lt=1, description="Likewise. By default 1 over the number of rows.")
-
-
-class Config(Section):
-    name: str
-    data: DataConfig
-    marking: MarkingSpec | None = None
+class Config(Settings):
     methods: Annotated[list[MethodEntry], BeforeValidator(as_list)] = Field(
         default_factory=lambda: [make_method("swap", {})], min_length=1
     )
-    tables: list[TableSpec] = Field([], description="Publish these tables, and no records.")
-    hierarchies: dict[str, HierarchySpec] = Field({}, description="For the tables' columns.")
-    rows: int | None = Field(None, ge=1, le=limits.ROWS)
-    constraints: Constraints = Constraints()
-    condition: str | None = Field(None, description="Draw only rows that meet this. For synthesizers.")
-    seed: int | None = Field(None, repr=False)
-    budget: Budget | None = Field(None, description="For private methods. By default what the config spends once.")
-    evaluation: EvaluationSpec = EvaluationSpec()
-    gate: GateConfig = GateConfig()
-    publish: PublishConfig = PublishConfig()
-    refresh: Literal["refuse", "append"] = Field("refuse", description="What to do when a released table has grown.")
-    min_new_rows: int = Field(400, ge=20, description="The fewest new rows to mask as a batch of their own.")
     schedule: Schedule | None = None
-    engine: Literal["memory", "dask"] = Field("memory", description="dask masks Parquet that does not fit in memory.")
     dask: Cluster | None = Field(None, description="By default two local workers.")
     gpu: GpuConfig = GpuConfig()
     retention: Retention = Retention()
@@ -144,34 +49,26 @@ class Config(Section):
     def candidates(self) -> dict[str, Method]:
         """The methods by label. A second use of a method is labelled NAME-2."""
         seen: Counter[str] = Counter()
-        labelled = {}
+        labelled, roles = {}, self.data.model_dump(include={"keys", "confidential", "weight", "unit"})
         for method in self.methods:
             seen[label := method.label] += 1
-            roles = self.data.model_dump(include=set(ROLES))
-            labelled[label + f"-{seen[label]}" * (seen[label] > 1)] = (
-                method.with_roles(roles) if isinstance(method, Control) else method
-            )
+            labelled[label + f"-{seen[label]}" * (seen[label] > 1)] = method.with_roles(roles)
         return labelled
 
     @property
-    def private_step(self) -> PrivateSynthesizer | None:
-        """The differentially private method, beside which there is never another."""
-        return next((method.private_step for method in self.methods if method.private_step), None)
+    def cost(self) -> Cost | None:
+        """That of the differentially private method, beside which there is never another."""
+        return self.methods[0].cost
 
     @property
-    def tabulates(self) -> bool:
-        return isinstance(self.methods[0], Tabulator)
+    def makes_cells(self) -> bool:
+        return self.methods[0].makes is Makes.CELLS
 
     @property
     def files(self) -> list[str]:
         """Those that count as input, beside the source and the target."""
         nested = [own.hierarchy for own in self.hierarchies.values() if own.hierarchy]
         return [*(file for method in self.methods for file in method.files), *nested]
-
-    @property
-    def labelling(self) -> Labelling:
-        """Every method's."""
-        return labelling_of(self.methods[0])
 
     @model_validator(mode="before")
     @classmethod
@@ -204,16 +101,11 @@ class Config(Section):
         require_folder_name(self.name)
         if isinstance(self.data.target, Rehearsal) and self.marking is None:
             raise InputError("data.target.rehearse masks source rows, so it needs a marking.")
-        are_households = [Promise.HOUSEHOLDS in method.promises for method in self.methods]
-        are_classical = all(isinstance(method, Control) for method in self.methods)
-        takes_a_unit = self.marking or any(are_households) or are_classical or self.private_step or self.tabulates
-        if self.data.unit and not takes_a_unit:
+        if self.data.unit and not (self.marking or any(m.keeps_units or m.counts_by_unit for m in self.methods)):
             raise InputError(
                 "data.unit keeps households whole, so it needs a marking, households or classical methods."
             )
-        if any(are_households) and self.data.unit is None:
-            raise InputError("households needs data.unit: the column that names each row's household.")
-        others = [method.label for method in self.methods if Promise.CONSTRAINTS not in method.promises]
+        others = [method.label for method in self.methods if CONSTRAINTS not in method.guarantees]
         if self.condition is not None and (others or self.marking or self.data.target):
             raise InputError("condition is for synthesizers alone. To mask only some rows, use data.where.")
         self.gate.require_measurable(self.evaluation)
@@ -229,8 +121,30 @@ class Config(Section):
         marked = [name for group in self.marking.marked_groups for name in group] if self.marking else []
         if both := set(self.data.identifiers) & {*self.data.keep, *marked, self.data.weight or ""}:
             raise InputError(f"data.identifiers drops '{min(both)}', so it cannot be kept, marked or a weight as well.")
-        require_compatible(self)
+        for method in self.methods:
+            method.require_compatible(self, self.methods)
+        self._require_every_key_used()
         return self
+
+    def _require_every_key_used(self) -> None:
+        if self.budget and self.cost is None:
+            raise InputError("budget caps differential privacy, which none of the methods has. Use marginals.")
+        if (self.tables or self.hierarchies) and not self.makes_cells:
+            raise InputError(f"{self.methods[0].label} publishes records, so it cannot go with tables or maps.")
+        if self.dask and self.engine != "dask":
+            raise InputError("dask describes the cluster of engine: dask, so set that too.")
+        needing_memory = {
+            **{method.label: not method.works_in_parts for method in self.methods},
+            "a generated source": not isinstance(self.data.source, str),
+            "data.unit": self.data.unit,
+            "data.weight": self.data.weight,
+            "data.target": self.data.target,
+            "constraints": self.constraints,
+            "refresh: append": self.refresh == "append",
+        }
+        found = first_given(needing_memory) if self.engine == "dask" else None
+        if found:
+            raise InputError(f"engine: dask masks a Parquet table with swap. For {found}, leave engine out.")
 
     def overridden(self, labels: Collection[str], rows: int | None) -> Self:
         """With only these of its own candidates, if any are named. Others could protect less than the holder chose."""
@@ -249,7 +163,7 @@ class Config(Section):
         return changed.model_copy(update={"publish": self.publish.model_copy(update={"method": relabelled})})
 
     def require_tables(self) -> None:
-        if not self.tabulates:
+        if not self.makes_cells:
             raise InputError("The config would publish records. Add tables: [{by: [A, B]}], or use popmask run.")
 
     def require_inputs(self) -> None:

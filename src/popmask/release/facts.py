@@ -3,6 +3,7 @@
 Effects and summaries describe the source, so they stay out.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version as installed_version
 from typing import Any
@@ -11,10 +12,9 @@ import numpy as np
 
 from popmask.gate.verdict import Status, Verdict
 from popmask.marking.weights import total_weight
-from popmask.methods.alteration.base import Alterer
-from popmask.release.guarantee import guarantee_of
+from popmask.methods.base import Disclosure
 from popmask.release.record import CandidateRecord, RunRecord
-from popmask.release.tiers import RunConfig
+from popmask.release.tiers import RunConfig, tier_name
 from popmask.tables.encode import units_of
 from popmask.tables.names import spelt_as
 from popmask.tables.parts import Parts
@@ -25,7 +25,13 @@ _SAME_TOTAL, _NEAR_TOTAL = 1e-4, 0.05
 
 
 def public_facts(
-    config: RunConfig, record: RunRecord, candidate: CandidateRecord, source: Parts, rows: Parts, batches: int
+    config: RunConfig,
+    record: RunRecord,
+    candidate: CandidateRecord,
+    disclosure: Disclosure,
+    source: Parts,
+    rows: Parts,
+    batches: int,
 ) -> dict[str, Any]:
     """The manifest's `popmask` key. `rows` are the released ones, with their unit's column."""
     method = config.candidates[candidate.label]
@@ -35,28 +41,32 @@ def public_facts(
     statuses = {
         check.name: check.status for check in combined.checks if not (is_secret and check.name in _OF_THE_MARKING)
     }
-    notes = [*method.public_notes, *_caveats(config, candidate, statuses, batches)]
-    facts = {
+    notes = [*disclosure.notes, *_caveats(config, candidate, statuses, batches)]
+    facts: dict[str, Any] = {
         "software_version": installed_version("popmask"),
         "method": method.label,
-        "options": method.public_options,
+        "options": disclosure.options,
         "description": method.summary,
         "masked": "independence" in statuses,
         "weight": config.data.weight,
         "verdict": combined.status,
         "verdicts": statuses,
         "notes": notes,
+        **disclosure.facts,
     }
-    if isinstance(method, Alterer):
-        facts["altered"] = True
-    if config.private_step:
-        facts["privacy"] = guarantee_of(candidate.account, config.tiers)
-    elif not config.tabulates:  # under either, a figure of the source would be an exact total
+    if config.tiers and config.cost:
+        name, epsilons = config.tiers.name, config.tiers.epsilons
+        facts["privacy"] = disclosure.facts["privacy"] | {
+            "tiers": [tier_name(name, epsilon) for epsilon in epsilons],
+            "total_epsilon": math.fsum(epsilons),
+            "total_delta": len(epsilons) * config.cost.delta,
+        }
+    if not (config.cost or config.makes_cells):  # under either, a figure of the source would be an exact total
         facts["source_rows"] = record.source_rows
         notes += [*weight_note(source, rows, config.data.weight), *unit_note(source, rows, config)]
     if config.marking and not is_secret:
         facts["marking"] = config.marking.model_dump(exclude_defaults=True)
-        strata = [check for check in combined.checks if check.name == "strata" and not config.private_step]
+        strata = [check for check in combined.checks if check.name == "strata" and not config.cost]
         notes += [note for check in strata for note in check.notes]
     return facts
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from popmask.core import limits
 from popmask.core.errors import InputError
-from popmask.release.config import Format
+from popmask.methods.settings import Format
 from popmask.tables.arrays import is_array
 from popmask.tables.formats import excel, statistical_writer
 from popmask.tables.labels import Labels

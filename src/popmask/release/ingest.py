@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,16 +12,9 @@ from popmask.core.errors import InputError
 from popmask.core.progress import Meter
 from popmask.core.storage.arrow import read_arrow, write_arrow
 from popmask.core.storage.locations import Location
-from popmask.methods.alteration.obfuscation.base import Hider
-from popmask.methods.base import Promise
-from popmask.methods.people import naming_people, person_for
-from popmask.methods.privacy.base import PrivateSynthesizer
-from popmask.methods.synthesis.households.make_ups import rare_make_ups
-from popmask.methods.synthesis.households.method import HouseholdSynthesis
-from popmask.methods.synthesis.households.model import age_column
-from popmask.release.config import DataConfig
-from popmask.release.contributors import keep_contributors
-from popmask.release.inputs import Source, read_source, require_rows, selected
+from popmask.methods.settings import DataConfig
+from popmask.release.attempts import attempt_of
+from popmask.release.inputs import Source, load_auxiliary, load_target, read_source, require_rows, selected
 from popmask.release.ledger.fingerprints import cells_of
 from popmask.release.snapshots import snapshots
 from popmask.release.store import Run
@@ -30,9 +22,9 @@ from popmask.tables.arrays import digests, is_array
 from popmask.tables.engine import spread
 from popmask.tables.files import files_under
 from popmask.tables.formats import parquet
+from popmask.tables.frames import content_hash
 from popmask.tables.kinds import is_maskable, replace_column
 from popmask.tables.parts import Parts, rows_per_part
-from popmask.tables.rare import Rare, rare_labels
 from popmask.tables.read import require_short_cells, without_index
 from popmask.tables.stored import Stored
 from popmask.tables.write import tidy_levels, with_levels
@@ -52,37 +44,53 @@ _Levels = dict[str, tuple[pa.Array, pa.Array]]
 """For each dictionary column, the values that the chosen rows use, and that any row does."""
 
 
-def take_in(run: Run) -> None:
-    """Read the whole source into memory first."""
-    config, rng = run.given_config(), run.source_generator()
+def ingest(run: Run) -> Run:
+    """Copy the inputs into the work folder, and fix the run's randomness."""
     with snapshots(run) as data:
-        if config.private_step:
-            source, people = _in_domain(data.model_copy(update={"unit": config.data.person}), config.private_step, rng)
-        else:
-            source = read_source(data, rng, with_arrays=all(isinstance(method, Hider) for method in config.methods))
-            is_modelled = any(Promise.COMMON_LABELS in method.promised for method in config.methods)
-            data = data.spelt_as(source.stored.column_names)
-            people = naming_people(source.stored, data.identifiers, data.unit) if is_modelled else pa.table({})
-    if people.num_columns:
-        run.put_table(PEOPLE, people)
+        (_take_parts if run.given_config().engine == "dask" else _take_whole)(run, data)
+    pa.default_memory_pool().release_unused()
+    config, source = run.config(), run.source()  # which now names the run's copies of the other files
+    run.derive_streams(_source_hash(run, source))
+    if isinstance(config.data.target, str):
+        run.put_table("target", load_target(config.data.target, config.data, source.table()))
+    for label, method in config.candidates.items():
+        if method.auxiliary_file:
+            run.put_table(f"auxiliary-{label}", load_auxiliary(method.auxiliary_file, config.data, source.schema))
+    return run
+
+
+def _source_hash(run: Run, source: Parts) -> bytes:
+    """For a large source, the file's digest and the way that it was read stand for all parts but the first."""
+    first, attempt = content_hash(source.loaders[0]()), attempt_of(run)
+    if len(source) == 1 or attempt is None:
+        return first
+    data = run.given_config().data
+    data = data.model_copy(update={"footer": data.footer or 0})  # the streams were pinned with 0 for no footer
+    return first + "".join([*attempt.files, data.model_dump_json(exclude={"source"})]).encode()
+
+
+def _take_whole(run: Run, data: DataConfig) -> None:
+    config = run.given_config()
+    data = data.model_copy(update={"unit": config.data.person or data.unit})
+    with_arrays = all(method.reads_arrays for method in config.methods)
+    source = read_source(data, run.source_generator(), config.methods[0].column_kinds, with_arrays=with_arrays)
+    data = data.spelt_as(source.stored.column_names)
+    for method in config.methods:
+        table, people = method.admit(source.table, source.stored, data.identifiers, data.unit)
+        source = replace(source, table=table)
+        if people is not None and people.num_columns:
+            run.put_table(PEOPLE, people)
     size = rows_per_part(source.table.num_columns)
     pieces = [
         Source(source.table.slice(start, size), source.stored.slice(start, size), {})
         for start in range(0, source.table.num_rows, size)
     ]
-    if config.tabulates:
-        keep_contributors(run, source.stored, config.data)
     taken = list(spread(partial(_store, run.work), pieces, map(str, count()), here=True))
     run.describe_source({part.name: part.rows for part in taken}, source.stored.column_names, source.labels)
 
 
-def take_in_by_parts(run: Run) -> None:
-    """Each part is read, typed and filtered on its own."""
-    with snapshots(run) as data:
-        _take_parts(run, data)
-
-
 def _take_parts(run: Run, data: DataConfig) -> None:
+    """Each part is read, typed and filtered on its own."""
     location = str(data.source)
     if files_under(location) is None and not parquet.is_parquet(location):
         raise InputError(f"engine: dask reads Parquet, which {data.title} is not. Convert it, or leave engine out.")
@@ -117,29 +125,6 @@ def cells_in(run: Run) -> Parts:
     loaders = [partial(_cells, run.work, name) for name in sizes]
     names = read_arrow(_cells_file(run.work, next(iter(sizes)))).column_names
     return Parts(pa.schema([(name, pa.uint64()) for name in names]), list(sizes.values()), list(loaders))
-
-
-def rare_in(run: Run) -> Rare | None:
-    """Counted in the whole source, with the rows that are held out or fail a condition. None if nothing is modelled."""
-    config = run.config()
-    if not any(Promise.COMMON_LABELS in method.promised for method in config.methods):
-        return None
-    source, unit = run.source().table(), config.data.unit
-    people = run.table(PEOPLE).columns if run.has_table(PEOPLE) else []
-    ages = [age_column(source, method.age) for method in config.methods if isinstance(method, HouseholdSynthesis)]
-    return Rare(rare_labels(source, people), {age: rare_make_ups(source, unit, age) for age in ages if age and unit})
-
-
-def _in_domain(data: DataConfig, method: PrivateSynthesizer, rng: np.random.Generator) -> tuple[Source, pa.Table]:
-    """The source, and any column that names its people.
-
-    It is read with the domain's types, since one row could change an inferred one, and with it every other row.
-    """
-    source = read_source(data, rng, {name: entry.read_as for name, entry in method.domain.items()})
-    data = data.spelt_as(source.stored.column_names)
-    table = source.table.drop_columns([data.unit] if data.unit else [])
-    person = person_for(method, source.stored, data.identifiers, data.unit, table.column_names)
-    return replace(source, table=method.in_domain(table)), source.stored.select([person] if person else [])
 
 
 def _store(work: Location, part: Source, name: str) -> _Taken:

@@ -12,7 +12,7 @@ from popmask.core import limits
 from popmask.core.errors import InputError, require_columns
 from popmask.gate.target import accepted_target
 from popmask.marking.condition import columns_in, evaluate_condition
-from popmask.release.config import DataConfig
+from popmask.methods.settings import DataConfig
 from popmask.release.populations import generate
 from popmask.tables.codes import with_codes_like, with_codes_read, with_reasons_like
 from popmask.tables.files import file_name
@@ -54,7 +54,7 @@ def load_holdout(location: str, data: DataConfig, source: pa.Table) -> pa.Table:
     return with_reasons_like(load_source(data.model_copy(update={"source": location, "types": types})), source.schema)
 
 
-def load_substitutes(location: str, data: DataConfig, source: pa.Schema) -> pa.Table:
+def load_auxiliary(location: str, data: DataConfig, source: pa.Schema) -> pa.Table:
     """Whatever it has of the source's columns. Only its codes and spelling are taken to be the source's."""
     kinds = {field.name: Kind.CATEGORY for field in source if is_text(field.type)}
     shared, file = {"missing", "dates", "last_year", "decimal"}, file_name(location)

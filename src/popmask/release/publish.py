@@ -65,7 +65,7 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
         files=files,
         allows_repeats=config.publish.allow_repeats,
         has_keyed_noise=keeps_its_noise(config),
-        is_private=config.private_step is not None,
+        is_private=config.cost is not None,
     )
     # Kept even if refresh: append comes only later.
     if config.marking and isinstance(config.data.source, str) and not (is_past_memory or entry.is_private):

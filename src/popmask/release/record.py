@@ -1,16 +1,15 @@
 """The private record of a run, stored as metrics.json."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field, computed_field
+from pydantic import BaseModel, Field, computed_field, model_validator
 
 from popmask.core.findings import Finding
 from popmask.evaluation.figures import Evaluation
 from popmask.gate.verdict import Verdict
-from popmask.methods.alteration.probing import Probing
-from popmask.methods.privacy.accounting import Account
 from popmask.release.ledger.entries import Act, Entry, State
 
 _T = TypeVar("_T")
@@ -28,7 +27,9 @@ class Outcome(StrEnum):
     ABANDONED = "abandoned"
 
 
-class CandidateRecord(BaseModel):
+class CandidateRecord(BaseModel, frozen=True, extra="allow"):
+    """Its further keys are the details of the method's assessment."""
+
     label: str
     method: str
     options: dict[str, Any] = {}
@@ -44,9 +45,12 @@ class CandidateRecord(BaseModel):
     failure: str | None = None
     """Why the method gave no candidate."""
     evaluation: _Optional[Evaluation] = None
-    account: _Optional[Account] = None
-    probing: _Optional[Probing] = None
     findings: _Optional[list[Finding]] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_computed_keys(cls, content: Any) -> Any:
+        return {key: value for key, value in content.items() if key != "leak"} if isinstance(content, dict) else content
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -78,7 +82,7 @@ class Balance(BaseModel):
         return f"This data set has spent {spent}. Its cap is epsilon {self.cap:g}."
 
 
-class RunRecord(BaseModel):
+class RunRecord(BaseModel, frozen=True):
     format_version: Literal[1] = 1
     name: str
     run: str
@@ -114,18 +118,27 @@ class RunRecord(BaseModel):
     def candidate(self, label: str) -> CandidateRecord:
         return next(candidate for candidate in self.candidates if candidate.label == label)
 
-    def follow(self, entry: Entry) -> None:
-        """Say what the ledger says of this run's version."""
-        self.review, self.awaiting, self.remark = entry.approval or entry.rejection, None, None
+    def updated(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def told(self, warnings: Sequence[str], notes: Sequence[str]) -> Self:
+        findings = list(dict.fromkeys([*(self.findings or ()), *notes]))
+        return self.updated(warnings=list(dict.fromkeys([*self.warnings, *warnings])), findings=findings or None)
+
+    def following(self, entry: Entry) -> Self:
+        """With what the ledger says of this run's version."""
+        record = self.updated(review=entry.approval or entry.rejection, awaiting=None, remark=None)
         if entry.state is State.HELD:
-            self.outcome, self.awaiting = Outcome.HELD, self.run
-            self.remark = f"{self.chosen} passed the gate, and awaits approval"
-        elif entry.state is State.PUBLISHED:
-            self.outcome, self.published, self.version = Outcome.PUBLISHED, self.chosen, entry.version
-        elif entry.state is State.WITHDRAWN:
-            self.outcome, self.refusal = Outcome.REFUSED, f"its version, {entry.version}, has been withdrawn"
-        else:
-            self.outcome = Outcome.REJECTED if entry.state is State.REJECTED else Outcome.ABANDONED
+            remark = f"{self.chosen} passed the gate, and awaits approval"
+            return record.updated(outcome=Outcome.HELD, awaiting=self.run, remark=remark)
+        if entry.state is State.PUBLISHED:
+            return record.updated(outcome=Outcome.PUBLISHED, published=self.chosen, version=entry.version)
+        if entry.state is State.WITHDRAWN:
+            return record.refused(f"its version, {entry.version}, has been withdrawn")
+        return record.updated(outcome=Outcome.REJECTED if entry.state is State.REJECTED else Outcome.ABANDONED)
+
+    def refused(self, reason: str) -> Self:
+        return self.updated(outcome=Outcome.REFUSED, refusal=reason)
 
     @property
     def headline(self) -> str:

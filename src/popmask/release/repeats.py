@@ -164,7 +164,7 @@ def _append(run: Run, plan: Plan, batches: list[Entry]) -> Stop | None:
 
 def _judge(config: Config, plan: Plan, found: list[tuple[Entry, Overlap]]) -> Stop | None:
     # Between private releases, the budget decides.
-    released = [(e, shared) for e, shared in found if e.is_released and not (e.is_private and config.private_step)]
+    released = [(e, shared) for e, shared in found if e.is_released and not (e.is_private and config.cost)]
     released = [(e, shared) for e, shared in released if not e.has_noise_of(plan.request)]
     repeats = [(entry, shared) for entry, shared in released if shared.evidence]
     if config.publish.allow_repeats or not repeats:

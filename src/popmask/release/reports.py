@@ -4,13 +4,10 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations, product
 from typing import Any
 
-import pyarrow as pa
+from markupsafe import Markup
 
 from popmask.core.errors import safe_message
 from popmask.gate.comparison import Comparison
-from popmask.methods.tabulation.base import Tabulator
-from popmask.methods.tabulation.grid_map import GridMap
-from popmask.methods.tabulation.pictures import Map, crossings, map_of
 from popmask.release import pictures
 from popmask.release.config import Config
 from popmask.release.html import render
@@ -27,7 +24,13 @@ _PAIRED_VARIABLES = 40
 
 
 def public_report(
-    rows: Parts, titles: list[str], header: Mapping[str, str], facts: Mapping[str, Any], files: Mapping[str, str]
+    rows: Parts,
+    titles: list[str],
+    header: Mapping[str, str],
+    facts: Mapping[str, Any],
+    files: Mapping[str, str],
+    *,
+    is_drawn: bool,
 ) -> str:
     """Built from the released rows and the manifest's facts, and given nothing else."""
     table = rows.head(_PICTURED_ROWS)  # a sample, since the order is random
@@ -38,6 +41,7 @@ def public_report(
         facts=facts,
         files=files,
         rows=rows.num_rows,
+        is_drawn=is_drawn,
         pictured=table.num_rows,
         titles=dict(zip(table.column_names, titles, strict=True)),
         kinds={field.name: kind_of(field) for field in table.schema},
@@ -46,20 +50,18 @@ def public_report(
 
 
 def public_cells_report(
-    rows: pa.Table, method: Tabulator, header: Mapping[str, str], facts: Mapping[str, Any], files: Mapping[str, str]
+    rows: int, exhibits: Sequence[Markup], header: Mapping[str, str], facts: Mapping[str, Any], files: Mapping[str, str]
 ) -> str:
     """Likewise, for tables or a map."""
-    squares = method.squares(rows) if isinstance(method, GridMap) else None
-    drawn = (
-        {"map": None, "crossings": crossings(rows)}
-        if squares is None
-        else {"map": map_of("Points", squares, squares), "crossings": []}
-    )
-    return render("public_cells.html", header=header, facts=facts, files=files, rows=rows.num_rows, **drawn)
+    return render("public_cells.html", header=header, facts=facts, files=files, rows=rows, exhibits=exhibits)
 
 
 def private_report(
-    record: RunRecord, config: Config, comparisons: Mapping[str, Comparison], batch_rows: int, maps: Sequence[Map] = ()
+    record: RunRecord,
+    config: Config,
+    comparisons: Mapping[str, Comparison],
+    batch_rows: int,
+    maps: Sequence[Markup] = (),
 ) -> str:
     """`comparisons` holds the candidates that can be drawn, by label. `batch_rows` is 0 unless appending."""
     featured = record.featured

@@ -7,10 +7,11 @@ import hashlib
 import json
 from functools import partial
 
-from popmask.methods.tabulation.cell_key import CellKey
+import numpy as np
+
+from popmask.core.randomness import mixed
 from popmask.release.config import Config
-from popmask.release.contributors import noise_basis
-from popmask.release.ingest import cells_in
+from popmask.release.ingest import PEOPLE, cells_in
 from popmask.release.ledger.entries import Request
 from popmask.release.ledger.fingerprints import cells_of, column_key
 from popmask.release.ledger.rows import Fingerprints
@@ -37,7 +38,7 @@ def request_of(run: Run, config: Config | None = None) -> Request:
 
 def keeps_its_noise(config: Config) -> bool:
     """Whether every run with these settings gives a cell the same noise."""
-    return bool(config.data.identifiers) and len(config.methods) == 1 and isinstance(config.methods[0], CellKey)
+    return bool(config.data.identifiers) and len(config.methods) == 1 and config.methods[0].has_keyed_noise
 
 
 def _masking(config: Config) -> object:
@@ -60,3 +61,23 @@ def _settings(config: Config) -> object:
         [_masking(config), config.rows, config.seed],
         *[later] * bool(later),
     ]
+
+
+def record_keys(run: Run, rows: Fingerprints) -> np.ndarray:
+    """From each row's identifiers or, where those do not tell rows apart, all its cells. They need no storing."""
+    keys = _by_identifiers(run, rows)
+    return mixed(rows.over(rows.columns) if keys is None else keys, "record keys")
+
+
+def noise_basis(run: Run, rows: Fingerprints) -> list[str | None]:
+    """What a cell's noise depends on beyond its rows' identifiers, and so must be the same in a further release."""
+    if not run.has_table(PEOPLE) and _by_identifiers(run, rows) is not None:
+        return []
+    return [run.config().data.unit, hashlib.sha256(np.sort(rows.over(rows.columns)).data).hexdigest()]
+
+
+def _by_identifiers(run: Run, rows: Fingerprints) -> np.ndarray | None:
+    if not (names := [column_key(name) for name in run.config().data.identifiers]):
+        return None
+    keys = rows.over(names)
+    return keys if len(np.unique(keys)) == len(keys) else None

@@ -44,8 +44,7 @@ def approve(run: Run, act: Act) -> Entry:
             let_out(store, entry, entries, assure)
         elif record.outcome is Outcome.PUBLISHED:
             raise InputError(f"Run {run.id} was published already, as {entry.title}.")
-        record.follow(entry)
-        run.save(record)
+        run.save(record.following(entry))
     return entry
 
 
@@ -57,8 +56,7 @@ def reject(run: Run, act: Act) -> Entry:
             raise InputError(f"Run {run.id} was published already. Withdraw it with 'popmask releases --withdraw'.")
         store.ledger.reject(entry, act)
         remove(run.staged)
-        with run.editing() as record:
-            record.follow(entry)
+        run.save(run.record().following(entry))
     return entry
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from popmask.core.errors import TransientError
 from popmask.core.storage.locations import Location, make_folder, owner_only, remove
+from popmask.methods.settings import DataConfig
 from popmask.release.attempts import attempt_of, record_inputs
-from popmask.release.config import DataConfig
 from popmask.release.store import Run
 from popmask.tables.files import file_digest, file_name, files_under, inside, is_hidden, opened
 

@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 from popmask.core.errors import PopmaskError
 from popmask.core.storage.locations import Location, owner_only_folder, sha256_of
 from popmask.methods.models.storage import MODEL
-from popmask.methods.tabulation.base import Tabulator
-from popmask.release.altering import public_options_of
 from popmask.release.batches import with_earlier_batches
+from popmask.release.candidates import workspace_of
 from popmask.release.facts import public_facts
 from popmask.release.formats import require_fit, write_data
 from popmask.release.ledger.entries import Entry
@@ -27,13 +26,14 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
     if not candidate.publishable or (model and sha256_of(model)) != candidate.model_sha256:
         raise _not_judged(file)
     rows = Parts.of(with_earlier_batches(run, label, earlier)) if earlier else run.candidate(label)
-    facts = public_facts(config, record, candidate, run.source(), rows, len(earlier) + 1)
-    facts["options"] = public_options_of(run, label)
-    if drops_unit := config.data.unit in config.data.identifiers and not config.tabulates:
+    method = config.candidates[label]
+    disclosure = method.disclosure(workspace_of(run).candidate(candidate))
+    facts = public_facts(config, record, candidate, disclosure, run.source(), rows, len(earlier) + 1)
+    if drops_unit := config.data.unit in config.data.identifiers and not config.makes_cells:
         rows = rows.then(lambda part: part.drop_columns(config.data.unit))
     require_fit(config.publish.formats, rows.num_rows, rows)
     # Which of a file's labels apply depends on its rows.
-    labels = {} if config.private_step or config.tabulates else _public_labels(run.labels(), rows)
+    labels = {} if config.cost or config.makes_cells else _public_labels(run.labels(), rows)
     copied, schemas = {MODEL: model} if model else {}, {}
     with owner_only_folder(run.staged, drafted_in=run.work) as folder:
         for form in dict.fromkeys(config.publish.formats):
@@ -53,10 +53,10 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
         titles = [labels[name].title if name in labels else "" for name in rows.schema.names]
         if value_labels := {name: own.pairs for name, own in labels.items() if own.pairs}:
             facts["value_labels"] = value_labels
-        if isinstance(method := config.candidates[label], Tabulator):
-            report = public_cells_report(rows.table(), method, header, facts, files)
+        if config.makes_cells:
+            report = public_cells_report(rows.num_rows, disclosure.exhibits, header, facts, files)
         else:
-            report = public_report(rows, titles, header, facts, files)
+            report = public_report(rows, titles, header, facts, files, is_drawn=method.generates)
         (folder / "report.html").write_text(report, encoding="utf-8")
         files["report.html"] = sha256_of(folder / "report.html")
         write_manifest(folder, files, Contents(rows.num_rows, schemas, titles), header, facts)

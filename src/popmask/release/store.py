@@ -159,7 +159,7 @@ class Run:
 
     @property
     def work(self) -> Location:
-        """What the stages hand each other, including a copy of the source. Removed when the run ends."""
+        """The copy of the source, and what a resumed run reuses. Removed when the run ends."""
         return self.folder / "work"
 
     @property
@@ -185,8 +185,9 @@ class Run:
         """Unlike a population's model, it is never published."""
         return self.folder / "models" / f"{label}.safetensors"
 
-    def account_file(self, label: str) -> Location:
-        return self.work / f"account-{label}.json"
+    def scratch(self, label: str) -> Location:
+        """A method's own part of the work folder, which no other method reads or writes."""
+        return self.work / "methods" / label
 
     def stage_file(self, stage: str) -> Location:
         """Exists once that stage has finished."""
@@ -256,12 +257,6 @@ class Run:
 
     def save(self, record: RunRecord) -> None:
         write_text(self.folder / "metrics.json", record.model_dump_json(indent=2))
-
-    @contextmanager
-    def editing(self) -> Iterator[RunRecord]:
-        record = self.record()
-        yield record
-        self.save(record)
 
     def put_table(self, name: str, table: pa.Table) -> None:
         write_arrow(table, self.work / f"{name}.arrow")

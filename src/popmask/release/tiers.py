@@ -4,8 +4,8 @@ from typing import Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from popmask.methods.registry import with_epsilon
-from popmask.release.config import Config, DataConfig
+from popmask.methods.settings import DataConfig
+from popmask.release.config import Config
 
 
 class Tiers(BaseModel):
@@ -16,7 +16,7 @@ class Tiers(BaseModel):
 
 class RunData(DataConfig):
     person: str | None = Field(None, exclude_if=lambda name: name is None)
-    """A private method's unit. It is never released and the rows have no units, so only intake knows it as one."""
+    """A private method's unit. It is never released and the rows have no units, so only ingestion knows it as one."""
 
 
 class RunConfig(Config):
@@ -27,21 +27,22 @@ class RunConfig(Config):
 
     @model_validator(mode="after")
     def _with_its_person(self) -> Self:
-        if not (self.private_step and self.data.unit):
+        if not (self.cost and self.data.unit):
             return self
         return self.model_copy(update={"data": self.data.model_copy(update={"unit": None, "person": self.data.unit})})
 
 
 def tiers_of(config: Config) -> list[Config]:
     """Just the config itself, unless its epsilon is a list."""
-    if config.private_step is None or not isinstance(epsilons := config.private_step.epsilon, list):
+    if config.cost is None or not config.cost.is_tiered:
         return [config]
+    epsilons = list(config.cost.epsilons)
     shared = RunConfig.model_validate(config.model_dump() | {"tiers": Tiers(name=config.name, epsilons=epsilons)})
     return [
         shared.model_copy(
-            update={"name": tier_name(config.name, own), "methods": [with_epsilon(config.methods[0], own)]}
+            update={"name": tier_name(config.name, epsilon), "methods": [config.methods[0].with_epsilon(epsilon)]}
         )
-        for own in epsilons
+        for epsilon in epsilons
     ]
 
 

@@ -11,13 +11,12 @@ from popmask.core import limits
 from popmask.core.errors import PopmaskWarning, RefusedError, safe_message
 from popmask.core.progress import Meter
 from popmask.core.threads import one_thread
-from popmask.gate.checks import checks_for, named
+from popmask.gate.checks import INDEPENDENCE, MARGINALS, checks_for
 from popmask.gate.comparison import Comparison
 from popmask.gate.target import FOLDS
-from popmask.methods.base import Inputs, Method, Promise
+from popmask.methods.base import Inputs, Method
 from popmask.methods.estimation.adversarial import Adversarial
-from popmask.methods.estimation.base import Estimator, Problem, sampler_of
-from popmask.methods.estimation.folds import fold_problems, pooled
+from popmask.methods.estimation.base import Estimator, Problem, fold_problems, pooled, sampler_of
 from popmask.release.inputs import load_source
 from popmask.study.design import Case, Study
 from popmask.study.replicate import Replicate
@@ -113,7 +112,7 @@ def _fit(study: Study, label: str, method: Method | None, replicates: list[Repli
     inputs = [Inputs(replicate.source, replicate.marking, replicate.target) for replicate in replicates]
     rngs, count = [replicate.streams.generator("method", label) for replicate in replicates], study.draws
     if not isinstance(method, Estimator):
-        return lambda number: (method.fit_on_needs(inputs[number], rngs[number])(count, rngs[number]), None)
+        return lambda number: (method.sampler(inputs[number], rngs[number])(count, rngs[number]), None)
     problems = [
         Problem(replicate.source, replicate.target, rng) for replicate, rng in zip(replicates, rngs, strict=True)
     ]
@@ -133,6 +132,6 @@ def _measures(study: Study, label: str, replicate: Replicate, rows: pa.Table, fo
 
         reference, released = replicate.reference, slice(replicate.source.num_rows)
         comparison = Comparison(reference, rows[released], None if folds is None else folds[released])
-        verdict = run_gate(comparison, named(*checks_for([Promise.INDEPENDENCE, Promise.MARGINALS], reference)))
+        verdict = run_gate(comparison, checks_for([INDEPENDENCE, MARGINALS], reference))
         row |= {"verdict": str(verdict.status), "estimated_leak": verdict["independence"].effect}
     return row

@@ -15,7 +15,8 @@ from popmask.core.sections import Names, Section, as_list, validated
 from popmask.marking.spec import MarkingSpec
 from popmask.methods.base import Method
 from popmask.methods.estimation.base import FEWEST_TARGET_ROWS
-from popmask.release.config import DataConfig, Generated, MethodEntry, Source, read_config, require_folder_name
+from popmask.methods.settings import DataConfig, Generated, Source
+from popmask.release.config import MethodEntry, read_config, require_folder_name
 from popmask.release.operation import Cluster
 from popmask.release.populations import find_population
 from popmask.tables.files import require_file

@@ -9,11 +9,11 @@ from popmask.core.errors import InputError
 from popmask.core.randomness import Streams, shuffled
 from popmask.gate.reference import Reference
 from popmask.marking.build import build_marking
+from popmask.methods.settings import Generated
 from popmask.metrics import divergences
 from popmask.metrics.dependence import BLOCK_ROWS, group_dependence
 from popmask.metrics.distances import energy_distance
 from popmask.metrics.features import points
-from popmask.release.config import Generated
 from popmask.release.inputs import load_source
 from popmask.study.design import Case, Study
 from popmask.tables.encode import Encoded, Encoder

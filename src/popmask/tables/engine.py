@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from popmask.core.errors import InterruptionError, PopmaskError, PopmaskWarning, safe_error, warn
+from popmask.core.errors import InterruptionError, PopmaskError, listening, safe_error, warn
 
 _T = TypeVar("_T")
 _MOST_THREADS = 4  # each holds a few copies of its part
@@ -45,7 +45,7 @@ def spread(function: Callable[..., _T], *arguments: Iterable[Any], here: bool = 
     else:
         threads = min(os.cpu_count() or 1, _MOST_THREADS)
         with ThreadPoolExecutor(threads) as pool:
-            yield from _in_order(map(pool.submit, calls), threads)
+            yield from _in_order((pool.submit(copy_context().run, call) for call in calls), threads)
 
 
 def _in_order(submissions: Iterator[Future[_T]], ahead: int) -> Iterator[_T]:
@@ -84,9 +84,9 @@ class _Discreet:
     call: Callable[[], Any]
 
     def __call__(self) -> tuple[Any, list[str]]:
-        with warnings.catch_warnings(record=True, action="always", category=PopmaskWarning) as caught:
+        with warnings.catch_warnings(action="ignore"), listening() as heard:
             try:
                 result = self.call()
             except Exception as error:
                 result = safe_error(error, "On a Dask worker").with_traceback(None)
-        return result, [str(warning.message) for warning in caught if warning.category is PopmaskWarning]
+        return result, heard.warnings

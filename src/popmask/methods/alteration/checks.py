@@ -4,9 +4,14 @@ import numpy as np
 
 from popmask.core.errors import quoted
 from popmask.gate import policy
+from popmask.gate.checks import Guarantee
 from popmask.gate.comparison import Comparison
 from popmask.gate.verdict import Check, Status
+from popmask.methods.alteration.linkage import check_linkage, check_reidentification
 from popmask.methods.alteration.probing import Reading
+from popmask.methods.alteration.records import Alteration
+from popmask.methods.alteration.sdc.anonymity import check_anonymity, check_areas, check_whole_units
+from popmask.methods.alteration.sdc.reconstruction import check_reconstruction
 from popmask.metrics.gain import Gain
 
 _RARE_CLASS_MARGIN = 0.25
@@ -17,7 +22,7 @@ _MISALIGNED = (
 
 
 def check_withheld(comparison: Comparison) -> Check:
-    alteration = comparison.require_alteration()
+    alteration = comparison.evidence(Alteration)
     expected, given = alteration.labelling.released_among(alteration.original.column_names), alteration.released
     extra = [name for name in given.column_names if name not in expected]
     summary = f"The release holds {quoted(extra)}." if extra else "The release holds only features and useful labels."
@@ -25,7 +30,7 @@ def check_withheld(comparison: Comparison) -> Check:
 
 
 def check_probing(comparison: Comparison) -> Check:
-    alteration = comparison.require_alteration()
+    alteration = comparison.evidence(Alteration)
     probing, tolerance = alteration.probing, comparison.limits.max_nag
     private = {name: own for name, own in probing.readings.items() if own.role == "private"}
     if not private:
@@ -64,11 +69,11 @@ def check_probing(comparison: Comparison) -> Check:
 
 
 def check_closeness(comparison: Comparison) -> Check:
-    correlations, tolerance = comparison.require_alteration().correlations, comparison.limits.max_correlation
+    correlations, tolerance = comparison.evidence(Alteration).correlations, comparison.limits.max_correlation
     name = max(correlations, key=lambda name: abs(correlations[name]), default=None)
     if name is None:
         return Check(name="closeness", status=Status.FAILED, summary="No column of numbers has changed.")
-    effect, chance = abs(correlations[name]), 3 / np.sqrt(comparison.require_alteration().original.num_rows)
+    effect, chance = abs(correlations[name]), 3 / np.sqrt(comparison.evidence(Alteration).original.num_rows)
     failed = effect > max(tolerance, chance)
     advice = " The values are still the people's own, with little to hide them. Use a synthesizer." * bool(failed)
     return Check(
@@ -105,3 +110,13 @@ def _judged(name: str, reading: Reading, tolerance: float, groups: int) -> tuple
 
 def _shown(gain: Gain) -> str:
     return "unknown" if gain.value is None else f"{gain.value:.1%} ({gain.low:.1%} to {gain.high:.1%})"
+
+
+HIDDEN_LABELS = Guarantee({"withheld": check_withheld, "probing": check_probing})
+UNLINKED_RECORDS = Guarantee({"linkage": check_linkage})
+HIDDEN_IDENTITIES = Guarantee({"reidentification": check_reidentification})
+ANONYMITY = Guarantee({"anonymity": check_anonymity})
+AREAS = Guarantee({"areas": check_areas})
+WHOLE_UNITS = Guarantee({"whole_units": check_whole_units})
+LOST_DETAIL = Guarantee({"reconstruction": check_reconstruction})
+NEW_VALUES = Guarantee({"closeness": check_closeness})

@@ -36,7 +36,7 @@ def check_reidentification(comparison: Comparison) -> Check:
 
     The keys that no step changed are tried alone first, so that chance in the others cannot excuse a certain match.
     """
-    alteration, limit = comparison.require_alteration(), comparison.limits.max_reidentification
+    alteration, limit = comparison.evidence(Alteration), comparison.limits.max_reidentification
     intruder, k = alteration.intruder, math.ceil(1 / limit - _ROUNDING_ERROR)
     if intruder is None:
         raise InputError("This check is for a classical method.")
@@ -57,7 +57,7 @@ def check_reidentification(comparison: Comparison) -> Check:
 
 def check_linkage(comparison: Comparison) -> Check:
     """That each step changes its columns enough, and that the release is not all but the source."""
-    alteration, given = comparison.require_alteration(), comparison.limits.max_linkage
+    alteration, given = comparison.evidence(Alteration), comparison.limits.max_linkage
     limit, rng, found = 1 / LEAST_K if given is None else given, comparison.generator("linkage"), list[_Measured]()
     if intruder := alteration.intruder:
         for own in alteration.perturbations:

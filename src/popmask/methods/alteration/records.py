@@ -31,7 +31,7 @@ class Alteration:
     """Of the protector's network, which the attacker's must exceed."""
     probed: Probing | None = None
     """If that has been done already."""
-    pledges: Sequence[Criterion] = ()
+    criteria: Sequence[Criterion] = ()
     geographies: Sequence[pa.Table] = ()
     """The originals' areas, as any step recodes them, whose counts are to be kept."""
     may_be_misaligned: bool = False

@@ -7,9 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+from pydantic import BaseModel
 
 from popmask.core.errors import InputError, PopmaskError
-from popmask.methods.base import Inputs, Method, Need, Promise, Sampler
+from popmask.gate.checks import COMMON_LABELS, INDEPENDENCE, MARGINALS
+from popmask.gate.comparison import Comparison
+from popmask.gate.target import FOLDS, folds_of
+from popmask.methods.base import Candidate, Context, Disclosure, Inputs, Method, Need, Output, Positions, Sampler
 from popmask.methods.models.binned import require_enough_records
 from popmask.tables.frames import require_moderate
 from popmask.tables.rare import Labels, without_rare_labels
@@ -36,17 +40,34 @@ class Problem:
         require_moderate(self.target, "The target")
 
 
+class CrossFitting(BaseModel):
+    folds: Positions
+    """For each row, the fold of the target that its model did not see."""
+
+
 class Estimator(Method):
     needs = frozenset({Need.TARGET})
-    promises = frozenset({Promise.INDEPENDENCE, Promise.MARGINALS, Promise.COMMON_LABELS})
+    guarantees = frozenset({INDEPENDENCE, MARGINALS, COMMON_LABELS})
 
     @abstractmethod
     def fit_each(self, problems: Sequence[Problem]) -> list[Outcome]:
         """Solve several problems at once, such as folds or replicates. One that fails leaves the others standing."""
 
-    def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
-        self.require_enough(inputs.require_target())
-        return sampler_of(self.fit_each([Problem(inputs.source, inputs.require_target(), rng, inputs.rare.labels)])[0])
+    def generate(self, inputs: Inputs, context: Context) -> Output:
+        """A release is cross-fitted, so that the gate can judge each row by target rows that its model never saw."""
+        self.require_enough(target := inputs.require_target())
+        problem = Problem(inputs.source, target, context.rng, inputs.rare.labels)
+        if not context.judged_by_target:
+            return Output.drawn(sampler_of(self.fit_each([problem])[0]), inputs, context.rng)
+        rows, folds = pooled(self.fit_each(fold_problems(problem)), inputs.count, context.rng)
+        return Output(rows, CrossFitting(folds=folds))
+
+    def compare(self, candidate: Candidate) -> Comparison:
+        folds = None if candidate.reference.target is None else candidate.evidence(CrossFitting).folds
+        return Comparison(candidate.reference, candidate.rows, folds, candidate.evaluation)
+
+    def disclosure(self, candidate: Candidate) -> Disclosure:
+        return Disclosure(self.model_dump())
 
     def require_enough(self, target: pa.Table) -> None:
         if target.num_rows < FEWEST_TARGET_ROWS:
@@ -71,3 +92,16 @@ def for_each_source(
             source = without_rare_labels(problem.source, problem.rng, problem.rare) if draws_rows else problem.source
             made[id(problem.source)] = make(source, problem.rng)
     return [made[id(problem.source)] for problem in problems]
+
+
+def fold_problems(whole: Problem) -> list[Problem]:
+    folds, rngs = folds_of(whole.target.num_rows), whole.rng.spawn(FOLDS)
+    return [Problem(whole.source, whole.target.filter(folds != fold), rng, whole.rare) for fold, rng in enumerate(rngs)]
+
+
+def pooled(outcomes: Sequence[Outcome], rows: int, rng: np.random.Generator) -> tuple[pa.Table, np.ndarray]:
+    """An equal share of rows from each fold's model, shuffled together, and the fold that may judge each."""
+    samplers, folds = [sampler_of(outcome) for outcome in outcomes], np.sort(folds_of(rows))
+    parts = [sampler(int(count), rng) for sampler, count in zip(samplers, np.bincount(folds), strict=False)]
+    order = rng.permutation(rows)
+    return pa.concat_tables(parts).take(order), folds[order]

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from popmask.core.errors import InputError, RefusedError, quoted
-from popmask.core.findings import note
+from popmask.core.errors import InputError, RefusedError, note, quoted
 from popmask.core.progress import Meter
 from popmask.core.randomness import shuffled
 from popmask.marking.build import build_marking

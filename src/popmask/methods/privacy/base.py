@@ -2,8 +2,9 @@
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -13,14 +14,34 @@ from pydantic import Field, FiniteFloat, field_validator, model_validator
 from popmask.core import limits
 from popmask.core.errors import InputError, warn
 from popmask.core.storage.locations import Location
+from popmask.gate.checks import CONSTRAINTS
+from popmask.gate.comparison import Comparison
 from popmask.marking.constraints import Constraints, bind
-from popmask.methods.base import Inputs, Promise, Sampler
+from popmask.methods.base import (
+    Assessment,
+    Candidate,
+    Context,
+    Cost,
+    Disclosure,
+    Inputs,
+    Method,
+    Output,
+    Sampler,
+    first_given,
+)
+from popmask.methods.privacy.accounting import Account
+from popmask.methods.privacy.checks import PRIVACY, Claim
 from popmask.methods.privacy.columns import Column, learn_columns
 from popmask.methods.privacy.curator import Curator
 from popmask.methods.privacy.domain import Choices, Entry, Range, domain_of, inside
 from popmask.methods.privacy.noise import SecureNoise, SeededNoise
+from popmask.methods.privacy.people import person_for
+from popmask.methods.settings import Settings
 from popmask.methods.synthesis.base import Fitted, Synthesizer
 from popmask.methods.synthesis.enforcing import rejecting
+from popmask.tables.encode import combination_codes
+from popmask.tables.kinds import Kind
+from popmask.tables.parts import Parts
 
 Levels = Callable[[int, np.random.Generator], np.ndarray]
 """Draws so many rows, with a level for each column."""
@@ -30,7 +51,8 @@ _MOST_BLANKED, _MOST_CLAMPED, _STRAYS = 0.05, 0.5, 2
 
 
 class PrivateSynthesizer(Synthesizer):
-    promises = frozenset({Promise.PRIVACY, Promise.CONSTRAINTS})
+    guarantees = frozenset({PRIVACY, CONSTRAINTS})
+    counts_by_unit = True
 
     share_for_columns: ClassVar[float]
     """Of the budget, for each column's histogram."""
@@ -47,16 +69,72 @@ class PrivateSynthesizer(Synthesizer):
     )
 
     @property
-    def private_step(self) -> Self:
-        return self
+    def cost(self) -> Cost:
+        if isinstance(self.epsilon, list):
+            return Cost(self.epsilon, self.delta, self.max_rows, is_tiered=True)
+        return Cost([self.epsilon], self.delta, self.max_rows, is_tiered=False)
 
     @property
-    def epsilons(self) -> list[float]:
-        return self.epsilon if isinstance(self.epsilon, list) else [self.epsilon]
+    def column_kinds(self) -> Mapping[str, Kind]:
+        """The domain's, since one row could change an inferred type, and with it every other row."""
+        return {name: entry.read_as for name, entry in self.domain.items()}
 
     @property
-    def public_options(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_none=True)
+    def why_no_holdout(self) -> str:
+        return "The guarantee takes the place of a control: it was fitted to every row, and only once."
+
+    def with_epsilon(self, epsilon: float) -> Self:
+        return self.model_copy(update={"epsilon": epsilon})
+
+    def require_compatible(self, settings: Settings, methods: Sequence[Method]) -> None:
+        _require_public(settings.constraints)
+        data, marking = settings.data, settings.marking
+        excluded = {
+            "other methods: choosing among them on the source is outside the budget": methods[1:],
+            "data.weight: it draws the weight like any other column": data.weight,
+            "data.target: it masks nothing": data.target,
+            "refresh: append: set a budget, and each run is a release of its own": settings.refresh == "append",
+            "evaluation.holdout: it is fitted to every row": settings.evaluation.holdout,
+            "a marking with formulas or a map: those take their precision from the source": marking
+            and (marking.variables or marking.map),
+            f"a marking, unless swap follows: steps: [{self.name}, swap]": marking and self in methods,
+        }
+        if found := first_given(excluded):
+            raise InputError(f"{self.name} cannot go with {found}.")
+        if self.cost.is_tiered and len(settings.name) > 75:
+            raise InputError("name must have at most 75 characters, since each tier's adds its epsilon.")
+
+    def admit(
+        self, source: pa.Table, stored: pa.Table, identifiers: Sequence[str], unit: str | None
+    ) -> tuple[pa.Table, pa.Table | None]:
+        """In its domain, and without the unit's column, since it draws single rows."""
+        source = source.drop_columns([unit] if unit else [])
+        person = person_for(self.name, self.max_rows, stored, identifiers, unit, source.column_names)
+        return self.in_domain(source), stored.select([person]) if person else None
+
+    def require_suitable(self, source: Parts, settings: Settings) -> int:
+        self.require_suitable_size(source.num_rows)
+        return super().require_suitable(source, settings)
+
+    def generate(self, inputs: Inputs, context: Context) -> Output:
+        curator = self.curator(context.seeded_noise, context.scratch and context.scratch / "noise")
+        sampler = self.fit(inputs, context.rng, curator)
+        # The number of source rows is secret too.
+        output = Output.drawn(sampler, replace(inputs, rows=inputs.rows or curator.rows), context.rng)
+        return replace(output, evidence=curator.account)
+
+    def compare(self, candidate: Candidate) -> Comparison:
+        rows = candidate.rows.then(partial(_as_decimals, candidate.inputs.source.schema))
+        claim = Claim(self.cost, self.domain, candidate.evidence(Account))
+        return Comparison(candidate.reference, rows, evaluation=candidate.evaluation, evidence=claim)
+
+    def assess(self, candidate: Candidate, comparison: Comparison) -> Assessment:
+        details = {"account": candidate.evidence(Account).model_dump(mode="json")}
+        return super().assess(candidate, comparison).model_copy(update={"details": details})
+
+    def disclosure(self, candidate: Candidate) -> Disclosure:
+        facts = {"privacy": _guarantee_of(candidate.evidence(Account))}
+        return Disclosure(self.model_dump(mode="json", exclude_none=True), facts=facts)
 
     def pooling(self, curator: Curator, columns: int) -> float:
         """The fewest rows that deserve a level of their own."""
@@ -77,18 +155,18 @@ class PrivateSynthesizer(Synthesizer):
         rng = np.random.default_rng(int.from_bytes(seeded.bytes(32) + settings))
         return Curator(self.epsilon, self.delta, SeededNoise(rng), self.max_rows or 1)
 
-    def require_suitable(self, rows: int) -> None:
+    def require_suitable_size(self, rows: int) -> None:
         if self.delta * rows > 1:
             raise InputError(
                 f"{self.name}: delta is above 1 over the number of rows, which would allow publishing whole records. "
                 "Leave it out, or set it lower."
             )
 
-    def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
-        require_public(inputs.constraints)
-        self.require_suitable(inputs.source.num_rows)
+    def fit(self, inputs: Inputs, rng: np.random.Generator, curator: Curator | None = None) -> Sampler:
+        _require_public(inputs.constraints)
+        self.require_suitable_size(inputs.source.num_rows)
         inputs = replace(inputs, source=self.in_domain(inputs.source))
-        rules, draw = bind(inputs.constraints, inputs.source).rules, self.model(inputs, rng)
+        rules, draw = bind(inputs.constraints, inputs.source).rules, self.model(inputs, rng, curator)
         return Fitted(self, inputs, rejecting(draw, rules, None) if rules else draw)
 
     def in_domain(self, table: pa.Table) -> pa.Table:
@@ -101,10 +179,10 @@ class PrivateSynthesizer(Synthesizer):
             warn(f"Values outside the domain were clamped or remapped: {listed}.")
         return placed
 
-    def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
-        source, curator = inputs.source, inputs.curator or self.curator(None)
+    def model(self, inputs: Inputs, rng: np.random.Generator, curator: Curator | None = None) -> Sampler:
+        source, curator = inputs.source, curator or self.curator(None)
         if inputs.people is not None:
-            source = source.take(curator.admit(inputs.people))
+            source = source.take(curator.admit(combination_codes(inputs.people.columns)))
         domain, pooling = domain_of(self.domain, source.column_names), self.pooling(curator, source.num_columns)
         columns, levels = learn_columns(source, domain, curator, self.share_for_columns, pooling)
         draw_levels, schema = self.joint(columns, levels, curator, rng), source.schema
@@ -157,9 +235,38 @@ def _require_mostly_inside(name: str, entry: Range | Choices, outside: int, valu
         )
 
 
-def require_public(constraints: Constraints) -> None:
+def _require_public(constraints: Constraints) -> None:
     if constraints.derived or constraints.combinations:
         raise InputError(
             "constraints.derived and constraints.combinations take values and precision from the source, outside any "
             "privacy budget. Write rules, and compute derived columns from the release."
         )
+
+
+def _as_decimals(source: pa.Schema, part: pa.Table) -> pa.Table:
+    """A method may find that a range holds whole numbers, which the source has as decimals."""
+    pairs = zip(part.schema, source, strict=True)
+    return part.cast(pa.schema(real if pa.types.is_floating(real.type) else drawn for drawn, real in pairs))
+
+
+def _guarantee_of(account: Account) -> dict[str, Any]:
+    """It leaves out what the data set has spent elsewhere, since which tables share rows is a fact about the rows."""
+    return {
+        "epsilon": account.epsilon,
+        "delta": account.delta,
+        "neighbours": (
+            "source tables that differ by one added or removed person, who gives one row"
+            if account.max_rows == 1
+            else f"source tables that differ by one added or removed person, of whom at most {account.max_rows:,} "
+            "rows are used"
+        ),
+        "max_rows": account.max_rows,
+        "covers": "That covers every file in this folder. Column names, the domain and the options count as public.",
+        "outside": (
+            "The gate's decision to publish is outside the guarantee: validation and its checks saw the source "
+            "without noise. Other releases of the same people add to epsilon and delta."
+        ),
+        "noise": "from a secret seed" if account.is_seeded else "from a secure source",
+        "renyi_order": account.order,
+        "mechanisms": [mechanism.model_dump() for mechanism in account.mechanisms],
+    }

@@ -58,8 +58,8 @@ class Pategan(PrivateSynthesizer):
     batch: int = Field(100, ge=2, le=limits.BATCH_ROWS, description="Generated rows that are voted on in each round.")
     learning_rate: float = Field(0.001, gt=0, le=1, description="The generator's.")
 
-    def require_suitable(self, rows: int) -> None:
-        super().require_suitable(rows)
+    def require_suitable_size(self, rows: int) -> None:
+        super().require_suitable_size(rows)
         if rows < _FEWEST_ROWS_EACH * (teachers := self.teachers or _USUAL_TEACHERS[0]):
             raise InputError(
                 f"pategan: there are too few rows for {teachers:,} teachers, who need {_FEWEST_ROWS_EACH} each. "

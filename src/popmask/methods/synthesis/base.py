@@ -6,19 +6,18 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from popmask.core.errors import InputError
+from popmask.gate.checks import COMMON_LABELS, CONSTRAINTS, HIDDEN_MEMBERS, NEW_ROWS, SHAPES
 from popmask.marking.constraints import bind, condition_rule, units_meeting
-from popmask.methods.base import Inputs, Method, Promise, Sampler
+from popmask.methods.base import Candidate, Disclosure, Inputs, Method, Sampler
 from popmask.methods.models.binned import require_enough_records
 from popmask.methods.synthesis.enforcing import constrained, rejecting
 from popmask.tables.rare import without_rare_labels
 
-EVERY_SYNTHESIZERS = frozenset({Promise.NEW_ROWS, Promise.COMMON_LABELS, Promise.HIDDEN_MEMBERS, Promise.CONSTRAINTS})
+EVERY_SYNTHESIZERS = frozenset({NEW_ROWS, COMMON_LABELS, HIDDEN_MEMBERS, CONSTRAINTS})
 
 
 class Synthesizer(Method):
-    needs = frozenset()
-    promises = EVERY_SYNTHESIZERS | {Promise.SHAPES}
+    guarantees = EVERY_SYNTHESIZERS | {SHAPES}
 
     @abstractmethod
     def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
@@ -38,6 +37,9 @@ class Synthesizer(Method):
         draw = constrained(model_of, modelled, bind(inputs.constraints, inputs.source), inputs.unit)
         return Fitted(self, inputs, draw)
 
+    def disclosure(self, candidate: Candidate) -> Disclosure:
+        return Disclosure(self.model_dump())
+
 
 class Fitted:
     def __init__(self, method: Synthesizer, inputs: Inputs, draw: Sampler) -> None:
@@ -47,11 +49,8 @@ class Fitted:
     def __call__(self, rows: int, rng: np.random.Generator) -> pa.Table:
         return self._finished(rows, rng)
 
-
-def conditioned(sampler: Sampler, condition: str, key: str) -> Sampler:
-    """The model's own distribution, given the condition."""
-    if not isinstance(sampler, Fitted):
-        raise InputError(f"{key} is for synthesizers. Choosing among masked rows can link their groups again.")
-    source, unit = sampler.inputs.source, sampler.inputs.unit
-    inputs = replace(sampler.inputs, source=source.filter(units_meeting(condition, source, unit, key)))
-    return Fitted(sampler.method, inputs, rejecting(sampler.draw, [condition_rule(condition, source, key)], unit))
+    def given(self, condition: str, key: str) -> Sampler:
+        """The model's own distribution, given the condition."""
+        source, unit = self.inputs.source, self.inputs.unit
+        inputs = replace(self.inputs, source=source.filter(units_meeting(condition, source, unit, key)))
+        return Fitted(self.method, inputs, rejecting(self.draw, [condition_rule(condition, source, key)], unit))

@@ -36,7 +36,7 @@ _LEAST_ENTROPY = 0.1
 
 
 class TabularGan(Synthesizer):
-    promises = EVERY_SYNTHESIZERS
+    guarantees = EVERY_SYNTHESIZERS
     uses_gpu = True
 
     epochs: int = Field(300, ge=1, le=limits.TRAINING_STEPS, description="Passes over the source.")

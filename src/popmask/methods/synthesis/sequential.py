@@ -4,7 +4,8 @@ import numpy as np
 from pydantic import Field
 
 from popmask.core import limits
-from popmask.methods.base import Inputs, Promise, Sampler
+from popmask.gate.checks import MARGINALS
+from popmask.methods.base import Inputs, Sampler
 from popmask.methods.models.cart import MIN_LEAF, fit_cart
 from popmask.methods.synthesis.base import EVERY_SYNTHESIZERS, Synthesizer
 from popmask.methods.synthesis.enforcing import without_excess_replicas
@@ -14,7 +15,7 @@ from popmask.methods.synthesis.regressions import Regressions
 class CartSynthesis(Synthesizer):
     name = "cart"
     summary = "The rows are synthetic: each column was drawn from a decision tree grown on the columns before it."
-    promises = EVERY_SYNTHESIZERS | {Promise.MARGINALS}
+    guarantees = EVERY_SYNTHESIZERS | {MARGINALS}
 
     min_leaf: int = Field(MIN_LEAF, ge=5, le=limits.ROWS, description="The fewest source rows in a leaf.")
 

@@ -4,15 +4,28 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 
 from popmask.core.errors import InputError
 from popmask.core.findings import Finding
-from popmask.methods.base import Inputs, Method, Sampler
-from popmask.methods.settings import HierarchySpec, TableSpec
+from popmask.gate import policy
+from popmask.gate.checks import Checks, checks_of
+from popmask.gate.comparison import Comparison
+from popmask.gate.reference import Reference
+from popmask.gate.verdict import Check
+from popmask.methods.base import Assessment, Candidate, Context, Disclosure, Inputs, Makes, Method, Output, first_given
+from popmask.methods.settings import HierarchySpec, Settings, TableSpec
+from popmask.methods.tabulation.contributions import contributors_of
 from popmask.methods.tabulation.cube import Cube, cubes_of, rows_of, values_in
+from popmask.methods.tabulation.pictures import crossings
+from popmask.tables.names import all_spelt_as
+
+_TABULATIONS: "WeakKeyDictionary[Inputs, Tabulation]" = WeakKeyDictionary()
+_Kind = TypeVar("_Kind", bound="Tabulator")
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,19 @@ class Tabulation:
     By default each row is one.
     """
 
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Tabulation":
+        """Kept for as long as the inputs are, since the cubes are slow to make."""
+        if inputs not in _TABULATIONS:
+            named = [name for table in inputs.tables for name in (*table.by, table.sum) if name]
+            if inputs.unit in all_spelt_as(named, inputs.source.column_names):
+                raise InputError(f"tables: '{inputs.unit}' is data.unit, which names the contributors. Leave it out.")
+            contributors = None if inputs.people is None else _keyed(np.asarray(inputs.people[0]), inputs.record_keys)
+            _TABULATIONS[inputs] = cls(
+                inputs.source, inputs.tables, inputs.hierarchies, inputs.record_keys, contributors
+            )
+        return _TABULATIONS[inputs]
+
     @cached_property
     def units(self) -> np.ndarray:
         """The contributors, numbered from 0."""
@@ -42,12 +68,69 @@ class Tabulation:
         return cubes_of(self.source, self.tables, self.hierarchies, self.units)
 
 
-class Tabulator(Method):
-    needs = frozenset()
-    generates = False
+@dataclass(frozen=True)
+class Tabulated:
+    """The evidence for the checks on cells."""
 
-    def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
-        raise InputError(f"{self.name} publishes no rows. Use it in a config, with popmask tables.")
+    method: "Tabulator"
+    tabulation: Tabulation
+
+
+class Tabulator(Method):
+    makes = Makes.CELLS
+    generates = False
+    counts_by_unit = True
+
+    needs_tables: ClassVar[bool] = False
+
+    @property
+    def legend(self) -> tuple[str, str]:
+        return "The release has tables or a map, and no records.", "Error is the loss."
+
+    def require_compatible(self, settings: Settings, methods: Sequence[Method]) -> None:
+        if others := [method.label for method in methods if method.makes is not Makes.CELLS]:
+            raise InputError(f"{others[0]} publishes records, so it cannot go with tables or maps.")
+        if self.needs_tables != bool(settings.tables):
+            relation = "cannot go with" if settings.tables else "needs"
+            raise InputError(f"{self.name} {relation} tables: [{{by: [A, B]}}].")
+        if settings.data.weight:
+            raise InputError("data.weight does not apply to tables. For weighted counts, sum the weight.")
+        about_records = {
+            "marking": settings.marking,
+            "data.target": settings.data.target,
+            "rows": settings.rows,
+            "gate": settings.gate.model_dump(exclude_defaults=True),
+            "constraints": settings.constraints,
+        }
+        if found := first_given(about_records):
+            raise InputError(f"{found} is about records, so it cannot go with tables or maps.")
+
+    def admit(
+        self, source: pa.Table, stored: pa.Table, identifiers: Sequence[str], unit: str | None
+    ) -> tuple[pa.Table, pa.Table | None]:
+        contributors = contributors_of(stored, identifiers, unit)
+        return source, None if contributors is None else pa.table({"contributor": contributors})
+
+    def shown(self, source: pa.Schema, tables: Sequence[TableSpec] = ()) -> list[str]:
+        """Only the tables' codes are published."""
+        crossed = all_spelt_as([name for table in tables for name in table.by], source.names)
+        return [name for name in source.names if name in crossed]
+
+    def generate(self, inputs: Inputs, context: Context) -> Output:
+        return Output(self.tabulate(Tabulation.of(inputs), context.rng))
+
+    def compare(self, candidate: Candidate) -> Comparison:
+        """The cells stand for their own reference, since they have none of the source's columns."""
+        cells, given = candidate.rows.table(), candidate.reference
+        evidence = Tabulated(self, Tabulation.of(candidate.inputs))
+        return Comparison(Reference(cells, given.streams, limits=given.limits), cells, evidence=evidence)
+
+    def checks(self, reference: Reference) -> Checks:
+        return checks_of(self.all_guarantees)
+
+    def assess(self, candidate: Candidate, comparison: Comparison) -> Assessment:
+        error, findings = self.loss(Tabulation.of(candidate.inputs), comparison.rows)
+        return Assessment(error=error, findings=findings)
 
     @abstractmethod
     def tabulate(self, tabulation: Tabulation, rng: np.random.Generator) -> pa.Table: ...
@@ -58,6 +141,8 @@ class Tabulator(Method):
 
 
 class CellMethod(Tabulator):
+    needs_tables = True
+
     @abstractmethod
     def protected(self, tabulation: Tabulation, rng: np.random.Generator) -> list[np.ndarray]:
         """For each cube, each cell's value, or NaN."""
@@ -73,6 +158,10 @@ class CellMethod(Tabulator):
 
     def tabulate(self, tabulation: Tabulation, rng: np.random.Generator) -> pa.Table:
         return rows_of(tabulation.cubes, self.protected(tabulation, rng))
+
+    def disclosure(self, candidate: Candidate) -> Disclosure:
+        """No option, since known limits help to bound a suppressed cell or to undo noise."""
+        return Disclosure(exhibits=crossings(candidate.rows.table()))
 
     def loss(self, tabulation: Tabulation, released: pa.Table) -> tuple[float, list[Finding]]:
         rows, shares = list[list[str | int | float | None]](), []
@@ -90,3 +179,25 @@ class CellMethod(Tabulator):
         )
         header = ["Table", "Cells", "Sensitive", "Suppressed", "Changed", "Largest change", "Loss %"]
         return float(np.mean(shares)), [Finding(title="Risk and loss", text=text, header=header, rows=rows)]
+
+
+def released_cells(comparison: Comparison, tabulation: Tabulation) -> list[tuple[Cube, np.ndarray]]:
+    return list(zip(tabulation.cubes, values_in(comparison.rows, tabulation.cubes), strict=True))
+
+
+def check_of_faults(name: str, faults: int, summary: str) -> Check:
+    return Check(name=name, status=policy.status_of(failed=faults > 0), summary=summary, effect=faults, tolerance=0)
+
+
+def tabulated(comparison: Comparison, kind: type[_Kind]) -> tuple[_Kind, Tabulation]:
+    evidence = comparison.evidence(Tabulated)
+    return cast(_Kind, evidence.method), evidence.tabulation
+
+
+def _keyed(contributors: np.ndarray, keys: np.ndarray | None) -> np.ndarray:
+    """With record keys, each is known by the least of its rows', which is secret and does not depend on their order."""
+    if keys is None:
+        return contributors
+    least = np.full(contributors.max() + 1, keys.max())
+    np.minimum.at(least, contributors, keys)
+    return np.asarray(least[contributors])

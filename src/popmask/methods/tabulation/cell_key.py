@@ -1,17 +1,20 @@
 """The cell key method (Fraser and Wooton, 2005): noise that depends on who is in a cell, and on nothing else."""
 
-import hashlib
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
 from scipy import optimize, special
 
 from popmask.core.errors import InputError
-from popmask.methods.base import Promise
-from popmask.methods.tabulation.base import CellMethod, Tabulation
+from popmask.core.randomness import mixed
+from popmask.gate.checks import Guarantee
+from popmask.gate.comparison import Comparison
+from popmask.gate.verdict import Check, not_applicable
+from popmask.methods.tabulation.base import CellMethod, Tabulation, check_of_faults, released_cells, tabulated
 from popmask.methods.tabulation.cube import Cube
 
+_ENOUGH_CELLS, _FEWEST_CHANGED = 200, 0.05
 _EDGE = 1e-3
 
 
@@ -70,29 +73,47 @@ def _greatest_entropy(steps: np.ndarray, variance: float) -> np.ndarray:
     return np.asarray(special.softmax(weights @ moments))
 
 
-def mixed(record_keys: np.ndarray, purpose: str) -> np.ndarray:
-    """Other keys for the same records."""
-    salt = hashlib.sha256(purpose.encode()).digest()
-    digests = b"".join(
-        hashlib.blake2b(own.tobytes(), digest_size=8, key=salt).digest() for own in record_keys.astype("<u8")
+def check_noise(comparison: Comparison) -> Check:
+    method, tabulation = tabulated(comparison, CellKey)
+    problems, changed, filled = [], 0, 0
+    for cube, values in released_cells(comparison, tabulation):
+        # Cells of the same contributors have the same sum of any numbers that stand for the inner cells.
+        tokens = comparison.generator("tokens").integers(2**40, size=len(cube.inner)) * (cube.inner != 0)
+        _, firsts, twins = np.unique(cube.sums.astype(np.int64) @ tokens, return_index=True, return_inverse=True)
+        noise, exact = np.abs(values - cube.values), cube.values.round(cube.decimals)
+        if not np.allclose(values, values[firsts][twins], 1e-9, 0):
+            problems.append("Two cells of the same contributors differ.")
+        farthest = np.round(method.max_deviation * rows_per_contributor(cube))
+        if cube.measure is None and ((noise > farthest).any() or values.min() < 0):
+            problems.append("A count is negative, or beyond max_deviation.")
+        if cube.measure is None and ((values > 0) & (values < method.smallest)).any():
+            problems.append("A count is below smallest.")
+        if cube.measure and ((cube.contributors > 0) & (values == exact)).any():
+            problems.append("A sum is exact.")
+        rounding = 2 * 10.0**-cube.decimals + 1e-9 * np.abs(cube.values)
+        if cube.measure and (noise > method.sum_noise * cube.largest(1)[:, 0] + rounding).any():
+            problems.append("A sum is beyond sum_noise.")
+        if len(firsts) >= _ENOUGH_CELLS and np.mean(values[firsts] != exact[firsts]) < _FEWEST_CHANGED:
+            problems.append("Hardly any cell has changed. Raise variance or sum_noise.")
+        changed, filled = changed + int((values != exact).sum()), filled + int((cube.contributors > 0).sum())
+    if not (problems or filled):
+        return not_applicable("noise", "Every cell is empty, so none has noise.")
+    summary = (
+        f"{changed:,} of the {filled:,} cells with contributors have noise, within bounds and alike for equal cells."
     )
-    return np.frombuffer(digests, "<u8")
+    return check_of_faults("noise", len(problems), " ".join(problems) or summary)
 
 
 class CellKey(CellMethod):
     name = "cell_key"
     summary = "Any cell that is not empty may have noise, the same wherever it appears. Totals need not add up."
-    promises = frozenset({Promise.KEYED_NOISE})
+    guarantees = frozenset({Guarantee({"noise": check_noise})})
+    has_keyed_noise = True
 
     max_deviation: int = Field(3, ge=1, le=50, description="Of a count, in contributors.")
     variance: float = Field(1.5, gt=0, description="Of a count's noise.")
     smallest: int = Field(1, ge=1, description="No count above 0 and below this is published.")
     sum_noise: float = Field(0.3, gt=0, le=1, description="A sum moves by up to this share of its largest part.")
-
-    @property
-    def public_options(self) -> dict[str, Any]:
-        """Known bounds on the noise help to undo it."""
-        return {}
 
     def protected(self, tabulation: Tabulation, rng: np.random.Generator) -> list[np.ndarray]:
         if tabulation.record_keys is None:

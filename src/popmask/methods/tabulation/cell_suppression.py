@@ -1,6 +1,6 @@
 """Suppressing the sensitive cells, and enough others that they cannot be worked out."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -8,9 +8,11 @@ from scipy import sparse
 
 from popmask.core.errors import InputError
 from popmask.core.progress import Meter
-from popmask.methods.base import Promise
-from popmask.methods.tabulation.attacker import Attacker
-from popmask.methods.tabulation.base import CellMethod, Tabulation
+from popmask.gate.checks import Guarantee
+from popmask.gate.comparison import Comparison
+from popmask.gate.verdict import Check, Status, not_applicable
+from popmask.methods.tabulation.attacker import Attacker, UnsolvedError
+from popmask.methods.tabulation.base import CellMethod, Tabulation, check_of_faults, released_cells, tabulated
 from popmask.methods.tabulation.cube import Cube
 from popmask.methods.tabulation.gauss import held_back
 from popmask.methods.tabulation.sensitivity import Rules
@@ -61,10 +63,43 @@ def _cannot_be_protected(why: str) -> InputError:
     )
 
 
+def check_primary(comparison: Comparison) -> Check:
+    method, tabulation = tabulated(comparison, CellSuppression)
+    cells = sensitive = shown = 0
+    for cube, values in released_cells(comparison, tabulation):
+        if not np.allclose(np.where(np.isnan(values), cube.values, values), cube.values, 1e-9, 0):
+            return check_of_faults("primary", 1, "A published cell is not the source's, so the audit would not hold.")
+        is_sensitive = method.are_sensitive(cube)
+        cells, sensitive = cells + len(values), sensitive + int(is_sensitive.sum())
+        shown += int((is_sensitive & ~np.isnan(values)).sum())
+    return check_of_faults(
+        "primary", shown, f"Of {cells:,} cells, {sensitive:,} are sensitive, and {shown:,} of those are shown."
+    )
+
+
+def check_audit(comparison: Comparison) -> Check:
+    method, tabulation = tabulated(comparison, CellSuppression)
+    patterns = [np.isnan(values) for _, values in released_cells(comparison, tabulation)]
+    if not (total := sum(int(pattern.sum()) for pattern in patterns)):
+        return not_applicable("audit", "No cell is suppressed, so there is none to work out.")
+    system = System(tabulation.cubes, method.rules)
+    try:
+        exposed = Attacker(system, system.gathered(patterns, unions=True)).exposed()
+    except UnsolvedError as error:
+        return Check(name="audit", status=Status.INCONCLUSIVE, summary=str(error), tolerance=0)
+    cells = int(np.isin(exposed, np.concatenate(system.places)).sum())
+    summary = f"{cells:,} of the {total:,} suppressed cells can be recomputed, or bounded too tightly."
+    if len(exposed) > cells:
+        summary += f" {len(exposed) - cells:,} sum(s) of one contributor's cells can be."
+    if exposed:
+        summary += f" The first is {system.title_of(exposed[0])}."
+    return check_of_faults("audit", len(exposed), summary)
+
+
 class CellSuppression(CellMethod):
     name = "cell_suppression"
     summary = "Any sensitive cells are left out, with any others that would give them away. The rest are exact."
-    promises = frozenset({Promise.HIDDEN_CELLS})
+    guarantees = frozenset({Guarantee({"primary": check_primary, "audit": check_audit})})
 
     threshold: int = Field(3, ge=1, description="A cell with fewer contributors is sensitive, unless it has none.")
     dominance: tuple[Annotated[int, Field(ge=1, le=10)], Annotated[float, Field(gt=1, lt=100)]] | None = Field(
@@ -79,11 +114,6 @@ class CellSuppression(CellMethod):
     @property
     def rules(self) -> Rules:
         return Rules(self.threshold, self.dominance, self.p)
-
-    @property
-    def public_options(self) -> dict[str, Any]:
-        """The rules' limits help to bound a suppressed cell."""
-        return {}
 
     @property
     def sensitivity(self) -> str:

@@ -11,9 +11,9 @@ from scipy import sparse
 
 from popmask.core.errors import InputError, quoted
 from popmask.marking.pairing import is_constant_within
+from popmask.methods.people import known_values
 from popmask.tables.encode import combination_codes
-from popmask.tables.kinds import is_maskable, is_text, plain
-from popmask.tables.text import NO_VALUE, without
+from popmask.tables.kinds import is_maskable
 
 # Beside another identifier, one with fewer values may well name a site or a wave.
 _FEWEST_UNITS = 20
@@ -26,7 +26,7 @@ def contributors_of(table: pa.Table, identifiers: Sequence[str], unit: str | Non
     Rows that lack it could all be the same contributor's, so they count as one.
     """
     names = [name for name in ([unit] if unit else identifiers) if is_maskable(table[name].type)]
-    columns = {name: _known(table[name]) for name in names}
+    columns = {name: known_values(table[name]) for name in names}
     repeating = {
         name: combination_codes([column])
         for name, column in columns.items()
@@ -42,12 +42,6 @@ def contributors_of(table: pa.Table, identifiers: Sequence[str], unit: str | Non
             "one contributor. Give the column that names the contributor as data.unit."
         )
     return coarsest
-
-
-def _known(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """An identifier is not typed on reading, so its missing values may still be text."""
-    column = plain(column)
-    return without(pc.utf8_trim_whitespace(column), NO_VALUE) if is_text(column.type) else column
 
 
 @dataclass(frozen=True)

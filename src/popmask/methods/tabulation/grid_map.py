@@ -8,14 +8,22 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from markupsafe import Markup
 from pydantic import Field, FiniteFloat
 from scipy import ndimage, spatial
 
 from popmask.core import limits
 from popmask.core.errors import InputError, require_columns
 from popmask.core.findings import Finding
-from popmask.methods.base import Promise
-from popmask.methods.tabulation.base import Tabulation, Tabulator
+from popmask.gate.checks import Guarantee
+from popmask.gate.comparison import Comparison
+from popmask.gate.verdict import Check
+from popmask.methods.base import (
+    Candidate,
+    Disclosure,
+)
+from popmask.methods.tabulation.base import Tabulation, Tabulator, check_of_faults, tabulated
+from popmask.methods.tabulation.pictures import map_of
 from popmask.tables.kinds import Kind, kind_of, to_numbers
 from popmask.tables.names import all_spelt_as
 
@@ -71,13 +79,28 @@ def _support(blocks: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.bincount(np.unique(np.column_stack([blocks, points[:, 2]]), axis=0)[:, 0])
 
 
+def check_squares(comparison: Comparison) -> Check:
+    method, tabulation = tabulated(comparison, GridMap)
+    points, squares, unsafe = method.points(tabulation), method.squares(comparison.rows), 0
+    for side in squares.side.unique().tolist():
+        if method.treatment == "smooth":
+            known = smoothed(points, method.bandwidth)
+        else:
+            known = counted(points, side.bit_length() - 1)
+        unsafe += int(
+            (~(squares[squares.side == side].merge(known, "left", on=["x", "y"]).support >= method.threshold)).sum()
+        )
+    summary = f"{unsafe:,} of the {len(squares):,} published squares rest on under {method.threshold:,} contributors."
+    return check_of_faults("squares", unsafe, summary)
+
+
 class GridMap(Tabulator):
     name = "grid_map"
     summary = (
         "Points were counted in squares, given by their lower left corner and side. Under the treatment smooth, each "
         "point is spread over nearby squares. Any square that rests on too few contributors is left out."
     )
-    promises = frozenset({Promise.SAFE_SQUARES})
+    guarantees = frozenset({Guarantee({"squares": check_squares})})
 
     x: str = Field(description="The column of eastings.")
     y: str = Field(description="The column of northings.")
@@ -116,6 +139,17 @@ class GridMap(Tabulator):
         squares = squares.sort_values(["x", "y"])
         places = {own: np.round(squares[own].to_numpy() * self.size, 9) for own in ("x", "y", "side")}
         return pa.table(places | {"count": squares["count"].to_numpy()})
+
+    def pictures(self, candidate: Candidate) -> list[Markup]:
+        before = counted(self.points(Tabulation.of(candidate.inputs)))
+        return [
+            map_of(f"The source, with squares under {self.threshold:,} in orange", before, before, self.threshold),
+            map_of(self.label, self.squares(candidate.rows.table()), before),
+        ]
+
+    def disclosure(self, candidate: Candidate) -> Disclosure:
+        squares = self.squares(candidate.rows.table())
+        return Disclosure(self.model_dump(), exhibits=[map_of("Points", squares, squares)])
 
     def loss(self, tabulation: Tabulation, released: pa.Table) -> tuple[float, list[Finding]]:
         before, after = counted(self.points(tabulation)), self.squares(released)

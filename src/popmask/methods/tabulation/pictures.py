@@ -5,11 +5,27 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from jinja2 import Template
+from markupsafe import Markup
 
 from popmask.methods.tabulation.cube import STATUS, TABLE, VALUE
 from popmask.methods.tabulation.dimensions import TOTAL
 
 _MOST_SQUARES_A_SIDE, _MOST_ROWS, _MOST_COLUMNS = 160, 60, 14
+_CROSSING = Template(
+    """<h3>{{ title }}</h3>
+<div class="scroll"><table>
+<thead><tr>
+{%- for cell in header %}<th{% if loop.index > stubs %} class="number"{% endif %}>{{ cell }}</th>{% endfor -%}
+</tr></thead>
+{% for row in rows -%}
+<tr>{% for cell in row %}<td{% if loop.index > stubs %} class="number"{% endif %}>{{ cell }}</td>{% endfor %}</tr>
+{% endfor -%}
+</table></div>
+<p class="quiet">Total marks a margin, and x a suppressed cell.
+The data files have {{ "the rest" if is_cut else "a row for each cell" }}.</p>""",
+    autoescape=True,
+)
 
 
 @dataclass(frozen=True)
@@ -20,15 +36,6 @@ class Map:
     squares: list[tuple[int, int, int, float, bool]]
     """The left, top, side, darkness, and whether it is unsafe."""
     densest: float
-
-
-@dataclass(frozen=True)
-class Crossing:
-    title: str
-    header: list[str]
-    stubs: int
-    rows: list[list[str]]
-    is_cut: bool
 
 
 def map_of(title: str, squares: pd.DataFrame, extent: pd.DataFrame, threshold: int = 0) -> Map:
@@ -52,7 +59,7 @@ def map_of(title: str, squares: pd.DataFrame, extent: pd.DataFrame, threshold: i
     )
 
 
-def crossings(released: pa.Table) -> list[Crossing]:
+def crossings(released: pa.Table) -> list[Markup]:
     """Each table, with its last dimension across if that is narrow enough."""
     found = []
     for title, cells in released.to_pandas().groupby(TABLE, sort=False):
@@ -64,5 +71,9 @@ def crossings(released: pa.Table) -> list[Crossing]:
         shown = cells[: _MOST_ROWS * len(across)]
         values = np.reshape(["x" if np.isnan(own) else f"{own:,.15g}" for own in shown[VALUE]], (-1, len(across)))
         rows = np.hstack([shown[stubs].to_numpy()[:: len(across)], values]).tolist()
-        found.append(Crossing(str(title), [*stubs, *across], len(stubs), rows, len(shown) < len(cells)))
-    return found
+        found.append(
+            _CROSSING.render(
+                title=title, header=[*stubs, *across], stubs=len(stubs), rows=rows, is_cut=len(shown) < len(cells)
+            )
+        )
+    return list(map(Markup, found))

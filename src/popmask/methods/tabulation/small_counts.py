@@ -7,9 +7,16 @@ from pydantic import Field
 from scipy import sparse
 
 from popmask.core.errors import InputError
-from popmask.methods.base import Promise
-from popmask.methods.tabulation.base import CellMethod, Tabulation
+from popmask.gate.checks import Guarantee
+from popmask.gate.comparison import Comparison
+from popmask.gate.verdict import Check
+from popmask.methods.base import (
+    Candidate,
+    Disclosure,
+)
+from popmask.methods.tabulation.base import CellMethod, Tabulation, check_of_faults, released_cells, tabulated
 from popmask.methods.tabulation.cube import Cube
+from popmask.metrics.frequencies import classes_of
 
 
 def step_of(cube: Cube, base: int) -> int:
@@ -49,13 +56,43 @@ def _raised(parts: sparse.csr_array, lacking: np.ndarray, base: int, count: int)
     return is_raised
 
 
+def check_small_counts(comparison: Comparison) -> Check:
+    method, tabulation = tabulated(comparison, SmallCountRounding)
+    small = 0
+    for cube, values in released_cells(comparison, tabulation):
+        is_unrounded = method.are_sensitive(cube) & (values % step_of(cube, method.base) != 0)
+        small += int((is_unrounded | (~(values >= method.base) & (values != 0))).sum())
+    summary = f"{small:,} counts are above 0 and below {method.base}, or have fewer contributors and are not rounded."
+    return check_of_faults("small_counts", small, summary)
+
+
+def check_additivity(comparison: Comparison) -> Check:
+    faults = 0
+    for cube, values in released_cells(comparison, tabulated(comparison, SmallCountRounding)[1]):
+        for cells in cube.tables.values():
+            for codes, dimension in zip(cube.cells[cells].T, cube.dimensions.values(), strict=True):
+                if codes.any():
+                    faults += _wrong_margins(cube.cells[cells], values[cells], codes, dimension.paths)
+    return check_of_faults("additivity", faults, f"{faults:,} margins differ from the sum of their parts.")
+
+
+def _wrong_margins(cells: np.ndarray, values: np.ndarray, codes: np.ndarray, paths: np.ndarray) -> int:
+    """Along one dimension of a table."""
+    others = classes_of(np.column_stack([own for own in cells.T if not np.array_equal(own, codes)] or [0 * codes]))
+    grid = sparse.coo_array((values, (codes, others))).toarray()
+    sums = np.zeros_like(grid)
+    for level in paths.T:
+        np.add.at(sums, level[level >= 0], grid[paths[level >= 0, 0]])
+    return int((sums != grid).sum())
+
+
 class SmallCountRounding(CellMethod):
     name = "small_count_rounding"
     summary = (
         "The parts of any count with few contributors were rounded to a multiple of the base. The tables add up, so "
         "large counts can be off too."
     )
-    promises = frozenset({Promise.NO_SMALL_COUNTS})
+    guarantees = frozenset({Guarantee({"small_counts": check_small_counts, "additivity": check_additivity})})
 
     base: int = Field(3, ge=2, description="No count above 0 and below this is published.")
 
@@ -65,6 +102,9 @@ class SmallCountRounding(CellMethod):
 
     def are_sensitive(self, cube: Cube) -> np.ndarray:
         return np.asarray((cube.contributors > 0) & (cube.contributors < self.base))
+
+    def disclosure(self, candidate: Candidate) -> Disclosure:
+        return replace(super().disclosure(candidate), options=self.model_dump())
 
     def protected(self, tabulation: Tabulation, rng: np.random.Generator) -> list[np.ndarray]:
         if any(cube.measure for cube in tabulation.cubes):

@@ -48,6 +48,7 @@ def _entropy(codes: np.ndarray) -> float:
 
 class Hider(Alterer):
     uses_gpu = True
+    reads_arrays = True
 
     windows: Windows | None = Field(None, description="Cut long-format series into windows, which are the records.")
     signals: Names = Field([], description="Array columns that run over time, unlike embeddings.")

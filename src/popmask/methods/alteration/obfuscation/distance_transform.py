@@ -10,7 +10,8 @@ from popmask.core.findings import Finding
 from popmask.core.randomness import sample_rows
 from popmask.core.sections import Names
 from popmask.methods.alteration.base import Altered, Alterer
-from popmask.methods.base import Inputs, Promise
+from popmask.methods.alteration.checks import NEW_VALUES, UNLINKED_RECORDS
+from popmask.methods.base import Inputs
 from popmask.metrics.analyses import clusters_of
 from popmask.tables.encode import with_numbers
 from popmask.tables.kinds import Kind, kind_of, to_numbers
@@ -26,7 +27,7 @@ class DistanceTransform(Alterer):
     summary = (
         "Each record is a real one. Its numbers were shifted by noise and by their distance to the next, and smoothed."
     )
-    promises = frozenset({Promise.OWN_RECORDS, Promise.NEW_VALUES})
+    guarantees = frozenset({UNLINKED_RECORDS, NEW_VALUES})
 
     columns: Names = Field([], description="By default every column of numbers that is not a label.")
     mean: FiniteFloat = Field(1, description="Of the noise, in each column's own units.")

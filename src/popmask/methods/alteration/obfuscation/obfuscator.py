@@ -8,15 +8,16 @@ from popmask.core.errors import PopmaskError, warn
 from popmask.core.findings import Finding
 from popmask.core.progress import Meter
 from popmask.methods.alteration.base import Altered
+from popmask.methods.alteration.checks import HIDDEN_LABELS, UNLINKED_RECORDS
 from popmask.methods.alteration.features import Category, Features
 from popmask.methods.alteration.obfuscation.base import Hider, codes_of, studied
-from popmask.methods.base import Inputs, Promise
+from popmask.methods.base import Inputs
 
 
 class Obfuscator(Hider):
     name = "adversarial"
     summary = "Each record is a real one, which a network changed so that a classifier could not read some attributes."
-    promises = frozenset({Promise.HIDDEN_LABELS, Promise.OWN_RECORDS})
+    guarantees = frozenset({HIDDEN_LABELS, UNLINKED_RECORDS})
 
     fidelity: float = Field(1, ge=0, description="The weight of staying near the original record.")
 

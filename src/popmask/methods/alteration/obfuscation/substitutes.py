@@ -1,17 +1,15 @@
 """Where the substitutes of pass come from: the source, a file, or a synthesizer."""
 
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from popmask.core.errors import InputError
-from popmask.methods.alteration.base import Alterer
+from popmask.gate.checks import NEW_ROWS
 from popmask.methods.alteration.labels import Labelling
-from popmask.methods.alteration.obfuscation.substitution import Pass
 from popmask.methods.alteration.windows import records_of
-from popmask.methods.base import Inputs, Promise
-from popmask.methods.registry import method_from
+from popmask.methods.base import Inputs
 from popmask.tables.arrays import is_array, to_tensor, with_digests, without_arrays
 from popmask.tables.conform import column_difference, conform
 from popmask.tables.hashes import row_hashes
@@ -21,33 +19,34 @@ from popmask.tables.rare import Rare, rare_labels
 _MOST_OF_THE_SOURCE, _RARE = 0.5, 5
 
 
-def with_substitutes(method: Alterer, inputs: Inputs, file: pa.Table | None, rng: np.random.Generator) -> Inputs:
-    """`file` has the rows of the method's file, if it names one. Other methods' inputs stay as they are."""
-    if not isinstance(method, Pass) or method.model is not None:
-        return inputs
-    labelling = method.labelling.spelt_as(inputs.source.column_names)
+def substitutes_for(
+    inputs: Inputs, labelling: Labelling, origin: str | dict[str, Any] | None, pool: int, rng: np.random.Generator
+) -> pa.Table:
+    """`origin` is source, a file whose rows the inputs hold, or a synthesizer as a config lists it."""
     released = inputs.source.select(labelling.released_among(inputs.source.column_names))
-    if file is not None:
-        return replace(inputs, substitutes=_from_file(file, released, labelling))
-    if method.origin == "source":
-        return replace(inputs, substitutes=released)
+    if origin == "source":
+        return released
+    if isinstance(origin, str):
+        return _from_file(inputs.auxiliary, released, labelling)
     people = [inputs.source[labelling.group]] if labelling.group in inputs.source.column_names else []
     rare = Rare(rare_labels(released, people)) if people else inputs.rare
-    return replace(inputs, substitutes=_synthetic(method, released, rare, rng))
+    return _synthetic(origin or "cart", pool, released, rare, rng)
 
 
-def _synthetic(method: Pass, released: pa.Table, rare: Rare, rng: np.random.Generator) -> pa.Table:
+def _synthetic(entry: object, pool: int, released: pa.Table, rare: Rare, rng: np.random.Generator) -> pa.Table:
+    from popmask.methods.registry import method_from
+
     if without_arrays(released).num_columns < released.num_columns:
         raise InputError(
             "pass: no synthesizer makes arrays or windows, so the substitutes will be real records. Set substitutes "
             "to a file of public or consenting ones, or to source, which publishes records of the source."
         )
-    synthesizer = method_from(method.substitutes or "cart")
-    if synthesizer.needs or Promise.NEW_ROWS not in synthesizer.promises:
+    synthesizer = method_from(entry)
+    if synthesizer.needs or NEW_ROWS not in synthesizer.guarantees:
         raise InputError(
             f"pass: {synthesizer.label} cannot make substitutes here. Use cart, or give its rows as a file."
         )
-    drawn = synthesizer.fit_on_needs(Inputs(released, rare=rare), rng)(max(method.pool, released.num_rows), rng)
+    drawn = synthesizer.sampler(Inputs(released, rare=rare), rng)(max(pool, released.num_rows), rng)
     # A saved model outlives any gate that could compare its substitutes with these records, so copies go now.
     hashes, counts = np.unique(row_hashes(released), return_counts=True)
     drawn = drawn.filter(~np.isin(row_hashes(drawn), hashes[counts == 1]))

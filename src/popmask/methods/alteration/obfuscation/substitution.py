@@ -12,10 +12,13 @@ from popmask.core.errors import InputError
 from popmask.core.findings import Finding
 from popmask.core.progress import Meter
 from popmask.core.randomness import sample_rows
+from popmask.gate.checks import COMMON_LABELS, NEW_ROWS, Guarantee
 from popmask.methods.alteration.base import Altered
+from popmask.methods.alteration.checks import HIDDEN_LABELS
 from popmask.methods.alteration.features import Features
-from popmask.methods.alteration.labels import Label
+from popmask.methods.alteration.labels import Label, Labelling
 from popmask.methods.alteration.obfuscation.base import Hider, codes_of, studied
+from popmask.methods.alteration.obfuscation.substitutes import substitutes_for
 from popmask.methods.alteration.obfuscation.substitutor import (
     Description,
     Origin,
@@ -23,7 +26,8 @@ from popmask.methods.alteration.obfuscation.substitutor import (
     read_description,
     read_substitutor,
 )
-from popmask.methods.base import Inputs, Promise
+from popmask.methods.alteration.windows import records_of
+from popmask.methods.base import Inputs
 from popmask.tables.write import with_tidy_categories
 
 _USUAL_DRAWS = 0.99
@@ -40,7 +44,8 @@ class Pass(Hider):
         "Each record was replaced by a substitute, drawn at random so as to keep some attributes and hide others. "
         "Substitutes recur, and their labels are their own."
     )
-    promises = frozenset({Promise.HIDDEN_LABELS})
+    guarantees = frozenset({HIDDEN_LABELS})
+    saves_model = True
 
     substitutes: str | dict[str, Any] | None = Field(
         None, description="A file, a synthesizer such as {method: cart}, which is the default, or source."
@@ -60,15 +65,15 @@ class Pass(Hider):
 
     @property
     def files(self) -> list[str]:
-        return [file for file in (self.model, self.substitutes_file) if file]
+        return [file for file in (self.model, self.auxiliary_file) if file]
 
     @property
-    def substitutes_file(self) -> str | None:
+    def auxiliary_file(self) -> str | None:
         return self.substitutes if isinstance(self.substitutes, str) and self.substitutes != "source" else None
 
     @property
-    def promised(self) -> frozenset[Promise]:
-        return self.promises.union([Promise.NEW_ROWS, Promise.COMMON_LABELS] * (self.origin == "synthesizer"))
+    def all_guarantees(self) -> frozenset[Guarantee]:
+        return self.guarantees.union([NEW_ROWS, COMMON_LABELS] * (self.origin == "synthesizer"))
 
     @property
     def public_options(self) -> dict[str, Any]:
@@ -77,6 +82,10 @@ class Pass(Hider):
     @property
     def public_notes(self) -> list[str]:
         return [_WHAT_THEY_ARE[self.origin]]
+
+    def records_in(self, source: pa.Table, labelling: Labelling) -> pa.Table:
+        """Those for a saved model need no labels."""
+        return records_of(source, labelling) if self.model else super().records_in(source, labelling)
 
     def alter(self, inputs: Inputs, rng: np.random.Generator) -> Altered:
         records, private, findings = inputs.source, list[Label](), list[Finding]()
@@ -101,8 +110,8 @@ class Pass(Hider):
         from popmask.methods.neural.encoders import shapes_of
         from popmask.methods.neural.substitution import Chooser, train_chooser
 
-        records, offered = inputs.source, inputs.require_substitutes()
-        labelling = self.labelling.spelt_as(records.column_names)
+        records, labelling = inputs.source, self.labelling.spelt_as(inputs.source.column_names)
+        offered = substitutes_for(inputs, labelling, self.substitutes, self.pool, rng)
         substitutes = _chosen(offered.select(labelling.released_among(records.column_names)), useful, self.pool, rng)
         features = Features.of(records, labelling.features_among(records.column_names), labelling)
         blocks, course = features.blocks(records), self.course(records.num_rows, rng)

@@ -10,6 +10,7 @@ from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.verdict import Check, not_applicable
 from popmask.marking.pairing import first_rows, is_constant_within
+from popmask.methods.alteration.records import Alteration
 from popmask.methods.alteration.sdc.criterion import Criterion, Standing
 from popmask.methods.alteration.sdc.linking import Loss, are_merged
 from popmask.methods.alteration.sdc.reconstruction import attacks_on, remedies
@@ -24,10 +25,12 @@ _ADVICE = "A later step may have undone it, so put that step earlier."
 
 def check_anonymity(comparison: Comparison) -> Check:
     """Each k, l and t, and that the blanks on which they rest cannot be filled in again."""
-    alteration, homes = comparison.require_alteration(), _homes(comparison)
-    if not alteration.pledges:
+    alteration, homes = comparison.evidence(Alteration), _homes(comparison)
+    if not alteration.criteria:
         return Check(name="anonymity", status=policy.status_of(failed=True), summary="No k, l or t was recorded.")
-    findings = [found for pledge in alteration.pledges for found in _measured(pledge, alteration.released, homes)]
+    findings = [
+        found for criterion in alteration.criteria for found in _measured(criterion, alteration.released, homes)
+    ]
     if not findings:
         return not_applicable("anonymity", "The columns that k is promised of are blank in every row.")
     attacked = attacks_on(comparison, Loss.BLANKED)
@@ -43,7 +46,7 @@ def check_anonymity(comparison: Comparison) -> Check:
 
 def check_whole_units(comparison: Comparison) -> Check:
     """That each released unit has all its rows, and that what they shared in the source is still one value."""
-    alteration, unit = comparison.require_alteration(), comparison.reference.unit
+    alteration, unit = comparison.evidence(Alteration), comparison.reference.unit
     homes, sizes, released = alteration.source_units, alteration.unit_sizes, _homes(comparison)
     if unit is None or homes is None or sizes is None or sizes[homes].max() == 1 == np.bincount(released).max():
         return not_applicable("whole_units", "No unit has more than one row.")
@@ -62,7 +65,7 @@ def check_whole_units(comparison: Comparison) -> Check:
 
 def check_areas(comparison: Comparison) -> Check:
     """Areas that another step has blanked may be any that are short."""
-    alteration, homes, problems, blanked = comparison.require_alteration(), _homes(comparison), [], []
+    alteration, homes, problems, blanked = comparison.evidence(Alteration), _homes(comparison), [], []
     for original in alteration.geographies:
         released = alteration.released.select(original.column_names)
         before, after = row_hashes(original), row_hashes(released)
@@ -87,24 +90,24 @@ def check_areas(comparison: Comparison) -> Check:
     return Check(name="areas", status=policy.status_of(failed=bool(problems)), summary=summary)
 
 
-def _measured(pledge: Criterion, released: pa.Table, homes: np.ndarray) -> list[tuple[bool, str]]:
-    """Whether each part of the pledge is kept, and its figure in words."""
-    standing, keys = Standing(pledge, released, homes), key_codes(released, pledge.keys)
-    if pledge.spares_gaps and (keys == MISSING).all():
+def _measured(criterion: Criterion, released: pa.Table, homes: np.ndarray) -> list[tuple[bool, str]]:
+    """Whether each part of the criterion is kept, and its figure in words."""
+    standing, keys = Standing(criterion, released, homes), key_codes(released, criterion.keys)
+    if criterion.spares_gaps and (keys == MISSING).all():
         return []
-    size, rule = int(standing.sizes(keys).min()), WILDCARD_RULE if pledge.wildcards else CATEGORY_RULE
-    rule = "in those that each row has" if pledge.spares_gaps else rule
-    figure = f"k is {size:,}{' units' * pledge.counts_units} over {quoted(pledge.keys)}, {rule}"
-    findings = [(size >= pledge.k, f"{figure}, and {pledge.k:,} is promised.")]
-    if pledge.diversity:
+    size, rule = int(standing.sizes(keys).min()), WILDCARD_RULE if criterion.wildcards else CATEGORY_RULE
+    rule = "in those that each row has" if criterion.spares_gaps else rule
+    figure = f"k is {size:,}{' units' * criterion.counts_units} over {quoted(criterion.keys)}, {rule}"
+    findings = [(size >= criterion.k, f"{figure}, and {criterion.k:,} is promised.")]
+    if criterion.diversity:
         fewest = int(standing.diversities(keys).min())
-        findings.append((fewest >= pledge.diversity, f"l is {fewest}, and {pledge.diversity} is promised."))
-    if pledge.closeness:
+        findings.append((fewest >= criterion.diversity, f"l is {fewest}, and {criterion.diversity} is promised."))
+    if criterion.closeness:
         farthest = standing.distances(keys).max()
-        is_close = farthest <= pledge.closeness + 1e-12
-        findings.append((is_close, f"t is {farthest:.3f}, and {pledge.closeness:g} is promised."))
+        is_close = farthest <= criterion.closeness + 1e-12
+        findings.append((is_close, f"t is {farthest:.3f}, and {criterion.closeness:g} is promised."))
     return findings
 
 
 def _homes(comparison: Comparison) -> np.ndarray:
-    return units_of(comparison.require_alteration().released, comparison.reference.unit)
+    return units_of(comparison.evidence(Alteration).released, comparison.reference.unit)

@@ -2,32 +2,44 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from popmask.core.errors import InputError, require_columns
+from popmask.core.errors import InputError, listening, require_columns
 from popmask.core.sections import Names
+from popmask.evaluation.anonymity import anonymity
+from popmask.evaluation.reidentification import loss_table, reidentification, risk_table, weights_of
+from popmask.gate.checks import Guarantee
+from popmask.gate.comparison import Comparison
+from popmask.gate.reference import Reference
 from popmask.marking.pairing import first_rows
-from popmask.methods.alteration.base import Altered, Alterer
+from popmask.methods.alteration.base import NO_HOLDOUT, Altered, Alterer, Origins
+from popmask.methods.alteration.checks import HIDDEN_IDENTITIES, LOST_DETAIL, UNLINKED_RECORDS, WHOLE_UNITS
+from popmask.methods.alteration.records import Alteration, comparable
 from popmask.methods.alteration.sdc.linking import Concealment, Loss, are_merged, coarsened_along
-from popmask.methods.alteration.sdc.matching import Perturbation
+from popmask.methods.alteration.sdc.matching import Intruder, Perturbation
 from popmask.methods.alteration.sdc.units import holders_of, shared_among
-from popmask.methods.base import Inputs, Promise
+from popmask.methods.base import Assessment, Candidate, Disclosure, Inputs, Method
+from popmask.methods.settings import Settings
 from popmask.metrics.frequencies import classes_of, key_codes
 from popmask.tables.arrays import without_arrays
-from popmask.tables.encode import units_of
+from popmask.tables.encode import Encoder, units_of
 from popmask.tables.kinds import Kind, is_text, kind_of, plain, replace_column
 from popmask.tables.names import all_spelt_as
+from popmask.tables.parts import Parts
 from popmask.tables.text import holds_amounts
+from popmask.tables.write import with_only_used_levels
 
 ROLES = ("keys", "confidential", "weight", "unit")
 
 
 class Control(Alterer):
-    promises = frozenset({Promise.OWN_RECORDS, Promise.HIDDEN_IDENTITIES})
+    guarantees = frozenset({UNLINKED_RECORDS, HIDDEN_IDENTITIES})
     keeps_units = True
 
     public: ClassVar[tuple[str, ...]] = ()
@@ -39,8 +51,8 @@ class Control(Alterer):
     unit: str | None = Field(None, description="The column that names each row's household, as in data.unit.")
 
     @property
-    def promised(self) -> frozenset[Promise]:
-        return super().promised.union([Promise.WHOLE_UNITS] * bool(self.unit))
+    def all_guarantees(self) -> frozenset[Guarantee]:
+        return super().all_guarantees.union([WHOLE_UNITS] * bool(self.unit))
 
     @property
     def public_options(self) -> dict[str, Any]:
@@ -65,13 +77,111 @@ class Control(Alterer):
         """Whether it treats every record whose keys are rare, so that it may rightly find little to do."""
         return False
 
+    @property
+    def roles(self) -> Mapping[str, Any]:
+        return {key: getattr(self, key) for key in ROLES}
+
+    @property
+    def why_no_holdout(self) -> str:
+        return NO_HOLDOUT
+
+    def joined(self, steps: Sequence[Method]) -> Method | None:
+        from popmask.methods.alteration.sdc.chain import ControlChain
+
+        controls = [step for step in steps if isinstance(step, Control)]
+        if len(controls) < len(steps):
+            return None
+        return ControlChain.of(controls) if controls[1:] else self
+
+    def require_compatible(self, settings: Settings, methods: Sequence[Method]) -> None:
+        for key in "weight", "unit":
+            if (getattr(self, key) or "").lower() not in ("", (getattr(settings.data, key) or "").lower()):
+                raise InputError(f"{self.label}: name the {key} under data, since the whole run must know it.")
+        super().require_compatible(settings, methods)
+
+    def require_suitable(self, source: Parts, settings: Settings) -> int:
+        weights_of(source.table(), settings.data.weight)
+        return super().require_suitable(source, settings)
+
+    def tidied(self, records: pa.Table) -> pa.Table:
+        """A list of categories must not keep those that were suppressed or sampled away."""
+        return with_only_used_levels(records)
+
+    def aligned(self, reference: Reference, rows: Parts) -> tuple[Reference, Parts]:
+        """Without the columns that were recoded into another kind, and with fractions wherever the release has them."""
+        names = comparable(reference.source.schema, rows.schema)
+        if described := [name for name in names if name in reference.described_columns]:
+            fields = [reference.source.field(name) for name in names]
+            schema = pa.schema(
+                own.with_type(pa.float64()) if pa.types.is_float64(rows.schema.field(own.name).type) else own
+                for own in fields
+            )
+        else:
+            described, schema = rows.schema.names, pa.schema((name, pa.string()) for name in rows.schema.names)
+
+        def fitted(part: pa.Table) -> pa.Table:
+            return part.select(schema.names).cast(schema, safe=False)
+
+        roles = {
+            key: [own for own in getattr(reference.measures, key) if own in described] for key in ("keys", "sensitive")
+        }
+        whole, measures = reference.whole and reference.whole.then(fitted), reference.measures.model_copy(update=roles)
+        return replace(reference, source=fitted(reference.source), whole=whole, measures=measures), rows.then(fitted)
+
+    def alteration(self, candidate: Candidate) -> Alteration:
+        alteration, evidence = super().alteration(candidate), candidate.evidence(Origins)
+        source, origins = candidate.inputs.source, evidence.origins
+        original, units = alteration.original, self.units_among(source)
+        if unit := self.unit_among(source):  # whose numbers are new
+            original = replace_column(original, unit, alteration.released[unit])
+        source, given = (table.select(alteration.released.column_names) for table in (source, original))
+        as_run = self.with_chosen(evidence.chosen)
+        with listening():  # the method has given the warnings
+            recoded, concealments = as_run.recoded(given), as_run.concealments(given)
+            known, perturbations = as_run.recoded(source), self.perturbations(given)
+        geographies = [all_spelt_as(names, source.column_names) for names in self.geographies]
+        keys = list(dict.fromkeys([*self.keys_among(source), *alteration.keys]))
+        changed = [own for own in concealments if own.loss is Loss.CHANGED]
+        categorical = [name for own in changed for name in (own.column, *own.linked)]
+        return replace(
+            alteration,
+            original=original,
+            geographies=[recoded.select(names) for names in geographies],
+            recoded=recoded,
+            keys=keys,
+            concealments=concealments,
+            intruder=Intruder(known, alteration.released, origins, units, categorical),
+            known=list(dict.fromkeys(chain(keys or self.known_among(source), *geographies))),
+            perturbations=perturbations,
+            guards_keys=self.guards_keys,
+            source_units=units[origins],
+            unit_sizes=np.bincount(units),
+        )
+
+    def assess(self, candidate: Candidate, comparison: Comparison) -> Assessment:
+        """The risks come from the release's own columns, some of which the other measures cannot compare."""
+        assessment, alteration = super().assess(candidate, comparison), comparison.evidence(Alteration)
+        inputs, spec, released = candidate.inputs, candidate.reference.measures, alteration.released
+        evaluation, findings, keys = assessment.evaluation, assessment.findings or [], self.keys_among(released)
+        if evaluation is not None and spec.keys:
+            table = released.select([*spec.keys, *spec.sensitive])
+            figures = reidentification(inputs.source, released, spec.keys, inputs.weight, inputs.unit)
+            evaluation = evaluation.adding(figures | anonymity(Encoder(table).encode(table), spec.keys, spec.sensitive))
+        risks = [risk_table(inputs.source, released, keys, inputs.weight, inputs.unit)] if keys else []
+        loss = loss_table(alteration.original, released.drop_columns([inputs.unit] if inputs.unit else []))
+        return assessment.model_copy(update={"evaluation": evaluation, "findings": [*findings, *risks, loss]})
+
+    def disclosure(self, candidate: Candidate) -> Disclosure:
+        as_run = self.with_chosen(candidate.evidence(Origins).chosen)
+        return replace(super().disclosure(candidate), options=as_run.public_options)
+
     def with_chosen(self, chosen: Sequence[Mapping[str, Any]]) -> Self:
         """With the options that it chose when it ran."""
         return self.model_copy(update=chosen[0]) if chosen else self
 
     def with_roles(self, roles: Mapping[str, Any]) -> Self:
         """Those that it does not have of its own."""
-        return self.model_copy(update={key: own for key, own in roles.items() if own and not getattr(self, key)})
+        return self.model_copy(update={key: role for key, role in roles.items() if role and not getattr(self, key)})
 
     def recoded(self, records: pa.Table) -> pa.Table:
         """With the changes that it makes to the meaning of codes, and no others."""
@@ -135,7 +245,7 @@ class Control(Alterer):
 class Linking(Control):
     """A method that hides something of a column, and takes the columns that would give it back along."""
 
-    promises = Control.promises | {Promise.LOST_DETAIL}
+    guarantees = Control.guarantees | {LOST_DETAIL}
     loss: ClassVar[Loss] = Loss.COARSENED
 
     linked: dict[str, Names] = Field({}, description="For a column, others that lose their detail where it does.")

@@ -10,11 +10,12 @@ import pyarrow as pa
 from pydantic import model_serializer
 
 from popmask.core.errors import InputError
+from popmask.gate.checks import Guarantee
 from popmask.methods.alteration.base import Altered
 from popmask.methods.alteration.sdc.base import Control
 from popmask.methods.alteration.sdc.linking import Concealment
 from popmask.methods.alteration.sdc.matching import Perturbation
-from popmask.methods.base import CHAIN, Promise
+from popmask.methods.base import CHAIN, Method
 
 
 class ControlChain(Control):
@@ -37,8 +38,12 @@ class ControlChain(Control):
         return "+".join(step.label for step in self.steps)
 
     @property
-    def promised(self) -> frozenset[Promise]:
-        return frozenset(promise for step in self.steps for promise in step.promised)
+    def all_guarantees(self) -> frozenset[Guarantee]:
+        return frozenset(promise for step in self.steps for promise in step.all_guarantees)
+
+    @property
+    def as_steps(self) -> Sequence[Method]:
+        return self.steps
 
     @property
     def files(self) -> list[str]:
@@ -84,14 +89,14 @@ class ControlChain(Control):
         return list(dict.fromkeys(key for step in self.steps for key in step.keys_among(records)))
 
     def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
-        origins, findings, pledges, chosen = np.arange(records.num_rows), [], [], []
+        origins, findings, criteria, chosen = np.arange(records.num_rows), [], [], []
         for step in self.steps:
             altered = step.controlled(records, rng)
             records, origins = altered.records, origins if altered.origins is None else origins[altered.origins]
             findings += altered.findings
-            pledges += altered.pledges
+            criteria += altered.criteria
             chosen += altered.chosen or [{}]
-        return Altered(records, findings, origins=origins, pledges=pledges, chosen=chosen)
+        return Altered(records, findings, origins=origins, criteria=criteria, chosen=chosen)
 
     def _titled(self, records: pa.Table) -> Iterator[tuple[str, Control, pa.Table]]:
         """Each step, with its name in messages, and the records in the codes that it is given."""

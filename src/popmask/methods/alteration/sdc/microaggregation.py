@@ -10,12 +10,12 @@ from popmask.core.sections import Names
 from popmask.core.threads import one_thread
 from popmask.marking.pairing import first_rows, is_constant_within
 from popmask.methods.alteration.base import Altered
+from popmask.methods.alteration.checks import ANONYMITY
 from popmask.methods.alteration.sdc.base import ROLES, Control, OnNumbers
 from popmask.methods.alteration.sdc.criterion import Criterion
 from popmask.methods.alteration.sdc.matching import Perturbation
 from popmask.methods.alteration.sdc.mdav import improved, mdav, mdav_in_blocks
 from popmask.methods.alteration.sdc.units import shared_among, units_alike
-from popmask.methods.base import Promise
 from popmask.metrics.features import standardised
 from popmask.metrics.frequencies import classes_of, key_codes
 from popmask.tables.kinds import replace_column, to_numbers
@@ -28,7 +28,7 @@ class Microaggregation(OnNumbers):
     summary = (
         "Some numbers were replaced by their means in small groups of similar records, or blanked for want of one."
     )
-    promises = Control.promises | {Promise.ANONYMITY}
+    guarantees = Control.guarantees | {ANONYMITY}
     public = ("k",)
 
     k: int = Field(3, ge=2, description="The fewest rows in a group.")
@@ -49,7 +49,7 @@ class Microaggregation(OnNumbers):
         personal = [name for name in names if name not in shared]
         values = pd.DataFrame({name: to_numbers(records[name]) for name in names})
         strata = [key_codes(records, [name]) for name in self._within(records, names, units)]
-        means, pledges, homes = values.copy(), [], []
+        means, criteria, homes = values.copy(), [], []
         if shared:
             if self.k > units.max() + 1:
                 raise InputError(f"microaggregation: k is {self.k:,}, above the number of units, {units.max() + 1:,}.")
@@ -59,17 +59,17 @@ class Microaggregation(OnNumbers):
             averaged, groups = self._averaged(by_unit[shared].to_numpy(), by_unit.to_numpy(), alike, [])
             means[shared] = np.where(values[shared].isna(), np.nan, averaged[units])
             homes = [groups[units, None]]
-            pledges.append(Criterion(shared, self.k, False, spares_gaps=True, counts_units=True))
+            criteria.append(Criterion(shared, self.k, False, spares_gaps=True, counts_units=True))
         if personal:
             given = values[[*personal, *shared]].to_numpy()  # since a gap in either kind of column sets a row apart
             means[personal] = self._averaged(given, given[:, : len(personal)], strata, homes)[0][:, : len(personal)]
-            pledges.append(Criterion(personal, self.k, False, spares_gaps=True))
-        pledges += [Criterion(names, self.k, False, spares_gaps=True)] * bool(shared and personal)
+            criteria.append(Criterion(personal, self.k, False, spares_gaps=True))
+        criteria += [Criterion(names, self.k, False, spares_gaps=True)] * bool(shared and personal)
         if lost := int((means.isna() > values.isna()).to_numpy().sum()):
             warn(f"microaggregation: {lost:,} value(s) are blanked, since no k rows have numbers in the same columns.")
         for name in names:
             records = replace_column(records, name, pa.array(means[name].to_numpy(), from_pandas=True))
-        return Altered(records.replace_schema_metadata(), pledges=pledges)
+        return Altered(records.replace_schema_metadata(), criteria=criteria)
 
     def _within(self, records: pa.Table, names: list[str], units: np.ndarray) -> list[str]:
         """Where it averages keys, by default the other keys, so that k holds over them all."""

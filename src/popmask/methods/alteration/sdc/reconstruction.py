@@ -13,6 +13,7 @@ from popmask.core.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.verdict import Check, not_applicable
+from popmask.methods.alteration.records import Alteration
 from popmask.methods.alteration.sdc.linking import Concealment, Loss, are_merged
 from popmask.methods.alteration.sdc.reconstruction_attack import Attack, Recovery
 from popmask.metrics.frequencies import classes_of, key_codes
@@ -84,7 +85,7 @@ def check_reconstruction(comparison: Comparison) -> Check:
 
 def attacks_on(comparison: Comparison, *losses: Loss) -> list[Attacked]:
     """One for each column that has lost anything in those ways."""
-    concealments = [own for own in comparison.require_alteration().concealments if own.loss in losses]
+    concealments = [own for own in comparison.evidence(Alteration).concealments if own.loss in losses]
     found = [(own, _attacked(comparison, own)) for own in concealments]
     return [Attacked(own, recovery, comparison.reference.unit) for own, recovery in found if recovery]
 
@@ -118,7 +119,7 @@ def as_written(value: object) -> str:
 
 
 def _attacked(comparison: Comparison, concealment: Concealment) -> Recovery | None:
-    alteration, unit, name = comparison.require_alteration(), comparison.reference.unit, concealment.column
+    alteration, unit, name = comparison.evidence(Alteration), comparison.reference.unit, concealment.column
     released, recoded = without_arrays(alteration.released), alteration.recoded or alteration.original
     rng, classes, others = comparison.generator("reconstruction"), None, released.drop_columns([name])
     others = others.drop_columns([unit]) if unit and unit != name else others

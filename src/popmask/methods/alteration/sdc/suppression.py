@@ -15,12 +15,12 @@ from popmask.core.errors import InputError
 from popmask.core.sections import Names
 from popmask.marking.pairing import first_rows
 from popmask.methods.alteration.base import Altered
+from popmask.methods.alteration.checks import ANONYMITY
 from popmask.methods.alteration.sdc.base import Control, Linking
 from popmask.methods.alteration.sdc.criterion import Criterion, Standing
 from popmask.methods.alteration.sdc.linking import Loss, blanked_along
 from popmask.methods.alteration.sdc.matching import LEAST_K
 from popmask.methods.alteration.sdc.units import shared_among, tells_the_size, whole_units
-from popmask.methods.base import Promise
 from popmask.metrics.frequencies import (
     CATEGORY_RULE,
     MISSING,
@@ -94,7 +94,7 @@ def _without(keys: np.ndarray, columns: list[int]) -> np.ndarray:
 class Suppression(Linking):
     name = "suppression"
     summary = "Where too few records shared their keys, some of those were blanked."
-    promises = Control.promises | {Promise.ANONYMITY}
+    guarantees = Control.guarantees | {ANONYMITY}
     public = ("keys", "k", "l", "t", "missing")
     loss = Loss.BLANKED
 
@@ -132,8 +132,8 @@ class Suppression(Linking):
         # Wildcards alone can leave a person's own record as the only one that fits, so some equals are always exact.
         exact_k = LEAST_K if self._has_wildcards else self.k
         exact = Criterion(names, exact_k, False, self.l, self.t, secrets, counts_units=bool(unit))
-        pledges = [*[Criterion(names, self.k, True)] * self._has_wildcards, exact]
-        standings = [Standing(pledge, records, homes) for pledge in pledges]
+        criteria = [*[Criterion(names, self.k, True)] * self._has_wildcards, exact]
+        standings = [Standing(criterion, records, homes) for criterion in criteria]
         self._require_possible(exact, standings[-1], homes, dearest)
         # Blanking a key with many values joins the most rows, and blanking a household's key costs all its members.
         shared = shared_among(records, names, homes)
@@ -170,20 +170,22 @@ class Suppression(Linking):
             records = replace_column(records, name, blank(records[name], is_lost))
             for other in (own for own in links.get(name, ()) if own != unit):
                 records = blanked_along(records, other, is_lost, homes, other in weight)
-        return Altered(records, pledges=pledges)
+        return Altered(records, criteria=criteria)
 
     def concealed_among(self, records: pa.Table) -> list[str]:
         return self.named(records, "keys")
 
-    def _require_possible(self, pledge: Criterion, standing: Standing, homes: np.ndarray, dearest: list[str]) -> None:
+    def _require_possible(
+        self, criterion: Criterion, standing: Standing, homes: np.ndarray, dearest: list[str]
+    ) -> None:
         rows, units = len(homes), homes.max() + 1
         if self.k > rows:
             raise InputError(f"suppression: k is {self.k:,}, which is above the number of rows, {rows:,}.")
-        if pledge.k > units:
+        if criterion.k > units:
             raise InputError(f"suppression: k is {self.k:,}, which is above the number of units, {units:,}.")
-        if odd := [name for name in dearest if name not in pledge.keys]:
+        if odd := [name for name in dearest if name not in criterion.keys]:
             raise InputError(f"suppression: importance lists '{odd[0]}', which is not a key.")
-        if (self.l or self.t) and (not pledge.confidential or set(pledge.confidential) & set(pledge.keys)):
+        if (self.l or self.t) and (not criterion.confidential or set(criterion.confidential) & set(criterion.keys)):
             raise InputError("suppression: l and t need confidential columns that are not keys.")
         if self.l and standing.diversities(np.zeros((rows, 1), np.int64))[0] < self.l:
             raise InputError(f"suppression: l is {self.l}, but a confidential column has fewer values than that.")

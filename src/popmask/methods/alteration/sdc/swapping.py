@@ -12,12 +12,12 @@ from popmask.core.findings import Finding
 from popmask.core.sections import Names
 from popmask.marking.pairing import first_rows, is_constant_within
 from popmask.methods.alteration.base import Altered
+from popmask.methods.alteration.checks import AREAS, LOST_DETAIL
 from popmask.methods.alteration.sdc.base import Control
 from popmask.methods.alteration.sdc.linking import Concealment, Loss, blanked_along
 from popmask.methods.alteration.sdc.matching import LEAST_K
 from popmask.methods.alteration.sdc.perturbation import Perturbing
 from popmask.methods.alteration.sdc.units import units_alike
-from popmask.methods.base import Promise
 from popmask.metrics.frequencies import classes_of, key_codes
 from popmask.tables.encode import combination_codes, units_of
 from popmask.tables.kinds import missing_mask, replace_column
@@ -108,7 +108,7 @@ class RecordSwap(Control):
         "Some records changed areas with others: a household as a whole, with one of its size. Any that had to move "
         "and found no partner had its area blanked."
     )
-    promises = Control.promises | {Promise.AREAS, Promise.LOST_DETAIL}
+    guarantees = Control.guarantees | {AREAS, LOST_DETAIL}
     public = ("areas",)
 
     areas: Names = Field(min_length=1, description="The columns of the geography, from the coarsest.")

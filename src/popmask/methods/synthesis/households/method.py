@@ -1,5 +1,7 @@
 """Synthesis of whole households."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,12 +12,17 @@ from pydantic import Field
 from popmask.core import limits
 from popmask.core.errors import InputError
 from popmask.core.sections import Names
-from popmask.methods.base import Inputs, Promise, Sampler
+from popmask.methods.base import Candidate, Disclosure, Inputs, Method, Sampler
 from popmask.methods.models.cart import MIN_LEAF
+from popmask.methods.settings import Settings
 from popmask.methods.synthesis.base import EVERY_SYNTHESIZERS, Synthesizer
 from popmask.methods.synthesis.households.calibration import Margin, calibrated
-from popmask.methods.synthesis.households.model import Design, Households
+from popmask.methods.synthesis.households.checks import HOUSEHOLDS
+from popmask.methods.synthesis.households.make_ups import rare_make_ups
+from popmask.methods.synthesis.households.model import Design, Households, age_column
 from popmask.tables.kinds import from_numbers, replace_column, to_numbers
+from popmask.tables.parts import Parts
+from popmask.tables.rare import Rare
 
 
 class HouseholdSynthesis(Synthesizer):
@@ -24,7 +31,7 @@ class HouseholdSynthesis(Synthesizer):
         "The households are synthetic. Each follows the structure of a real one, drawn by weight, at ages that "
         "were moved by a few years. Its other variables were drawn from decision trees."
     )
-    promises = EVERY_SYNTHESIZERS | {Promise.HOUSEHOLDS}
+    guarantees = EVERY_SYNTHESIZERS | {HOUSEHOLDS}
     keeps_units = True
 
     structure: Names = Field([], description="Columns that are taken from the real household, such as sex and region.")
@@ -34,10 +41,18 @@ class HouseholdSynthesis(Synthesizer):
     margins: dict[str, dict[Any, Any]] = Field({}, description="For a column, how many people have each value.")
     min_leaf: int = Field(MIN_LEAF, ge=5, le=limits.ROWS, description="The fewest source rows in a leaf.")
 
-    @property
-    def public_options(self) -> dict[str, Any]:
+    def require_compatible(self, settings: Settings, methods: Sequence[Method]) -> None:
+        if settings.data.unit is None:
+            raise InputError("households needs data.unit: the column that names each row's household.")
+
+    def rare_in(self, source: Parts, people: pa.Table | None, unit: str | None) -> Rare | None:
+        rare, table = super().rare_in(source, people, unit) or Rare(), source.table()
+        age = age_column(table, self.age)
+        return replace(rare, make_ups={age: rare_make_ups(table, unit, age)}) if age and unit else rare
+
+    def disclosure(self, candidate: Candidate) -> Disclosure:
         """The totals may be confidential, and may relate variables that a later step masks."""
-        return self.model_dump() | {"margins": list(self.margins)}
+        return Disclosure(self.model_dump() | {"margins": list(self.margins)})
 
     def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         options = self.structure, self.age, self.totals, self.correct_heaping, self.min_leaf, inputs.rare.make_ups

@@ -1,0 +1,236 @@
+"""A run's candidates: what each is made from, and making, assessing and judging one.
+
+Each of the three writes only to that candidate's own files, so candidates can be worked on side by side.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.core.errors import InputError
+from popmask.core.storage.arrow import read_arrow, write_arrow
+from popmask.core.storage.locations import Location, owner_only, read_bytes, sha256_of, write_text
+from popmask.gate import policy
+from popmask.gate.batches import check_batches
+from popmask.gate.comparison import Comparison
+from popmask.gate.expectations import run_gate
+from popmask.gate.holdout import split_off_holdout
+from popmask.gate.overrides import Overrides
+from popmask.gate.reference import Reference, can_be_sampled, sample_positions
+from popmask.gate.verdict import Verdict
+from popmask.marking.build import build_marking, confirmed_marking
+from popmask.marking.constraints import units_meeting
+from popmask.marking.marking import Marking
+from popmask.methods.base import Candidate, Context, Inputs, Need, inputs_on
+from popmask.release.attempts import is_dry
+from popmask.release.batches import earlier_batches, with_earlier_batches
+from popmask.release.ingest import PEOPLE
+from popmask.release.record import CandidateRecord
+from popmask.release.repeats import fingerprints_of
+from popmask.release.request import record_keys
+from popmask.release.selection import may_publish
+from popmask.release.store import Run
+from popmask.release.tiers import RunConfig
+from popmask.tables.kinds import to_numbers
+from popmask.tables.parts import Parts
+from popmask.tables.rare import Rare
+from popmask.tables.write import write_parquet
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What the candidates of a run share, once the ledger has said which rows to protect.
+
+    It is the same in whichever process makes it, and is kept since proving a marking and studying a target are slow.
+    """
+
+    run: Run
+    _inputs: dict[str, tuple[Inputs, pa.Table | None]] = field(default_factory=dict)
+
+    @cached_property
+    def config(self) -> RunConfig:
+        return self.run.config()
+
+    @cached_property
+    def reference(self) -> Reference:
+        rows = self.run.rows_to_protect()
+        return self.reference_on(rows if self.config.makes_cells else shown(self.config, rows))
+
+    @cached_property
+    def rare(self) -> Rare | None:
+        """Counted in the whole source, with the rows that are held out or fail a condition."""
+        source, people, unit = self.run.source(), self._table(PEOPLE), self.config.data.unit
+        found = list(filter(None, (method.rare_in(source, people, unit) for method in self.config.methods)))
+        make_ups = {age: hashes for rare in found for age, hashes in rare.make_ups.items()}
+        return Rare(found[0].labels, make_ups) if found else None
+
+    def reference_on(self, rows: Parts) -> Reference:
+        config, streams = self.config, self.run.streams()
+        data, fewest = config.data, config.gate.min_stratum
+
+        def marking_on(table: pa.Table, positions: np.ndarray | None = None) -> Marking | None:
+            spec = config.marking
+            return build_marking(table, spec, data.weight, data.unit, positions, min_stratum=fewest) if spec else None
+
+        reference_to = partial(
+            Reference,
+            streams=streams,
+            limits=config.gate,
+            measures=config.evaluation.spelt_as(rows.schema.names),
+            constraints=config.constraints,
+            condition=config.condition,
+            unit=data.unit,
+            weight=data.weight,
+            overrides=Overrides(data.identifiers, data.keep),
+            rare=self.rare,
+        )
+        if config.condition is not None:
+            rows = Parts.of(rows.table().filter(units_meeting(config.condition, rows.table(), data.unit, "condition")))
+        target = self._table("shuffled-target")
+        if rows.num_rows > policy.LARGE_ROWS and target is None and data.unit is None:
+            positions = sample_positions(rows.num_rows, streams)
+            marking = marking_on(sample := rows.take(positions), positions)
+            if can_be_sampled(rows, marking):
+                return reference_to(sample, marking=marking and confirmed_marking(marking, rows, fewest), whole=rows)
+            if config.engine == "dask":
+                raise InputError(
+                    f"marking.within makes more than {policy.MOST_SAMPLED_STRATA} strata, the limit for engine: dask. "
+                    "Merge levels, or leave engine out."
+                )
+        return reference_to(source := rows.table(), marking=marking_on(source), target=target)
+
+    def inputs(self, label: str) -> tuple[Inputs, pa.Table | None]:
+        """And the source rows that are held out from them."""
+        if label not in self._inputs:
+            self._inputs[label] = self._inputs_for(label)
+        return self._inputs[label]
+
+    def candidate(self, made: CandidateRecord) -> Candidate:
+        """Read back from its file, so that the rows are judged exactly as they would be published."""
+        file = _evidence_file(self.run, made.label)
+        return Candidate(
+            self.run.candidate(made.label),
+            self.reference,
+            *self.inputs(made.label),
+            stored_evidence=read_bytes(file) if file.exists() else None,
+            evaluation=made.evaluation,
+            details=made.model_extra or {},
+        )
+
+    def _inputs_for(self, label: str) -> tuple[Inputs, pa.Table | None]:
+        config, reference, rows = self.config, self.reference, self.run.rows_to_protect()
+        method = config.candidates[label]
+        if method.works_in_parts and (reference.whole is not None or config.engine == "dask"):
+            return replace(inputs_on(reference.source, reference), parts=rows), None
+        unrehearsed = self._table("rehearsal-source") if Need.TARGET in method.needs else None
+        source = rows.table() if unrehearsed is None else unrehearsed
+        seen, held_out = split_off_holdout(source, reference) if method.holds_out else (source, None)
+        weights = [0] if held_out is None or not reference.weight else to_numbers(held_out[reference.weight])
+        inputs = replace(
+            inputs_on(seen, reference),
+            target=self._table("target") if reference.target is None else reference.target,
+            keys=config.data.keys,
+            rows=config.rows,
+            condition=config.condition,
+            rows_held_out=rows.num_rows - seen.num_rows,
+            weight_held_out=float(np.nansum(weights)),
+            people=self._table(PEOPLE),
+            auxiliary=self._table(f"auxiliary-{label}"),
+            tables=config.tables,
+            hierarchies=config.hierarchies,
+            record_keys=self._record_keys,
+        )
+        return inputs, held_out
+
+    @cached_property
+    def _record_keys(self) -> np.ndarray | None:
+        is_keyed = any(method.has_keyed_noise for method in self.config.methods)
+        return record_keys(self.run, fingerprints_of(self.run)[0][0]) if is_keyed else None
+
+    def _table(self, name: str) -> pa.Table | None:
+        return self.run.table(name) if self.run.has_table(name) else None
+
+
+@lru_cache(maxsize=1)
+def workspace_of(run: Run) -> Workspace:
+    return Workspace(run)
+
+
+def shown(config: RunConfig, source: Parts) -> Parts:
+    """The columns that the release shows. The config's rules make them the same for every method."""
+    names = config.methods[0].shown(source.schema, config.tables)
+    return source if names == source.schema.names else source.then(lambda part: part.select(names))
+
+
+def generate(run: Run, label: str) -> int:
+    """Write the method's rows, and give their number."""
+    workspace = workspace_of(run)
+    config, reference = workspace.config, workspace.reference
+    method, streams, marking = config.candidates[label], reference.streams, reference.marking
+    # A dry run costs no budget, so under a seed it must not show what a real one would draw.
+    purpose = (label, str(is_dry(run))) if method.cost else (label,)
+    context = Context(
+        streams.generator("method", *purpose),
+        seeded_noise=None if config.seed is None else streams.generator("noise", *purpose),
+        scratch=run.scratch(label),
+        for_release=True,
+        judged_by_target=reference.target is not None,
+        # The model of a batch would stand for the new rows alone.
+        may_publish_model=config.publish.disclose_marking and run.batch() is None,
+    )
+    inputs, _ = workspace.inputs(label)
+    output = method.run(inputs, context)
+    with owner_only(run.candidate_file(label)) as path:
+        if inputs.parts is None:
+            rows = method.rescaled(pa.concat_tables(output), reference)
+            write_parquet([marking.blanked(rows) if marking else rows], path)
+        else:
+            write_parquet(output, path)
+    for file, model in (run.model_file(label), output.public_model), (run.protector_file(label), output.private_model):
+        if model is not None:
+            with owner_only(file) as path:
+                path.write_bytes(model)
+    if output.evidence is not None:
+        write_text(_evidence_file(run, label), output.evidence.model_dump_json())
+    return run.candidate(label).num_rows
+
+
+def assess(run: Run, made: CandidateRecord) -> CandidateRecord:
+    workspace = workspace_of(run)
+    method, candidate = workspace.config.candidates[made.label], workspace.candidate(made)
+    found = method.assess(candidate, method.compare(candidate))
+    figures = {"error": found.error, "evaluation": found.evaluation, "findings": found.findings}
+    return CandidateRecord.model_validate(found.details | dict(made) | figures)
+
+
+def judge(run: Run, made: CandidateRecord) -> CandidateRecord:
+    workspace, label = workspace_of(run), made.label
+    method, model = workspace.config.candidates[label], run.model_file(label)
+    digests = {
+        "sha256": sha256_of(run.candidate_file(label)),
+        "model_sha256": sha256_of(model) if model.exists() else None,
+    }
+    candidate = workspace.candidate(made)
+    if workspace.reference.whole is not None:
+        candidate = replace(candidate, rows=_decoded(candidate.rows, run.scratch(label) / "rows"))
+    verdict = run_gate(method.compare(candidate), method.checks(workspace.reference))
+    earlier = earlier_batches(run) if may_publish(method, verdict) else []
+    if earlier:
+        whole = Comparison(workspace.reference_on(run.source()), with_earlier_batches(run, label, earlier))
+        check = check_batches(whole, were_conclusive=all(entry.is_conclusive for entry in earlier))
+        verdict = Verdict.of([*verdict.all_checks, check])
+    return made.model_copy(update={**digests, "verdict": verdict, "publishable": may_publish(method, verdict)})
+
+
+def _evidence_file(run: Run, label: str) -> Location:
+    return run.scratch(label) / "evidence.json"
+
+
+def _decoded(rows: Parts, folder: Location) -> Parts:
+    """The checks pass over the rows several times, and Arrow files are far quicker to read than Parquet."""
+    files = [folder / f"{number}.arrow" for number in range(len(rows))]
+    for _ in rows.map(partial(write_arrow, is_durable=False), files):
+        pass
+    return replace(rows, loaders=[partial(read_arrow, file) for file in files])
