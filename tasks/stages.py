@@ -100,7 +100,7 @@ def checkpointed(
     if file.exists():
         get_run_logger().info("Reusing this stage from the interrupted attempt.")
         return type(before).model_validate_json(read_bytes(file))
-    with listening() as heard, stoppable():
+    with stoppable(), listening() as heard:
         try:
             ending: dict[str, object] = {"record": guarded(work, name)(before.record)}
         except InterruptionError:

@@ -601,6 +601,7 @@ def protect(
     confidential: Columns | None = None,
     weight: str | None = None,
     unit: str | None = None,
+    household: str | None = None,
     steps: Steps | int | None = None,
     identifiers: Columns = (),
     keep: Columns = (),
@@ -629,6 +630,8 @@ def protect(
         For ``pass``: a saved model to use in place of training, and a file to save the fitted one in.
     keys, confidential, weight, unit
         For the classical methods: the columns that an intruder knows and wants, the survey weights, and the household.
+    household
+        The same as `unit`, as in a config.
     steps
         A list is a chain of classical methods. A number is the method's training steps.
     identifiers, keep
@@ -662,7 +665,7 @@ def protect(
         private=private, useful=useful, hidden=hidden, group=group, windows=windows, signals=signals, model=model,
         substitutes=substitutes if offered is None else "a frame", steps=steps,
     )  # fmt: skip
-    roles = _given(keys=as_list(keys), confidential=as_list(confidential), weight=weight, unit=unit)
+    roles = _given(keys=as_list(keys), confidential=as_list(confidential), weight=weight, unit=unit or household)
     name = method or (CHAIN if isinstance(steps, Sequence) else "pass")
     chosen = make_method(name, options).with_roles(roles) if name == CHAIN else make_method(name, options | roles)
     if chosen.makes is not Makes.RECORDS:

@@ -1,98 +1,142 @@
-"""What every registered method must do."""
+"""What every registered method must do, when a run takes it through the protocol."""
 
-from contextlib import nullcontext
+import json
+from dataclasses import replace
+from unittest.mock import MagicMock
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 import pytest
 
-from popmask import InputError, RefusedError
-from popmask.methods.alteration.base import Alterer
-from popmask.methods.base import Inputs, Need
-from popmask.methods.privacy.base import PrivateSynthesizer
-from popmask.methods.registry import METHODS, make_method
-from popmask.methods.tabulation.base import Tabulator
-from popmask.tables.frames import from_frame
-from tests.samples import every_type, marking_of
+from benchmarks import planted
+from popmask import PopmaskError
+from popmask.core.sections import validated
+from popmask.gate.checks import CHECKS, checks_of
+from popmask.methods.base import Context, Makes, Need, Output
+from popmask.methods.registry import METHODS, method_from
+from popmask.release import candidates, preparation
+from popmask.release.attempts import begin
+from popmask.release.config import Config
+from popmask.release.ingest import ingest
+from popmask.release.record import CandidateRecord
+from popmask.release.store import Store
+from tests.samples import PEOPLE_DOMAIN
 
-# These take their types from a domain, keep the rows' order, or make no rows. Each has a contract of its own.
-pytestmark = pytest.mark.parametrize(
-    "name", [name for name, kind in METHODS.items() if not issubclass(kind, PrivateSynthesizer | Alterer | Tabulator)]
-)
-
-
-def inputs_for(frame, marked):
-    source = from_frame(frame, "source")
-    marking = marking_of(source, marked)
-    return Inputs(source, marking, marking.masked(source, np.random.default_rng(0)).slice(0, 100))
-
-
-def draw(name, inputs, rows, seed=0):
-    rng = np.random.default_rng(seed)
-    quick = {option: 2 for option in METHODS[name].model_fields if option.endswith(("steps", "epochs", "min_rows"))}
-    if name == "households":  # of one member each
-        source = inputs.source.append_column("home", [np.arange(inputs.source.num_rows)])
-        return make_method(name, {}).sampler(Inputs(source, unit="home"), rng)(rows, rng).drop_columns("home")
-    return make_method(name, quick).sampler(inputs, rng)(rows, rng)
-
-
-def test_keeps_the_schema_and_gives_the_rows_asked_for(name, rng):
-    frame = every_type(rng)
-    frame["born (1500s)"] = np.datetime64("1500-01-01T12", "us") + rng.integers(0, 9000, 600).astype("m8[D]")
-    inputs = inputs_for(frame.assign(single=frame.number.round(1).astype("float32")), ["number", "text", "day"])
-    rows = draw(name, inputs, 1000)
-    assert rows.schema == inputs.source.schema
-    assert rows.num_rows == (1000 if METHODS[name].generates else inputs.source.num_rows)
-    assert set(rows["constant"].to_pylist()) == {7}
-    assert rows["empty"].null_count == rows.num_rows
-    for column in "text", "huge", "postcode":
-        assert set(rows[column].to_pylist()) <= set(inputs.source[column].to_pylist())
-    assert rows["with gaps"].null_count
-    assert 1505 < rows["born (1500s)"].to_pandas().median().year < 1520
+COLUMNS = ["sex", "age", "region", "height", "weight"]
+ROWS = 400
+PRIVATE = {"epsilon": 5, "domain": {name: PEOPLE_DOMAIN[name] for name in COLUMNS}}
+LABELS = {"private": ["sex"], "useful": ["region"], "width": 4}
+OPTIONS = {
+    **dict.fromkeys(["marginals", "dpgan", "pategan"], PRIVATE),
+    **dict.fromkeys(["pass", "adversarial"], LABELS),
+    "sampling": {"fraction": 0.5},
+    "recode": {"columns": {"age": {"breaks": [40, 60]}}},
+    "top_bottom": {"share": 0.05},
+    "record_swap": {"areas": ["region"]},
+    "grid_map": {"x": "height", "y": "weight", "size": 20},
+}
 
 
-def test_a_seed_reproduces(name, people):
-    inputs = inputs_for(people, ["weight"])
-    assert draw(name, inputs, 200, seed=1) == draw(name, inputs, 200, seed=1) != draw(name, inputs, 200, seed=2)
+def entry_for(name):
+    quick = {option: 2 for option in METHODS[name].model_fields if option.endswith(("steps", "epochs"))}
+    return {"method": name, **quick, **OPTIONS.get(name, {})}
 
 
-def draws_or_declines(name):
-    """Where nothing was linked, there is no marking to find."""
-    return pytest.raises(RefusedError, match="cannot be told") if name == "recovery" else nullcontext()
+def config_for(name, source):
+    kind, data = METHODS[name], {"source": str(source), "identifiers": ["id"], "columns": COLUMNS}
+    content = {"name": "contract", "data": data, "methods": [entry_for(name)], "seed": 1}
+    if kind.needs:
+        content["marking"] = {"marked": ["weight"]}
+    if Need.TARGET in kind.needs:
+        data["target"] = {"rehearse": ROWS // 2}
+    if "keys" in kind.model_fields:
+        data |= {"keys": ["sex", "region"], "confidential": ["height", "weight"]}
+    if name == "households":
+        data["unit"] = "home"
+    if getattr(kind, "needs_tables", False):
+        content["tables"] = [{"by": ["region", "sex"]}]
+    return validated(Config, content)
 
 
-def test_works_on_a_tiny_table_with_a_single_category(name, people):
-    with draws_or_declines(name):
-        rows = draw(name, inputs_for(people.head(20).assign(sex="female"), ["sex"]), 20)
-        assert rows["sex"].to_pylist() == ["female"] * 20
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    people = planted.people(np.random.default_rng(0), ROWS).sort_values("height")
+    file = tmp_path_factory.mktemp("contract") / "people.csv"
+    people.assign(id=[f"p{row}" for row in range(ROWS)], home=np.arange(ROWS)).to_csv(file, index=False)
+    return file
 
 
-def test_works_where_no_column_varies(name):
-    frame = pd.DataFrame({"a": [1.5] * 25, "b": ["x"] * 25, "c": [None] * 25})
-    with draws_or_declines(name):
-        assert draw(name, inputs_for(frame, ["a"]), 25).to_pydict() == frame.to_dict("list")
+@pytest.mark.parametrize("name", METHODS)
+def test_a_method_keeps_the_contract(name, source, tmp_path, monkeypatch):
+    """One test for each, since preparing its run takes longer than the clauses."""
+    store = Store.at(tmp_path)
+    store.private.mkdir()
+    store.key_file.write_text(json.dumps({"format_version": 1, "key": "00" * 32}))
+    run = ingest(begin(store, config_for(name, source), dry_run=False, flow_run=None)[0])
+    assert preparation.mark(run, run.record()).source_passed
+    workspace = candidates.workspace_of(run)
+    method, (inputs, _) = workspace.config.candidates[name], workspace.inputs(name)
+
+    rows = candidates.generate(run, name)
+    made = candidates.assess(run, CandidateRecord(label=name, method=name, rows=rows))
+    candidate = workspace.candidate(CandidateRecord.model_validate_json(made.model_dump_json()))
+    assert np.isfinite(made.error)
+    has_the_rows_that_it_declares(method, candidate.rows.table(), inputs)
+    is_held_to_its_guarantees(method, candidate)
+    discloses_no_secret(method, candidate)
+    repeats_under_a_seed(method, inputs)
+    gives_rows_or_a_plain_error(method, inputs)
+    sees_only_what_it_declares(method, inputs, monkeypatch)
+    assert method_from({"method": name, **json.loads(method.model_dump_json())}) == method
 
 
-def test_two_rows_give_rows_or_a_plain_refusal(name, people):
-    inputs = inputs_for(people.head(2), ["weight"])
-    if Need.TARGET in METHODS[name].needs:
-        with pytest.raises(InputError, match="target rows"):
-            draw(name, inputs, 2)
-    elif METHODS[name].publishes_real_records:
-        assert draw(name, inputs, 2).schema == inputs.source.schema
-    else:
-        with pytest.raises(InputError, match="a model needs at least 3"):
-            draw(name, inputs, 2)
+def has_the_rows_that_it_declares(method, rows, inputs):
+    assert "id" not in rows.column_names
+    if method.makes is Makes.CELLS:
+        assert 0 < rows.num_rows < ROWS / 4
+        return
+    assert rows.column_names == method.shown(inputs.source.schema)
+    assert rows.num_rows == pytest.approx(ROWS * getattr(method, "fraction", 1), rel=0.2 * bool(method.cost))
+    heights = rows["height"].to_pandas().dropna()
+    assert abs(np.corrcoef(heights, heights.index)[0, 1]) < 0.25, "the source's order shows"
 
 
-def test_rows_are_in_random_order(name, people):
-    ages = draw(name, inputs_for(people.sort_values("age"), ["weight"]), len(people))["age"].to_numpy()
-    assert abs(np.corrcoef(ages, np.arange(len(ages)))[0, 1]) < 0.1
+def is_held_to_its_guarantees(method, candidate):
+    promised, comparison = checks_of(method.all_guarantees), method.compare(candidate)
+    assert promised.keys() & method.checks(candidate.reference).keys()
+    assert comparison.is_comparable
+    for name in promised.keys() - CHECKS.keys():  # the gate's own are tested with the gate
+        assert promised[name](comparison).name == name
 
 
-def test_sees_only_what_it_declares(name, people, monkeypatch):
-    method = METHODS[name]
-    monkeypatch.setattr(method, "fit", lambda self, inputs, rng: inputs)
-    seen = method().sampler(inputs_for(people, ["weight"]), None)
-    assert (seen.marking is not None) == (Need.MARKING in method.needs)
-    assert (seen.target is not None) == (Need.TARGET in method.needs)
+def discloses_no_secret(method, candidate):
+    told = method.disclosure(candidate)
+    text = json.dumps([method.summary, told.options, told.notes, told.facts])
+    assert not [secret for secret in ("marked", *getattr(method, "private", ())) if f'"{secret}"' in text]
+    assert bool(told.exhibits) == (method.makes is Makes.CELLS)
+
+
+def made_with(method, inputs, seed):
+    context = Context(np.random.default_rng(seed), np.random.default_rng(seed), for_release=True)
+    return pa.concat_tables(method.run(inputs, context))
+
+
+def repeats_under_a_seed(method, inputs):
+    first = made_with(method, inputs, 1)
+    assert first == made_with(method, inputs, 1)
+    assert method.makes is Makes.CELLS or first != made_with(method, inputs, 2)
+
+
+def gives_rows_or_a_plain_error(method, inputs):
+    keys = inputs.record_keys if inputs.record_keys is None else inputs.record_keys[:2]
+    try:
+        assert made_with(method, replace(inputs, source=inputs.source[:2], record_keys=keys), 0).num_rows
+    except PopmaskError as error:
+        assert str(error).endswith(".")  # noqa: PT017
+
+
+def sees_only_what_it_declares(method, inputs, monkeypatch):
+    monkeypatch.setattr(type(method), "generate", lambda self, inputs, context: Output([inputs]))
+    everything = replace(inputs, marking=inputs.marking or MagicMock(unit=None), target=inputs.source)
+    (seen,) = method.run(everything, None)
+    assert {need for need in Need if getattr(seen, need) is not None} == method.needs

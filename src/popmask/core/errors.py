@@ -71,7 +71,8 @@ _listener: ContextVar[Messages | None] = ContextVar("listener", default=None)
 @contextmanager
 def listening() -> Iterator[Messages]:
     """Collect the block's warnings and notes. Other threads' are not heard, so work can run side by side."""
-    token = _listener.set(heard := Messages())
+    heard = Messages()
+    token = _listener.set(heard)
     try:
         yield heard
     finally:

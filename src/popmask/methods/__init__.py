@@ -3,9 +3,22 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from popmask.methods.base import Candidate, Context, Disclosure, Inputs, Method, Need, Output
+    from popmask.gate.checks import Guarantee
+    from popmask.gate.comparison import Comparison
+    from popmask.methods.base import Candidate, Context, Disclosure, Inputs, Makes, Method, Need, Output
 
-__all__ = ["Candidate", "Context", "Disclosure", "Inputs", "Method", "Need", "Output"]
+__all__ = [
+    "Candidate",
+    "Comparison",
+    "Context",
+    "Disclosure",
+    "Guarantee",
+    "Inputs",
+    "Makes",
+    "Method",
+    "Need",
+    "Output",
+]
 
 
 def __getattr__(name: str) -> Any:

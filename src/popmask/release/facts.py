@@ -12,7 +12,7 @@ import numpy as np
 
 from popmask.gate.verdict import Status, Verdict
 from popmask.marking.weights import total_weight
-from popmask.methods.base import Disclosure
+from popmask.methods.base import Disclosure, Makes
 from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.tiers import RunConfig, tier_name
 from popmask.tables.encode import units_of
@@ -52,6 +52,7 @@ def public_facts(
         "verdict": combined.status,
         "verdicts": statuses,
         "notes": notes,
+        **({"altered": True} if method.makes is Makes.RECORDS else {}),
         **disclosure.facts,
     }
     if config.tiers and config.cost:

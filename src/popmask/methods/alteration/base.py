@@ -214,7 +214,7 @@ class Alterer(Method):
         return super().assess(candidate, comparison).model_copy(update=update)
 
     def disclosure(self, candidate: Candidate) -> Disclosure:
-        return Disclosure(self.public_options, self.public_notes, {"altered": True})
+        return Disclosure(self.public_options, self.public_notes)
 
     @model_validator(mode="after")
     def _has_one_role_for_each_label(self) -> Self:
