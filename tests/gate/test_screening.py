@@ -123,6 +123,16 @@ def test_the_gate_tells_a_masking_by_rows_from_one_by_households(rng):
     assert statuses == ["passed", "failed"]
 
 
+def test_a_check_finds_the_households_by_an_identifier_that_was_dropped(cli, rng, tmp_path):
+    frame = households(rng).drop(columns="size").sample(frac=1, random_state=0)
+    by_rows = shuffled(rng, frame.drop(columns="hid"), ["rent"])
+    assert popmask.check(frame, by_rows, ["rent"], identifiers=["hid"])["clusters"].status == "failed"
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    by_rows.to_csv(tmp_path / "b.csv", index=False)
+    result = cli("check", tmp_path / "a.csv", tmp_path / "b.csv", "--marked", "rent", "--identifiers", "hid")
+    assert (result.exit_code, "failed clusters" in result.stderr) == (3, True)
+
+
 @pytest.mark.xdist_group("prefect")
 def test_the_flags_that_a_refusal_prints_work(cli, prefect_server, rng, tmp_path):
     households(rng).rename(columns={"hid": "home id"}).to_csv(tmp_path / "homes.csv", index=False)

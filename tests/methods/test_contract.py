@@ -48,7 +48,7 @@ def config_for(name, source):
     if kind.needs:
         content["marking"] = {"marked": ["weight"]}
     if Need.TARGET in kind.needs:
-        data["target"] = {"rehearse": ROWS // 2}
+        data["target"] = {"rehearse": ROWS // 4}
     if "keys" in kind.model_fields:
         data |= {"keys": ["sex", "region"], "confidential": ["height", "weight"]}
     if name == "households":
@@ -60,7 +60,7 @@ def config_for(name, source):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    people = planted.people(np.random.default_rng(0), ROWS).sort_values("height")
+    people = planted.people(np.random.default_rng(0), 2 * ROWS).dropna()[:ROWS].sort_values("height")
     file = tmp_path_factory.mktemp("contract") / "people.csv"
     people.assign(id=[f"p{row}" for row in range(ROWS)], home=np.arange(ROWS)).to_csv(file, index=False)
     return file
@@ -84,7 +84,7 @@ def test_a_method_keeps_the_contract(name, source, tmp_path, monkeypatch):
     has_the_rows_that_it_declares(method, candidate.rows.table(), inputs)
     is_held_to_its_guarantees(method, candidate)
     discloses_no_secret(method, candidate)
-    repeats_under_a_seed(method, inputs)
+    repeats_under_a_seed(method, inputs, candidate.rows.table())
     gives_rows_or_a_plain_error(method, inputs)
     sees_only_what_it_declares(method, inputs, monkeypatch)
     assert method_from({"method": name, **json.loads(method.model_dump_json())}) == method
@@ -121,10 +121,10 @@ def made_with(method, inputs, seed):
     return pa.concat_tables(method.run(inputs, context))
 
 
-def repeats_under_a_seed(method, inputs):
+def repeats_under_a_seed(method, inputs, under_another):
     first = made_with(method, inputs, 1)
     assert first == made_with(method, inputs, 1)
-    assert method.makes is Makes.CELLS or first != made_with(method, inputs, 2)
+    assert method.makes is Makes.CELLS or first["height"].to_pylist() != under_another["height"].to_pylist()
 
 
 def gives_rows_or_a_plain_error(method, inputs):

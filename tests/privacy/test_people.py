@@ -106,12 +106,12 @@ def test_only_the_holder_can_say_who_a_person_is(visits, columns, identifiers, o
     with pytest.raises(InputError, match=message):
         prepared(visits.assign(**columns), identifiers, **options)
     _, inputs = prepared(visits.assign(**columns), identifiers, unit="visit")
-    assert len(set(inputs.people)) == len(visits)
+    assert len(set(inputs.people[0].to_pylist())) == len(visits)
 
 
 def test_identifiers_that_agree_or_do_not_repeat_settle_it(visits):
     named = visits.assign(code="p" + visits.person.astype(str))
-    assert len(set(prepared(named, ["person", "code"], max_rows=2)[1].people)) == 200
+    assert len(set(prepared(named, ["person", "code"], max_rows=2)[1].people[0].to_pylist())) == 200
     singles = visits.drop(columns="person")
     assert prepared(singles.assign(visit=visits.visit.mask(visits.ill == 1)), ["visit"])[1].people is None
     assert prepared(singles.assign(pay=visits.visit.replace(7, 8) + 900), ["visit"])[1].people is None
