@@ -9,8 +9,8 @@ from prefect import get_client
 from prefect.artifacts import create_image_artifact, create_markdown_artifact, create_table_artifact
 from prefect.exceptions import ObjectNotFound
 
-from popmask.release.html import render
 from popmask.release.links import download_links
+from popmask.release.pictures import verdict_grid
 from popmask.release.record import RunRecord
 from popmask.release.store import Run
 
@@ -26,8 +26,7 @@ def show_run(run: Run, record: RunRecord) -> None:
             for check, status in checks.items()
         ]
         create_table_artifact(rows, key=_key("verdicts", record), description=record.headline)
-        checks = list(dict.fromkeys(row["check"] for row in rows))
-        picture = render("verdicts.svg", verdicts=statuses, checks=checks, chosen=record.chosen)
+        picture = verdict_grid(statuses, record.chosen)
         address = f"data:image/svg+xml;base64,{base64.b64encode(picture.encode()).decode()}"
         create_image_artifact(address, key=_key("picture", record), description="Each check on each candidate.")
     show_outcome(run, record)

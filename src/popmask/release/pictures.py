@@ -1,12 +1,17 @@
-"""The numbers behind the reports' pictures, which the templates draw as inline SVG."""
+"""The pictures in a run's reports, and the one that Prefect shows."""
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
+from markupsafe import Markup
 
+from popmask.core.charts import BLUE, GREY, INK, RED, STATUS_COLOURS, canvas, shortened, svg
 from popmask.metrics.dependence import cramers_v, cross_table
 from popmask.metrics.features import bins
+from popmask.release.record import CandidateRecord
 from popmask.tables.encode import Encoded, Encoder
 from popmask.tables.kinds import Kind, kind_of
 
@@ -19,12 +24,13 @@ _LINK_ROWS = 50_000
 @dataclass(frozen=True)
 class Histogram:
     name: str
-    labels: list[str]
-    """One for each level, or the two ends of a quantity's axis."""
-    has_levels: bool
+    levels: list[str]
+    """Empty for a quantity."""
     shares: list[list[float]]
     """A series for each table."""
     missing: list[float]
+    svg: Markup
+    """Empty for levels, which the template lists with a bar each."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,13 @@ class Link:
     marked: str
     free: str
     strengths: list[float]
+
+
+@dataclass(frozen=True)
+class RiskMap:
+    svg: Markup
+    """Empty if no candidate can be placed."""
+    absent: list[str]
 
 
 def histograms(encoder: Encoder, tables: list[Encoded], weight: str | None) -> list[Histogram]:
@@ -55,7 +68,8 @@ def histograms(encoder: Encoder, tables: list[Encoded], weight: str | None) -> l
             (np.bincount(code, w, width) / (w.sum() or 1)).tolist() for code, w in zip(codes, counted, strict=True)
         ]
         missing = [float(1 - w.sum() / every.sum()) for w, every in zip(counted, weights, strict=True)]
-        drawn.append(Histogram(field.name, labels, levels is not None, shares, missing))
+        picture = _distribution(field.name, shares, labels) if labels and levels is None else Markup()
+        drawn.append(Histogram(field.name, [] if levels is None else labels, shares, missing, picture))
     return drawn
 
 
@@ -67,14 +81,107 @@ def links(tables: list[Encoded], pairs: list[tuple[str, str]], at_most: int, *, 
     return found[:at_most]
 
 
-def lift_grid(table: Encoded, link: Link) -> list[list[float]]:
-    """How much more or less common each cell is than under independence, from -1 to 1, shrunk where sparse."""
+def lift_grid(title: str, table: Encoded, link: Link) -> Markup:
+    """A heat map of how much more or less common each cell is than under independence, shrunk where sparse."""
+    from matplotlib.collections import QuadMesh
+    from matplotlib.colors import LinearSegmentedColormap
+
     codes = _coded(table.select([link.marked, link.free]))
     counts = cross_table(codes[link.marked], codes[link.free])
     counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    grid: list[list[float]] = np.clip(np.log2((counts + 10) / (expected + 10)) / 1.5, -1, 1).tolist()
-    return grid
+    lift = np.log2((counts + 10) / (expected + 10))
+    corners = np.dstack(np.meshgrid(np.linspace(18, 218, lift.shape[1] + 1), np.linspace(17, 167, len(lift) + 1)))
+    colours = LinearSegmentedColormap.from_list("lift", [BLUE, "white", RED], 255)
+    with canvas(f"{link.marked} against {link.free} in {title}", 220, 168) as figure:
+        mesh = QuadMesh(corners, array=lift, cmap=colours, clim=(-1.5, 1.5), edgecolor="#d9dee5", linewidth=0.5)
+        mesh.set_transform(None)
+        figure.add_artist(mesh)
+        figure.text(0.54, 0.025, shortened(link.free, 30), ha="center")
+        figure.text(0.05, 0.55, shortened(link.marked, 24), ha="center", rotation=90, rotation_mode="anchor")
+        return svg(figure)
+
+
+def risk_map(candidates: list[CandidateRecord], limit: float | None) -> RiskMap:
+    """Each evaluated candidate's membership advantage against its marginal error."""
+    placed, absent = [], []
+    for candidate in candidates:
+        if candidate.evaluation is not None:
+            risk, loss = candidate.evaluation["membership"], candidate.evaluation.value_of("marginal_error")
+            if loss is None or risk.value is None:
+                absent.append(candidate.label)
+            else:
+                placed.append((risk.value, loss, (risk.low or 0, risk.high or 0), candidate))
+    if not placed:
+        return RiskMap(Markup(), absent)
+    placed.sort(key=lambda point: point[0])
+    risks, losses, intervals, _ = zip(*placed, strict=True)
+    top = 1.05 * max(0.25, *risks, np.max(intervals))
+    with canvas("Risk against utility", 480, 290) as figure:
+        axes = figure.add_axes((0.11, 0.14, 0.63, 0.83), xlim=(0, 1.15 * max(losses) or 0.005), ylim=(0, top))
+        axes.set(xlabel="Utility lost: marginal error", ylabel="Risk: membership advantage")
+        axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
+        if limit is not None and limit <= top:
+            axes.axhline(limit, color=INK, linestyle="--", linewidth=1)
+            axes.text(0.01, limit / top + 0.015, "the limit for synthesizers", transform=axes.transAxes)
+        for (value, loss, interval, candidate), height in zip(placed, _apart(np.array(risks) / top), strict=True):
+            colour = STATUS_COLOURS.get(candidate.status, INK)
+            axes.plot([loss, loss], interval, color=colour, linewidth=1)
+            axes.plot(loss, value, "o", color=colour, mfc=colour if candidate.publishable else "white", clip_on=False)
+            leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.5, "alpha": 0.45, "relpos": (0, 0.5)}
+            name = shortened(candidate.label, 20)
+            axes.annotate(
+                name,
+                (loss, value),
+                (1.03, height),
+                textcoords="axes fraction",
+                va="center",
+                color=colour,
+                arrowprops=leader | {"patchA": None},
+            )
+        return RiskMap(svg(figure), absent)
+
+
+def verdict_grid(statuses: dict[str, dict[str, str]], chosen: str | None) -> Markup:
+    """The status of each check, down, on each candidate, across."""
+    from matplotlib.patches import Rectangle
+
+    checks = list(dict.fromkeys(check for column in statuses.values() for check in column))
+    with canvas("Each check on each candidate", 130 + 96 * len(statuses), 34 + 18 * len(checks)) as figure:
+        rows = dict(zip(reversed(checks), range(8, 8 + 18 * len(checks), 18), strict=True))
+        write = partial(figure.text, transform=None, ha="center", size=9)
+        for check, y in rows.items():
+            write(116, y + 5, check.replace("_", " "), ha="right")
+        for x, (label, column) in zip(count(124, 96), statuses.items()):
+            write(x + 47, 14 + 18 * len(checks), "★ " * (label == chosen) + shortened(label, 14), weight="bold")
+            for check, y in rows.items():
+                colour = STATUS_COLOURS.get(column.get(check, ""), "#f1f3f6")
+                figure.add_artist(Rectangle((x, y), 94, 16, facecolor=colour, transform=None))
+                write(
+                    x + 47, y + 5, column.get(check, ""), color="white" if column.get(check) in STATUS_COLOURS else INK
+                )
+        return svg(figure)
+
+
+def _distribution(name: str, shares: list[list[float]], ends: list[str]) -> Markup:
+    """The first table's histogram, under the outline of the second's if there is one."""
+    from matplotlib.patches import StepPatch
+
+    first, *others = 0.15 + 0.81 * np.array(shares) / (np.max(shares) or 1)
+    edges = np.linspace(0.01, 0.99, len(first) + 1)
+    with canvas(f"Distribution of {name}", 220, 96) as figure:
+        figure.add_artist(StepPatch(first, edges, baseline=0.15, facecolor=GREY if others else BLUE, linewidth=0))
+        for heights in others:
+            figure.add_artist(StepPatch(heights, edges, baseline=0.15, fill=False, edgecolor=BLUE, linewidth=1.5))
+        figure.text(0.01, 0.02, ends[0])
+        figure.text(0.99, 0.02, ends[1], ha="right")
+        return svg(figure)
+
+
+def _apart(ascending: np.ndarray) -> np.ndarray:
+    """Heights from 0 to 1 for labels, each on its own line and as near to where it was as the others allow."""
+    rungs = min(0.052, 1 / len(ascending)) * np.arange(len(ascending))
+    return np.minimum(np.maximum.accumulate(ascending - rungs) + rungs, 1 - rungs[::-1])
 
 
 def _coded(table: Encoded) -> dict[str, np.ndarray]:

@@ -5,17 +5,17 @@ from itertools import combinations, product
 from typing import Any
 
 import pyarrow as pa
+from markupsafe import Markup
 
 from popmask.core.errors import safe_message
 from popmask.gate.comparison import Comparison
 from popmask.methods.tabulation.base import Tabulator
 from popmask.methods.tabulation.grid_map import GridMap
-from popmask.methods.tabulation.pictures import Map, crossings, map_of
+from popmask.methods.tabulation.pictures import crossings, map_of
 from popmask.release import pictures
 from popmask.release.config import Config
 from popmask.release.html import render
 from popmask.release.record import RunRecord
-from popmask.release.risk_map import risk_map
 from popmask.tables.arrays import without_arrays
 from popmask.tables.encode import Encoded, Encoder
 from popmask.tables.kinds import kind_of
@@ -59,7 +59,11 @@ def public_cells_report(
 
 
 def private_report(
-    record: RunRecord, config: Config, comparisons: Mapping[str, Comparison], batch_rows: int, maps: Sequence[Map] = ()
+    record: RunRecord,
+    config: Config,
+    comparisons: Mapping[str, Comparison],
+    batch_rows: int,
+    maps: Sequence[Markup] = (),
 ) -> str:
     """`comparisons` holds the candidates that can be drawn, by label. `batch_rows` is 0 unless appending."""
     featured = record.featured
@@ -77,7 +81,7 @@ def private_report(
         trouble=trouble,
         batch_rows=batch_rows,
         maps=maps,
-        risk_map=risk_map(record.candidates),
+        risk_map=pictures.risk_map(record.candidates, config.gate.max_membership),
     )
 
 
@@ -99,11 +103,14 @@ def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str,
         tables = [comparison.encoder.encode(source), *(comparisons[label].in_given_order[1] for label in labels)]
         pairs = list(combinations(comparison.reference.described_columns[:_PAIRED_VARIABLES], 2))
     links = pictures.links(tables[:2], pairs, _LINKS, by_loss=comparison.reference.target is not None)
-    grids = [pictures.lift_grid(table, links[0]) for table in tables]
+    grids = [
+        (title, pictures.lift_grid(title, table, links[0]))
+        for title, table in zip(["source", *labels], tables, strict=True)
+    ]
     return {
         "links": links,
         "marked": marking.marked if marking else (),
-        "grids": list(zip(["source", *labels], grids, strict=True)),
+        "grids": grids,
         "baseline": "source" if comparison.reference.target is None else "target",
         "histograms": pictures.histograms(
             comparison.encoder, comparison.in_given_order, marking.weight if marking else None

@@ -2,13 +2,15 @@
 
 from functools import lru_cache
 
+from markupsafe import Markup
+
 from popmask.core.errors import InputError
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
 from popmask.methods.tabulation.base import Tabulation, Tabulator
 from popmask.methods.tabulation.cell_key import CellKey
 from popmask.methods.tabulation.grid_map import GridMap, counted
-from popmask.methods.tabulation.pictures import Map, map_of
+from popmask.methods.tabulation.pictures import map_of
 from popmask.release.contributors import contributors_in, record_keys
 from popmask.release.repeats import fingerprints_of
 from popmask.release.store import Run
@@ -34,7 +36,7 @@ def cells_beside_source(run: Run, label: str, method: Tabulator) -> Comparison:
     )
 
 
-def maps_of(run: Run) -> list[Map]:
+def maps_of(run: Run) -> list[Markup]:
     """The source with its unsafe squares, and each candidate."""
     maps = []
     for label, method in run.config().candidates.items():

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import brentq
 
+from popmask.core.charts import BLUE, GREEN, RED
 from popmask.metrics import normals
 from popmask.metrics.normals import Normal
-from popmask.study.charts import Axis, Chart, Series
+from popmask.study.charts import Chart, Series, line_chart
 
 RHO = 2.5
 MARKED, WHITE = Normal.centred(np.diag([RHO, 1 / RHO])), Normal.centred(np.eye(2))
-_BLUE, _RED, _GREEN = "#1f5fbf", "#c2410c", "#17693a"
 
 DISTANCES: dict[str, Callable[[Normal, Normal], float]] = {
     "Squared 2-Wasserstein": lambda target, other: normals.wasserstein(target, other) ** 2,
@@ -37,12 +37,14 @@ def figure_4() -> list[Chart]:
         x, y = np.linalg.cholesky(normal.covariance) @ [np.cos(turn), np.sin(turn)]
         return Series(label, colour, x, y)
 
-    fixed = [ellipse("M, the marked population", _BLUE, MARKED), ellipse("Z, white noise", _RED, WHITE)]
-    across, up = Axis.linear("x1", -2, 2), Axis.linear("x2", -1.375, 1.375)
-    return [
-        Chart(f"Marked at {angle}°", across, up, [*fixed, ellipse("T, the masked population", _GREEN, masked(angle))])
-        for angle in (15, 35)
-    ]
+    fixed = [ellipse("M, the marked population", BLUE, MARKED), ellipse("Z, white noise", RED, WHITE)]
+    charts = []
+    for angle in 15, 35:
+        series = [*fixed, ellipse("T, the masked population", GREEN, masked(angle))]
+        charts.append(
+            line_chart(f"Marked at {angle}°", series, xlabel="x1", ylabel="x2", xlim=(-2, 2), ylim=(-1.4, 1.4))
+        )
+    return charts
 
 
 def figure_7() -> list[Chart]:
@@ -50,11 +52,11 @@ def figure_7() -> list[Chart]:
     for name, distance in DISTANCES.items():
         series = [
             Series(label, colour, angles, [distance(masked(angle), other) for angle in angles])
-            for label, colour, other in (("From M to T", _BLUE, MARKED), ("From Z to T", _RED, WHITE))
+            for label, colour, other in (("From M to T", BLUE, MARKED), ("From Z to T", RED, WHITE))
         ]
-        across = Axis(
-            f"Angle of the marking. The curves cross at {crossing(distance):.1f}°", 0, 90, [0, 15, 30, 45, 60, 75, 90]
+        xlabel = f"Angle of the marking. The curves cross at {crossing(distance):.1f}°"
+        ylim = 0, 1.05 * max(max(line.y) for line in series)
+        charts.append(
+            line_chart(name, series, xlabel=xlabel, xlim=(0, 90), xticks=angles[::15], ylabel="Distance", ylim=ylim)
         )
-        up = Axis.linear("Distance", 0, 1.05 * max(max(line.y) for line in series))
-        charts.append(Chart(name, across, up, series))
     return charts

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from itertools import cycle
+from typing import Any
 
 import pandas as pd
 
 from popmask.release.html import render
 from popmask.study import paper, summary
-from popmask.study.charts import Axis, Chart, Series
+from popmask.study.charts import Chart, Series, line_chart
 from popmask.study.design import Study
 from popmask.study.results import SOURCE, TARGET
 from popmask.study.summary import Summary
@@ -28,7 +29,7 @@ def study_report(study: Study, results: pd.DataFrame) -> str:
         "study.html",
         package="popmask.study",
         study=study,
-        sweeps=[(title, _charts(lines, colours), lines) for title, lines in sweeps.items()],
+        sweeps=[(title, _charts(title, lines, colours), lines) for title, lines in sweeps.items()],
         judged=[line for line in summaries if line.verdicts],
         leaky=summary.LEAKY,
         leaky_runs=int((results.verdict.notna() & (results.leak > summary.LEAKY)).sum()),
@@ -39,16 +40,22 @@ def study_report(study: Study, results: pd.DataFrame) -> str:
     )
 
 
-def _charts(lines: list[Summary], colours: dict[str, str]) -> list[Chart]:
+def _charts(sweep: str, lines: list[Summary], colours: dict[str, str]) -> list[Chart]:
     sizes = sorted({line.case["target_rows"] for line in lines})
-    across = Axis.logarithmic("Target rows", sizes, sizes)
+    across: dict[str, Any] = {"xlabel": "Target rows", "xscale": "log", "xticks": sizes, "xlim": _around(sizes)}
     errors, leaks = (_series(lines, measure, colours) for measure in ("error", "leak"))
     ends = [end for series in errors for interval in series.intervals for end in interval]
     highest = max([1.05, *(min(high, 2) for series in leaks for _, high in series.intervals)])
     return [
-        Chart("Error", across, Axis.logarithmic("Energy distance to T", ends or [1]), errors),
-        Chart("Leak", across, Axis.linear("Share of the dependence left", 0, highest), leaks),
+        line_chart("Error", errors, sweep, **across, ylabel="Energy distance to T", yscale="log", ylim=_around(ends)),
+        line_chart("Leak", leaks, sweep, **across, ylabel="Share of the dependence left", ylim=(0, highest)),
     ]
+
+
+def _around(values: list[float]) -> tuple[float, float]:
+    """Limits for a logarithmic axis."""
+    positive = [value for value in values if value > 0] or [1]
+    return min(positive) / 1.4, max(positive) * 1.4
 
 
 def _series(lines: list[Summary], measure: str, colours: dict[str, str]) -> list[Series]:

@@ -5,21 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from markupsafe import Markup
 
+from popmask.core.charts import BLUE, canvas, svg
 from popmask.methods.tabulation.cube import STATUS, TABLE, VALUE
 from popmask.methods.tabulation.dimensions import TOTAL
 
 _MOST_SQUARES_A_SIDE, _MOST_ROWS, _MOST_COLUMNS = 160, 60, 14
-
-
-@dataclass(frozen=True)
-class Map:
-    title: str
-    width: int
-    height: int
-    squares: list[tuple[int, int, int, float, bool]]
-    """The left, top, side, darkness, and whether it is unsafe."""
-    densest: float
+_UNSAFE = "#e8935a"
+_CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
 
 
 @dataclass(frozen=True)
@@ -31,25 +25,38 @@ class Crossing:
     is_cut: bool
 
 
-def map_of(title: str, squares: pd.DataFrame, extent: pd.DataFrame, threshold: int = 0) -> Map:
-    """Both frames count in cells. A grid that is too fine to draw shows each patch's densest square."""
+def map_of(title: str, squares: pd.DataFrame, extent: pd.DataFrame, threshold: int = 0) -> Markup:
+    """A `<figure>` of the squares, shaded by density, with those whose support is under the threshold in orange.
+
+    Both frames count in cells. A grid that is too fine to draw shows each patch's densest square.
+    """
+    from matplotlib.patches import PathPatch
+    from matplotlib.path import Path
+
     left, bottom = extent.x.min(), extent.y.min()
     width, height = (extent.x + extent.side).max() - left, (extent.y + extent.side).max() - bottom
     scale = int(np.ceil(max(width, height) / _MOST_SQUARES_A_SIDE))
     drawn = pd.DataFrame(
         {
             "x": (squares.x - left) // scale,
-            "y": (bottom + height - squares.y - squares.side) // scale,
+            "y": (squares.y - bottom) // scale,
             "side": -(-squares.side // scale),
             "density": squares["count"] / squares.side**2,
             "is_unsafe": squares.get("support", np.inf) < threshold,
         }
     )
     drawn = drawn.sort_values("density").drop_duplicates(["x", "y", "side"], keep="last")
-    shaded = drawn.assign(density=(0.1 + 0.9 * np.sqrt(drawn.density / drawn.density.max())).round(2))
-    return Map(
-        title, -(-width // scale), -(-height // scale), list(shaded.itertuples(index=False)), drawn.density.max()
-    )
+    darkness = (0.1 + 0.9 * np.sqrt(drawn.density / drawn.density.max())).round(2)
+    with canvas(title, -(-width // scale), -(-height // scale)) as figure:
+        # One path for each shade, since one for each square would take seconds.
+        for (is_unsafe, shade), alike in drawn.groupby([drawn.is_unsafe, darkness]):
+            corners = alike[["x", "y"]].to_numpy()[:, None] + alike[["side"]].to_numpy()[:, None] * _CORNERS
+            path, colour = Path.make_compound_path_from_polys(corners), _UNSAFE if is_unsafe else (BLUE, shade)
+            figure.add_artist(PathPatch(path, facecolor=colour, linewidth=0, transform=None))
+        caption = Markup("<figcaption>{} <span>darkest: {:,.4g} in a square</span></figcaption>")
+        return Markup('<figure class="map">{}{}</figure>').format(
+            caption.format(title, drawn.density.max()), svg(figure)
+        )
 
 
 def crossings(released: pa.Table) -> list[Crossing]:
