@@ -76,7 +76,9 @@ def test_reports_in_a_browser(outcome, source):
             page.goto(report)
             assert page.locator("img, script, b").count() == 0
             assert "<b>age</b>" in page.inner_text("body")
-            assert page.locator("figure svg").count() >= 6
+            assert page.locator("figure > svg, figure > .levels").count() >= 6
+            ids = page.evaluate("[...document.querySelectorAll('[id]')].map(element => element.id)")
+            assert len(ids) == len(set(ids))
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         assert requests == reports
         assert page.inner_text("h1") == "test was published: swap passed every check that applied."

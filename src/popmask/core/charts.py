@@ -43,10 +43,9 @@ def canvas(label: str, width: float, height: float) -> Iterator["Figure"]:
         from matplotlib import rc_context, rcParams, rcParamsDefault
         from matplotlib.figure import Figure
 
-        # Reading the backend would choose one. Setting only what differs saves validating 300 settings.
-        defaults = {key: value for key, value in dict.items(rcParamsDefault) if key != "backend"}
-        restored = {key: value for key, value in defaults.items() if rcParams[key] != value}
-        with rc_context(restored | _STYLE | {"svg.hashsalt": label}):
+        # Setting only what differs saves validating 300 settings. To read the backend would be to choose one.
+        defaults = {key: value for key, value in rcParamsDefault.items() if key != "backend" and rcParams[key] != value}
+        with rc_context(defaults | _STYLE | {"svg.hashsalt": label}):
             figure = Figure((width / 72, height / 72), dpi=72)
             figure.set_label(label)
             yield figure
@@ -58,9 +57,8 @@ def svg(figure: "Figure") -> Markup:
     renderer = _renderer()(*figure.bbox.size, text, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     figure.draw(renderer)
     renderer.finalize()
-    return Markup('<svg role="img" aria-label="{}"').format(figure.get_label()) + Markup(
-        text.getvalue().split("<svg", 1)[1]
-    )
+    _prolog, element = text.getvalue().split("<svg", 1)
+    return Markup('<svg role="img" aria-label="{}"{}').format(figure.get_label(), Markup(element))
 
 
 def shortened(text: str, length: int) -> str:

@@ -17,6 +17,7 @@ from popmask.tables.kinds import Kind, kind_of
 
 _BARS = 24
 _LEVELS = 7
+_DRAWN_COLUMNS = 300  # each takes about 5 ms
 _LINK_BINS = 8
 _LINK_ROWS = 50_000
 
@@ -30,7 +31,7 @@ class Histogram:
     """A series for each table."""
     missing: list[float]
     svg: Markup
-    """Empty for levels, which the template lists with a bar each."""
+    """Empty for levels, which the template lists with a bar each, and beyond the columns that are drawn."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class RiskMap:
 def histograms(encoder: Encoder, tables: list[Encoded], weight: str | None) -> list[Histogram]:
     weights = [table.column(weight) if weight else np.ones(len(table)) for table in tables]
     drawn = []
-    for field in encoder.schema:
+    for position, field in enumerate(encoder.schema):
         columns = [table.column(field.name) for table in tables]
         present = [column[~np.isnan(column)] for column in columns]
         levels = encoder.levels(field.name)
@@ -68,7 +69,8 @@ def histograms(encoder: Encoder, tables: list[Encoded], weight: str | None) -> l
             (np.bincount(code, w, width) / (w.sum() or 1)).tolist() for code, w in zip(codes, counted, strict=True)
         ]
         missing = [float(1 - w.sum() / every.sum()) for w, every in zip(counted, weights, strict=True)]
-        picture = _distribution(field.name, shares, labels) if labels and levels is None else Markup()
+        is_drawn = labels and levels is None and position < _DRAWN_COLUMNS
+        picture = _distribution(field.name, shares, labels) if is_drawn else Markup()
         drawn.append(Histogram(field.name, [] if levels is None else labels, shares, missing, picture))
     return drawn
 
@@ -116,29 +118,20 @@ def risk_map(candidates: list[CandidateRecord], limit: float | None) -> RiskMap:
         return RiskMap(Markup(), absent)
     placed.sort(key=lambda point: point[0])
     risks, losses, intervals, _ = zip(*placed, strict=True)
-    top = 1.05 * max(0.25, *risks, np.max(intervals))
+    right, top = 1.15 * max(losses) or 0.005, 1.05 * max(0.25, *risks, np.max(intervals))
     with canvas("Risk against utility", 480, 290) as figure:
-        axes = figure.add_axes((0.11, 0.14, 0.63, 0.83), xlim=(0, 1.15 * max(losses) or 0.005), ylim=(0, top))
+        axes = figure.add_axes((0.11, 0.14, 0.63, 0.83), xlim=(0, right), ylim=(0, top))
         axes.set(xlabel="Utility lost: marginal error", ylabel="Risk: membership advantage")
         axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
         if limit is not None and limit <= top:
             axes.axhline(limit, color=INK, linestyle="--", linewidth=1)
             axes.text(0.01, limit / top + 0.015, "the limit for synthesizers", transform=axes.transAxes)
-        for (value, loss, interval, candidate), height in zip(placed, _apart(np.array(risks) / top), strict=True):
+        for (value, loss, interval, candidate), height in zip(placed, _apart(np.array(risks) / top) * top, strict=True):
             colour = STATUS_COLOURS.get(candidate.status, INK)
             axes.plot([loss, loss], interval, color=colour, linewidth=1)
             axes.plot(loss, value, "o", color=colour, mfc=colour if candidate.publishable else "white", clip_on=False)
-            leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.5, "alpha": 0.45, "relpos": (0, 0.5)}
-            name = shortened(candidate.label, 20)
-            axes.annotate(
-                name,
-                (loss, value),
-                (1.03, height),
-                textcoords="axes fraction",
-                va="center",
-                color=colour,
-                arrowprops=leader | {"patchA": None},
-            )
+            axes.plot([loss, 1.02 * right], [value, height], color=colour, linewidth=0.5, alpha=0.45, clip_on=False)
+            axes.text(1.03 * right, height, shortened(candidate.label, 20), color=colour, va="center")
         return RiskMap(svg(figure), absent)
 
 
@@ -147,19 +140,18 @@ def verdict_grid(statuses: dict[str, dict[str, str]], chosen: str | None) -> Mar
     from matplotlib.patches import Rectangle
 
     checks = list(dict.fromkeys(check for column in statuses.values() for check in column))
-    with canvas("Each check on each candidate", 130 + 96 * len(statuses), 34 + 18 * len(checks)) as figure:
-        rows = dict(zip(reversed(checks), range(8, 8 + 18 * len(checks), 18), strict=True))
+    pitch = max(84, 6 * max(map(len, statuses)) + 12)
+    with canvas("Each check on each candidate", 130 + pitch * len(statuses), 34 + 18 * len(checks)) as figure:
+        rows = list(zip(reversed(checks), count(8, 18)))
         write = partial(figure.text, transform=None, ha="center", size=9)
-        for check, y in rows.items():
+        for check, y in rows:
             write(116, y + 5, check.replace("_", " "), ha="right")
-        for x, (label, column) in zip(count(124, 96), statuses.items()):
-            write(x + 47, 14 + 18 * len(checks), "★ " * (label == chosen) + shortened(label, 14), weight="bold")
-            for check, y in rows.items():
+        for x, (label, column) in zip(count(124, pitch), statuses.items()):
+            write(x + pitch / 2, 14 + 18 * len(checks), "★ " * (label == chosen) + label, weight="bold")
+            for check, y in rows:
                 colour = STATUS_COLOURS.get(column.get(check, ""), "#f1f3f6")
-                figure.add_artist(Rectangle((x, y), 94, 16, facecolor=colour, transform=None))
-                write(
-                    x + 47, y + 5, column.get(check, ""), color="white" if column.get(check) in STATUS_COLOURS else INK
-                )
+                figure.add_artist(Rectangle((x + 1, y), pitch - 2, 16, facecolor=colour, transform=None))
+                write(x + pitch / 2, y + 5, column.get(check, ""), color="white")
         return svg(figure)
 
 

@@ -48,7 +48,7 @@ def line_chart(title: str, series: list[Series], subject: str = "", **settings: 
             nudge = min(2.5, 24 / len(series)) * (position - (len(series) - 1) / 2) * bool(line.intervals)
             style: dict[str, Any] = {"color": line.colour, "transform": axes.transData + Affine2D().translate(nudge, 0)}
             form = "." * bool(line.intervals) + ("--" if line.is_dashed else "-")
-            axes.plot(line.x, np.clip(line.y, low, high), form, **style)
+            axes.plot(line.x, np.clip(line.y, low, high), form, clip_on=False, **style)
             if line.intervals:
-                axes.vlines(line.x, *np.clip(line.intervals, low, high).T, linewidth=1, **style)
+                axes.vlines(line.x, *np.clip(line.intervals, low, high).T, linewidth=1, clip_on=False, **style)
         return Chart(title, series, svg(figure))

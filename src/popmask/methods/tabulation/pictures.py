@@ -14,6 +14,7 @@ from popmask.methods.tabulation.dimensions import TOTAL
 _MOST_SQUARES_A_SIDE, _MOST_ROWS, _MOST_COLUMNS = 160, 60, 14
 _UNSAFE = "#e8935a"
 _CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+_MAP = Markup('<figure class="map"><figcaption>{} <span>darkest: {:,.4g} in a square</span></figcaption>{}</figure>')
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def map_of(title: str, squares: pd.DataFrame, extent: pd.DataFrame, threshold: i
 
     Both frames count in cells. A grid that is too fine to draw shows each patch's densest square.
     """
-    from matplotlib.patches import PathPatch
+    from matplotlib.collections import PathCollection
     from matplotlib.path import Path
 
     left, bottom = extent.x.min(), extent.y.min()
@@ -47,16 +48,14 @@ def map_of(title: str, squares: pd.DataFrame, extent: pd.DataFrame, threshold: i
     )
     drawn = drawn.sort_values("density").drop_duplicates(["x", "y", "side"], keep="last")
     darkness = (0.1 + 0.9 * np.sqrt(drawn.density / drawn.density.max())).round(2)
+    corners = drawn[["x", "y"]].to_numpy()[:, None] + drawn[["side"]].to_numpy()[:, None] * _CORNERS
     with canvas(title, -(-width // scale), -(-height // scale)) as figure:
         # One path for each shade, since one for each square would take seconds.
-        for (is_unsafe, shade), alike in drawn.groupby([drawn.is_unsafe, darkness]):
-            corners = alike[["x", "y"]].to_numpy()[:, None] + alike[["side"]].to_numpy()[:, None] * _CORNERS
-            path, colour = Path.make_compound_path_from_polys(corners), _UNSAFE if is_unsafe else (BLUE, shade)
-            figure.add_artist(PathPatch(path, facecolor=colour, linewidth=0, transform=None))
-        caption = Markup("<figcaption>{} <span>darkest: {:,.4g} in a square</span></figcaption>")
-        return Markup('<figure class="map">{}{}</figure>').format(
-            caption.format(title, drawn.density.max()), svg(figure)
-        )
+        shades = drawn.groupby([drawn.is_unsafe, darkness.mask(drawn.is_unsafe, 1)]).indices
+        paths = [Path.make_compound_path_from_polys(corners[alike]) for alike in shades.values()]
+        colours = [(_UNSAFE if is_unsafe else BLUE, shade) for is_unsafe, shade in shades]
+        figure.add_artist(PathCollection(paths, facecolors=colours, linewidths=0, transform=None))
+        return _MAP.format(title, drawn.density.max(), svg(figure))
 
 
 def crossings(released: pa.Table) -> list[Crossing]:
