@@ -47,7 +47,7 @@ def lift(name="x"):
 
 def chart(subject="a"):
     series = Series("s", BLUE, [1, 2], [0.5, 9], [(0.4, 0.6), (-1, 10)])
-    return line_chart("Leak", [series], subject, xlim=(0, 3), ylim=(0, 1)).svg
+    return line_chart("Leak", [series], subject, xlim=(0, 3), ylim=(0, 1))[2]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_a_histogram_has_its_shares_and_its_ends(monkeypatch):
     base, low, high = np.unique(outline[:, 1])[::-1]
     assert (base - high) / (base - low) == pytest.approx(3)
     assert texts(number.svg) == ["1", "2"]
-    assert (text.levels, text.shares) == (["b", "a"], [[0.75, 0.25]])
+    assert (text.levels, text.shares[0].tolist()) == (["b", "a"], [0.75, 0.25])
     assert text.svg == empty.svg == beyond.svg == ""
 
 
@@ -121,12 +121,12 @@ def test_the_risk_map_parts_labels_and_names_what_it_cannot_place():
         evaluation = Evaluation(membership=SimpleNamespace(value=0.1, low=0, high=0.2), marginal_error=loss)
         return SimpleNamespace(label=label, evaluation=evaluation, status="passed", publishable=True)
 
-    drawn = pictures.risk_map([candidate("a", 0), candidate("b", 0), candidate("c", None)], 0.2)
-    heights = {text.text: float(text.get("y")) for text in elements(drawn.svg, "text") if text.get("y")}
+    drawn, absent = pictures.risk_map([candidate("a", 0), candidate("b", 0), candidate("c", None)], 0.2)
+    heights = {text.text: float(text.get("y")) for text in elements(drawn, "text") if text.get("y")}
     assert heights["a"] - heights["b"] > 10
     assert "the limit for synthesizers" in heights
-    assert drawn.absent == ["c"]
-    assert not pictures.risk_map([candidate("c", None)], 0.2).svg
+    assert absent == ["c"]
+    assert pictures.risk_map([candidate("c", None)], 0.2) == ("", ["c"])
 
 
 def test_the_verdict_grid_colours_each_status():

@@ -27,7 +27,7 @@ class Histogram:
     name: str
     levels: list[str]
     """Empty for a quantity."""
-    shares: list[list[float]]
+    shares: list[np.ndarray]
     """A series for each table."""
     missing: list[float]
     svg: Markup
@@ -43,13 +43,6 @@ class Link:
     strengths: list[float]
 
 
-@dataclass(frozen=True)
-class RiskMap:
-    svg: Markup
-    """Empty if no candidate can be placed."""
-    absent: list[str]
-
-
 def histograms(encoder: Encoder, tables: list[Encoded], weight: str | None) -> list[Histogram]:
     weights = [table.column(weight) if weight else np.ones(len(table)) for table in tables]
     drawn = []
@@ -57,17 +50,10 @@ def histograms(encoder: Encoder, tables: list[Encoded], weight: str | None) -> l
         columns = [table.column(field.name) for table in tables]
         present = [column[~np.isnan(column)] for column in columns]
         levels = encoder.levels(field.name)
-        if levels is not None:
-            codes, labels = _by_level(present, levels)
-        else:
-            codes, labels = _by_value(present, kind_of(field))
-        width = max(
-            max((int(code.max()) + 1 for code in codes if len(code)), default=0), len(labels) * (levels is not None)
-        )
+        codes, labels = _by_value(present, kind_of(field)) if levels is None else _by_level(present, levels)
+        width = np.concatenate(codes).max(initial=-1) + 1 if levels is None else len(labels)
         counted = [every[~np.isnan(column)] for every, column in zip(weights, columns, strict=True)]
-        shares = [
-            (np.bincount(code, w, width) / (w.sum() or 1)).tolist() for code, w in zip(codes, counted, strict=True)
-        ]
+        shares = [np.bincount(code, w, width) / (w.sum() or 1) for code, w in zip(codes, counted, strict=True)]
         missing = [float(1 - w.sum() / every.sum()) for w, every in zip(counted, weights, strict=True)]
         is_drawn = labels and levels is None and position < _DRAWN_COLUMNS
         picture = _distribution(field.name, shares, labels) if is_drawn else Markup()
@@ -104,8 +90,8 @@ def lift_grid(title: str, table: Encoded, link: Link) -> Markup:
         return svg(figure)
 
 
-def risk_map(candidates: list[CandidateRecord], limit: float | None) -> RiskMap:
-    """Each evaluated candidate's membership advantage against its marginal error."""
+def risk_map(candidates: list[CandidateRecord], limit: float | None) -> tuple[Markup, list[str]]:
+    """Each evaluated candidate's membership advantage against its marginal error, and those that lack either."""
     placed, absent = [], []
     for candidate in candidates:
         if candidate.evaluation is not None:
@@ -115,7 +101,7 @@ def risk_map(candidates: list[CandidateRecord], limit: float | None) -> RiskMap:
             else:
                 placed.append((risk.value, loss, (risk.low or 0, risk.high or 0), candidate))
     if not placed:
-        return RiskMap(Markup(), absent)
+        return Markup(), absent
     placed.sort(key=lambda point: point[0])
     risks, losses, intervals, _ = zip(*placed, strict=True)
     right, top = 1.15 * max(losses) or 0.005, 1.05 * max(0.25, *risks, np.max(intervals))
@@ -132,7 +118,7 @@ def risk_map(candidates: list[CandidateRecord], limit: float | None) -> RiskMap:
             axes.plot(loss, value, "o", color=colour, mfc=colour if candidate.publishable else "white", clip_on=False)
             axes.plot([loss, 1.02 * right], [value, height], color=colour, linewidth=0.5, alpha=0.45, clip_on=False)
             axes.text(1.03 * right, height, shortened(candidate.label, 20), color=colour, va="center")
-        return RiskMap(svg(figure), absent)
+        return svg(figure), absent
 
 
 def verdict_grid(statuses: dict[str, dict[str, str]], chosen: str | None) -> Markup:
@@ -155,7 +141,7 @@ def verdict_grid(statuses: dict[str, dict[str, str]], chosen: str | None) -> Mar
         return svg(figure)
 
 
-def _distribution(name: str, shares: list[list[float]], ends: list[str]) -> Markup:
+def _distribution(name: str, shares: list[np.ndarray], ends: list[str]) -> Markup:
     """The first table's histogram, under the outline of the second's if there is one."""
     from matplotlib.patches import StepPatch
 

@@ -4,14 +4,10 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations, product
 from typing import Any
 
-import pyarrow as pa
 from markupsafe import Markup
 
 from popmask.core.errors import safe_message
 from popmask.gate.comparison import Comparison
-from popmask.methods.tabulation.base import Tabulator
-from popmask.methods.tabulation.grid_map import GridMap
-from popmask.methods.tabulation.pictures import crossings, map_of
 from popmask.release import pictures
 from popmask.release.config import Config
 from popmask.release.html import render
@@ -27,7 +23,13 @@ _PAIRED_VARIABLES = 40
 
 
 def public_report(
-    rows: Parts, titles: list[str], header: Mapping[str, str], facts: Mapping[str, Any], files: Mapping[str, str]
+    rows: Parts,
+    titles: list[str],
+    header: Mapping[str, str],
+    facts: Mapping[str, Any],
+    files: Mapping[str, str],
+    *,
+    is_drawn: bool,
 ) -> str:
     """Built from the released rows and the manifest's facts, and given nothing else."""
     table = rows.head(_PICTURED_ROWS)  # a sample, since the order is random
@@ -38,6 +40,7 @@ def public_report(
         facts=facts,
         files=files,
         rows=rows.num_rows,
+        is_drawn=is_drawn,
         pictured=table.num_rows,
         titles=dict(zip(table.column_names, titles, strict=True)),
         kinds={field.name: kind_of(field) for field in table.schema},
@@ -46,16 +49,10 @@ def public_report(
 
 
 def public_cells_report(
-    rows: pa.Table, method: Tabulator, header: Mapping[str, str], facts: Mapping[str, Any], files: Mapping[str, str]
+    rows: int, exhibits: Sequence[Markup], header: Mapping[str, str], facts: Mapping[str, Any], files: Mapping[str, str]
 ) -> str:
     """Likewise, for tables or a map."""
-    squares = method.squares(rows) if isinstance(method, GridMap) else None
-    drawn = (
-        {"map": None, "crossings": crossings(rows)}
-        if squares is None
-        else {"map": map_of("Points", squares, squares), "crossings": []}
-    )
-    return render("public_cells.html", header=header, facts=facts, files=files, rows=rows.num_rows, **drawn)
+    return render("public_cells.html", header=header, facts=facts, files=files, rows=rows, exhibits=exhibits)
 
 
 def private_report(
@@ -103,14 +100,11 @@ def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str,
         tables = [comparison.encoder.encode(source), *(comparisons[label].in_given_order[1] for label in labels)]
         pairs = list(combinations(comparison.reference.described_columns[:_PAIRED_VARIABLES], 2))
     links = pictures.links(tables[:2], pairs, _LINKS, by_loss=comparison.reference.target is not None)
-    grids = [
-        (title, pictures.lift_grid(title, table, links[0]))
-        for title, table in zip(["source", *labels], tables, strict=True)
-    ]
+    titled = zip(["source", *labels], tables, strict=True)
     return {
         "links": links,
         "marked": marking.marked if marking else (),
-        "grids": grids,
+        "grids": [(title, pictures.lift_grid(title, table, links[0])) for title, table in titled],
         "baseline": "source" if comparison.reference.target is None else "target",
         "histograms": pictures.histograms(
             comparison.encoder, comparison.in_given_order, marking.weight if marking else None

@@ -10,6 +10,8 @@ from markupsafe import Markup
 from popmask.core.charts import canvas, svg
 
 Numbers = Sequence[float] | np.ndarray
+Chart = tuple[str, list["Series"], Markup]
+"""The title, the lines for the legend, and the drawing."""
 
 
 @dataclass(frozen=True)
@@ -20,13 +22,6 @@ class Series:
     y: Numbers
     intervals: Sequence[tuple[float, float]] = ()
     is_dashed: bool = False
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    series: list[Series]
-    svg: Markup
 
 
 def line_chart(title: str, series: list[Series], subject: str = "", **settings: Any) -> Chart:
@@ -51,4 +46,4 @@ def line_chart(title: str, series: list[Series], subject: str = "", **settings: 
             axes.plot(line.x, np.clip(line.y, low, high), form, clip_on=False, **style)
             if line.intervals:
                 axes.vlines(line.x, *np.clip(line.intervals, low, high).T, linewidth=1, clip_on=False, **style)
-        return Chart(title, series, svg(figure))
+        return title, series, svg(figure)
