@@ -56,7 +56,7 @@ def svg(figure: "Figure") -> Markup:
     text = io.StringIO()
     renderer = _renderer()(*figure.bbox.size, text, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     figure.draw(renderer)
-    renderer.finalize()
+    renderer.finalize()  # type: ignore[no-untyped-call]
     _prolog, element = text.getvalue().split("<svg", 1)
     return Markup('<svg role="img" aria-label="{}"{}').format(figure.get_label(), Markup(element))
 

@@ -159,7 +159,7 @@ def _distribution(name: str, shares: list[np.ndarray], ends: list[str]) -> Marku
 def _apart(ascending: np.ndarray) -> np.ndarray:
     """Heights from 0 to 1 for labels, each on its own line and as near to where it was as the others allow."""
     rungs = min(0.052, 1 / len(ascending)) * np.arange(len(ascending))
-    return np.minimum(np.maximum.accumulate(ascending - rungs) + rungs, 1 - rungs[::-1])
+    return np.array(np.minimum(np.maximum.accumulate(ascending - rungs) + rungs, 1 - rungs[::-1]))
 
 
 def _coded(table: Encoded) -> dict[str, np.ndarray]:

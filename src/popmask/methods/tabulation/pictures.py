@@ -51,13 +51,13 @@ def map_of(title: str, squares: pd.DataFrame, extent: pd.DataFrame, threshold: i
         }
     )
     drawn = drawn.sort_values("density").drop_duplicates(["x", "y", "side"], keep="last")
-    darkness = (0.1 + 0.9 * np.sqrt(drawn.density / drawn.density.max())).round(2)
+    darkness = (0.1 + 0.9 * np.sqrt(drawn.density / drawn.density.max())).round(2).mask(drawn.is_unsafe, 0).to_numpy()
     corners = drawn[["x", "y"]].to_numpy()[:, None] + drawn[["side"]].to_numpy()[:, None] * _CORNERS
     with canvas(title, -(-width // scale), -(-height // scale)) as figure:
         # One path for each shade, since one for each square would take seconds.
-        shades = drawn.groupby([drawn.is_unsafe, darkness.mask(drawn.is_unsafe, 1)]).indices
-        paths = [Path.make_compound_path_from_polys(corners[alike]) for alike in shades.values()]
-        colours = [(_UNSAFE if is_unsafe else BLUE, shade) for is_unsafe, shade in shades]
+        shades = np.unique(darkness)
+        paths = [Path.make_compound_path_from_polys(corners[darkness == shade]) for shade in shades]
+        colours = [(BLUE, shade) if shade else (_UNSAFE, 1) for shade in shades]
         figure.add_artist(PathCollection(paths, facecolors=colours, linewidths=0, transform=None))
         return _MAP.format(title, drawn.density.max(), svg(figure))
 
