@@ -1,17 +1,19 @@
 """Released tables and maps, laid out for a report."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from jinja2 import Template
 from markupsafe import Markup
 
+from popmask.core.charts import BLUE, canvas, svg
 from popmask.methods.tabulation.cube import STATUS, TABLE, VALUE
 from popmask.methods.tabulation.dimensions import TOTAL
 
 _MOST_SQUARES_A_SIDE, _MOST_ROWS, _MOST_COLUMNS = 160, 60, 14
+_UNSAFE = "#e8935a"
+_CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+_MAP = Markup('<figure class="map"><figcaption>{} <span>darkest: {:,.4g} in a square</span></figcaption>{}</figure>')
 _CROSSING = Template(
     """<h3>{{ title }}</h3>
 <div class="scroll"><table>
@@ -28,35 +30,36 @@ The data files have {{ "the rest" if is_cut else "a row for each cell" }}.</p>""
 )
 
 
-@dataclass(frozen=True)
-class Map:
-    title: str
-    width: int
-    height: int
-    squares: list[tuple[int, int, int, float, bool]]
-    """The left, top, side, darkness, and whether it is unsafe."""
-    densest: float
+def map_of(title: str, squares: pd.DataFrame, extent: pd.DataFrame, threshold: int = 0) -> Markup:
+    """A `<figure>` of the squares, shaded by density, with those whose support is under the threshold in orange.
 
+    Both frames count in cells. A grid that is too fine to draw shows each patch's densest square.
+    """
+    from matplotlib.collections import PathCollection
+    from matplotlib.path import Path
 
-def map_of(title: str, squares: pd.DataFrame, extent: pd.DataFrame, threshold: int = 0) -> Map:
-    """Both frames count in cells. A grid that is too fine to draw shows each patch's densest square."""
     left, bottom = extent.x.min(), extent.y.min()
     width, height = (extent.x + extent.side).max() - left, (extent.y + extent.side).max() - bottom
     scale = int(np.ceil(max(width, height) / _MOST_SQUARES_A_SIDE))
     drawn = pd.DataFrame(
         {
             "x": (squares.x - left) // scale,
-            "y": (bottom + height - squares.y - squares.side) // scale,
+            "y": (squares.y - bottom) // scale,
             "side": -(-squares.side // scale),
             "density": squares["count"] / squares.side**2,
             "is_unsafe": squares.get("support", np.inf) < threshold,
         }
     )
     drawn = drawn.sort_values("density").drop_duplicates(["x", "y", "side"], keep="last")
-    shaded = drawn.assign(density=(0.1 + 0.9 * np.sqrt(drawn.density / drawn.density.max())).round(2))
-    return Map(
-        title, -(-width // scale), -(-height // scale), list(shaded.itertuples(index=False)), drawn.density.max()
-    )
+    darkness = (0.1 + 0.9 * np.sqrt(drawn.density / drawn.density.max())).round(2).mask(drawn.is_unsafe, 0).to_numpy()
+    corners = drawn[["x", "y"]].to_numpy()[:, None] + drawn[["side"]].to_numpy()[:, None] * _CORNERS
+    with canvas(title, -(-width // scale), -(-height // scale)) as figure:
+        # One path for each shade, since one for each square would take seconds.
+        shades = np.unique(darkness)
+        paths = [Path.make_compound_path_from_polys(corners[darkness == shade]) for shade in shades]
+        colours = [(BLUE, shade) if shade else (_UNSAFE, 1) for shade in shades]
+        figure.add_artist(PathCollection(paths, facecolors=colours, linewidths=0, transform=None))
+        return _MAP.format(title, drawn.density.max(), svg(figure))
 
 
 def crossings(released: pa.Table) -> list[Markup]:
