@@ -99,7 +99,7 @@ def report(trunk: Trunk) -> Trunk:
     comparisons, pictures = {}, []
     for made in (made for made in record.candidates if not made.failure):
         method, candidate = workspace.config.candidates[made.label], workspace.candidate(made)
-        pictures += method.pictures(candidate)
+        pictures += method.pictures(candidate, made.label)
         preview = method.compare(candidate).preview()
         if preview.is_comparable and not workspace.config.makes_cells:
             comparisons[made.label] = preview

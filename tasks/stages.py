@@ -107,6 +107,6 @@ def checkpointed(
             raise
         except PopmaskError as error:
             ending = {"exit_status": error.exit_status, "error": str(error)}
-    said = {"warnings": [*before.warnings, *heard.warnings], "notes": [*before.notes, *heard.notes]}
+    said: dict[str, object] = {"warnings": [*before.warnings, *heard.warnings], "notes": [*before.notes, *heard.notes]}
     write_text(file, stored := before.model_copy(update=ending | said).model_dump_json())
     return type(before).model_validate_json(stored)

@@ -381,7 +381,7 @@ class Method(Section):
         holdout, notes = self._holdout(candidate, preview, rows)
         return Assessment(error=error_of(preview), evaluation=preview.measured(holdout, rows).noting(*notes))
 
-    def pictures(self, candidate: Candidate) -> list[Markup]:
+    def pictures(self, candidate: Candidate, label: str) -> list[Markup]:
         """For the private report."""
         return []
 

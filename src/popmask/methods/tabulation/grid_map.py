@@ -140,11 +140,11 @@ class GridMap(Tabulator):
         places = {own: np.round(squares[own].to_numpy() * self.size, 9) for own in ("x", "y", "side")}
         return pa.table(places | {"count": squares["count"].to_numpy()})
 
-    def pictures(self, candidate: Candidate) -> list[Markup]:
+    def pictures(self, candidate: Candidate, label: str) -> list[Markup]:
         before = counted(self.points(Tabulation.of(candidate.inputs)))
         return [
             map_of(f"The source, with squares under {self.threshold:,} in orange", before, before, self.threshold),
-            map_of(self.label, self.squares(candidate.rows.table()), before),
+            map_of(label, self.squares(candidate.rows.table()), before),
         ]
 
     def disclosure(self, candidate: Candidate) -> Disclosure:
