@@ -28,7 +28,7 @@ def validate_input(rows: Parts, role: str) -> None:
     ]
     results = validate(profile, [expectation for expectation, _ in demands])
     for (_, complaint), result in zip(demands, results, strict=True):
-        if result is None or not result.success:
+        if not result.success:
             raise InputError(f"{role} {complaint}.")
 
 
