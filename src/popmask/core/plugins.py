@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError, validate_call
 
 from popmask.core.errors import InputError, suggestion
+from popmask.core.sections import translated
 
 
 def find(kind: str, name: str, built_in: Mapping[str, Callable[..., Any]]) -> Callable[..., Any]:
@@ -24,16 +25,10 @@ def find(kind: str, name: str, built_in: Mapping[str, Callable[..., Any]]) -> Ca
 def call(function: Callable[..., Any], title: str, arguments: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
     """Call with a config's options, checked against the function's signature."""
     parameters = list(inspect.signature(function).parameters.values())[len(arguments) :]
-    names = [parameter.name for parameter in parameters]
-    for option in options if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters) else ():
-        if option not in names:
-            raise InputError(
-                f"{title} has no option '{option}'. {suggestion(option, names) if names else 'It takes none.'}"
-            )
+    checked = validate_call(config={"arbitrary_types_allowed": True, "allow_inf_nan": False})(function)
     try:
-        return validate_call(config={"arbitrary_types_allowed": True, "allow_inf_nan": False})(function)(
-            *arguments, **options
-        )
+        return checked(*arguments, **options)
     except ValidationError as error:
-        problem = error.errors()[0]
-    raise InputError(f"{title}, option {problem['loc'][0]}: {problem['msg']}.")
+        fields = {parameter.name: parameter.annotation for parameter in parameters}
+        problem = translated(error, fields, options, title, as_options=True)
+    raise problem

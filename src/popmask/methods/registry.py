@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-from pydantic import ValidationError
-
 from popmask.core.errors import InputError, suggestion
+from popmask.core.sections import validated
 from popmask.methods.alteration.obfuscation.distance_transform import DistanceTransform
 from popmask.methods.alteration.obfuscation.obfuscator import Obfuscator
 from popmask.methods.alteration.obfuscation.substitution import Pass
@@ -93,22 +92,7 @@ def make_method(name: str, options: Mapping[str, object]) -> Method:
         return chained([method_from(step) for step in steps])
     if name not in METHODS:
         raise InputError(f"There is no method '{name}'. {suggestion(name, METHODS)}")
-    method = METHODS[name]
-    for option in options:
-        if option not in method.model_fields:
-            hint = suggestion(str(option), method.model_fields) if method.model_fields else "It takes none."
-            raise InputError(f"{name} has no option '{option}'. {hint}")
-    try:
-        return method.model_validate(options)
-    except ValidationError as error:
-        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        path = [str(part) for part in problem["loc"] if str(part).strip()]
-        option = (
-            f", option {'.'.join(path[: 3 if path[0] in ('domain', 'windows') or name == 'recode' else 1])}"
-            if path
-            else ""
-        )
-        raise InputError(f"{name}{option}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}.") from None
+    return validated(METHODS[name], options, name, as_options=True)
 
 
 def with_epsilon(method: Method, epsilon: float) -> Method:
