@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import brentq
 from scipy.special import gammainc, ndtri
 
 
@@ -19,12 +20,8 @@ def upper_tail(z: ArrayLike, step: ArrayLike) -> np.ndarray:
 
 
 def critical_value(alpha: float, step: float) -> float:
-    """The z whose upper tail is alpha."""
-    low, high = 0.0, -ndtri(alpha) + 40 * step + 1
-    for _ in range(40):
-        middle = (low + high) / 2
-        low, high = (middle, high) if upper_tail(middle, step) > alpha else (low, middle)
-    return float(high)
+    """The z whose upper tail is alpha, which is below a half."""
+    return float(brentq(lambda z: float(upper_tail(z, step)) - alpha, 0, -ndtri(alpha) + 40 * step + 1))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Turning columns of text into typed columns."""
 
+from bisect import bisect_left
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -139,8 +141,4 @@ def _converts(cells: pa.ChunkedArray, kind: Kind) -> bool:
 
 
 def _first_bad_row(cells: pa.ChunkedArray, kind: Kind) -> int:
-    good, bad = 0, len(cells)
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        good, bad = (middle, bad) if _converts(cells[:middle], kind) else (good, middle)
-    return good
+    return bisect_left(range(len(cells)), True, key=lambda row: not _converts(cells[: row + 1], kind))

@@ -8,11 +8,12 @@ from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
+from scipy.optimize.elementwise import find_root
 
 _ORDERS = np.unique(np.geomspace(2, 1e7, 2000).round())
 # Beyond this, Opacus's binomial coefficients overflow.
 _HIGHEST_SAMPLED_ORDER = 1000
-_BISECTIONS = 30
+_PRECISION = 1e-9
 
 
 class Mechanism(BaseModel):
@@ -37,11 +38,14 @@ class Mechanism(BaseModel):
 
     def costing(self, cost: float, order: int) -> "Mechanism":
         """With the least noise that costs no more."""
-        low, high = 0.0, self.sensitivity * float(np.sqrt(order * self.count / (2 * cost)))
-        for _ in range(_BISECTIONS * (self.sampling_rate < 1)):
-            middle = self.model_copy(update={"scale": (low + high) / 2})
-            low, high = (low, middle.scale) if middle.cost(order) <= cost else (middle.scale, high)
-        return self.model_copy(update={"scale": high})
+        scale = self.sensitivity * float(np.sqrt(order * self.count / (2 * cost)))  # enough without sampling
+        if self.sampling_rate < 1:
+            excess = np.vectorize(lambda trial: self.model_copy(update={"scale": float(trial)}).cost(order) - cost)
+            found = find_root(excess, (_PRECISION * scale, scale), tolerances={"xrtol": _PRECISION})
+            # Not the root's estimate, which may lie on either side, but a scale that was seen to be enough.
+            ends = zip(found.bracket, found.f_bracket, strict=True)
+            scale = min((float(end) for end, over in ends if over <= 0), default=scale)
+        return self.model_copy(update={"scale": scale})
 
 
 class Account(BaseModel):
