@@ -171,12 +171,36 @@ def test_what_a_file_leaves_open_stops_with_a_key_that_works_everywhere(read, tm
 
 @pytest.mark.parametrize(
     ("word", "encoding"),
-    [("Łódź Wałbrzych", "cp1250"), ("Košice", "cp1250"), ("Москва", "cp1251"), ("Zürich", "mac_roman")],
+    [
+        ("Łódź Wałbrzych", "cp1250"),
+        ("Košice", "cp1250"),
+        ("Москва", "cp1251"),
+        ("Zürich", "mac_roman"),
+        ("Piešťany", "cp1250"),
+    ],
 )
 def test_text_that_makes_no_sense_as_western_european_needs_its_encoding(read, word, encoding):
     with pytest.raises(popmask.InputError, match=f"data.encoding.*{encoding}"):
         read(content := f"a,b\n{word},1\n".encode(encoding))
     assert read(content, encoding=encoding).a[0] == word
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
+)
+def test_one_accent_in_a_short_file_is_read_as_it_was_written(read, encoding):
+    for word in "é", "René", "Müller", "São", "ñ", "£", "20°C", "d\u2019Été":
+        assert read(f"name\tn\r\n{word}\t1\r\n".encode(encoding)).name[0] == word
+
+
+def test_the_last_line_of_a_large_file_counts_for_its_encoding(read):
+    rows = "place,n\n" + "Bonn,1\n" * 50_000
+    for encoding in "utf-8", "cp1252":
+        assert read((rows + "Köln,2\n").encode(encoding)).place.iloc[-1] == "Köln"
+    with pytest.raises(popmask.InputError, match="line 50003: not utf-8"):
+        read((rows + "Köln,2\n").encode() + b"K\xf6ln,3\n")
+    with pytest.raises(popmask.InputError, match="not utf-16"):
+        read(rows.encode("utf-16")[:-1])
 
 
 def test_years_of_two_digits_are_not_put_in_the_future_unasked(read):

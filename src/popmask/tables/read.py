@@ -13,7 +13,8 @@ from popmask.tables.codes import with_codes_read
 from popmask.tables.dates import with_iso_dates
 from popmask.tables.files import decompressed, file_name, files_under, opened
 from popmask.tables.formats import excel, parquet
-from popmask.tables.formats.delimited import as_utf8, read_delimited
+from popmask.tables.formats.decoding import as_utf8
+from popmask.tables.formats.delimited import read_delimited
 from popmask.tables.formats.jsonl import is_json, read_json
 from popmask.tables.formats.statistical import read_statistical, statistical_format
 from popmask.tables.kinds import is_text, plain

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 from collections import Counter
 from dataclasses import replace
@@ -25,37 +24,6 @@ _SNIFFED_BYTES = 4 * limits.CELL_BYTES
 _QUOTE_AS_TEXT = "\ufdd0"  # which Unicode sets aside for a program's own use
 _QUOTES = "If quotes are ordinary characters there, set data.quotes: false."
 _PADDING = b" \t\r\n,;|"
-WINDOWS = "cp1252"
-# What other scripts, Central European, Turkish, Mac and DOS text turn into: odd letters, runs, and signs inside words.
-_NOT_WESTERN = (
-    r"[\ufffdŠšŽžŸÝýÞþÐð¹]|[^\x00-\x7f]{4}"
-    r"|[A-Za-z][^\x00-\x7f\xc0-\xffŒœ\xa0\xaa\xad\xb0\xb4\xb5\xb7\xba\u2013\u2014\u2019\u2026][A-Za-z]"
-)
-
-
-def western_european(text: str, file: str) -> Guess:
-    """Whether text that is not UTF-8 makes sense as it was decoded, in Windows' Western encoding."""
-    if re.search(_NOT_WESTERN, text):
-        return Guess(f"{file} is not UTF-8", "encoding", choices=("cp1250", "cp1251", WINDOWS, "mac_roman"))
-    return Guess(f"{file} is not UTF-8, and is read as Western European", "encoding", WINDOWS)
-
-
-def as_utf8(content: bytes, encoding: str | None, file: str, guesses: list[Guess]) -> bytes:
-    declared, encoding = encoding, encoding or json.detect_encoding(content)  # which knows UTF-16 without its mark
-    try:
-        text = content.decode(encoding)
-    except UnicodeError as error:
-        # Only a file with no UTF-8 letter at all can be in a Windows encoding.
-        if declared is None and encoding == "utf-8" and content.decode(errors="ignore").isascii():
-            guesses.append(western_european(text := content.decode(WINDOWS, errors="replace"), file))
-            return as_utf8(text.encode(), "utf-8", file, guesses)
-        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(
-            f"{file}, line {line}: not {encoding} text. The file is damaged, or needs another data.encoding."
-        ) from None
-    if "\0" in text:
-        raise InputError(f"{file} is in no format that can be read, is damaged, or needs data.encoding.")
-    return text.removeprefix("\ufeff").removesuffix("\x1a").encode(errors="replace")
 
 
 def read_delimited(content: bytes, reading: Reading, file: str, guesses: list[Guess], keep_blanks: bool) -> Stored:

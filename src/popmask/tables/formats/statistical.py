@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pydantic import TypeAdapter
 
 from popmask.core.errors import InputError
-from popmask.tables.formats.delimited import WINDOWS, western_european
+from popmask.tables.formats.decoding import WINDOWS, western_european
 from popmask.tables.kinds import is_text, to_numbers
 from popmask.tables.labels import Code, Labels, Reason
 from popmask.tables.names import require_distinct, require_few_enough
