@@ -8,6 +8,7 @@ from scipy import special, stats
 from benchmarks.accountants import tight_epsilon
 from popmask import PopmaskError
 from popmask.methods.privacy import noise as noise_module
+from popmask.methods.privacy.accounting import Mechanism
 from popmask.methods.privacy.curator import Curator
 from popmask.methods.privacy.noise import SecureNoise, SeededNoise
 
@@ -30,6 +31,12 @@ def test_a_second_accountant_agrees_on_sampled_steps(rng):
     curator.noisy_steps((100, 1), 0.05, 300)
     assert curator.account.epsilon_spent == pytest.approx(2, abs=1e-4)
     assert 1.75 < tight_epsilon(curator.account) < 2
+
+
+@pytest.mark.parametrize(("rate", "steps", "order"), [(1e-4, 1, 20), (0.05, 300, 12), (0.999, 5000, 2)])
+def test_sampled_steps_get_the_least_noise_that_is_enough(rate, steps, order):
+    found = Mechanism(purpose="any", noise="gaussian", scale=0, count=steps, sampling_rate=rate).costing(0.5, order)
+    assert found.cost(order) <= 0.5 < found.model_copy(update={"scale": found.scale * (1 - 1e-6)}).cost(order)
 
 
 @given(st.floats(0.001, 1000), st.floats(1e-15, 0.01), st.lists(st.floats(0.01, 1), min_size=1, max_size=6))

@@ -38,11 +38,14 @@ def check_files(
         raise InputError("Say what is marked with either --marked or --config, or give a masked sample as --target.")
     data, limits = DataConfig(source=original), GateConfig()
     described: MarkingSpec | None = MarkingSpec(marked=marked)
-    if loaded := load_config(config) if config else None:
+    loaded = load_config(config) if config else None
+    if loaded:
         data, described, limits = loaded.data, loaded.marking, loaded.gate
     if described is None and target is None:
         raise InputError(f"{config} has no marking to check against. Add marking: {{marked: [COLUMN]}}, or --target.")
-    data = with_reading(data, original, reading).model_copy(update={key: own for key, own in roles.items() if own})
+    data = with_reading(data, original, reading).model_copy(
+        update={key: value for key, value in roles.items() if value}
+    )
     limits = limits.model_copy(update={"allow_proxies": limits.allow_proxies or allow_proxies})
 
     output.progress("Reading")

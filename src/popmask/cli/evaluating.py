@@ -39,7 +39,7 @@ def evaluate_files(
         loaded = load_config(config)
         data, spec, described = loaded.data, loaded.evaluation, loaded.marking
     spec = validated(
-        EvaluationSpec, spec.model_dump() | {key: own for key, own in settings.items() if own not in (None, [])}
+        EvaluationSpec, spec.model_dump() | {key: value for key, value in settings.items() if value not in (None, [])}
     )
     data = with_reading(data, original, reading)
 

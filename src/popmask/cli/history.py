@@ -11,10 +11,12 @@ from popmask.release.store import Store
 
 
 def list_releases(name: str | None, out: str, output: Output) -> None:
-    lines = history.history(store := Store.at(out))
+    store = Store.at(out)
+    lines = history.history(store)
     charges = Spending(store.ledger).charges()
     tiers = {charge.release for charge in charges if charge.name == name}
-    if name and name not in (names := {line.name for line in lines} | {charge.name for charge in charges}):
+    names = {line.name for line in lines} | {charge.name for charge in charges}
+    if name and name not in names:
         raise InputError(f"There is no release '{name}'. {suggestion(name, sorted(names)) if names else ''}".strip())
     lines = [line for line in lines if name in (None, line.name) or line.name in tiers]
     output.facts["releases"] = [line.model_dump(mode="json") for line in lines]
@@ -28,12 +30,14 @@ def list_releases(name: str | None, out: str, output: Output) -> None:
 
 def _list_spending(charges: list[Charge], output: Output) -> None:
     if charges:
-        output.facts["spending"] = [own.model_dump(mode="json", exclude={"key_check", "spellings"}) for own in charges]
+        output.facts["spending"] = [
+            charge.model_dump(mode="json", exclude={"key_check", "spellings"}) for charge in charges
+        ]
         output.say("", "Privacy budget spent, whether or not the run was published:")
     for name in dict.fromkeys(charge.name for charge in charges):
-        own = [charge for charge in charges if charge.name == name]
-        epsilon, delta = sum(charge.epsilon for charge in own), sum(charge.delta for charge in own)
-        output.say(f"{name}: epsilon {epsilon:g} and delta {delta:g} in {len(own):,} run(s)")
+        spent = [charge for charge in charges if charge.name == name]
+        epsilon, delta = sum(charge.epsilon for charge in spent), sum(charge.delta for charge in spent)
+        output.say(f"{name}: epsilon {epsilon:g} and delta {delta:g} in {len(spent):,} run(s)")
 
 
 def _remarks(line: history.Line) -> str:

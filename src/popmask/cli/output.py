@@ -82,8 +82,8 @@ def reporting(as_json: bool, *, uses_store: bool = False) -> Iterator[Output]:
 
 def _notes(error: BaseException | None) -> list[str]:
     """Only a flow's own, which say what it left behind. Another library's may quote the data."""
-    is_own = isinstance(error, PopmaskError) or not isinstance(error, Exception)
-    return getattr(error, "__notes__", []) if is_own else []
+    is_ours = isinstance(error, PopmaskError) or not isinstance(error, Exception)
+    return getattr(error, "__notes__", []) if is_ours else []
 
 
 @contextmanager

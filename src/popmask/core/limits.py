@@ -58,6 +58,7 @@ def memory_bytes() -> float:
     import resource
 
     bounds = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), resource.getrlimit(resource.RLIMIT_AS)[0]]
-    if _CONTAINER_MEMORY.is_file() and (allowed := _CONTAINER_MEMORY.read_text().strip()).isdigit():
+    allowed = _CONTAINER_MEMORY.read_text().strip() if _CONTAINER_MEMORY.is_file() else ""
+    if allowed.isdigit():
         bounds.append(int(allowed))
     return min(bound for bound in bounds if bound > 0)

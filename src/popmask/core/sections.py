@@ -102,7 +102,7 @@ def _located(location: Iterable[str | int], fields: Mapping[str, Any], content: 
 
 def _fields_in(types: Iterable[Any]) -> dict[str, Any]:
     """The keys of the models among or inside these types, with their types. Required keys come first."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for candidate in types:
         if isinstance(candidate, type) and issubclass(candidate, BaseModel):
             ordered = sorted(candidate.model_fields.items(), key=lambda entry: not entry[1].is_required())

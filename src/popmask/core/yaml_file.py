@@ -22,7 +22,8 @@ class _StrictLoader(yaml.SafeLoader):
                 pending += [part for pair in inner.value for part in pair]
             elif isinstance(inner, yaml.SequenceNode):
                 pending += inner.value
-            if (count := count + 1) + len(pending) > limits.CONFIG_VALUES:
+            count += 1
+            if count + len(pending) > limits.CONFIG_VALUES:
                 raise InputError(f"with its aliases, is over the limit of {limits.CONFIG_VALUES:,} values.")
         return super().construct_document(node)
 

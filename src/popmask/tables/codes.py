@@ -36,9 +36,11 @@ def with_codes_read(stored: Stored, reading: Reading, file: str) -> Stored:
     types = reading.with_types_spelt_as(stored.table.column_names).types
     fields, columns, labels = [], [], dict(stored.labels)
     for field, column in zip(stored.table.schema, stored.table.columns, strict=True):
-        own, kind, reasons = labels.get(field.name, Labels()), types.get(field.name), None
-        if (own.fit(column) or own.reasons) and kind in (None, Kind.CATEGORY, *_NUMBERS):
-            coded = _Coded(column, own, None if stored.is_cellwise else stored.declared_missing, field.name, reading)
+        described, kind, reasons = labels.get(field.name, Labels()), types.get(field.name), None
+        if (described.fit(column) or described.reasons) and kind in (None, Kind.CATEGORY, *_NUMBERS):
+            coded = _Coded(
+                column, described, None if stored.is_cellwise else stored.declared_missing, field.name, reading
+            )
             is_category = kind is Kind.CATEGORY or (kind is None and coded.is_category)
             if is_category and reading.labels:
                 column, labels[field.name] = coded.as_labels(is_cellwise=stored.is_cellwise)
@@ -62,7 +64,7 @@ def with_codes_like(stored: Stored, source: pa.Schema, missing: list[str], file:
     """For another file with the source's column names: read its codes as the source's were."""
     worded = [field.name for field in source if is_text(field.type) or pa.types.is_boolean(field.type)]
     types = dict.fromkeys(worded, Kind.CATEGORY) | dict.fromkeys(reason_columns(source.names), Kind.NUMBER)
-    labelled = replace(stored, labels={name: own for name, own in stored.labels.items() if name in types})
+    labelled = replace(stored, labels={name: labels for name, labels in stored.labels.items() if name in types})
     read = with_codes_read(labelled, Reading(types=types, missing=missing), file)
     if stored.declared_missing is None:
         return read
@@ -132,7 +134,7 @@ class _Coded:
         if not self.unlabelled or code == 0 or self._is_open_end(code):
             return False
         low, high = float(self.unlabelled[0]), float(self.unlabelled[-1])
-        points = [float(own) for own in self.words if not self._is_no_answer(own)]
+        points = [float(labelled) for labelled in self.words if not self._is_no_answer(labelled)]
         reach = max(1, _NEAR * (high - low)) if min(points) < low and max(points) > high else 0  # to a scale's two ends
         return not low - reach <= float(code) <= high + reach
 
@@ -140,8 +142,8 @@ class _Coded:
         """A value with no label stands for itself."""
         taken, digits = set(self.words.values()), self.distinct.cast(pa.string()).to_pylist()
         values = [
-            (code, self.words.get(code) or own + " (no label)" * (own in taken))
-            for code, own in zip(self.codes, digits, strict=True)
+            (code, self.words.get(code) or written + " (no label)" * (written in taken))
+            for code, written in zip(self.codes, digits, strict=True)
         ]
         labels = Labels(title=self.labels.title, values=values, reasons=self.reasons, replace_codes=True)
         labels = labels if is_cellwise else _told_apart(labels)

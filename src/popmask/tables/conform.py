@@ -79,14 +79,15 @@ def _with_text_restored(column: pa.ChunkedArray, model: pa.ChunkedArray) -> pa.C
 
 
 def conform_target(target: pa.Table, source: pa.Table, role: str) -> pa.Table:
-    """`conform`, unless a column is so unlike the source's that an estimator would take its values for gaps."""
+    """`conform`, unless a column is so unlike the source's that an estimator would take its values for missing."""
     target = conform(target, source, role)
     for field in source.schema:
         known, given = plain(source[field.name]).drop_null(), target[field.name].drop_null()
         place, left_out = f"{role}, column '{field.name}'", "leave the column out, as with data.columns"
         if not len(given) and (1 - len(known) / source.num_rows) ** target.num_rows < _BEYOND_CHANCE:
             raise InputError(f"{place} is empty, unlike the source's. Fill it, or {left_out}.")
-        if kind_of(field).is_quantity or not (new := pc.sum(pc.invert(pc.is_in(given, pc.unique(known)))).as_py()):
+        new = 0 if kind_of(field).is_quantity else pc.sum(pc.invert(pc.is_in(given, pc.unique(known)))).as_py()
+        if not new:
             continue
         # By Good and Turing, a fresh record has a new value as often as the source's records have a unique one.
         # Pairs count too, since a couple's rows often share a rare one.

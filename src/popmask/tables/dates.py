@@ -64,7 +64,7 @@ def with_iso_dates(stored: Stored, reading: Reading, file: str) -> pa.Table:
         if declared in timely or (declared is None and (fits_format or looks_like_dates(start))):
             counted[name] = pc.value_counts(text.filter(pc.invert(pc.is_in(text, codes))))
     orders = {
-        name: set() if stored.is_cellwise else _orders_shown(own.field("values")) for name, own in counted.items()
+        name: set() if stored.is_cellwise else _orders_shown(counts.field("values")) for name, counts in counted.items()
     }
     shown = set[str]().union(*orders.values())
     for name, counts in counted.items():
@@ -79,7 +79,8 @@ def with_iso_dates(stored: Stored, reading: Reading, file: str) -> pa.Table:
         if is_date.any() and (name in reading.types or are_strays(is_date, counts.field("counts").to_numpy())):
             iso = pa.array(rewritten, pa.string()).take(pc.index_in(table[name], cells))
             table = replace_column(table, name, pc.coalesce(iso, table[name]))
-            is_future = max(filter(None, rewritten)) > (now := datetime.now()).isoformat()
+            now = datetime.now()
+            is_future = max(filter(None, rewritten)) > now.isoformat()
             if "%y" in str(reading.dates) and reading.last_year is None and is_future:
                 finding = f"{place} has years of two digits that lie in the future, or in the last century"
                 guesses.append(Guess(finding, "last_year", choices=(now.year, _LAST_YEAR), column=name))
@@ -95,13 +96,13 @@ def with_iso_dates(stored: Stored, reading: Reading, file: str) -> pa.Table:
     return table
 
 
-def _order(own: set[str], declared: str | None, elsewhere: set[str]) -> str | None:
+def _order(in_column: set[str], declared: str | None, elsewhere: set[str]) -> str | None:
     if declared in _ORDERS:
         return declared
     in_format = {
         order for order, form in zip(_ORDERS, ("%d.%m", "%m.%d"), strict=True) if re.match(form, declared or "")
     }
-    found = own or elsewhere or in_format
+    found = in_column or elsewhere or in_format
     return min(found) if len(found) == 1 else None
 
 

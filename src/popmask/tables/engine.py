@@ -38,7 +38,8 @@ def working_on(remote: Remote) -> Iterator[None]:
 def spread(function: Callable[..., _T], *arguments: Iterable[Any], here: bool = False) -> Iterator[_T]:
     """Like `map`, and only a few results ahead, so that memory stays bounded. `here` keeps off any cluster."""
     calls = [partial(function, *given) for given in zip(*arguments, strict=False)]
-    if (remote := _remote.get()) and not here:
+    remote = _remote.get()
+    if remote and not here:
         yield from _on_cluster(remote, calls)
     elif len(calls) == 1:
         yield calls[0]()

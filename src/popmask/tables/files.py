@@ -85,7 +85,8 @@ def inside(folder: str, path: str) -> str:
 
 def file_digest(location: str) -> str:
     """Tells whether a file, or any file in a folder, has changed."""
-    if (paths := files_under(location)) is not None:
+    paths = files_under(location)
+    if paths is not None:
         digests = [f"{path} {file_digest(inside(location, path))}" for path in paths if not is_hidden(path)]
         return hashlib.sha256("\n".join(digests).encode(errors="replace")).hexdigest()
     with opened(location) as file:
@@ -141,7 +142,8 @@ def _unzipped(content: bytes, limit: int, file: str) -> bytes:
 def _read_at_most(stream: Any, limit: int, file: str) -> bytes:
     content = io.BytesIO()
     while block := stream.read(_BLOCK):
-        if content.write(block) and content.tell() > limit:
+        content.write(block)
+        if content.tell() > limit:
             raise _too_large(file, limit)
     return content.getvalue()
 

@@ -68,7 +68,7 @@ def require_moderate(table: pa.Table, role: str) -> None:
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
-    """A frame in which gaps do not turn integers into floats, or booleans into objects."""
+    """A frame in which missing values do not turn integers into floats, or booleans into objects."""
     return pd.DataFrame({name: _to_series(table[name]) for name in table.column_names})
 
 
@@ -85,8 +85,8 @@ def to_frame_like(table: pa.Table, template: pd.DataFrame) -> pd.DataFrame:
             series = series.map({str(category): category for category in dtype.categories})
         elif isinstance(dtype, pd.PeriodDtype):
             series = series.dt.to_period(dtype.freq)
-        cannot_hold_gaps = column.null_count and not isinstance(dtype, pd.api.extensions.ExtensionDtype)
-        columns[position] = series if cannot_hold_gaps and dtype.kind in "iub" else series.astype(dtype)
+        cannot_hold_missing = column.null_count and not isinstance(dtype, pd.api.extensions.ExtensionDtype)
+        columns[position] = series if cannot_hold_missing and dtype.kind in "iub" else series.astype(dtype)
     return pd.DataFrame(columns).set_axis(template.columns, axis="columns")
 
 
@@ -100,8 +100,8 @@ def to_frame_beside(rows: pa.Table, source: pa.Table, frame: pd.DataFrame) -> pd
             fits = pc.all(
                 pc.is_in(plain(rows[name]).drop_null(), source[name].chunk(0).dictionary), min_count=0
             ).as_py()
-        own = rows.select([name])
-        columns.append(to_frame_like(own, template) if fits else to_frame(own).set_axis(template.columns, axis=1))
+        column = rows.select([name])
+        columns.append(to_frame_like(column, template) if fits else to_frame(column).set_axis(template.columns, axis=1))
     return pd.concat(columns, axis="columns").set_axis(frame.index)
 
 

@@ -64,19 +64,19 @@ def _without_rare_values(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 class LatentSpace:
-    """One coordinate for each variable, and one more for each that has gaps."""
+    """One coordinate for each variable, and one more for each that has missing values."""
 
     def __init__(self, source: Encoded, quantities: list[bool]) -> None:
         self._variables = len(source.names)
         self._values: dict[int, _Standardised | _Stepped] = {}
-        self._gaps: dict[int, _Stepped] = {}
+        self._missingness: dict[int, _Stepped] = {}
         for position, column in enumerate(source.values.T):
-            gaps = np.isnan(column)
-            if gaps.all():
+            is_missing = np.isnan(column)
+            if is_missing.all():
                 continue
-            if gaps.any():
-                self._gaps[position] = _Stepped.of(gaps)
-            present = column[~gaps]
+            if is_missing.any():
+                self._missingness[position] = _Stepped.of(is_missing)
+            present = column[~is_missing]
             steps = _Stepped.of(present, is_quantity=quantities[position])
             is_smooth = len(steps.levels) > _FEW_VALUES and np.diff(steps.edges).max() < _LARGEST_TIE
             is_continuous = quantities[position] and is_smooth
@@ -84,7 +84,7 @@ class LatentSpace:
 
     @property
     def _scales(self) -> list[_Standardised | _Stepped]:
-        return [*self._values.values(), *self._gaps.values()]
+        return [*self._values.values(), *self._missingness.values()]
 
     @property
     def width(self) -> int:
@@ -92,7 +92,7 @@ class LatentSpace:
 
     @property
     def is_discrete(self) -> np.ndarray:
-        """Which coordinates stand for a few values, or for gaps."""
+        """Which coordinates stand for a few values, or for whether a value is missing."""
         return np.array([isinstance(scale, _Stepped) and len(scale.levels) <= _FEW_VALUES for scale in self._scales])
 
     def standard_normal(self) -> tuple[np.ndarray, np.ndarray]:
@@ -103,12 +103,12 @@ class LatentSpace:
         return -means / deviations, 1 / deviations
 
     def lift(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        gaps = np.isnan(values)
+        is_missing = np.isnan(values)
         columns = [
-            np.where(gaps[:, position], rng.normal(size=len(values)), scale.lift(values[:, position], rng))
+            np.where(is_missing[:, position], rng.normal(size=len(values)), scale.lift(values[:, position], rng))
             for position, scale in self._values.items()
         ]
-        columns += [scale.lift(gaps[:, position], rng) for position, scale in self._gaps.items()]
+        columns += [scale.lift(is_missing[:, position], rng) for position, scale in self._missingness.items()]
         return np.column_stack(columns)
 
     def lower(self, latent: np.ndarray) -> np.ndarray:
@@ -116,6 +116,6 @@ class LatentSpace:
         columns = iter(latent.T)
         for position, scale in self._values.items():
             values[:, position] = scale.lower(next(columns))
-        for position, gaps in self._gaps.items():
-            values[gaps.lower(next(columns)), position] = np.nan
+        for position, scale in self._missingness.items():
+            values[scale.lower(next(columns)), position] = np.nan
         return values

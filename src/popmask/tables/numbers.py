@@ -74,7 +74,8 @@ def with_plain_numbers(stored: Stored, reading: Reading, file: str) -> pa.Table:
     has_points = usual == "." or (stored.separator == "," and any(column.has(".") for column in columns.values()))
     for name, column in columns.items():
         place = f"{file}, column '{name}'"
-        if (mark := _mark_of_column(name, column, usual, stored, reading)) is None:
+        mark = _mark_of_column(name, column, usual, stored, reading)
+        if mark is None:
             _question(name, column, has_points, stored, place)
         elif column.is_like_a_code and name not in reading.types:
             stored.guesses.append(Guess(f"{place} stays text, as for phone numbers", "types", column=name))
@@ -105,7 +106,7 @@ def _as_declared(stored: Stored, name: str, reading: Reading, file: str) -> pa.C
     text, mark = stored.table[name], reading.decimal or "."
     cells = pc.unique(text).drop_null()
     cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(reading.missing, cells.type))))
-    column = _Column(cells, {own: matches(cells, pattern) for own, pattern in _WITH_MARK.items()})
+    column = _Column(cells, {mark: matches(cells, pattern) for mark, pattern in _WITH_MARK.items()})
     has_open_dots = column.has(".") and len(column.marks) == 2 and name not in stored.with_points
     if reading.decimal is None and (column.has(",") or (has_open_dots and stored.separator != ",")):
         finding = f"{file}, column '{name}': what its commas or dots mean may not be guessed here"

@@ -72,12 +72,12 @@ def _converted_grid(values: np.ndarray, written: Grid | None) -> Grid | None:
     distinct = np.unique(values)
     if len(distinct) < _DISTINCT_ON_GRID:
         return None
-    gaps = np.diff(distinct)
-    multiples = gaps / gaps.min()
+    spacings = np.diff(distinct)
+    multiples = spacings / spacings.min()
     is_lattice = multiples.max() < 1e4 and np.abs(multiples - np.rint(multiples)).max() < 0.01
     if not is_lattice and len(distinct) > 0.5 * len(values):
         return None
-    step = np.ptp(distinct) / np.rint(multiples).sum() if is_lattice else np.median(gaps)
+    step = np.ptp(distinct) / np.rint(multiples).sum() if is_lattice else np.median(spacings)
     if written and step < 10 * written.step / written.divisions:
         return None
     return Grid(float(step), 1, relative_error=1e-6)

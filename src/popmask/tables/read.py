@@ -37,7 +37,8 @@ class Typed:
 
 
 def read_file(location: str | Path, reading: Reading | None = None) -> pa.Table:
-    stored = read_stored(location, reading := reading or Reading())
+    reading = reading or Reading()
+    stored = read_stored(location, reading)
     require_settled(stored.guesses, stored.table.column_names)
     file = file_name(location)
     return typed(with_codes_read(stored, reading, file), reading, file).table
@@ -85,7 +86,7 @@ def typed(stored: Stored, reading: Reading, file: str) -> Typed:
         untyped=stored.untyped - doubted,
         types=reading.types,
         missing=reading.missing,
-        worded={name for name, own in stored.labels.items() if own.replace_codes},
+        worded={name for name, labels in stored.labels.items() if labels.replace_codes},
         with_arrays=stored.keeps_arrays,
     )
     return Typed(table, {name: stored.labels[name] for name in table.column_names if name in stored.labels})

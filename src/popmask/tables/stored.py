@@ -30,7 +30,7 @@ class Guess:
     def message(self) -> str:
         if not self.choices:
             return f"{self.finding}. To change this, set data.{self.key}."
-        choices = [_IN_WORDS.get(own, own) if isinstance(own, str) else own for own in self.choices]
+        choices = [_IN_WORDS.get(choice, choice) if isinstance(choice, str) else choice for choice in self.choices]
         spelt = [json.dumps(choice, ensure_ascii=False) for choice in choices]
         flag = shlex.quote(f"{self.key}={choices[0] if isinstance(choices[0], str) else spelt[0]}")
         may_be_labels = self.column is not None and self.key != "types"
@@ -56,7 +56,7 @@ class Stored:
     """The columns of text whose types are still to be inferred."""
     labels: dict[str, Labels] = field(default_factory=dict)
     declared_missing: dict[str, pa.ChunkedArray] | None = None
-    """For SAS, Stata and SPSS: as text, the codes behind the gaps that the file declares as missing."""
+    """For SAS, Stata and SPSS: as text, the codes that the file declares as missing, in the rows that have them."""
     guesses: list[Guess] = field(default_factory=list)
     handwritten: frozenset[str] = frozenset()
     """The columns whose numbers and dates may be spelt in any country's way."""

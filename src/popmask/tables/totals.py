@@ -29,7 +29,8 @@ def without_totals(table: pa.Table, reading: Reading, file: str, guesses: list[G
         totals = [table.num_rows - 1]
     notes = sum(guess.value for guess in guesses if guess.key == "footer" and isinstance(guess.value, int))
     if table.num_rows - 1 not in totals and reading.footer is None and last.null_count < len(last):
-        is_summary = matches(first := table.column(pc.index(last.is_valid(), True).as_py()), _SUMMARY)
+        first = table.column(pc.index(last.is_valid(), True).as_py())
+        is_summary = matches(first, _SUMMARY)
         below = int(is_summary[::-1].argmin())
         if below and not pc.any(pc.is_in(first[:-below], first[-below:])).as_py():  # or it is one of the answers
             found = f"{file}: the last {below} row(s) look like totals or averages, but are not the columns' sums"
@@ -54,8 +55,8 @@ def _figures(table: pa.Table, codes: list[str]) -> np.ndarray:
     """Readings by columns by rows, with NaN for text: with either decimal mark, and with or without missing codes."""
     cells = pa.chunked_array([chunk for column in table.columns for chunk in column.chunks], pa.string())
     readings = []
-    for own in [cells, without(cells, codes)] if codes else [cells]:
-        bare = pc.replace_substring(pc.replace_substring_regex(own, _ORNAMENTS, ""), "\u2212", "-")
+    for text in [cells, without(cells, codes)] if codes else [cells]:
+        bare = pc.replace_substring(pc.replace_substring_regex(text, _ORNAMENTS, ""), "\u2212", "-")
         for thousands in ",.":
             spelt = pc.replace_substring(pc.replace_substring(bare, thousands, ""), ",", ".")
             readings.append(to_numbers(pc.utf8_ltrim(blank(spelt, ~matches(spelt, NUMBER)), "+")))

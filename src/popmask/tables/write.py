@@ -97,10 +97,10 @@ def tidy_levels(column: pa.ChunkedArray, unfiltered: pa.ChunkedArray) -> pa.Arra
 
 
 def with_levels(table: pa.Table, levels: Mapping[str, pa.Array]) -> pa.Table:
-    for name, own in levels.items():
+    for name, listed in levels.items():
         kind = table[name].type
-        codes = pc.index_in(plain(table[name]), own).cast(kind.index_type).combine_chunks()
-        table = replace_column(table, name, pa.DictionaryArray.from_arrays(codes, own, ordered=kind.ordered))
+        codes = pc.index_in(plain(table[name]), listed).cast(kind.index_type).combine_chunks()
+        table = replace_column(table, name, pa.DictionaryArray.from_arrays(codes, listed, ordered=kind.ordered))
     return table
 
 

@@ -38,6 +38,7 @@ class Listener:
     def finds_silence(self) -> bool:
         """Whether the file has stood still for too long. Ask every second or so."""
         with suppress(FileNotFoundError):
-            if (beat := read_bytes(self.place)) != self.heard:
+            beat = read_bytes(self.place)
+            if beat != self.heard:
                 self.heard, self._since = beat, time.monotonic()
         return time.monotonic() - self._since > SILENCE_SECONDS

@@ -208,6 +208,7 @@ def require_posix() -> None:
 def stored_key(place: Location, remedy: str) -> bytes:
     create(place, json.dumps({"format_version": 1, "key": secrets.token_hex(_KEY_BYTES)}))
     with suppress(ValueError, KeyError, TypeError):
-        if len(key := bytes.fromhex(json.loads(place.read_bytes())["key"])) == _KEY_BYTES:
+        key = bytes.fromhex(json.loads(place.read_bytes())["key"])
+        if len(key) == _KEY_BYTES:
             return key
     raise PopmaskError(f"{place} is damaged. {remedy}")

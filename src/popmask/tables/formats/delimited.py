@@ -89,9 +89,12 @@ def _rows(lines: list[str], skip: int, separator: str, file: str) -> list[Row]:
     try:
         stripped = (line.strip(" \r\n") + "\n" if separator == " " else line for line in islice(lines, skip, None))
         reader = csv.reader(stripped, delimiter=separator, skipinitialspace=True)
-        while len(rows) < SNIFFED_ROWS and (cells := next(reader, None)) is not None:
-            if (row := Row(above, cells)).filled:
+        for cells in reader:
+            row = Row(above, cells)
+            if row.filled:
                 rows.append(row)
+            if len(rows) == SNIFFED_ROWS:
+                break
             above = skip + reader.line_num
     except csv.Error:
         raise InputError(
@@ -112,8 +115,9 @@ def _sniff(lines: list[str], skip: int, file: str, guesses: list[Guess]) -> str:
             problem = error
     are_decimal = not re.search(r"(?<!\d),|,(?!\d)", "".join(lines[skip + 1 : skip + SNIFFED_ROWS]))
     ranked = sorted(scores, key=lambda s: (scores[s][0], not (s == "," and are_decimal), scores[s][1]), reverse=True)
-    if ranked and scores[best := ranked[0]][0]:
-        tied = tuple(own for own in ranked if scores[own][0] == scores[best][0] and not (own == "," and are_decimal))
+    if ranked and scores[ranked[0]][0]:
+        best = ranked[0]
+        tied = tuple(s for s in ranked if scores[s][0] == scores[best][0] and not (s == "," and are_decimal))
         if len(tied) > 1:
             guesses.append(Guess(f"{file}: more than one character splits its rows evenly", "separator", choices=tied))
         elif best != ",":

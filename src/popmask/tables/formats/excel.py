@@ -1,7 +1,10 @@
 """Workbooks: xlsx, xlsm, xlsb, xls and ods are read, and xlsx is written."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+import posixpath
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime
 from itertools import islice
 from pathlib import Path
@@ -11,12 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import python_calamine as calamine
 
+from popmask.core import limits
 from popmask.core.errors import InputError, suggestion
-from popmask.tables.files import ZIP, explained
-from popmask.tables.formats.layout import SNIFFED_ROWS, Row, find_layout, find_notes, laid_out
-from popmask.tables.formats.ooxml import require_few_enough_cells, with_usual_names
+from popmask.tables.files import WORKBOOK_INDEX, ZIP, explained
+from popmask.tables.formats.layout import SNIFFED_ROWS, Row, find_layout, find_notes, form_with_digits, laid_out
 from popmask.tables.formats.portable import portable
-from popmask.tables.formats.sheets import sheets_of_records
 from popmask.tables.kinds import is_text, plain
 from popmask.tables.names import spelt_as
 from popmask.tables.reading import Reading
@@ -27,6 +29,13 @@ MOST_ROWS = 1_048_575
 _MOST_CHARACTERS = 32_767
 _DIGITS = 15
 _FIRST_DAY = date(1900, 3, 1)  # before it, Excel counts a leap day that never was
+_RELATION = rb"<(?:\w+:)?Relationship\s[^<>]*>"
+_SHARED_PART = rb"""Type=["'][^"']*/(styles|sharedStrings)["']"""
+_TARGET = rb"""Target=["']([^"']+)"""
+_FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s(?:[^<>]*?\s)?r=["']([A-Z]{1,3})(\d{1,9})["'][^<>]*(?<!/)>""")
+_BLOCK = 2**22
+_FEWEST_RECORDS, _FEWEST_OF_WORDS = 2, 10
+_MOST_WORDS = 4
 
 
 def read_workbook(content: bytes, reading: Reading, file: str, guesses: list[Guess], keep_blanks: bool) -> Stored:
@@ -60,8 +69,8 @@ def _rows(grid: list[list[Any]], numbers: Iterable[int]) -> Iterator[Row]:
 def _grid(content: bytes, wanted: str | None, file: str, guesses: list[Guess]) -> list[list[Any]]:
     if content.startswith(ZIP):
         with explained(file):
-            content = with_usual_names(content)
-            require_few_enough_cells(content, file)
+            content = _with_usual_names(content)
+            _require_few_enough_cells(content, file)
     try:
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         name = _named_sheet(book.sheet_names, wanted, file) if wanted else _sheet_of_records(book, file, guesses)
@@ -74,10 +83,60 @@ def _grid(content: bytes, wanted: str | None, file: str, guesses: list[Guess]) -
         raise InputError(f"{file} is not a whole workbook. Fetch or save it again.") from None
 
 
+def _with_usual_names(content: bytes) -> bytes:
+    """The library looks for a workbook's text and styles by name. Without styles, dates would be read as numbers."""
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    paths = {name: name.replace("\\", "/").lower() for name in archive.namelist()}
+    root = next((path.removesuffix(WORKBOOK_INDEX) for path in paths.values() if path.endswith(WORKBOOK_INDEX)), "")
+    parts = {path.removeprefix(root): name for name, path in paths.items()}
+    moved = {}
+    for path in (path for path in parts if path.endswith(".rels")):
+        folder = posixpath.dirname(posixpath.dirname(path))
+        for relation in re.findall(_RELATION, archive.read(parts[path])):
+            role, target = re.search(_SHARED_PART, relation), re.search(_TARGET, relation)
+            if role and target:
+                given = posixpath.normpath(posixpath.join("/", folder, target[1].decode().lower())).lstrip("/")
+                usual = posixpath.join(folder, role[1].decode().lower() + posixpath.splitext(given)[1])
+                if given != usual and given in parts:
+                    moved[usual] = parts[given]
+    if not (root or moved):
+        return content
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as repacked:
+        for path, name in (parts | moved).items():
+            repacked.writestr(path, archive.read(name))
+    return packed.getvalue()
+
+
+def _require_few_enough_cells(content: bytes, file: str) -> None:
+    """One stray cell in a far corner would have every cell before it allocated. A sheet's stated size may be false."""
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    for name in archive.namelist():
+        width = height = 0
+        with archive.open(name) as part:
+            block = b""
+            while more := part.read(_BLOCK):
+                block = block[-1000:] + more  # a tag may lie across two blocks
+                if cells := _FILLED_CELL.findall(block):
+                    columns, rows = map(set, zip(*cells, strict=True))
+                    width, height = max(width, *map(_column_number, columns)), max(height, *map(int, rows))
+        if width * height > limits.SHEET_CELLS:
+            raise InputError(
+                f"{file} has a sheet that spans more than {limits.SHEET_CELLS:,} cells. "
+                "Delete the rows and columns beyond the table."
+            )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("@")) * 26**power for power, letter in enumerate(reversed(letters)))
+
+
 def _named_sheet(names: list[str], wanted: str, file: str) -> str:
     numbered = {str(number): name for number, name in enumerate(names, 1)}
-    if (name := spelt_as(wanted, names)) in names or (name := numbered.get(wanted, "")):
+    name = spelt_as(wanted, names)
+    if name in names:
         return name
+    if wanted in numbered:
+        return numbered[wanted]
     raise InputError(f"data.sheet: {file} has no sheet '{wanted}'. {suggestion(wanted, names)}")
 
 
@@ -93,7 +152,7 @@ def _sheet_of_records(book: calamine.CalamineWorkbook, file: str, guesses: list[
     starts = {name: rows for name, grid in grids.items() if (rows := list(_rows(grid, range(len(grid)))))}
     if not starts:
         raise InputError(f"{file} is empty.")
-    found = sheets_of_records(starts) or list(starts)
+    found = _holding_records(starts) or list(starts)
     if len(found) > 1:
         guesses.append(
             Guess(f"{file} has {len(found)} sheets that could hold the records", "sheet", None, tuple(found))
@@ -101,6 +160,48 @@ def _sheet_of_records(book: calamine.CalamineWorkbook, file: str, guesses: list[
     elif len(starts) > 1:
         guesses.append(Guess(f"{file}: only the sheet '{found[0]}' holds records", "sheet", found[0]))
     return found[0]
+
+
+def _holding_records(sheets: Mapping[str, list[Row]]) -> list[str]:
+    """The sheets with records, from the first rows of each. The others hold notes, or describe these ones' columns."""
+    tables = {name: _table_in(rows) for name, rows in sheets.items()}
+    headers = {name: {column[0].casefold() for column in columns} - {""} for name, columns in tables.items()}
+    found = [name for name, columns in tables.items() if _are_records(columns)]
+    found = [
+        name for name in found if not any(_lists(tables[name], headers[other]) for other in found if other != name)
+    ]
+    return [name for name in sheets if name in found or any(headers[name] == headers[other] for other in found)]
+
+
+def _table_in(rows: list[Row]) -> list[list[str]]:
+    """The columns of the rows that are too full to be titles."""
+    width = max(row.filled for row in rows)
+    full = [row.cells for row in rows if row.filled > 1 and 2 * row.filled > width]
+    return [list(column) for column in zip(*full, strict=True) if any(column)]
+
+
+def _are_records(columns: list[list[str]]) -> bool:
+    """Two columns that are not prose, of which one has numbers, dates or answers that repeat, or a long list."""
+    filled = (list(filter(None, column[1:])) for column in columns)
+    bodies = [cells for cells in filled if len(cells) >= _FEWEST_RECORDS]
+    terse = [cells for cells in bodies if 2 * sum(len(cell.split()) > _MOST_WORDS for cell in cells) < len(cells)]
+    are_regular = [
+        len(cells) >= _FEWEST_OF_WORDS or 2 * len(set(cells)) <= len(cells) or form_with_digits(cells, 0.8)
+        for cells in terse
+    ]
+    is_form = len(columns) == 2 and len(terse) == 2 and _is_mixed(terse[1])
+    return len(terse) > 1 and any(are_regular) and not is_form
+
+
+def _is_mixed(cells: list[str]) -> bool:
+    """As are the entries beside Title, Year and Contact."""
+    return form_with_digits(cells, 0.8) is None and 0 < sum(cell[0].isdigit() for cell in cells) < len(cells) / 2
+
+
+def _lists(columns: list[list[str]], names: set[str]) -> bool:
+    """Whether a column lists another sheet's column names, as a codebook does."""
+    listed = [{cell.casefold() for cell in column[1:]} - {""} for column in columns]
+    return any(len(entries & names) >= max(2, min(len(entries), len(names)) / 2) for entries in listed)
 
 
 def _text(cell: object, keep_blanks: bool = False) -> str | None:

@@ -43,7 +43,8 @@ def read_json(content: bytes, reading: Reading, file: str, guesses: list[Guess],
             places[name].append(rows - 1)
             cells[name].append(value)
     require_few_enough(len(cells), file)
-    if (absent := rows * len(cells) - sum(map(len, cells.values()))) > limits.ABSENT_JSON_VALUES:
+    absent = rows * len(cells) - sum(map(len, cells.values()))
+    if absent > limits.ABSENT_JSON_VALUES:
         raise InputError(
             f"{file} has {len(cells):,} different names, of which its records lack {absent:,} in all, and the limit is "
             f"{limits.ABSENT_JSON_VALUES:,}. Each name becomes a column, so give the records the same ones."
@@ -89,7 +90,8 @@ def _records(text: str, file: str) -> Iterator[object]:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(record := dict(pairs)) < len(pairs):
+    record = dict(pairs)
+    if len(record) < len(pairs):
         raise KeyError
     return record
 

@@ -50,7 +50,8 @@ def find_layout(rows: list[Row], reading: Reading, file: str, guesses: list[Gues
     """`rows` are the first that hold anything, after any that `reading` skips."""
     if not rows:
         raise InputError(f"{file} is empty{' below the lines that data.skip leaves out' * bool(reading.skip)}.")
-    if reading.skip is None and (titles := _count_titles(rows, reading)):
+    titles = _count_titles(rows, reading) if reading.skip is None else 0
+    if titles:
         rows = rows[titles:]
         above = rows[0].lines_above
         guesses.append(Guess(f"{file}: the first {above} line(s) are left out as a title", "skip", above))
@@ -106,7 +107,7 @@ def find_notes(rows: list[Row], reading: Reading, file: str, guesses: list[Guess
         for column in zip_longest(*(row.cells for row in records), fillvalue="")
     ]
     forms = {at: form for at, cells in enumerate(columns) if (form := form_with_digits(cells))}
-    has_gaps = any(row.lines_above > above.lines_above + 1 for above, row in pairwise(rows[end // 2 : end]))
+    is_spaced_out = any(row.lines_above > above.lines_above + 1 for above, row in pairwise(rows[end // 2 : end]))
     first, is_apart, may_be_record = None, False, False
     for above, row in pairwise(rows[end - 1 :]):
         cells = {at: cell.strip() for at, cell in enumerate(row.cells) if cell.strip() not in blank}
@@ -117,7 +118,7 @@ def find_notes(rows: list[Row], reading: Reading, file: str, guesses: list[Guess
         if not (is_prose or is_labelled or is_apart) and (has_a_value or not unseen):
             first = None  # a record, so what stands above it is no note below the table
         elif first is None:
-            is_apart = row.lines_above > above.lines_above + 1 and not has_gaps
+            is_apart = row.lines_above > above.lines_above + 1 and not is_spaced_out
             first = row if is_apart or is_prose or is_labelled else None
             is_total = any(re.fullmatch(MENTIONS_TOTAL, cell) for cell in unseen.values())
             may_be_record = has_a_value and not (is_apart or is_labelled or is_total)
@@ -152,7 +153,7 @@ class _Votes:
     def has_a_value(self) -> bool:
         """Whether those that are alike must be values: years, and numbers that count up, are common as names."""
         ascending = sorted(set(self.alike))
-        are_years = self.alike in (ascending, ascending[::-1]) and all(re.fullmatch(_YEAR, own) for own in ascending)
+        are_years = self.alike in (ascending, ascending[::-1]) and all(re.fullmatch(_YEAR, cell) for cell in ascending)
         counting = [str(number) for number in range(len(self.alike) + 1)]
         return not are_years and not (len(self.alike) > 1 and self.alike in (counting[:-1], counting[1:]))
 
@@ -195,7 +196,7 @@ def _guess_header(rows: list[Row], reading: Reading, file: str, guesses: list[Gu
     else:
         is_record = votes.has_a_value or votes.recurring > max(votes.other - 1, not votes.alike)
     columns = [[cell.strip() for cell in column] for column in zip(*(row.cells for row in rows), strict=False)]
-    pairs = [(first, cells) for first, *others in columns if first and (cells := list(filter(None, others)))]
+    pairs = [(first, list(filter(None, others))) for first, *others in columns if first and any(others)]
     by_style = np.array([_novelty(_style(first), list(map(_style, cells))) for first, cells in pairs])
     if not is_record and reading.skip is None and rows[0].filled == 1 and max(row.filled for row in rows) > 2:
         above = rows[1].lines_above

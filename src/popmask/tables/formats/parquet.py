@@ -164,7 +164,8 @@ def _common(schemas: dict[str, pa.Schema]) -> pa.Schema:
         if differing := {*schema.names} ^ {*common.names}:
             raise InputError(f"{name} and {first} differ in their columns: {quoted(sorted(differing))}.")
         for position, field in enumerate(common):
-            if (other := schema.field(field.name)).type != field.type:
+            other = schema.field(field.name)
+            if other.type != field.type:
                 try:
                     both = pa.unify_schemas([pa.schema([field]), pa.schema([other])], promote_options="permissive")
                 except pa.ArrowException:

@@ -69,9 +69,9 @@ def _answer() -> None:
         print(json.dumps(str(error)))
         sys.exit(error.exit_status)
     table = stored.table.replace_schema_metadata({"findings": _FINDINGS.dump_json((stored.labels, stored.guesses))})
-    for own in table, pa.table(stored.declared_missing):
-        with pa.ipc.new_stream(sys.stdout.buffer, own.schema) as stream:
-            stream.write_table(own)
+    for part in table, pa.table(stored.declared_missing):
+        with pa.ipc.new_stream(sys.stdout.buffer, part.schema) as stream:
+            stream.write_table(part)
 
 
 def _not_whole(form: str, file: str) -> InputError:
@@ -98,7 +98,9 @@ def read_here(content: bytes, form: str, encoding: str | None, file: str) -> Sto
         table = pa.table(columns)
     except (pa.ArrowException, TypeError):
         raise InputError(f"{file} is damaged. Fetch or export it again.") from None
-    declared = {name: _declared(cells[name], own) for name, own in coded.items() if _is_number(table[name].type)}
+    declared = {
+        name: _declared(cells[name], with_codes) for name, with_codes in coded.items() if _is_number(table[name].type)
+    }
     declared = {name: codes for name, codes in declared.items() if any(code is not None for code in codes)}
     labels = {name: _labels(name, described, {*declared.get(name, ())} - {None}) for name in columns}
     return Stored(
@@ -149,7 +151,7 @@ def _declared(cells: list[Any], coded: list[Any]) -> list[Code | None]:
 
 def _all_text(table: pa.Table, labels: dict[str, Labels]) -> str:
     cells = [cell for column in table.columns if is_text(column.type) for cell in pc.unique(column).to_pylist()]
-    words = [word for own in labels.values() for word in (own.title, *(label for _, label in own.values))]
+    words = [word for column in labels.values() for word in (column.title, *(label for _, label in column.values))]
     return "\n".join(filter(None, cells + words))
 
 

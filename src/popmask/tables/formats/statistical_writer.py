@@ -50,7 +50,7 @@ def variable_names(names: list[str], form: Written) -> list[str]:
 
 
 def require_fit(table: pa.Table, form: str) -> None:
-    for name in (own.name for own in table.schema if is_text(own.type)):
+    for name in (column.name for column in table.schema if is_text(column.type)):
         text = table[name].cast(pa.large_string())
         if (pc.max(pc.binary_length(text)).as_py() or 0) > _LONGEST_TEXT:
             raise InputError(f"publish.formats: '{name}' has text that is too long for {form}. Leave {form} out.")
@@ -69,16 +69,18 @@ def write_statistical(table: pa.Table, labels: Mapping[str, Labels], path: Path,
             variables[name] = variables[name].filled_from(variables.pop(reasons))
     names = dict(zip(table.column_names, variable_names(table.column_names, form), strict=True))
     titles = {name: labels.get(name, Labels()).title or name * (name != names[name]) for name in variables}
-    missing = {names[name]: codes for name, own in variables.items() if (codes := own.as_missing(form))}
+    missing = {names[name]: codes for name, variable in variables.items() if (codes := variable.as_missing(form))}
     getattr(pyreadstat, f"write_{form}")(
-        pd.DataFrame({names[name]: own.series() for name, own in variables.items()}),
+        pd.DataFrame({names[name]: variable.series() for name, variable in variables.items()}),
         str(path),
         column_labels={names[name]: _cut(title, _LONGEST_TITLE[form]) or None for name, title in titles.items()},
-        variable_value_labels={names[name]: own.labels for name, own in variables.items() if own.labels},
+        variable_value_labels={names[name]: variable.labels for name, variable in variables.items() if variable.labels},
         **{"missing_ranges" if form == "sav" else "missing_user_values": missing},
     )
     places = {name: {POSITION: str(at)} for at, name in enumerate(table.column_names)}
-    return pa.schema(pa.field(names[name], own.cells.type, metadata=places[name]) for name, own in variables.items())
+    return pa.schema(
+        pa.field(names[name], variable.cells.type, metadata=places[name]) for name, variable in variables.items()
+    )
 
 
 @dataclass(frozen=True)
@@ -88,15 +90,15 @@ class _Variable:
     declared: list[Code] = field(default_factory=list)
     """The codes that the source declared as missing."""
     tags: pa.ChunkedArray | None = None
-    """Stata's .a to .z, as letters, where `cells` has a gap."""
+    """Stata's .a to .z, as letters, where `cells` has a missing value."""
 
     def takes(self, reasons: "_Variable") -> bool:
         """Whether the reasons can go back among the amounts. Recoded amounts cannot take them."""
-        return all(stored_kind(own.cells.type) in (Kind.NUMBER, Kind.INTEGER) for own in (self, reasons))
+        return all(stored_kind(part.cells.type) in (Kind.NUMBER, Kind.INTEGER) for part in (self, reasons))
 
     def filled_from(self, reasons: "_Variable") -> "_Variable":
-        is_whole = all(pa.types.is_integer(own.cells.type) for own in (self, reasons))
-        cells = [own.cells.cast(pa.int64() if is_whole else pa.float64()) for own in (self, reasons)]
+        is_whole = all(pa.types.is_integer(part.cells.type) for part in (self, reasons))
+        cells = [part.cells.cast(pa.int64() if is_whole else pa.float64()) for part in (self, reasons)]
         return _Variable(pc.coalesce(*cells), self.labels | reasons.labels, reasons.declared, reasons.tags)
 
     def as_missing(self, form: Written) -> list[Any]:
@@ -148,7 +150,7 @@ def _series(column: pa.ChunkedArray) -> Any:
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         numbers = to_numbers(column)
         is_small = pa.types.is_integer(column.type) and bool((np.abs(numbers) < 2**31 - 28).all())
-        return numbers.astype(np.int32) if is_small else numbers  # a gap is not small
+        return numbers.astype(np.int32) if is_small else numbers  # a missing value is not small
     # Empty text is these formats' missing text, and the library fails on None beside a long string.
     return pd.Series((column.fill_null("") if is_text(column.type) else column).to_pylist(), dtype=object)
 
