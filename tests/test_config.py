@@ -54,7 +54,7 @@ def test_a_method_may_be_used_twice(load):
             "'columns.a.braeks'. Did you mean 'breaks'",
         ),
         (VALID + "methods: [{method: pram, matrix: {a: {SECRET: {SECRET: 2}}}}]", "option matrix.a: the limit is 1"),
-        (VALID + "methods: [marginals]", "marginals: the option 'epsilon' is required"),
+        (VALID + "methods: [{method: grid_map, y: b, size: 1}]", "grid_map: the option 'x' is required"),
         (VALID + "methods: [transport]", "needs data.target"),
         ("data: {source: t.csv}", "swap needs a marking"),
         (VALID + "publish: {method: resample}", "not among methods"),

@@ -69,7 +69,7 @@ def test_counts_in_a_config(model, content):
         ({"population": "cube", "rows": 100_000, "dimensions": 100}, "100,000 rows of 100 values do not fit"),
         ({"population": "digits", "rows": 100_000}, "100,000 rows of 196 values do not fit"),
         ({"population": "mixture", "dimensions": 200, "components": 200}, "components.* do not fit"),
-        ({"population": "cube", "dimensions": 2001}, "dimensions.* 2000"),
+        ({"population": "cube", "dimensions": 2001}, "dimensions: the limit is 2,000"),
     ],
 )
 def test_generators_refuse_what_would_not_fit(source, message, monkeypatch):
@@ -83,7 +83,7 @@ def test_the_size_of_a_network_and_of_its_training():
     for name, kind in METHODS.items():
         needed = private if "epsilon" in kind.model_fields else {"private": "a"} if name in HIDERS else {}
         for option in {"steps", "source_steps", "epochs", "width", "batch", "pack"} & kind.model_fields.keys():
-            with pytest.raises(popmask.InputError, match=f"option {option}: .*less than"):
+            with pytest.raises(popmask.InputError, match=f"option {option}: the limit is"):
                 make_method(name, {option: 10**11, **needed})
 
 
@@ -93,7 +93,7 @@ def test_a_study_refuses_what_would_not_fit():
 
 
 def test_a_limit_on_the_process_counts_as_its_memory():
-    code = "import resource as r; from popmask import limits; r.setrlimit(r.RLIMIT_AS, (2**30, 2**30))"
+    code = "import resource as r; from popmask.core import limits; r.setrlimit(r.RLIMIT_AS, (2**30, 2**30))"
     result = subprocess.run([sys.executable, "-c", f"{code}; print(limits.memory_bytes())"], capture_output=True)
     assert int(result.stdout) == 2**30
 

@@ -42,7 +42,7 @@ def test_installed_populations_and_maps_are_found_by_entry_point(tmp_path, monke
     (info := tmp_path / "my_plugin-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: my-plugin\nVersion: 1\n")
     (info / "entry_points.txt").write_text(
-        "[popmask.release.populations]\ndice = my_plugin:dice\n[popmask.maps]\nrunning = my_plugin:running_total\n"
+        "[popmask.populations]\ndice = my_plugin:dice\n[popmask.maps]\nrunning = my_plugin:running_total\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     assert set(generate("dice", 200, {"sides": 3}, rng)["a"].to_pylist()) == {0, 1, 2}
@@ -59,7 +59,7 @@ def test_installed_populations_and_maps_are_found_by_entry_point(tmp_path, monke
         ("qube", {}, "no population 'qube'. Did you mean 'cube'"),
         ("normal", {"roh": 2}, "Did you mean 'rho'"),
         ("normal", {"rho": -1}, "option rho"),
-        ("release", {}, "option path"),
+        ("release", {}, "option 'path' is required"),
         ("release", {"path": "nowhere"}, "does not exist"),
     ],
 )
