@@ -2,7 +2,7 @@
 
 import logging
 
-progress = logging.getLogger("popmask.core.progress")
+progress = logging.getLogger("popmask.progress")
 progress.setLevel(logging.INFO)
 progress.propagate = False
 progress.addHandler(logging.NullHandler())

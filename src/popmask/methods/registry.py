@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 
-from pydantic import ValidationError
-
 from popmask.core import plugins
-from popmask.core.errors import InputError, suggestion
+from popmask.core.errors import InputError
+from popmask.core.sections import validated
 from popmask.gate.checks import checks_of
 from popmask.methods.alteration.obfuscation.distance_transform import DistanceTransform
 from popmask.methods.alteration.obfuscation.obfuscator import Obfuscator
@@ -93,22 +92,7 @@ def make_method(name: str, options: Mapping[str, object]) -> Method:
         if set(options) != {CHAIN} or not isinstance(steps := options[CHAIN], list | tuple):
             raise InputError("steps takes a list of methods and nothing else, as in steps: [cart, swap].")
         return chained([method_from(step) for step in steps])
-    method = _kind_named(name)
-    for option in options:
-        if option not in method.model_fields:
-            hint = suggestion(str(option), method.model_fields) if method.model_fields else "It takes none."
-            raise InputError(f"{name} has no option '{option}'. {hint}")
-    try:
-        return method.model_validate(options)
-    except ValidationError as error:
-        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        path = [str(part) for part in problem["loc"] if str(part).strip()]
-        option = (
-            f", option {'.'.join(path[: 3 if path[0] in ('domain', 'windows') or name == 'recode' else 1])}"
-            if path
-            else ""
-        )
-        raise InputError(f"{name}{option}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}.") from None
+    return validated(_kind_named(name), options, name, as_options=True)
 
 
 def _kind_named(name: str) -> type[Method]:

@@ -13,7 +13,8 @@ from popmask.tables.codes import with_codes_read
 from popmask.tables.dates import with_iso_dates
 from popmask.tables.files import decompressed, file_name, files_under, opened
 from popmask.tables.formats import excel, parquet
-from popmask.tables.formats.delimited import as_utf8, read_delimited
+from popmask.tables.formats.decoding import as_utf8
+from popmask.tables.formats.delimited import read_delimited
 from popmask.tables.formats.jsonl import is_json, read_json
 from popmask.tables.formats.statistical import read_statistical, statistical_format
 from popmask.tables.kinds import is_text, plain
@@ -36,7 +37,8 @@ class Typed:
 
 
 def read_file(location: str | Path, reading: Reading | None = None) -> pa.Table:
-    stored = read_stored(location, reading := reading or Reading())
+    reading = reading or Reading()
+    stored = read_stored(location, reading)
     require_settled(stored.guesses, stored.table.column_names)
     file = file_name(location)
     return typed(with_codes_read(stored, reading, file), reading, file).table
@@ -84,7 +86,7 @@ def typed(stored: Stored, reading: Reading, file: str) -> Typed:
         untyped=stored.untyped - doubted,
         types=reading.types,
         missing=reading.missing,
-        worded={name for name, own in stored.labels.items() if own.replace_codes},
+        worded={name for name, labels in stored.labels.items() if labels.replace_codes},
         with_arrays=stored.keeps_arrays,
     )
     return Typed(table, {name: stored.labels[name] for name in table.column_names if name in stored.labels})

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 from collections import Counter
 from dataclasses import replace
@@ -25,37 +24,6 @@ _SNIFFED_BYTES = 4 * limits.CELL_BYTES
 _QUOTE_AS_TEXT = "\ufdd0"  # which Unicode sets aside for a program's own use
 _QUOTES = "If quotes are ordinary characters there, set data.quotes: false."
 _PADDING = b" \t\r\n,;|"
-WINDOWS = "cp1252"
-# What other scripts, Central European, Turkish, Mac and DOS text turn into: odd letters, runs, and signs inside words.
-_NOT_WESTERN = (
-    r"[\ufffdŠšŽžŸÝýÞþÐð¹]|[^\x00-\x7f]{4}"
-    r"|[A-Za-z][^\x00-\x7f\xc0-\xffŒœ\xa0\xaa\xad\xb0\xb4\xb5\xb7\xba\u2013\u2014\u2019\u2026][A-Za-z]"
-)
-
-
-def western_european(text: str, file: str) -> Guess:
-    """Whether text that is not UTF-8 makes sense as it was decoded, in Windows' Western encoding."""
-    if re.search(_NOT_WESTERN, text):
-        return Guess(f"{file} is not UTF-8", "encoding", choices=("cp1250", "cp1251", WINDOWS, "mac_roman"))
-    return Guess(f"{file} is not UTF-8, and is read as Western European", "encoding", WINDOWS)
-
-
-def as_utf8(content: bytes, encoding: str | None, file: str, guesses: list[Guess]) -> bytes:
-    declared, encoding = encoding, encoding or json.detect_encoding(content)  # which knows UTF-16 without its mark
-    try:
-        text = content.decode(encoding)
-    except UnicodeError as error:
-        # Only a file with no UTF-8 letter at all can be in a Windows encoding.
-        if declared is None and encoding == "utf-8" and content.decode(errors="ignore").isascii():
-            guesses.append(western_european(text := content.decode(WINDOWS, errors="replace"), file))
-            return as_utf8(text.encode(), "utf-8", file, guesses)
-        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(
-            f"{file}, line {line}: not {encoding} text. The file is damaged, or needs another data.encoding."
-        ) from None
-    if "\0" in text:
-        raise InputError(f"{file} is in no format that can be read, is damaged, or needs data.encoding.")
-    return text.removeprefix("\ufeff").removesuffix("\x1a").encode(errors="replace")
 
 
 def read_delimited(content: bytes, reading: Reading, file: str, guesses: list[Guess], keep_blanks: bool) -> Stored:
@@ -121,9 +89,12 @@ def _rows(lines: list[str], skip: int, separator: str, file: str) -> list[Row]:
     try:
         stripped = (line.strip(" \r\n") + "\n" if separator == " " else line for line in islice(lines, skip, None))
         reader = csv.reader(stripped, delimiter=separator, skipinitialspace=True)
-        while len(rows) < SNIFFED_ROWS and (cells := next(reader, None)) is not None:
-            if (row := Row(above, cells)).filled:
+        for cells in reader:
+            row = Row(above, cells)
+            if row.filled:
                 rows.append(row)
+            if len(rows) == SNIFFED_ROWS:
+                break
             above = skip + reader.line_num
     except csv.Error:
         raise InputError(
@@ -144,8 +115,9 @@ def _sniff(lines: list[str], skip: int, file: str, guesses: list[Guess]) -> str:
             problem = error
     are_decimal = not re.search(r"(?<!\d),|,(?!\d)", "".join(lines[skip + 1 : skip + SNIFFED_ROWS]))
     ranked = sorted(scores, key=lambda s: (scores[s][0], not (s == "," and are_decimal), scores[s][1]), reverse=True)
-    if ranked and scores[best := ranked[0]][0]:
-        tied = tuple(own for own in ranked if scores[own][0] == scores[best][0] and not (own == "," and are_decimal))
+    if ranked and scores[ranked[0]][0]:
+        best = ranked[0]
+        tied = tuple(s for s in ranked if scores[s][0] == scores[best][0] and not (s == "," and are_decimal))
         if len(tied) > 1:
             guesses.append(Guess(f"{file}: more than one character splits its rows evenly", "separator", choices=tied))
         elif best != ",":
