@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -5,9 +6,10 @@ import pytest
 import torch
 
 from popmask import InputError
+from popmask.methods.neural import trainer
 from popmask.methods.neural.gan import Gans, Schedule, TrainingSet
 from popmask.methods.neural.networks import Perceptrons
-from popmask.methods.neural.trainer import Pool, find_device
+from popmask.methods.neural.trainer import Pool, find_device, on_one_thread, train
 
 CPU = torch.device("cpu")
 SHORT = Schedule(steps=30, batch=32, learning_rate=0.002, instance_noise=0.5)
@@ -76,6 +78,28 @@ def test_the_loop_reads_nothing_back_and_reports_every_step():
     assert "aten::baddbmm" in names
     assert not names & {"aten::item", "aten::nonzero", "aten::normal_", "aten::random_"}
     assert sum(reported) == 5
+
+
+def test_models_that_train_in_threads_are_those_trained_alone():
+    def train_one(seed):
+        return trained([seed], [lesson(seed)])[0]
+
+    with ThreadPoolExecutor(2) as pool:
+        np.testing.assert_array_equal(list(pool.map(train_one, [1, 2])), [train_one(1), train_one(2)])
+
+
+def test_a_thread_that_starts_during_another_training_keeps_its_threads(monkeypatch):
+    monkeypatch.setattr(trainer, "_THREADS_AT_START", 2)
+    counts = []
+
+    def train_a_large_network():
+        train(lambda _: counts.append(torch.get_num_threads()), 1, 1, CPU, lambda _: None, is_small=False)
+        counts.append(torch.get_num_threads())
+
+    with on_one_thread(), ThreadPoolExecutor(1) as pool:
+        pool.submit(train_a_large_network).result()
+        counts.append(torch.get_num_threads())
+    assert counts == [2, 2, 1]
 
 
 def test_cuda_is_refused_without_a_gpu(monkeypatch):

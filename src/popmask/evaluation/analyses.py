@@ -34,39 +34,44 @@ def require_suitable(spec: EvaluationSpec, source: pa.Table) -> None:
 
 
 def models(real: Encoded, released: Encoded, held_out: Encoded | None, label: str) -> dict[str, Figure]:
-    """The rows must be in random order."""
+    """How well models trained on the release predict the label. The rows must be in random order."""
     inputs = [name for name in real.names if name != label]
     classify = real.select([label]).nominal[0] or len(_levels(real.column(label))) == 2
 
     def examples(table: Encoded, tested_share: float) -> list[Examples]:
         rows = np.flatnonzero(~np.isnan(table.column(label)))[:_MODEL_ROWS]
-        parts = [table.rows(own) for own in np.split(rows, [int(len(rows) * (1 - tested_share))])]
+        parts = [table.rows(chosen) for chosen in np.split(rows, [int(len(rows) * (1 - tested_share))])]
         labels = [part.column(label) for part in parts]
         if classify:
-            labels = [np.searchsorted(_levels(real.stacked_on(released).column(label)), own) for own in labels]
-        return [Examples(points(p.select(inputs), real), own) for p, own in zip(parts, labels, strict=True)]
+            labels = [np.searchsorted(_levels(real.stacked_on(released).column(label)), outcome) for outcome in labels]
+        return [Examples(points(p.select(inputs), real), outcome) for p, outcome in zip(parts, labels, strict=True)]
 
     train, test = examples(real, _TESTED_SHARE)
     test = test if held_out is None else examples(held_out, 0)[0]
-    own_train, own_test = examples(released, _TESTED_SHARE)
-    for title, sets in ("original", (train, test)), ("release", (own_train, own_test)):
-        if any(len(own.labels) < _FEWEST_EXAMPLES or not np.ptp(own.labels) for own in sets):
+    released_train, released_test = examples(released, _TESTED_SHARE)
+    for title, sets in ("original", (train, test)), ("release", (released_train, released_test)):
+        if any(len(sample.labels) < _FEWEST_EXAMPLES or not np.ptp(sample.labels) for sample in sets):
             remark = f"In the {title}, '{label}' has only one class, or too few rows."
             return dict.fromkeys(("model_score", "ranking_agreement"), Figure(remark=remark))
     (best,) = model_scores(train, [test], classify=classify)
-    on_real, on_own = model_scores(own_train, [test, own_test], classify=classify)
+    on_real, on_released = model_scores(released_train, [test, released_test], classify=classify)
     score = Figure(
         value=np.mean(list(on_real.values())),
         control=np.mean(list(best.values())),
-        details={title: own[name] for name in best for title, own in ((name, on_real), (f"{name}, control", best))},
+        details={
+            title: scores[name] for name in best for title, scores in ((name, on_real), (f"{name}, control", best))
+        },
         remark="With no hold-out, the test rows are the original's, which rewards copying." * (held_out is None),
     )
-    return {"model_score": score, "ranking_agreement": Figure(value=ranking_agreement(best, on_own))}
+    return {"model_score": score, "ranking_agreement": Figure(value=ranking_agreement(best, on_released))}
 
 
 def regression(real: Encoded, released: Encoded, names: list[str]) -> dict[str, Figure]:
-    """On complete rows. A category's terms are numbered from its second commonest level."""
-    tables = [own.rows(~np.isnan(own.values).any(axis=1)) for own in (real.select(names), released.select(names))]
+    """The overlap of a regression's confidence intervals, fitted to each table.
+
+    On complete rows. A category's terms are numbered from its second commonest level.
+    """
+    tables = [table.rows(~np.isnan(table.values).any(axis=1)) for table in (real.select(names), released.select(names))]
     outcomes = _levels(tables[0].column(names[0]))
     terms: dict[str, tuple[str, float | None]] = {}
     for name, values, nominal in tables[0].variables()[1:]:
@@ -93,13 +98,15 @@ def regression(real: Encoded, released: Encoded, names: list[str]) -> dict[str, 
 
 
 def clustering(real: Encoded, released: Encoded, clusters: int) -> dict[str, Figure]:
-    """Of the numeric columns, standardised by the original. The rows must be in random order."""
+    """The quality of k-means on the numeric columns, standardised by the original. Rows must be in random order."""
     numbers = [name for name, _, nominal in real.variables() if not nominal]
     before, after = (cluster_quality(points(t.select(numbers), real)[:_MODEL_ROWS], clusters) for t in (real, released))
     names = "davies_bouldin", "cluster_distance"
     if before is None or after is None:
         return dict.fromkeys(names, Figure(remark="There are too few distinct rows for so many clusters."))
-    return {name: Figure(value=own, control=control) for name, own, control in zip(names, after, before, strict=True)}
+    return {
+        name: Figure(value=value, control=control) for name, value, control in zip(names, after, before, strict=True)
+    }
 
 
 def _levels(values: np.ndarray) -> np.ndarray:

@@ -16,7 +16,10 @@ _SMALL_CLASS = 5
 
 
 def anonymity(released: Encoded, keys: Sequence[str], secrets: Sequence[str]) -> dict[str, Figure]:
-    """A missing key is a value of its own. A missing secret adds no diversity."""
+    """k-anonymity, l-diversity, t-closeness and WEAP.
+
+    A missing key is a value of its own. A missing secret adds no diversity.
+    """
     classes = cell_codes([level_codes(released.column(key)) for key in keys])
     sizes = class_sizes(classes)
     details = {
@@ -25,7 +28,8 @@ def anonymity(released: Encoded, keys: Sequence[str], secrets: Sequence[str]) ->
     }
     fewest, distances, settled = {}, {}, {}
     for name, values, nominal in released.select(secrets).variables():
-        if (present := ~np.isnan(values)).any():
+        present = ~np.isnan(values)
+        if present.any():
             fewest[name] = float(diversities(classes[present], level_codes(values[present])).min())
             distances[name] = closeness(classes[present], values[present], is_ordered=not nominal)
         settled[name] = float(np.mean(diversities(classes, decile_codes(values, nominal, values)) == 1))

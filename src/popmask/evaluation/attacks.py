@@ -40,10 +40,10 @@ class Holdout:
 
 
 class Attacks:
-    def __init__(self, trial: Holdout, names: Sequence[str], unit: str | None, rng: np.random.Generator) -> None:
-        real = [trial.seen, *trial.controls]
-        self._tables = [shuffled(trial.released.select(names), rng), *(table.select(names) for table in real)]
-        count = _COMPARISONS // (max(trial.released.num_rows, trial.seen.num_rows) * len(names))
+    def __init__(self, holdout: Holdout, names: Sequence[str], unit: str | None, rng: np.random.Generator) -> None:
+        real = [holdout.seen, *holdout.controls]
+        self._tables = [shuffled(holdout.released.select(names), rng), *(table.select(names) for table in real)]
+        count = _COMPARISONS // (max(holdout.released.num_rows, holdout.seen.num_rows) * len(names))
         count = min(max(count, _FEWEST_TARGETS), _MOST_TARGETS)
         # Members of one household succeed or fail together, so only one of each is a target.
         self._chosen, self._rng = [one_of_each(table, unit, rng)[:count] for table in real], rng
@@ -65,17 +65,19 @@ class Attacks:
     def copied_uniques(self) -> dict[str, Figure]:
         released, *real = map(row_hashes, self._tables)
         hashes, counts = np.unique(np.concatenate(real), return_counts=True)
-        uniques = [own[are_among(own, hashes[counts == 1])] for own in map(np.sort, real)]
+        uniques = [keys[are_among(keys, hashes[counts == 1])] for keys in map(np.sort, real)]
         released.sort()
-        rates = [rate_of(are_among(own, released)) if len(own) else None for own in uniques]
+        rates = [rate_of(are_among(keys, released)) if len(keys) else None for keys in uniques]
         return {"copied_uniques": _beyond_control(rates, "No record is unique.")}
 
     def closest_record(self) -> dict[str, Figure]:
         released, seen = self._encoded[:2]
         queries = released.rows(np.arange(min(len(released), len(self._chosen[0])))), *self._targets[1:]
         known = by_range(seen, seen)
-        own, *control = (median_of(nearest(by_range(table, seen), known)[0]) for table in queries)
-        figure = Figure.of(own, control=control[0].value) if control else Figure(rate=own.value, remark=NO_CONTROL)
+        distance, *control = (median_of(nearest(by_range(table, seen), known)[0]) for table in queries)
+        figure = (
+            Figure.of(distance, control=control[0].value) if control else Figure(rate=distance.value, remark=NO_CONTROL)
+        )
         return {"closest_record": figure}
 
     def membership(self) -> dict[str, Figure]:
@@ -83,20 +85,24 @@ class Attacks:
             return dict.fromkeys(("membership", "membership_tpr"), Figure(remark=NO_CONTROL))
         members, controls = self._targets
         scores = membership.attack(members, controls, self._encoded[0], self._rng)
-        advantages = {name: own.advantage() for name, own in scores.items()}
-        found = {name: own.true_positives(self._rng) for name, own in scores.items()}
+        advantages = {name: attack.advantage() for name, attack in scores.items()}
+        found = {name: attack.true_positives(self._rng) for name, attack in scores.items()}
         return {"membership": _best(advantages, 0), "membership_tpr": _best(found, membership.FALSE_POSITIVES)}
 
     def attribute_inference(self, known: Sequence[str], secrets: Sequence[str]) -> dict[str, Figure]:
-        """The guess is the value of the released row that is nearest in the known columns, as in Anonymeter."""
+        """Anonymeter's inference attack.
+
+        It guesses the value of the released row nearest in the known columns.
+        """
         released, seen = self._encoded[:2]
         rows = by_range(released.select(known), seen)
-        guesses = [released.rows(nearest(by_range(own.select(known), seen), rows)[1]) for own in self._targets]
+        guesses = [released.rows(nearest(by_range(targets.select(known), seen), rows)[1]) for targets in self._targets]
 
         def rates(secret: str) -> list[Interval | None]:
             slack = 0 if seen.select([secret]).nominal[0] else _NEAR_ENOUGH
             pairs = [
-                (guess.column(secret), own.column(secret)) for guess, own in zip(guesses, self._targets, strict=True)
+                (guess.column(secret), targets.column(secret))
+                for guess, targets in zip(guesses, self._targets, strict=True)
             ]
             return [rate_of(np.isclose(truth, guess, slack, 0, equal_nan=True)) for guess, truth in pairs]
 
@@ -113,23 +119,23 @@ class Attacks:
         def rates(secret: str) -> list[Interval | None]:
             codes = decile_codes(column(secret), tables[0].select([secret]).nominal[0], tables[0].column(secret))
             released, *real = zip(classes, np.split(codes, ends), strict=True)
-            return [correct_attribution(released, own) for own in real]
+            return [correct_attribution(released, records) for records in real]
 
         return {"tcap": _worst(secrets, rates, "No keys settle the value for both members and controls.")}
 
 
 def _beyond_control(rates: Sequence[Interval | None], why_none: str) -> Figure:
-    """From the rate on members and, if there is one, on controls."""
-    own, control = [*rates, None][:2]
-    if own is None or control is None:
-        return Figure(rate=own and own.value, remark=NO_CONTROL if len(rates) < 2 else why_none)
+    """An attack's excess success, from its rate on members and, if there is one, on controls."""
+    members, control = [*rates, None][:2]
+    if members is None or control is None:
+        return Figure(rate=members and members.value, remark=NO_CONTROL if len(rates) < 2 else why_none)
     if control.value == 1:
-        return Figure(rate=own.value, control=1, remark="It never fails on the controls either.")
-    return Figure.of(excess(own, control), rate=own.value, control=control.value)
+        return Figure(rate=members.value, control=1, remark="It never fails on the controls either.")
+    return Figure.of(excess(members, control), rate=members.value, control=control.value)
 
 
 def _worst(secrets: Sequence[str], rates: Callable[[str], list[Interval | None]], why_none: str) -> Figure:
-    """An inconclusive secret comes first, since the others cannot vouch for it."""
+    """The figure of the most exposed secret. An inconclusive one comes first: the others cannot vouch for it."""
     figures = {secret: _beyond_control(rates(secret), why_none) for secret in secrets}
     values = {secret: figure.value for secret, figure in figures.items() if figure.value is not None}
     worst = figures[max(figures, key=lambda secret: values.get(secret, np.inf))]
@@ -138,5 +144,7 @@ def _worst(secrets: Sequence[str], rates: Callable[[str], list[Interval | None]]
 
 
 def _best(attacks: dict[str, Interval], control: float) -> Figure:
-    best = Interval(*np.max([(own.value, own.low, own.high) for own in attacks.values()], axis=0).tolist())
-    return Figure.of(best, control=control, details={name: own.value for name, own in attacks.items()})
+    best = Interval(
+        *np.max([(interval.value, interval.low, interval.high) for interval in attacks.values()], axis=0).tolist()
+    )
+    return Figure.of(best, control=control, details={name: interval.value for name, interval in attacks.items()})

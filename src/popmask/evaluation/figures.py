@@ -52,7 +52,7 @@ class Figure(BaseModel):
         """The interval, and what the value should be read against."""
         parts = [] if self.low is None or self.high is None else [f"{_rounded(self.low)} to {_rounded(self.high)}"]
         beside = {"attack": self.rate, "control": self.control}
-        return ", ".join(parts + [f"{title} {_rounded(own)}" for title, own in beside.items() if own is not None])
+        return ", ".join(parts + [f"{title} {_rounded(value)}" for title, value in beside.items() if value is not None])
 
     @property
     def breakdown(self) -> str:

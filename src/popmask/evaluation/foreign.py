@@ -30,7 +30,7 @@ def evaluate_release(
     unit: str | None = None,
     weight: str | None = None,
 ) -> Evaluation:
-    """On the columns that both tables have, less identifiers, whose new values would hide every copy."""
+    """Evaluate on the columns that both tables have, less identifiers, whose new values would hide every copy."""
     shared = [name for name in original.column_names if name in released.column_names or name == unit]
     asked = spec.spelt_as(original.column_names)
     named = {*asked.keys, *asked.sensitive, *asked.regression_columns, asked.label}
@@ -58,8 +58,8 @@ def evaluate_release(
         if table is not None:
             require_finite(table, role)
             require_moderate(table, role)
-    trial = Holdout(seen, rows, held_out)
-    found = measure(seen, rows, Parts.of(rows), trial, Subject(names, marking, unit), asked, rng).noting(*notes)
+    holdout = Holdout(seen, rows, held_out)
+    found = measure(seen, rows, Parts.of(rows), holdout, Subject(names, marking, unit), asked, rng).noting(*notes)
     return found.adding(reidentification(original, released, asked.keys, weight, unit)) if asked.keys else found
 
 

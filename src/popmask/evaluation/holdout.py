@@ -12,7 +12,7 @@ _ENOUGH, _PLENTY = 200, 2000
 
 
 def usual_size(rows: int) -> int:
-    """A tenth, but at least 200 where that is no more than a fifth."""
+    """The default size of a holdout: a tenth, but at least 200 where that is no more than a fifth."""
     return min(max(rows // 10, min(rows // 5, _ENOUGH)), _PLENTY)
 
 
@@ -28,11 +28,12 @@ def one_of_each(table: pa.Table, unit: str | None, rng: np.random.Generator) -> 
 
 
 def require_unseen(held_out: pa.Table, original: pa.Table) -> None:
-    """Controls that the release was made from would make every attack look harmless."""
+    """Refuse a holdout that overlaps the original, since it would make every attack look harmless."""
     hashes, counts = np.unique(row_hashes(original), return_counts=True)
     matched = are_among(row_hashes(held_out), hashes[counts == 1]).sum()
     # By Good and Turing, so many fresh records would equal a unique one.
-    expected = held_out.num_rows * 2 * (doubles := (counts == 2).sum()) / original.num_rows
+    doubles = (counts == 2).sum()
+    expected = held_out.num_rows * 2 * doubles / original.num_rows
     if matched > expected * (1 + 5 / np.sqrt(doubles + 1)) + 5 * np.sqrt(expected + 1) + 0.01 * held_out.num_rows:
         raise InputError(
             f"{matched:,} of the hold-out's {held_out.num_rows:,} rows are in the original. "

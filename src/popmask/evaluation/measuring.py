@@ -31,7 +31,7 @@ _Jobs = dict[tuple[str, ...], Callable[[], dict[str, Figure]]]
 
 
 def with_guessed_roles(spec: EvaluationSpec, real: pa.Table, marked: list[str]) -> tuple[EvaluationSpec, list[str]]:
-    """And a note on what was guessed."""
+    """The spec with keys and sensitive columns guessed where it names none, and a note on what was guessed."""
     counts = {
         name: pc.count_distinct(plain(real[name])).as_py() for name in real.column_names if real[name].drop_null()
     }
@@ -56,16 +56,17 @@ class Subject:
 
 def measure(
     original: pa.Table,
-    glance: pa.Table,
+    released_sample: pa.Table,
     released: Parts,
-    trial: Holdout,
+    holdout: Holdout,
     subject: Subject,
     spec: EvaluationSpec,
     rng: np.random.Generator,
 ) -> Evaluation:
-    """Utility comes from `glance`, which is the release or a random sample of it, and the classes from every row.
+    """Evaluate a release.
 
-    Attacks, and models that need test rows, come from the trial.
+    Utility comes from `released_sample`, which may be the whole release, and the classes from every row.
+    Attacks, and models that need test rows, come from the holdout.
     """
     names, marking = subject.columns, subject.marking
     count = min(_ROWS, _CELLS // len(names))
@@ -73,10 +74,10 @@ def measure(
     def sample(table: pa.Table) -> pa.Table:
         return table.select(names).take(sample_rows(table.num_rows, count, rng))
 
-    source, drawn = sample(original), sample(glance)
+    source, drawn = sample(original), sample(released_sample)
     real, rows = _encoded(source, drawn)
     roles, notes = with_guessed_roles(spec, source, _marked_columns(marking))
-    attacks = Attacks(trial, names, subject.unit, rng)
+    attacks = Attacks(holdout, names, subject.unit, rng)
     jobs: _Jobs = {
         ("shape_error",): partial(utility.shapes, real, rows),
         ("trend_error",): partial(utility.trends, real, rows, rng),
@@ -88,12 +89,13 @@ def measure(
         ("membership", "membership_tpr"): attacks.membership,
     }
     if spec.label:
-        jobs["model_score", "ranking_agreement"] = partial(_models, trial, sample, spec.label)
+        jobs["model_score", "ranking_agreement"] = partial(_models, holdout, sample, spec.label)
     if spec.regression:
         jobs["interval_overlap",] = partial(analyses.regression, real, rows, spec.regression_columns)
     if spec.clusters:
         jobs["davies_bouldin", "cluster_distance"] = partial(analyses.clustering, real, rows, spec.clusters)
-    if roles.sensitive and (known := spec.keys or [name for name in names if name not in roles.sensitive]):
+    known = spec.keys or [name for name in names if name not in roles.sensitive]
+    if roles.sensitive and known:
         jobs["attribute_inference",] = partial(attacks.attribute_inference, known, roles.sensitive)
     if roles.keys and roles.sensitive:
         jobs["tcap",] = partial(attacks.attribution, roles.keys, roles.sensitive)
@@ -114,30 +116,30 @@ def measure(
 
 
 def _encoded(*tables: pa.Table) -> list[Encoded]:
-    """In an order that is as good as random but puts a row and its copy alike, so that a copy's error is exactly 0."""
+    """The tables encoded, in a pseudorandom order that puts a row and its copy alike, so a copy's error is 0."""
     return [table.rows(np.argsort(twin_keys(table))) for table in encode_together(*tables)]
 
 
-def _models(trial: Holdout, sample: Callable[[pa.Table], pa.Table], label: str) -> dict[str, Figure]:
-    real, released, *held_out = _encoded(*map(sample, (trial.seen, trial.released, *trial.controls)))
+def _models(holdout: Holdout, sample: Callable[[pa.Table], pa.Table], label: str) -> dict[str, Figure]:
+    real, released, *held_out = _encoded(*map(sample, (holdout.seen, holdout.released, *holdout.controls)))
     return analyses.models(real, released, next(iter(held_out), None), label)
 
 
 def _anonymity(released: Parts, roles: EvaluationSpec) -> dict[str, Figure]:
-    """On every row, since a sample could miss the smallest class."""
+    """The anonymity measures on every row, since a sample could miss the smallest class."""
     table = pa.concat_tables(part.select([*roles.keys, *roles.sensitive]) for part in released)
     return anonymity(Encoder(table).encode(table), roles.keys, roles.sensitive)
 
 
 def _marked_columns(marking: Marking | None) -> list[str]:
-    """Those that are marked, or that a marked formula uses."""
+    """The columns that are marked, or that a marked formula uses."""
     if marking is None:
         return []
     return [name for name in marking.schema.names if name not in marking.free and name != marking.unit]
 
 
 def _broken(marking: Marking | None, spec: EvaluationSpec) -> list[str]:
-    """What a masking breaks on purpose."""
+    """A note on the analyses that a masking breaks on purpose."""
     if marking is None:
         return []
     rewritten = {name for system in marking.systems for name in system.inputs}

@@ -35,8 +35,8 @@ def weights_of(table: pa.Table, weight: str | None) -> np.ndarray | None:
 def reidentification(
     original: pa.Table, released: pa.Table, keys: Sequence[str], weight: str | None, unit: str | None
 ) -> dict[str, Figure]:
-    """The original's figure is each one's control."""
-    before, after = (_risks(own, keys, weight, unit) for own in (original, released))
+    """The release's risks of re-identification, each with the original's as its control."""
+    before, after = (_risks(table, keys, weight, unit) for table in (original, released))
     remarks = dict.fromkeys(RISKS, f"Counted {WILDCARD_RULE}.")
     remarks[RISKS[0]] += f" There are {after[_STRICT_UNIQUES]:,} {CATEGORY_RULE}, as for k_anonymity."
     details = {RISKS[0]: _small_classes(after)}
@@ -50,7 +50,7 @@ def reidentification(
 def risk_table(
     original: pa.Table, released: pa.Table, keys: Sequence[str], weight: str | None, unit: str | None
 ) -> Finding:
-    before, after = (_risks(own, keys, weight, unit) for own in (original, released))
+    before, after = (_risks(table, keys, weight, unit) for table in (original, released))
     return Finding(
         title="Risk before and after",
         text=f"By the keys {', '.join(keys)}, and unless a row says otherwise {WILDCARD_RULE}. "
@@ -66,19 +66,21 @@ def risk_table(
 
 
 def loss_table(original: pa.Table, released: pa.Table) -> Finding:
-    """The tables' rows correspond."""
+    """The information loss in each column. The tables' rows must correspond."""
     rows, losses = list[list[str | int | float | None]](), []
     for name in released.column_names:
         before, after, loss = plain(original[name]), plain(released[name]), None
-        if {kind_of(own.field(name)) for own in (original, released)} <= {Kind.NUMBER, Kind.INTEGER}:
+        if {kind_of(table.field(name)) for table in (original, released)} <= {Kind.NUMBER, Kind.INTEGER}:
             errors, known = to_numbers(after) - to_numbers(before), to_numbers(before.drop_null())
             is_changed = np.nan_to_num(errors) != 0
             if is_changed.any() and known.var():
-                losses.append(loss := float(100 * np.nanmean(errors**2) / known.var()))
+                loss = float(100 * np.nanmean(errors**2) / known.var())
+                losses.append(loss)
         else:
             is_changed = np.asarray(pc.not_equal(before.cast(pa.string()), after.cast(pa.string())).fill_null(False))
-        if (blanked := int((missing_mask(after) & ~missing_mask(before)).sum())) or is_changed.any():
-            levels = [pc.count_distinct(own).as_py() for own in (before, after)]
+        blanked = int((missing_mask(after) & ~missing_mask(before)).sum())
+        if blanked or is_changed.any():
+            levels = [pc.count_distinct(column).as_py() for column in (before, after)]
             rows.append([name, int(is_changed.sum()), blanked, *levels, loss])
     overall = f" Its mean over the changed columns of numbers is {np.mean(losses):.3f}%." if losses else ""
     return Finding(
@@ -106,4 +108,4 @@ def _risks(table: pa.Table, keys: Sequence[str], weight: str | None, unit: str |
 
 
 def _small_classes(risks: dict[str, float]) -> dict[str, float]:
-    return {title: own for title, own in risks.items() if title.startswith("rows under")}
+    return {title: value for title, value in risks.items() if title.startswith("rows under")}

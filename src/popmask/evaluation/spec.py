@@ -65,7 +65,7 @@ class EvaluationSpec(Section):
         return [name.strip().strip("`") for name in (outcome, *predictors.split("+"))] if self.regression else []
 
     def spelt_as(self, columns: Collection[str]) -> Self:
-        """With names in the letter case of the table's, which must have them all."""
+        """The spec with names in the letter case of the table's columns, which must include them all."""
         named = {key: all_spelt_as(getattr(self, key), columns) for key in _ROLES}
         terms, label = all_spelt_as(self.regression_columns, columns), self.label and spelt_as(self.label, columns)
         for key, names in (*named.items(), ("regression", terms), ("label", [label] if label else [])):
@@ -75,7 +75,8 @@ class EvaluationSpec(Section):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if not all(terms := self.regression_columns) or len(set(terms)) < len(terms):
+        terms = self.regression_columns
+        if not all(terms) or len(set(terms)) < len(terms):
             raise InputError("write the regression as OUTCOME ~ COLUMN + COLUMN, with each column once.")
         if both := set(self.keys) & set(self.sensitive):
             raise InputError(f"'{min(both)}' cannot be both a key and sensitive.")

@@ -30,8 +30,10 @@ def marginals(real: Encoded, released: Encoded, ways: int, rng: np.random.Genera
 
 
 def propensity(real: Encoded, released: Encoded) -> dict[str, Figure]:
-    """The rows must be in random order."""
-    error, null = propensity_error(*(own.rows(np.arange(min(len(own), _PROPENSITY_ROWS))) for own in (real, released)))
+    """The propensity mean squared error, and its ratio to the null. The rows must be in random order."""
+    error, null = propensity_error(
+        *(table.rows(np.arange(min(len(table), _PROPENSITY_ROWS))) for table in (real, released))
+    )
     ratio = Figure(value=error / null) if null else Figure(remark="No column varies.")
     return {"pmse": Figure(value=round(error, 12)), "pmse_ratio": ratio}
 

@@ -7,7 +7,10 @@ from popmask.gate.verdict import Check, Status
 
 
 def check_batches(whole: Comparison, *, were_conclusive: bool) -> Check:
-    """Batches that are each independent are not so together if both groups drift from one batch to the next."""
+    """Check the independence of all batches together.
+
+    Batches that are each independent are not so together if both groups drift from one batch to the next.
+    """
     verdict = run_gate(whole, named("schema", "independence"))
     check = verdict.objections[0] if verdict.objections else verdict["independence"]
     summary, status = f"With the earlier batches: {check.summary}", check.status

@@ -86,20 +86,20 @@ class CrossFittedScores:
 
     @cached_property
     def repeats_rows(self) -> bool:
-        """A row that stands in two folds is not held out of either, and counts for more than it is worth."""
+        """Whether the target repeats rows. One that stands in two folds is not held out of either."""
         size = min(self.rows, self._source.num_rows)
         usual, seen = (len(np.unique(row_keys(self._encoded(t[:size]).values))) for t in (self._source, self._target))
         return bool(seen < 0.75 * usual - 2 * np.sqrt(usual))
 
     def positions(self, candidate: pa.Table, folds: np.ndarray) -> list[Position]:
-        """Each of the candidate's rows is measured by the score of its fold."""
+        """The candidate's position along each score. Each of its rows is measured by the score of its fold."""
         return [
             Position.of(name, [*self._ends[name], _by_fold(scores, candidate, folds)])
             for name, scores in self._scores.items()
         ]
 
     def link_positions(self, candidate: pa.Table) -> list[Position]:
-        """The same along each single link that the target shows to be cut.
+        """The candidate's position along each single link that the target shows to be cut.
 
         One score for everything is ruled by the strongest link, and removing that one would hide the others.
         """
@@ -109,7 +109,7 @@ class CrossFittedScores:
         variances = np.array(spreads) / [[source.rows], [target.rows], [drawn.rows]]
         means = np.array([source.means, target.means, drawn.means]) * np.sign(source.means - target.means)
         found = []
-        for pair in np.flatnonzero(source.gaps_to(target, policy.INDEPENDENCE_ALPHA)):
+        for pair in np.flatnonzero(source.differs_from(target, policy.INDEPENDENCE_ALPHA)):
             names = dict.fromkeys(f"'{owners[i]}'" for i in (source.left[pair], source.right[pair]) if i >= 0)
             found.append(Position(" with ".join(names), means[:, pair], variances[:, pair]))
         for name, score, ends in self._less_predictable:
@@ -133,9 +133,11 @@ class CrossFittedScores:
         for spec in (self._finding.marking.spec, *self._finding.rivals) if self._finding else ():
             with suppress(InputError):  # not a marking of this source, then
                 marking = build_marking(self._source, spec)
-                encoder = Encoder(variables := marking.forward(self._source))
+                variables = marking.forward(self._source)
+                encoder = Encoder(variables)
                 scale = encoder.encode(variables)
-                if (before := group_dependence(scale, scale, marking.groups, _BLOCKS)) > policy.LEAST_DEPENDENCE:
+                before = group_dependence(scale, scale, marking.groups, _BLOCKS)
+                if before > policy.LEAST_DEPENDENCE:
                     found.append((marking, encoder, scale, before))
         return found
 
@@ -144,10 +146,10 @@ class CrossFittedScores:
     def _less_predictable(self) -> list[tuple[str, Scorer, list[np.ndarray]]]:
         """The columns that the others tell less about in the target. Pairs miss interactions and fine categories."""
         (trained, measured), target, found = map(self._encoded, self._halves), self._encoded(self._target), []
-        beyond_chance = -ndtri(policy.INDEPENDENCE_ALPHA / len(trained.names))
+        critical = -ndtri(policy.INDEPENDENCE_ALPHA / len(trained.names))
         for name, score in prediction_scorers(self._basis, trained):
             before, after = score(measured), score(target)
-            if before.mean() - after.mean() > beyond_chance * before.std() * np.sqrt(1 / len(before) + 1 / len(after)):
+            if before.mean() - after.mean() > critical * before.std() * np.sqrt(1 / len(before) + 1 / len(after)):
                 found.append((name, score, [before, after]))
         return found
 
@@ -162,8 +164,9 @@ class CrossFittedScores:
         return Products.of(self._basis.factors(self._encoded(table)))
 
     def _fit_scores(self, source: pa.Table, target: pa.Table, search: Search) -> dict[str, _Score]:
-        """Products see a small target's correlations soonest, and trees see what they miss. An inferred marking is
-        sharper than either, since its score is learnt from the source.
+        """The scores, by name. Products see a small target's correlations soonest, and trees see what they miss.
+
+        An inferred marking is sharper than either, since its score is learnt from the source.
         """
         samples = self._encoded(source), self._encoded(target)
         by_products, by_trees = product_scorer(self._basis, *samples), tree_scorer(self._basis, *samples)
@@ -176,7 +179,7 @@ class CrossFittedScores:
 
 
 def _odds_of_source(ratio: Ratio) -> _Score:
-    """The density ratio is the score that the target's noise disturbs least. A cap keeps its mean near normal."""
+    """The density ratio as a score, which the target's noise disturbs least. A cap keeps its mean near normal."""
     return lambda table: np.minimum(np.exp(-ratio(table)), _GREATEST_ODDS)
 
 

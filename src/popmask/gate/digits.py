@@ -20,7 +20,7 @@ _ROWS = 20_000
 
 
 def check_heaping(comparison: Comparison) -> Check:
-    """A marked value that is exactly a source record's still carries that record's round number."""
+    """Check that no marked value still carries its source record's round number."""
     marking, rng = comparison.reference.require_marking(), comparison.generator("heaping")
     heaped = [system for system in marking.systems if system.heaps]
     if not heaped:
@@ -78,7 +78,7 @@ def _fits_a_source_value(system: System, name: str, source: pa.Table, rows: pa.T
 
 
 def check_precision(comparison: Comparison) -> Check:
-    """Digits beyond the source's hold a record's exact free variables, and so lead back to its true inputs."""
+    """Check that computed values have no more digits than the source's, which would lead back to true inputs."""
     marking = comparison.reference.marking
     excess = {}
     for system in marking.systems if marking else ():

@@ -74,10 +74,10 @@ def _ends(rows: int) -> np.ndarray:
 
 
 def _rows_where(rows: Parts, test: Callable[[pa.Table], np.ndarray], also: np.ndarray) -> pa.Table:
-    """In their order, with those at the ascending positions `also`."""
+    """The rows that pass the test, and those at the ascending positions `also`, in their order."""
     local = [
-        own - start
-        for own, start in zip(np.split(also, np.searchsorted(also, rows.starts[1:])), rows.starts, strict=True)
+        positions - start
+        for positions, start in zip(np.split(also, np.searchsorted(also, rows.starts[1:])), rows.starts, strict=True)
     ]
     return pa.concat_tables(rows.map(partial(_filtered, test), local)).combine_chunks()
 

@@ -43,7 +43,8 @@ class Leak:
 
 def exposures(comparison: Comparison) -> Iterator[Leak]:
     marking = comparison.reference.require_marking()
-    for group in (groups := marking.all_groups[1:]):
+    groups = marking.all_groups[1:]
+    for group in groups:
         linked = _Linked(comparison, group)
         views = [(linked, marking.free + group)]
         if comparison.is_sampled:
@@ -65,7 +66,9 @@ class _Linked:
             # The same member stands for a unit in both tables.
             members = [np.argsort(classes, kind="stable") for classes in (links.source, links.candidate)]
             units = [self.marking.units(table) for table in tables]
-            self.rows = [np.sort(rows[first_rows(own[rows])]) for rows, own in zip(members, units, strict=True)]
+            self.rows = [
+                np.sort(rows[first_rows(unit_codes[rows])]) for rows, unit_codes in zip(members, units, strict=True)
+            ]
         self.links = links.among(*self.rows)
         self.source, self.candidate = (
             table.rows(rows) for table, rows in zip(comparison.in_given_order, self.rows, strict=True)
@@ -105,7 +108,8 @@ class _Linked:
 
     def donations(self, alpha: float) -> Iterator[Leak]:
         """Whether a value that only one record has is repeated according to that record's weight."""
-        if not (weight := self.marking.weight) or not self.comparison.is_whole:
+        weight = self.marking.weight
+        if not weight or not self.comparison.is_whole:
             return
         names = self.comparison.reference.unrounded(self.group)
         links = link_records(self.source.select(names), self.candidate.select(names), or_nearest=False)
@@ -145,9 +149,10 @@ class _Linked:
         column = candidate.take(self.rows[1][self.links.is_linked])
         if self.comparison.encoder.levels(name) is not None:
             return numbers_in(column)
-        if (grid := grid_of(source)) is None:
+        grid = grid_of(source)
+        if grid is None:
             return []
-        steps, known = (to_numbers(own) * grid.divisions / grid.step for own in (column, source))
+        steps, known = (to_numbers(values) * grid.divisions / grid.step for values in (column, source))
         return [(steps - np.rint(steps)).round(9), *(steps.round(6) % n for n in (1, 10, 100) if n < np.nanstd(known))]
 
     @property
@@ -166,9 +171,9 @@ class _Linked:
             who = f"whose '{group.variable}' is {f'{group.level:g}' if levels is None else levels[int(group.level)]}"
         else:
             who = f"with one level of '{group.variable}'"
-        own = "their own" if exposure.is_exact else "nearly their own"
+        whose = "their own" if exposure.is_exact else "nearly their own"
         return (
-            f"Of the {group.rows:,} records {who}, at least {exposure.found:,} still hold {own} "
+            f"Of the {group.rows:,} records {who}, at least {exposure.found:,} still hold {whose} "
             f"{quoted(exposure.marked)}, where chance leaves {exposure.expected:.2g}."
         )
 
@@ -176,7 +181,7 @@ class _Linked:
 def _dependence(
     true: Encoded, shown: Encoded, cells: np.ndarray, alpha: float, tolerance: float, summary: str
 ) -> Iterator[Leak]:
-    """`summary` has a place for the name of the marked variable."""
+    """A leak, if the shown values depend on the true ones. `summary` has a place for the marked variable's name."""
     if len(true) < policy.FEWEST_ROWS_TO_COMPARE or not shown.varying().names:
         return
     rows = np.arange(0, len(true), -(-len(true) // _SCANNED_ROWS))

@@ -57,7 +57,7 @@ def check_independence(comparison: Comparison) -> Check:
 
 
 def shows_dependence(groups: Groups, alpha: float, seed: int) -> bool:
-    """The same statistics on one table, cheapest first."""
+    """Whether any of the check's statistics shows dependence in one table. The cheapest is tried first."""
     groups = groups.head(_MODEL_ROWS)
     return (
         distance_dependence(groups.head(_DISTANCE_ROWS), alpha / 5).is_shown
@@ -70,7 +70,7 @@ def _findings(split: Split, alpha: float, seed: int) -> list[Finding]:
     source, candidate = (split.groups(side.blurred).head(_MODEL_ROWS) for side in (split.source, split.candidate))
     distances = [distance_dependence(groups.head(_DISTANCE_ROWS), alpha / 5) for groups in (source, candidate)]
     after = adversary_dependence(candidate, alpha / 5, seed)
-    # The source's figure matters only as the cross_fitted for something found.
+    # The source's figure matters only as the baseline for something found.
     before = adversary_dependence(source, alpha / 5, seed) if after.is_shown else Measure(np.nan, np.nan)
     return [
         *[Finding("distance correlation", distances[0], distances[1])] * (not split.within),
@@ -99,7 +99,7 @@ def _detail(split: Split, finding: Finding) -> str:
 
 
 def is_inherently_masked(reference: Reference) -> Answer:
-    """Yes means that no dependence shows, in enough rows to show a correlation of 0.2."""
+    """Whether the source's groups are independent already, in enough rows to show a correlation of 0.2."""
     comparison = Comparison(reference, reference.source)
     splits, seed = comparison.splits(), int(comparison.generator("adversary").integers(2**32))
     for split in splits:

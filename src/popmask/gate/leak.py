@@ -35,8 +35,8 @@ def check_leak(comparison: Comparison) -> Check:
     worst, leaks = max(bounded, key=_upper_bound), scored.leaks_under_markings(candidate)
     leak, bound = max([worst.leak, *leaks[:1]]), max([_upper_bound(worst), *leaks])
 
-    beyond_chance = -ndtri(policy.INDEPENDENCE_ALPHA / (len(found) + len(links)))
-    failed = any(position.excess_over(tolerance) > beyond_chance for position in bounded)
+    critical = -ndtri(policy.INDEPENDENCE_ALPHA / (len(found) + len(links)))
+    failed = any(position.excess_over(tolerance) > critical for position in bounded)
     # These leaks have no interval, so it takes many rows and one that is nearer 1 than the tolerance to fail.
     if scored.is_explained and not shortfall and candidate.num_rows >= BLOCK_ROWS:
         failed |= min(leaks, default=0) > (1 + tolerance) / 2
@@ -80,7 +80,8 @@ def target_shortfall(reference: Reference) -> str | None:
             "Check that both are coded alike, or give the marking."
         )
     needed = max(2 * _ONE_SIDED_95 * (1 - tolerance) / tolerance, _SEPARATED)
-    if (separation := scored.power) > needed:
+    separation = scored.power
+    if separation > needed:
         return None
     rows = _rounded_up(scored.rows * (needed / max(separation, _NOISE_ALONE)) ** 2)
     if separation < _NOISE_ALONE:
@@ -92,7 +93,7 @@ def target_shortfall(reference: Reference) -> str | None:
 
 
 def _deciding(scores: list[Position], links: list[Position], tolerance: float, *, is_explained: bool) -> list[Position]:
-    """Where a marking explains the target, the sharpest score gives the bound.
+    """The positions that decide the check. Where a marking explains the target, the sharpest score gives the bound.
 
     Blunter scores and single links are too noisy to be asked for a bound each, but one that looks kept counts.
     """
@@ -112,6 +113,6 @@ def _upper_bound(position: Position) -> float:
 
 
 def _rounded_up(count: float) -> int:
-    """To two significant digits."""
+    """The count rounded up to two significant digits."""
     unit = 10 ** max(math.floor(math.log10(count)) - 1, 0)
     return int((count // unit + 1) * unit)

@@ -43,7 +43,7 @@ class Question(ABC, Generic[_T]):
 
     @abstractmethod
     def answer(self, known: np.ndarray, sought: np.ndarray) -> _T:
-        """From the source's hashes and the candidate's, in ascending order."""
+        """The answer, from the source's hashes and the candidate's, each in ascending order."""
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,8 @@ def _answer(question: Question[_T], known: np.ndarray, sought: np.ndarray) -> _T
 
 def _all_hashes(questions: list[Question[Any]], rows: Parts, marking: Marking | None) -> np.ndarray:
     hashes = np.empty((len(questions), rows.num_rows), dtype=np.uint64)
-    for start, own in zip(rows.starts, rows.map(partial(_part_hashes, questions, marking)), strict=True):
-        hashes[:, start : start + own.shape[1]] = own
+    for start, part_hashes in zip(rows.starts, rows.map(partial(_part_hashes, questions, marking)), strict=True):
+        hashes[:, start : start + part_hashes.shape[1]] = part_hashes
     return hashes
 
 

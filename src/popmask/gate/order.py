@@ -76,7 +76,7 @@ def check_order(comparison: Comparison) -> Check:
 
 
 def _left_in_place(tracing: Tracing) -> list[_Finding]:
-    """Whoever knows the source's order reads each record's value off. Values that are plainly sorted tell no order."""
+    """A finding if the group is still in the source's row order. Values that are plainly sorted tell no order."""
     if not tracing.is_in_place:
         return []
     values = tracing.alphabetical.select(tracing.group)
@@ -111,7 +111,7 @@ def _sortings(tracing: Tracing, alpha: float) -> Iterator[_Finding]:
 
 
 def _arrangements(values: np.ndarray, blocks: np.ndarray, full: float, alpha: float, text: str) -> list[_Finding]:
-    """`full` is the trend that a full sort would show."""
+    """The tests of trend, periodicity and crowding. `full` is the trend that a full sort would show."""
     within = centred(values, blocks)
     return [
         _Finding(_over(trend(within, blocks, alpha), full), _SORTED, text),
@@ -183,7 +183,7 @@ def _groupings(tracing: Tracing, cells: np.ndarray) -> list[tuple[str, np.ndarra
 
 
 def _regular_donors(tracing: Tracing) -> Iterator[_Finding]:
-    """Such as every seventh record's value, or whole blocks that changed places."""
+    """Findings of donors a fixed step apart, such as every seventh record, or whole blocks that changed places."""
     links, count = tracing.links, len(tracing.source)
     is_sure = links.sizes[links.candidate[links.is_linked]] == 1
     rows, origins = np.flatnonzero(links.is_linked)[is_sure], links.origins[is_sure]

@@ -33,7 +33,7 @@ class Overrides:
 
     @classmethod
     def for_frame(cls, frame: pd.DataFrame, identifiers: object = (), keep: object = ()) -> Self:
-        """From the keywords of a Python function."""
+        """The overrides that the keywords of a Python function give."""
         require_frame(frame, "The table")
         given, columns = validated(_Keywords, {"identifiers": identifiers, "keep": keep}), list(map(str, frame.columns))
         dropped, kept = all_spelt_as(given.identifiers, columns), all_spelt_as(given.keep, columns)
@@ -46,7 +46,7 @@ class Overrides:
         return cls(dropped, kept, in_python=True)
 
     def without_identifiers(self, frame: pd.DataFrame, unit: object = None) -> pd.DataFrame:
-        """A unit stays while a method needs it."""
+        """The frame without the dropped columns. A unit stays while a method needs it."""
         require_frame(frame, "The table")
         needed = None if unit is None else spelt_as(str(unit), self.identifiers)
         return frame.loc[:, [str(name) not in self.identifiers or str(name) == needed for name in frame.columns]]
@@ -58,7 +58,7 @@ class Overrides:
         return pa.table({name: pa.array(numbers, mask=numbers < 0) for name, numbers in codes.items()})
 
     def line(self, key: str, value: Sequence[str] | str | bool) -> str:
-        """A keyword for Python. Otherwise a flag, with the key that stands for it in a config."""
+        """A setting as the holder would type it: a keyword in Python, otherwise a flag and its key in a config."""
         if self.in_python:
             return f"{key}={value if isinstance(value, str | bool) else list(value)!r}"
         flag = f"--{key.replace('_', '-')}"

@@ -81,7 +81,7 @@ class GateConfig(Section):
     at_least: dict[str, FiniteFloat] = Field({}, description="Lower limits on them.")
 
     def require_measurable(self, spec: EvaluationSpec) -> None:
-        """A threshold must never rest on columns that were guessed."""
+        """Refuse a threshold on an unknown measure, or on one whose columns would have to be guessed."""
         for key, name in [("at_most", name) for name in self.at_most] + [("at_least", name) for name in self.at_least]:
             if name not in MEASURES:
                 raise InputError(f"gate.{key}: there is no measure '{name}'. {suggestion(name, MEASURES)}")

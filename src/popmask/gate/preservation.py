@@ -26,14 +26,18 @@ _EXACT = "Exactly preserved."
 
 
 def weighted_auc(comparison: Comparison, group: Group, names: Group, alpha: float) -> Measure:
-    """A rare value's copies stay in one fold. Otherwise the trees would learn which donors were used, and how often."""
+    """The AUC of trees that tell weighted samples of the two tables apart.
+
+    A rare value's copies stay in one fold. Otherwise the trees would learn which donors were used, and how often.
+    """
     sides, exact = comparison.sides_for(group), comparison.reference.unrounded(names)
     counts = pd.Series(row_keys(sides[0].exact.select(exact).values)).value_counts()
     before, after = map(_by_weight, sides)
 
     def keys(side: Side) -> np.ndarray:
-        own = row_keys((table := side.exact.select(exact)).values)
-        return np.where(np.isin(own, counts.index[counts >= _COMMON]), twin_keys(table), own)
+        table = side.exact.select(exact)
+        exact_keys = row_keys(table.values)
+        return np.where(np.isin(exact_keys, counts.index[counts >= _COMMON]), twin_keys(table), exact_keys)
 
     return detection_auc(before.blurred.select(names), after.blurred.select(names), alpha, (keys(before), keys(after)))
 
@@ -65,11 +69,11 @@ def check_missing_rates(comparison: Comparison) -> Check:
         return _exact("missing_rates", comparison.limits.max_marginal)
     comparison = comparison.remembered(with_small_labels_pooled)
     alpha = policy.MISSING_ALPHA / len(comparison.encoder.schema)
-    gaps = {
-        f"'{name}'": total_variation(left.gaps(), right.gaps(), alpha)
+    distances = {
+        f"'{name}'": total_variation(left.missingness(), right.missingness(), alpha)
         for name, _, (left, right) in _variables(comparison)
     }
-    check = _judge("missing_rates", "The missing rate of", gaps, comparison.limits.max_marginal)
+    check = _judge("missing_rates", "The missing rate of", distances, comparison.limits.max_marginal)
     changes = []
     for name in _formula_inputs(comparison):
         before, after = (
@@ -102,7 +106,7 @@ def check_joint_distributions(comparison: Comparison) -> Check:
 
 
 def _of_variables(check: Check, comparison: Comparison) -> Check:
-    """A formula's variables are what is compared, and their inputs change by design."""
+    """The check, with a remark that it compares the formulas' variables, since their inputs change by design."""
     if not (inputs := _formula_inputs(comparison)):
         return check
     summary = f"{check.summary} That is of the formulas' variables, and not of the columns {quoted(inputs)}."

@@ -35,7 +35,10 @@ class _Problem(NamedTuple):
 
 
 def check_proxies(reference: Reference, leaving: Collection[str] = ()) -> Check:
-    """`leaving` names columns that the holder has been told to drop already."""
+    """Check for proxies of the marked variables.
+
+    `leaving` names columns that the holder has been told to drop already.
+    """
     marking = reference.require_marking()
     variables, rows = _searched_rows(reference)
     proxies, problems = _search(variables, marking.free, marking.groups[1:])
@@ -97,7 +100,7 @@ def _search(
 
 
 def _remedy(reference: Reference, variables: pa.Table, problems: list[_Problem], leaving: Collection[str]) -> str:
-    """One proxy often stands behind another, so a remedy is tried before it is offered."""
+    """Advice that mends the problems. One proxy often stands behind another, so it is tried before it is offered."""
     marking, overrides = reference.require_marking(), reference.overrides
     accept = f"or accept it with {overrides.line('allow_proxies', True)}."
     movable = [name for name in marking.free if name not in (*marking.spec.within, marking.weight, marking.unit)]
@@ -119,7 +122,7 @@ def _remedy(reference: Reference, variables: pa.Table, problems: list[_Problem],
 
 
 def _would_move_apart(reference: Reference, names: list[str]) -> bool:
-    """A household's variables are masked once for each household, so a member's own cannot move with them."""
+    """Whether these mix a household's variables with a member's, which cannot be masked together."""
     marking, rows = reference.require_marking(), reference.all_rows.head(_PROXY_ROWS)
     variables = marking.forward(rows)
     table = Encoder(variables).encode(variables)
@@ -157,7 +160,7 @@ def _culprits(
 
 
 def _searched_rows(reference: Reference) -> tuple[pa.Table, int]:
-    """Their variables in random order, and how many rows they were drawn from.
+    """A sample of the source's variables in random order, and how many rows it was drawn from.
 
     The seed is fixed, so that every command judges one table alike. Nothing that is released depends on it.
     """

@@ -4,22 +4,25 @@ from popmask.evaluation.figures import Figure
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
 from popmask.gate.verdict import Check, Status, not_applicable
-from popmask.metrics.membership import chance_advantage, chance_true_positives
+from popmask.metrics.membership import critical_advantage, critical_true_positives
 
 _GO_WITHOUT = "gate.max_membership: null goes without this check."
 
 
 def check_membership(comparison: Comparison) -> Check:
-    """Finding a few members for certain is as bad as guessing many, so the rate at 1% false positives counts too."""
+    """Check the membership attacks.
+
+    Finding a few members for certain is as bad as guessing many, so the rate at 1% false positives counts too.
+    """
     evaluation, tolerance = comparison.evaluation, comparison.limits.max_membership or 0
     advantage, found = evaluation.value_of("membership"), evaluation.value_of("membership_tpr")
     if advantage is None or found is None:
         summary = f"The attack gave no result. {evaluation['membership'].remark} {_GO_WITHOUT}"
         return Check(name="membership", status=Status.INCONCLUSIVE, summary=summary, tolerance=tolerance)
     sizes, alpha = (evaluation.members, evaluation.controls), policy.MEMBERSHIP_ALPHA / 2
-    chance = chance_advantage(*sizes, alpha)
-    failed = advantage > max(tolerance, chance) or found > max(tolerance / 2, chance_true_positives(*sizes, alpha))
-    conclusive = chance <= policy.COARSEST_RESOLUTION or evaluation.controls >= policy.ENOUGH_CONTROLS
+    critical = critical_advantage(*sizes, alpha)
+    failed = advantage > max(tolerance, critical) or found > max(tolerance / 2, critical_true_positives(*sizes, alpha))
+    conclusive = critical <= policy.COARSEST_RESOLUTION or evaluation.controls >= policy.ENOUGH_CONTROLS
     summary = f"The best attack has an advantage of {advantage:.2f}, and finds {found:.1%} at 1% false positives."
     advice = (
         " With trees, a larger min_leaf hides more."
@@ -32,13 +35,13 @@ def check_membership(comparison: Comparison) -> Check:
         summary=summary + advice,
         effect=advantage,
         tolerance=tolerance,
-        uncertainty=chance,
+        uncertainty=critical,
         details=(f"Tried on {evaluation.members:,} members and {evaluation.controls:,} held-out records",),
     )
 
 
 def check_thresholds(comparison: Comparison) -> Check:
-    """These are the holder's own limits, so a figure passes only if its whole interval does."""
+    """Check the holder's limits on the evaluation's figures. A figure passes only if its whole interval does."""
     figures, limits = comparison.evaluation.figures, comparison.limits
     findings = [
         _against(name, figures.get(name, Figure()), limit, sign)

@@ -61,7 +61,7 @@ def check_identifiers(suspects: Mapping[str, str], overrides: Overrides, marking
 def check_clusters(
     reference: Reference, dropped: pa.Table, suspects: Collection[str], released: pa.Table | None = None
 ) -> Check:
-    """A household's value must not be masked row by row. Another tool's release is asked whether it was.
+    """Check that no household's value is masked row by row. Another tool's release is asked whether it was.
 
     The unit is never assumed: a release by units shows which rows belong together, which only the holder may allow.
     """
@@ -98,7 +98,7 @@ def check_clusters(
 
 
 def require_variation(reference: Reference) -> None:
-    """Masking moves values between rows, which changes nothing where they are all alike."""
+    """Refuse a marking whose marked or free variables never vary, since masking would then hide nothing."""
     marking = reference.require_marking()
     constant = _constant(marking, reference.source)
     if constant and reference.whole is not None:
@@ -118,7 +118,7 @@ def _constant(marking: Marking, table: pa.Table) -> dict[str, bool]:
     """The variables that never vary, each with whether it is empty."""
     variables = marking.forward(table)
     hashes = {name: value_hashes(variables[name]) for name in variables.column_names}
-    return {name: bool(own[0] == MISSING) for name, own in hashes.items() if (own == own[0]).all()}
+    return {name: bool(column[0] == MISSING) for name, column in hashes.items() if (column == column[0]).all()}
 
 
 def _first_of_each_value(marking: Marking, names: list[str], part: pa.Table) -> pa.Table:

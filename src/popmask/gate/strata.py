@@ -20,7 +20,7 @@ _Tally = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def check_strata(comparison: Comparison) -> Check:
-    """Every value that is shown had enough rows to hide among."""
+    """Check that every value that is shown had enough rows to hide among."""
     reference = comparison.reference
     marking, problems, notes = reference.require_marking(), small_strata(reference), []
     if exposed := _blanked_values(marking, comparison.all_rows):
@@ -40,7 +40,7 @@ def check_strata(comparison: Comparison) -> Check:
     return Check(
         name="strata",
         status=policy.status_of(failed=bool(problems)),
-        summary=" ".join(problems or ["Every row has others to hide among.", *_treatment_of_gaps(reference)]),
+        summary=" ".join(problems or ["Every row has others to hide among.", *_treatment_of_missing(reference)]),
         notes=tuple(notes),
     )
 
@@ -54,7 +54,8 @@ def small_strata(reference: Reference) -> list[str]:
         cells = np.unique(hashes, return_inverse=True)[1]
         sizes = np.bincount(cells, counts).astype(np.int64)
         fewest = reference.limits.min_stratum if len(sizes) > 1 else policy.FEWEST_ROWS_TO_HIDE_IN
-        if (small := (sizes < fewest) & (np.bincount(cells, with_values) > 0)).any():
+        small = (sizes < fewest) & (np.bincount(cells, with_values) > 0)
+        if small.any():
             problem = (
                 f"{sizes[small].sum():,} {'unit' if group in marking.unit_groups else 'row'}(s) are in "
                 f"{small.sum():,} stratum(s) of fewer than {fewest}, which hides no one."
@@ -71,14 +72,15 @@ def _tally_cells(marking: Marking, part: pa.Table) -> list[_Tally]:
     variables = marking.forward(part)
     for group in marking.groups[1:]:
         rows = first_rows(marking.units(part)) if group in marking.unit_groups else slice(None)
-        hashes = marking.cell_hashes(part, by_gaps=marking.is_split_by_gaps(group))[rows]
-        cells = np.searchsorted(distinct := np.unique(hashes), hashes)
+        hashes = marking.cell_hashes(part, by_missing=marking.is_split_by_missing(group))[rows]
+        distinct = np.unique(hashes)
+        cells = np.searchsorted(distinct, hashes)
         has_value = np.any([~missing_mask(variables[name]) for name in group], axis=0)[rows]
         tallies.append((distinct, np.bincount(cells), np.bincount(cells, has_value)))
     return tallies
 
 
-def _treatment_of_gaps(reference: Reference) -> list[str]:
+def _treatment_of_missing(reference: Reference) -> list[str]:
     marking, source, sentences = reference.require_marking(), reference.all_rows, []
     if marking.remnants:
         kept = np.sum(list(source.map(partial(_count_remnants, marking))), axis=0)

@@ -80,8 +80,9 @@ def _in_each_stratum(comparison: Comparison) -> tuple[_Results, float, Matches]:
 def _in_all_parts(comparison: Comparison) -> tuple[_Results, float, Matches]:
     rows, (shares, matches) = comparison.all_rows.num_rows, comparison.remembered(search_all_rows)
     results = [(f"{quoted(search.marked)} with {_record(comparison, search.free)}", found) for search, found in shares]
-    if comparison.reference.rounding or any(own.found < rows for own in matches):
-        for split in (splits := comparison.splits(pairwise=True)):
+    if comparison.reference.rounding or any(group.found < rows for group in matches):
+        splits = comparison.splits(pairwise=True)
+        for split in splits:
             near = _nearly_surviving(comparison, split, ALPHA / len(splits))
             results += [(f"{what}{split.place}, in samples", found) for what, found in near]
     return results, float(rows < policy.ENOUGH_ROWS), matches[0]
@@ -113,7 +114,7 @@ def _surviving_shares(comparison: Comparison, split: Split, controls: list[Side]
             found = pairs.surviving_share_against(*keys, [search.keys(groups) for groups in correct], level)
         else:
             found = pairs.surviving_share(*keys, level, candidate.cells)
-            if search is searches[0] and _chance_that_all_survive(*keys, candidate.cells) < level:
+            if search is searches[0] and _probability_that_all_survive(*keys, candidate.cells) < level:
                 found = Measure(1.0, 0.0)
         results.append((f"{quoted(search.marked)} with {_record(comparison, search.free)}", found))
     if _has_new_values(source, candidate):
@@ -121,7 +122,7 @@ def _surviving_shares(comparison: Comparison, split: Split, controls: list[Side]
     return results
 
 
-def _chance_that_all_survive(
+def _probability_that_all_survive(
     source: tuple[np.ndarray, np.ndarray], candidate: tuple[np.ndarray, np.ndarray], cells: np.ndarray | None
 ) -> float:
     """For a few rows that all hold a source pair, a bound on how often re-pairing does that (Bregman, 1973).

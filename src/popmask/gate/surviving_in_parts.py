@@ -26,7 +26,7 @@ _CONTROL_CELLS = 10_000_000
 
 @dataclass(frozen=True)
 class _AgainstRepairing(Question[Measure]):
-    """Its groups are the side with more values, and then the other."""
+    """Surviving pairs against random re-pairing. Its groups are the side with more values, and then the other."""
 
     cells: np.ndarray
     alpha: float
@@ -44,7 +44,7 @@ class _AgainstRepairing(Question[Measure]):
 
 @dataclass(frozen=True)
 class _AgainstControl(Question[Measure]):
-    """For variables in which rounding makes matches of its own. The control is a correct masking."""
+    """Surviving pairs against a correct masking, for variables in which rounding makes matches of its own."""
 
     control: np.ndarray
     alpha: float

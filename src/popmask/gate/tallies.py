@@ -15,7 +15,7 @@ from popmask.tables.parts import Parts
 
 _QUANTILES = 1000
 _CATEGORY_BITS = 22  # beyond four million, some categories are counted together
-_GAP = -1
+_MISSING = -1
 
 
 @dataclass(frozen=True)
@@ -40,22 +40,26 @@ def tallied_variables(comparison: Comparison) -> list[tuple[str, bool, list[Samp
     edges = {}
     for field in comparison.encoder.schema:
         values = [to_numbers(table[field.name]) for table in comparison.variables if kind_of(field).is_quantity]
-        edges[field.name] = np.unique(np.concatenate([_edges(own) for own in values])) if values else None
+        edges[field.name] = np.unique(np.concatenate([_edges(sample) for sample in values])) if values else None
     before = _tallies(comparison, comparison.reference.all_rows, edges, is_source=True)
     after = _tallies(comparison, comparison.all_rows, edges, is_source=False)
     variables = []
-    for name, own_edges in edges.items():
+    for name, bin_edges in edges.items():
         codes = np.union1d(before[name].codes, after[name].codes)
         samples = [
-            Sample(np.where(own.codes == _GAP, np.nan, np.searchsorted(codes, own.codes)), own.weights, own.squares)
-            for own in (before[name], after[name])
+            Sample(
+                np.where(tally.codes == _MISSING, np.nan, np.searchsorted(codes, tally.codes)),
+                tally.weights,
+                tally.squares,
+            )
+            for tally in (before[name], after[name])
         ]
-        variables.append((name, own_edges is None, samples))
+        variables.append((name, bin_edges is None, samples))
     return variables
 
 
 def _edges(values: np.ndarray) -> np.ndarray:
-    """Just below each quantile too, so that a value with many rows has a bin to itself."""
+    """Bin edges at each quantile and just below it, so that a value with many rows has a bin to itself."""
     values = np.sort(values[~np.isnan(values)])
     quantiles = values[np.linspace(0, len(values) - 1, min(len(values), _QUANTILES + 1)).astype(int)]
     return np.append(quantiles, np.nextafter(quantiles, -np.inf))
@@ -83,17 +87,17 @@ def _tally_part(
     variables = marking.forward(part, rng if is_source else None) if marking else part
     weights = marking.weights(part) if marking and marking.weight else None
     tallies = {}
-    for name, own_edges in edges.items():
-        if own_edges is None:
+    for name, bin_edges in edges.items():
+        if bin_edges is None:
             tallies[name] = _by_category(variables[name], weights)
         else:
             noise = rounding[name] * rng.normal(size=part.num_rows) if name in rounding else 0
-            tallies[name] = _by_bin(to_numbers(variables[name]) + noise, own_edges, weights)
+            tallies[name] = _by_bin(to_numbers(variables[name]) + noise, bin_edges, weights)
     return tallies
 
 
 def _by_place(codes: np.ndarray, places: np.ndarray, weights: np.ndarray | None) -> _Tally:
-    """`places` has each row's position among the codes."""
+    """The tally of the rows, of which `places` has each one's position among the codes."""
     sums = np.bincount(places, weights, len(codes))
     return _Tally(codes, sums, sums if weights is None else np.bincount(places, weights**2, len(codes)))
 
@@ -102,11 +106,11 @@ def _by_category(column: pa.ChunkedArray, weights: np.ndarray | None) -> _Tally:
     encoded = plain(column).combine_chunks().dictionary_encode(null_encoding="encode")
     values, places = pa.chunked_array([encoded.dictionary]), encoded.indices.to_numpy()
     hashes = combined([value_hashes(values)], len(values)) >> np.uint64(64 - _CATEGORY_BITS)
-    return _by_place(np.where(missing_mask(values), _GAP, hashes.astype(np.int32)), places, weights)
+    return _by_place(np.where(missing_mask(values), _MISSING, hashes.astype(np.int32)), places, weights)
 
 
 def _by_bin(values: np.ndarray, edges: np.ndarray, weights: np.ndarray | None) -> _Tally:
-    codes = np.append(np.arange(len(edges) + 1), _GAP)
+    codes = np.append(np.arange(len(edges) + 1), _MISSING)
     if weights is not None:
         return _by_place(codes, np.where(np.isnan(values), len(edges) + 1, np.searchsorted(edges, values)), weights)
     values.sort()  # with NaN last. Sorting is several times faster than a search for each value

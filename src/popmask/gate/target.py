@@ -10,7 +10,7 @@ from popmask.tables.encode import encode_together
 from popmask.tables.frames import require_finite
 from popmask.tables.kinds import blank, kind_of, replace_column, to_numbers
 
-_BEYOND_CHANCE = 1e-6
+_ALPHA = 1e-6
 _RANGES_BEYOND = 3
 _ENOUGH_FOR_A_RANGE = 10
 _FEW = 0.1
@@ -25,16 +25,17 @@ def accepted_target(target: pa.Table, source: pa.Table, role: str) -> pa.Table:
     known, given = (row_keys(table.values) for table in encode_together(source, target))
     # By Good and Turing, this is how often a fresh record would match one of the source's.
     matching = 1 - (np.unique(known, return_counts=True)[1] == 1).sum() / max(len(known), 1)
-    if matching ** len(np.unique(given)) < _BEYOND_CHANCE and np.isin(given, known).all():
+    if matching ** len(np.unique(given)) < _ALPHA and np.isin(given, known).all():
         raise InputError(f"{role} is a subset of the source, so it is not masked. Give a sample of masked rows.")
     return target
 
 
 def _without_wild_values(target: pa.Table, source: pa.Table, role: str) -> pa.Table:
-    """One mistyped value would set a small target's whole covariance."""
+    """The target with far outliers blanked, since one mistyped value would set a small target's covariance."""
     for field in source.schema:
         known = to_numbers(source[field.name].drop_null()) if kind_of(field).is_quantity else np.empty(0)
-        if len(known) >= _ENOUGH_FOR_A_RANGE and (reach := _RANGES_BEYOND * np.ptp(known)):
+        reach = _RANGES_BEYOND * np.ptp(known) if len(known) >= _ENOUGH_FOR_A_RANGE else 0
+        if reach:
             values = to_numbers(target[field.name])
             is_wild = (values < known.min() - reach) | (values > known.max() + reach)
             found = f"{role}, column '{field.name}': {is_wild.sum():,} value(s) lie far outside the source's range"

@@ -49,7 +49,7 @@ class Tracing:
 
     @cached_property
     def true(self) -> dict[str, np.ndarray]:
-        """The same for each released row's own record. Where records are alike, only their mean can be traced."""
+        """The hidden values of each released row's record. Where records are alike, only their mean can be traced."""
         return {name: self.links.to_candidate(values) for name, values in self.hidden.items()}
 
     @cached_property
@@ -69,7 +69,10 @@ class Tracing:
 
     @cached_property
     def links(self) -> Links:
-        """Row for row where the rows line up with the source's, plain or sorted, which tells alike records apart."""
+        """The links from released rows to source records.
+
+        Row for row where the rows line up with the source's, plain or sorted, which tells alike records apart.
+        """
         rows = np.arange(len(self.source))
         sorts = [np.argsort(self.hidden[name], kind="stable") for name in self.finest if self.is_free]
         for arranged in rows, *sorts, *(order[::-1] for order in sorts):
@@ -80,7 +83,8 @@ class Tracing:
 
     def blocks(self, rows: np.ndarray) -> np.ndarray:
         """The runs that these rows form by being sorted on released columns, which tells a reader nothing new."""
-        if (key := rows.tobytes()) not in self._blocks:
+        key = rows.tobytes()
+        if key not in self._blocks:
             shown = self.alphabetical.rows(rows)
             if self.links.exact_share < 0.5:  # a new serial number explains no order: it may have been made from it
                 repeating = [name for name, values, _ in shown.variables() if len(pd.unique(values)) < len(rows)]

@@ -27,7 +27,8 @@ def check_schema(comparison: Comparison) -> Check:
         return Check(name="schema", status=policy.status_of(failed=True), summary=str(error))
     weight = rescaled_weight(comparison.reference)  # which need not be whole, even where the source's are
     fields = [
-        pa.field(weight, pa.float64()) if own.name == weight else own for own in comparison.reference.source.schema
+        pa.field(weight, pa.float64()) if field.name == weight else field
+        for field in comparison.reference.source.schema
     ]
     found = rows.map(partial(_faulty_numbers, fields))
     problems = list(dict.fromkeys(chain.from_iterable(found))) if rows.num_rows else ["The release has no rows."]
@@ -58,7 +59,7 @@ def check_range(comparison: Comparison) -> Check:
     fields = [source.schema.field(name) for name in comparison.reference.described_columns]
     extents = reduce(partial(_widest, fields), source.map(partial(_extents, fields)))
     share, *shares = np.sum(list(candidate.map(partial(_count_outside, fields, extents))), axis=0) / candidate.num_rows
-    outside = {field.name: own for field, own in zip(fields, shares, strict=True) if own}
+    outside = {field.name: rate for field, rate in zip(fields, shares, strict=True) if rate}
     columns = list(outside)
     if columns:
         computed = {name for system in marking.systems for name in system.grids} if marking else set()
@@ -87,7 +88,7 @@ def check_rules(comparison: Comparison) -> Check:
 
 
 def note_or_limit(name: str, summary: str, share: float, limit: float | None, details: tuple[str, ...]) -> Check:
-    """Without a limit nothing is judged, and the share is only reported."""
+    """A check of a share against its limit. Without a limit nothing is judged, and the share is only reported."""
     failed = limit is not None and share > limit
     return Check(
         name=name,
@@ -130,7 +131,7 @@ def _extents(fields: list[pa.Field], part: pa.Table) -> list[np.ndarray]:
 
 def _widest(fields: list[pa.Field], left: list[np.ndarray], right: list[np.ndarray]) -> list[np.ndarray]:
     both = (np.union1d(*pair) for pair in zip(left, right, strict=True))
-    return [_ends(own) if kind_of(field).is_quantity else own for field, own in zip(fields, both, strict=True)]
+    return [_ends(extent) if kind_of(field).is_quantity else extent for field, extent in zip(fields, both, strict=True)]
 
 
 def _ends(values: np.ndarray) -> np.ndarray:

@@ -91,7 +91,7 @@ class Verdict(BaseModel):
 
     @property
     def objection(self) -> str:
-        """The same by name alone, as a phrase."""
+        """The objections by name alone, as a phrase."""
         verb = "failed" if self.status is Status.FAILED else "was inconclusive on"
         return f"{verb} {', '.join(check.name for check in self.objections)}"
 

@@ -13,7 +13,7 @@ from popmask.marking.equations import formula_equations, require_fine_steps
 from popmask.marking.formula import Formula, is_stepped, parse_formula
 from popmask.marking.maps import make_map
 from popmask.marking.marking import Group, Marking, size_of
-from popmask.marking.missing_inputs import MIN_STRATUM, with_gaps_settled
+from popmask.marking.missing_inputs import MIN_STRATUM, with_missing_inputs_settled
 from popmask.marking.spec import MarkingSpec
 from popmask.marking.system import Equations, System, confirm, prove, require_quantities, rows_named
 from popmask.tables.encode import combination_codes
@@ -36,8 +36,9 @@ def build_marking(
     min_stratum: int = MIN_STRATUM,
     is_stored: bool = False,
 ) -> Marking:
-    """`positions` says that these rows are a sample, and where they lie. `confirmed_marking` then sees to the others.
+    """Build a marking from its spec, and prove it on the source.
 
+    `positions` says that these rows are a sample, and where they lie. `confirmed_marking` then sees to the others.
     A stored marking was accepted on its source, and is only rebuilt from these rows.
     """
     columns = source.column_names
@@ -75,7 +76,8 @@ def build_marking(
             require_fine_steps(name, text, source)
     straddling = []
     for system in systems:
-        if len(sides := {group_of[name] for name in system.variables}) > 1:
+        sides = {group_of[name] for name in system.variables}
+        if len(sides) > 1:
             straddling.append(system)
         else:
             group_of = {name: side for name, side in group_of.items() if name not in system.variables}
@@ -86,15 +88,15 @@ def build_marking(
     groups = [tuple(name for name in group_of if group_of[name] == side) for side in sorted(set(group_of.values()))]
     marking = Marking(spec, source.schema, tuple(groups), tuple(straddling), weight, unit, bands=bands)
     marking = _split_by_level(marking, source) if unit else marking
-    return marking if is_stored else with_gaps_settled(marking, Parts.single(source), min_stratum)
+    return marking if is_stored else with_missing_inputs_settled(marking, Parts.single(source), min_stratum)
 
 
 def confirmed_marking(marking: Marking, source: Parts, min_stratum: int) -> Marking:
-    """One that was built on a sample, proved on every row, and with the gaps of them all."""
+    """A marking that was built on a sample, proved on every row and settled for all their missing inputs."""
     if marking.systems or marking.weight:
         for _ in source.map(partial(_confirm_part, marking), source.starts):
             pass
-    return with_gaps_settled(marking, source, min_stratum)
+    return with_missing_inputs_settled(marking, source, min_stratum)
 
 
 def _confirm_part(marking: Marking, part: pa.Table, start: int) -> None:
@@ -191,9 +193,9 @@ def _assign(
 
 
 def _with_reasons(group_of: dict[str, int]) -> dict[str, int]:
-    """A quantity and the reasons why it is missing are one variable."""
+    """The groups with each quantity and the reasons why it is missing put together, as one variable."""
     pairs = reason_columns(group_of).items()
-    return group_of | {name: max(group_of[own] for own in pair) for pair in pairs for name in pair}
+    return group_of | {name: max(group_of[member] for member in pair) for pair in pairs for name in pair}
 
 
 def _split_by_level(marking: Marking, source: pa.Table) -> Marking:
@@ -212,7 +214,7 @@ def _split_by_level(marking: Marking, source: pa.Table) -> Marking:
         unit_groups += [shared] * bool(shared)
     marking = replace(marking, groups=tuple(groups), unit_groups=tuple(unit_groups))
     for group in unit_groups:
-        if not pairing.is_constant_within(units, marking.cells(source, by_gaps=marking.is_split_by_gaps(group))):
+        if not pairing.is_constant_within(units, marking.cells(source, by_missing=marking.is_split_by_missing(group))):
             raise InputError(
                 f"{quoted(group)} moves with whole units, but one '{marking.unit}' has members in different strata. "
                 "Use only the unit's own columns in marking.within, and give its members the same formula inputs."
@@ -221,7 +223,7 @@ def _split_by_level(marking: Marking, source: pa.Table) -> Marking:
 
 
 def _require_shared_or_personal(name: str, column: pa.ChunkedArray, units: np.ndarray) -> None:
-    """One stray cell must not turn a unit's variable into a member's, which would be masked row by row."""
+    """Refuse a variable that most units share but a few do not, since it would be masked row by row."""
     codes, present = combination_codes([column]), ~missing_mask(column)
     if pairing.is_constant_within(units, codes) or len(np.unique(codes)) < _MANY_VALUES:
         return

@@ -53,7 +53,7 @@ class Derived:
     def of(cls, name: str, text: str, source: pa.Table, key: str) -> "Derived":
         require_columns([name], source.column_names, key)
         formula = parse_formula(text, source.column_names, f"{key}.{name}")
-        if texts := [own for own in (name, *formula.names) if not kind_of(source.field(own)).is_quantity]:
+        if texts := [column for column in (name, *formula.names) if not kind_of(source.field(column)).is_quantity]:
             raise InputError(f"{key}.{name}: {quoted(texts)} is not a number or a date.")
         if name in formula.names or not formula.names:
             raise InputError(f"{key}.{name} must be a formula of other columns.")
@@ -71,7 +71,7 @@ class Derived:
         return np.where(np.isfinite(values), values, np.nan)
 
     def differs(self, table: pa.Table, values: np.ndarray) -> np.ndarray:
-        """By more than the column's own rounding."""
+        """Which rows differ from these values by more than the column's own rounding."""
         grid, given = self.decoder.grid, to_numbers(table[self.name])
         slack = (0.501 * grid.step / grid.divisions if grid else 0) + 1e-6 * np.abs(given)
         return np.asarray(np.abs(given - values) > slack)
@@ -82,7 +82,7 @@ class Derived:
 
 @dataclass(frozen=True)
 class BoundConstraints:
-    """As they apply to one source."""
+    """The constraints as they apply to one source."""
 
     rules: list[Rule]
     """All of them, the derived columns and combinations too."""
@@ -95,10 +95,11 @@ def bind(constraints: Constraints, source: pa.Table) -> BoundConstraints:
     texts = {f"constraints.rules, rule {number}": text for number, text in enumerate(constraints.rules, 1)}
     rules = [Rule(key, partial(_fails, text, key, True)) for key, text in texts.items()]
     derived = _in_order({spelt_as(name, names): text for name, text in constraints.derived.items()}, source)
-    rules += [Rule(f"constraints.derived.{own.name}", own.broken) for own in derived]
+    rules += [Rule(f"constraints.derived.{column.name}", column.broken) for column in derived]
     combinations = [list(dict.fromkeys(all_spelt_as(group, names))) for group in constraints.combinations]
     for number, group in enumerate(combinations, 1):
-        require_columns(group, names, key := f"constraints.combinations, entry {number}")
+        key = f"constraints.combinations, entry {number}"
+        require_columns(group, names, key)
         if len(group) < 2:
             raise InputError(f"{key} needs at least two columns, as in [[city, country]].")
         rules.append(Rule(key, partial(_is_unseen, source.select(group))))
@@ -107,7 +108,8 @@ def bind(constraints: Constraints, source: pa.Table) -> BoundConstraints:
 
 def require_met(rules: list[Rule], source: pa.Table) -> None:
     for rule in rules:
-        if (broken := rule.broken(source)).any():
+        broken = rule.broken(source)
+        if broken.any():
             raise InputError(
                 f"{rule.key} is broken by {broken.sum():,} of the source's own rows, first in row "
                 f"{broken.argmax() + 1}. Mend it, or leave those rows out with data.where."
@@ -115,7 +117,7 @@ def require_met(rules: list[Rule], source: pa.Table) -> None:
 
 
 def condition_rule(condition: str, source: pa.Table, key: str) -> Rule:
-    """Unlike a constraint, it is not met where a value is missing."""
+    """A condition as a rule. Unlike a constraint, it is not met where a value is missing."""
     rule = Rule(key, partial(_fails, condition, key, False))
     if rule.broken(source).all():
         raise InputError(f"{key}: no source row meets the condition, so no model knows what such rows are like.")
@@ -125,7 +127,10 @@ def condition_rule(condition: str, source: pa.Table, key: str) -> Rule:
 def units_meeting(condition: str, source: pa.Table, unit: str | None, key: str) -> np.ndarray:
     """For each row, whether it and all its fellow members meet the condition."""
     fails = condition_rule(condition, source, key).broken(source)
-    if unit and (fails := np.bincount(units := combination_codes([source[unit]]), fails)[units] > 0).all():
+    if unit:
+        units = combination_codes([source[unit]])
+        fails = np.bincount(units, fails)[units] > 0
+    if unit and fails.all():
         raise InputError(f"{key} must hold for every member of a household, and does so in none of the source's.")
     return ~fails
 
@@ -134,7 +139,7 @@ def _in_order(formulas: Mapping[str, str], source: pa.Table) -> list[Derived]:
     waiting = {name: Derived.of(name, text, source, "constraints.derived") for name, text in formulas.items()}
     ordered = []
     while waiting:
-        if not (ready := [name for name, own in waiting.items() if waiting.keys().isdisjoint(own.formula.names)]):
+        if not (ready := [name for name, column in waiting.items() if waiting.keys().isdisjoint(column.formula.names)]):
             raise InputError(f"constraints.derived: {quoted(waiting)} are derived from each other. Keep one as it is.")
         ordered += [waiting.pop(name) for name in ready]
     return ordered
@@ -145,7 +150,7 @@ def _fails(condition: str, key: str, if_unknown: bool, table: pa.Table) -> np.nd
 
 
 def _is_unseen(seen: pa.Table, table: pa.Table) -> np.ndarray:
-    """A pooled label may stand for any, so only the rest of its row must have been seen."""
+    """Which rows hold an unseen combination. A pooled label may stand for any, so only the rest of its row counts."""
     names, is_unseen = np.array(seen.column_names), np.zeros(table.num_rows, dtype=bool)
     are_pooled = np.column_stack([is_pooled(table[name]) & holds_labels(seen, name) for name in seen.column_names])
     for pattern in np.unique(are_pooled, axis=0):

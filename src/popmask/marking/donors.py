@@ -94,8 +94,8 @@ def _balanced(
     weights: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """After random exchanges within cells, each kept if it brings the levels' totals nearer their weighted ones."""
-    levels = np.column_stack(margins) + np.cumsum([0, *(own.max() + 1 for own in margins[:-1])])
+    """The sample after random exchanges within cells, each kept if it brings the totals nearer the weighted ones."""
+    levels = np.column_stack(margins) + np.cumsum([0, *(margin.max() + 1 for margin in margins[:-1])])
     excess = np.bincount(levels.ravel(), np.repeat(is_taken * stands_for - weights, len(margins)))
     leaving = rng.integers(len(cells), size=_ROUNDS * _PROPOSALS)
     proposals = np.array([leaving, drawn(cells[leaving], cells, rng)])

@@ -22,9 +22,9 @@ def formula_equations(variables: Mapping[str, str], inverse: Mapping[str, str], 
 
 
 def require_fine_steps(name: str, text: str, source: pa.Table) -> None:
-    """A marked variable that rounds is judged before rounding, so the two must rank the rows nearly alike.
+    """Refuse a marked formula whose rounding ranks the rows very differently from its exact value.
 
-    Otherwise a free column could give the rounded value away, and seem to tell little of the exact one.
+    It is judged before rounding, so a free column could give the rounded value away and seem to tell little.
     """
     key, columns = f"marking.variables.{name}", source.column_names
     written, unrounded = parse_formula(text, columns, key), _unrounded(text, columns, key)
@@ -40,13 +40,13 @@ def require_fine_steps(name: str, text: str, source: pa.Table) -> None:
 
 
 def _rank_variance(values: np.ndarray) -> float:
-    """As a share of what it would be without ties."""
+    """The variance of the ranks, as a share of what it would be without ties."""
     counts = np.unique(values[np.isfinite(values)], return_counts=True)[1]
     return float(1 - ((counts / max(counts.sum(), 1)) ** 3).sum())
 
 
 def _unrounded(text: str, columns: list[str], key: str) -> Formula:
-    """Rounding has no inverse. But what is independent before it is so after it, so the exact value stands in."""
+    """The formula before its rounding, which has no inverse. What is independent before rounding is so after it."""
     parse_formula(text, columns, key)  # the part that is cut off must be sound too
     return arithmetic(before_rounding(parse_tree(text, columns, key)), columns, key)
 

@@ -72,13 +72,13 @@ class Formula:
     _compute: Callable[[Values], np.ndarray]
 
     def __call__(self, values: Values) -> np.ndarray:
-        """Undefined results come back as NaN or infinity, for the caller to judge."""
+        """The formula's values. Undefined ones come back as NaN or infinity, for the caller to judge."""
         with np.errstate(all="ignore"):
             return self._compute(values)
 
 
 def parse_formula(text: str, known: Collection[str], key: str) -> Formula:
-    """`key` says where in the config the text stands."""
+    """Parse an arithmetic formula. `key` says where in the config the text stands."""
     return arithmetic(parse_tree(text, known, key), known, key)
 
 
@@ -204,7 +204,7 @@ def _parse(text: str, known: Collection[str], awkward: list[str]) -> ast.expr | 
 
 
 def names_in(tree: ast.expr) -> set[str]:
-    """All but those of functions, since a column may have such a name as floor or round."""
+    """The names in a formula but those of called functions, since a column may be named floor or round."""
     called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in called}
 

@@ -11,7 +11,7 @@ import numpy as np
 from popmask.tables.precision import Grid
 
 _LEAST_EXCESS = 0.05
-_BEYOND_CHANCE = 5
+_CRITICAL_Z = 5
 _PERIODS = (1, 1), (12, 3), (52, 13)
 """Round amounts as they are, by the month and by the week, each with the prime factor that gives it away."""
 
@@ -24,7 +24,7 @@ class Heap:
 
 
 def find_heaps(values: np.ndarray, grid: Grid) -> list[Heap]:
-    """From the finest to the coarsest."""
+    """The round numbers that the values crowd onto, from the finest to the coarsest."""
     values = values[np.isfinite(values) & (values != 0)]
     typical = np.median(np.abs(values)) * grid.divisions if len(values) else 0
     ladder = [digit * 10**power for power in range(15) for digit in (1, 5)]
@@ -48,12 +48,12 @@ def _rounded_share(values: np.ndarray, grid: Grid, finer: float, step: int) -> f
         return 0
     observed = replace(grid, step=step).holds(eligible).mean()
     excess = (observed - expected) / (1 - expected)
-    is_heaped = excess > max(_LEAST_EXCESS, _BEYOND_CHANCE * np.sqrt(expected / (1 - expected) / len(eligible)))
+    is_heaped = excess > max(_LEAST_EXCESS, _CRITICAL_Z * np.sqrt(expected / (1 - expected) / len(eligible)))
     return float(excess / observed) if is_heaped else 0
 
 
 def jittered(values: np.ndarray, heaps: list[Heap], shared: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Rows with the same number in `shared` move together. Zero means none, and stays."""
+    """The values spread out from their heaps. Rows with one number in `shared` move together, and zeros stay."""
     draws = rng.random((len(heaps) + 1, shared.max(initial=0) + 1))[:, shared]
     widths = np.zeros(len(values))
     for heap, draw in zip(heaps, draws, strict=False):

@@ -15,7 +15,7 @@ _YOUNG_ROWS = 20
 
 
 def shared_columns(table: Encoded, units: np.ndarray) -> list[str]:
-    """Those that every member of a household has alike."""
+    """The columns that every member of a household has alike."""
     return [name for name, values, _ in table.variables() if is_constant_within(units, values)]
 
 
@@ -48,9 +48,9 @@ def find_heads(personal: Encoded, units: np.ndarray) -> tuple[str, np.ndarray] |
 
 
 def age_groups(personal: Encoded, ages: np.ndarray) -> np.ndarray:
-    """Cut at each age below which some column is never filled in."""
+    """Each row's age group, cut at each age below which some column is never filled in."""
     known = ~np.isnan(ages)
-    starts = [ages[filled].min() for values in personal.values.T if (filled := known & ~np.isnan(values)).any()]
+    starts = [ages[filled].min() for filled in known & ~np.isnan(personal.values.T) if filled.any()]
     cuts: list[float] = []
     for start in np.unique(starts):
         if ((ages < start) & (ages >= max(cuts, default=-np.inf))).sum() >= _YOUNG_ROWS:
@@ -67,7 +67,7 @@ def runs_of(table: pa.Table, unit: str | None) -> np.ndarray:
 
 
 def renumbered(table: pa.Table, unit: str, ascending: np.ndarray) -> pa.Table:
-    """From 1, in the column's own type."""
+    """The table with its units numbered from 1, in the column's own type."""
     numbers = pa.array(np.cumsum(np.diff(ascending, prepend=-1) != 0))
     try:
         return replace_column(table, unit, numbers.cast(plain(table[unit]).type).cast(table[unit].type))

@@ -36,9 +36,9 @@ class Marking:
     bands: Mapping[str, Formula] = field(default_factory=dict)
     """The entries of `within` that are formulas, such as age // 10. Each is a free variable, named by its text."""
     remnants: tuple[str, ...] = ()
-    """The computed inputs that some rows hold beside a gap. There each is a variable, and a group, of its own."""
+    """The computed inputs that some incomplete rows hold. There each is a variable, and a group, of its own."""
     kept_cells: tuple[int, ...] | None = None
-    """The hashes of the cells with gaps that have enough rows to hide among. By default all are taken to."""
+    """The hashes of the incomplete cells that have enough rows to hide among. By default all are taken to."""
 
     @property
     def free(self) -> Group:
@@ -53,19 +53,23 @@ class Marking:
         """Everything that moves apart: the groups, and then the remnants."""
         return *self.groups, *((remnant_of(name),) for name in self.remnants)
 
-    def is_split_by_gaps(self, group: Group) -> bool:
-        """A unit's own columns move with the unit, whichever of its members lack an input."""
+    def is_split_by_missing(self, group: Group) -> bool:
+        """Whether the group is masked only among rows that lack the same inputs. A unit's own columns are not."""
         has_formula = any(name in system.variables for system in self.systems for name in group)
         return has_formula or group not in self.unit_groups or group not in self.groups
 
     def blanked(self, table: pa.Table) -> pa.Table:
-        """Without the values that cannot be masked, because too few rows share their gaps."""
+        """The table without the values that cannot be masked, because too few rows lack the same inputs."""
         table = self.without_exposed_remnants(table)
-        if not (is_exposed := self._is_exposed(table)).any():
+        is_exposed = self._is_exposed(table)
+        if not is_exposed.any():
             return table
-        marked = [name for group in self.groups[1:] if self.is_split_by_gaps(group) for name in group]
+        marked = [name for group in self.groups[1:] if self.is_split_by_missing(group) for name in group]
         sources = {name: column for system in self.systems for name, column in system.equations.standing.items()}
-        names = {*(sources.get(name, name) for name in marked), *(name for own in self.systems for name in own.grids)}
+        names = {
+            *(sources.get(name, name) for name in marked),
+            *(name for system in self.systems for name in system.grids),
+        }
         for name in names.intersection(table.column_names):
             table = replace_column(table, name, blank(table[name], is_exposed))
         return table
@@ -79,24 +83,27 @@ class Marking:
         return table
 
     def _is_exposed(self, table: pa.Table) -> np.ndarray:
-        if self.kept_cells is None or not (has_gaps := self.strata(table) != 0).any():
+        if self.kept_cells is None:
             return np.zeros(table.num_rows, dtype=bool)
-        return np.asarray(has_gaps & ~np.isin(self.cell_hashes(table), np.array(self.kept_cells, dtype=np.uint64)))
+        is_incomplete = self.strata(table) != 0
+        if not is_incomplete.any():
+            return np.asarray(is_incomplete)
+        return np.asarray(is_incomplete & ~np.isin(self.cell_hashes(table), np.array(self.kept_cells, dtype=np.uint64)))
 
     def strata(self, table: pa.Table) -> np.ndarray:
         """A positive label for each row's pattern of missing inputs, or 0 where it lacks none."""
-        hashes = combined((system.gaps(table) for system in self.systems), table.num_rows)
+        hashes = combined((system.missing_pattern(table) for system in self.systems), table.num_rows)
         return np.asarray((hashes >> np.uint64(1)).view(np.int64))
 
-    def cells(self, table: pa.Table, *, by_gaps: bool = True) -> np.ndarray:
-        """Rows exchange values only within a cell: a stratum, split further by the `within` columns."""
+    def cells(self, table: pa.Table, *, by_missing: bool = True) -> np.ndarray:
+        """Each row's cell, within which rows exchange values: its stratum, split further by the `within` columns."""
         if not (self.systems or self.spec.within):
             return np.zeros(table.num_rows, dtype=np.int64)
-        return combination_codes([pa.chunked_array([self.strata(table) * by_gaps]), *self._within(table).columns])
+        return combination_codes([pa.chunked_array([self.strata(table) * by_missing]), *self._within(table).columns])
 
-    def cell_hashes(self, table: pa.Table, *, by_gaps: bool = True) -> np.ndarray:
-        """Unlike the cells' numbers, these are the same in every part of a table."""
-        return np.asarray(row_hashes(self._within(table)) + (self.strata(table) * by_gaps).astype(np.uint64))
+    def cell_hashes(self, table: pa.Table, *, by_missing: bool = True) -> np.ndarray:
+        """A hash of each row's cell. Unlike the cells' numbers, these are the same in every part of a table."""
+        return np.asarray(row_hashes(self._within(table)) + (self.strata(table) * by_missing).astype(np.uint64))
 
     def _within(self, table: pa.Table) -> pa.Table:
         return self._with_bands(table).select(self.spec.within)
@@ -145,10 +152,10 @@ class Marking:
         variables, units, weights = self.forward(table, jitter=rng), self.units(table), self.weights(table)
         takers, new_units = pairing.recipients(units, rows, rng)
         donors_of = dict.fromkeys(self.free, takers)
-        cells_of = cache(lambda by_gaps: self.cells(table, by_gaps=by_gaps))
+        cells_of = cache(lambda by_missing: self.cells(table, by_missing=by_missing))
 
         def donors(group: Group, taking: np.ndarray, giving: np.ndarray, weights: np.ndarray) -> np.ndarray:
-            cells, pair = cells_of(self.is_split_by_gaps(group)), pairing.dealt if rows is None else pairing.drawn
+            cells, pair = cells_of(self.is_split_by_missing(group)), pairing.dealt if rows is None else pairing.drawn
             if self.weight:
                 giving = giving[representative(variables.select(group).take(giving), cells[giving], weights, rng)]
                 pair = pairing.dealt_in_rounds

@@ -1,7 +1,7 @@
 """Which values a masking can keep in rows that lack an input of a formula.
 
 Such a row has no variables to exchange. Each computed input that it does have is a *remnant*. A remnant tells
-something of the marked variables and of the free ones, so it is dealt out on its own, among rows with the same gaps.
+something of the marked variables and of the free ones, so it is dealt out alone, among rows that lack the same inputs.
 """
 
 from collections import Counter
@@ -19,7 +19,7 @@ from popmask.tables.parts import Parts
 MIN_STRATUM = 10
 
 
-def with_gaps_settled(marking: Marking, source: Parts, min_stratum: int) -> Marking:
+def with_missing_inputs_settled(marking: Marking, source: Parts, min_stratum: int) -> Marking:
     """The marking with the cells that are large enough to keep their values, and the remnants that those hold."""
     if not marking.systems:
         return marking
@@ -43,7 +43,7 @@ def _large_cells(marking: Marking, source: Parts, fewest: int) -> tuple[int, ...
 
 
 def _cell_sizes(marking: Marking, part: pa.Table) -> Counter[int]:
-    """Of the cells with gaps, in units: one large household hides none of its members."""
+    """The size of each cell with missing inputs, in units: one large household hides none of its members."""
     rows = part.filter(marking.strata(part) != 0)
     if not rows.num_rows:
         return Counter()

@@ -43,8 +43,8 @@ def cell_counts(source: Parts, marking: Marking) -> tuple[np.ndarray, np.ndarray
     tallies = list(source.map(partial(_tally, marking)))
     cells = np.unique(np.concatenate([hashes for hashes, _ in tallies]))
     counts = np.zeros((len(tallies), len(cells)), dtype=np.int64)
-    for line, (hashes, own) in zip(counts, tallies, strict=True):
-        line[np.searchsorted(cells, hashes)] = own
+    for line, (hashes, part_counts) in zip(counts, tallies, strict=True):
+        line[np.searchsorted(cells, hashes)] = part_counts
     return cells, counts
 
 
@@ -72,9 +72,9 @@ def _scatter(
 ) -> None:
     part = marking.blanked(part)
     variables = marking.forward(part, jitter=rng)
-    own_cells = np.searchsorted(cells, marking.cell_hashes(part)).astype(np.min_scalar_type(len(cells)))
+    part_cells = np.searchsorted(cells, marking.cell_hashes(part)).astype(np.min_scalar_type(len(cells)))
     for side, (group, quota) in enumerate(zip(marking.all_groups, quotas, strict=True)):
-        order = pairing.shuffled_within(own_cells, rng)[np.argsort(_column_numbers(quota), kind="stable")]
+        order = pairing.shuffled_within(part_cells, rng)[np.argsort(_column_numbers(quota), kind="stable")]
         write_pieces(variables.select(group).take(order), quota.sum(axis=0), scratch / f"{side}-{number}.arrow")
 
 

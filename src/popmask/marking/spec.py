@@ -33,7 +33,7 @@ class MarkingSpec(Section):
         return self.model_dump(include={"angle", "matrix"}, exclude_none=True) | self.options
 
     def spelt_as(self, columns: Collection[str]) -> Self:
-        """With names in the letter case of the columns and variables that they mean."""
+        """The spec with names in the letter case of the columns and variables that they mean."""
         names = [*self.variables, *(name for name in columns if spelt_as(name, self.variables) not in self.variables)]
         return self.model_copy(
             update={

@@ -53,7 +53,7 @@ class System:
     def lacks_input(self, table: pa.Table) -> np.ndarray:
         return np.asarray(np.any([missing_mask(table[name]) for name in self.inputs], axis=0))
 
-    def gaps(self, table: pa.Table) -> np.ndarray:
+    def missing_pattern(self, table: pa.Table) -> np.ndarray:
         """A hash of which inputs each row lacks, 0 for none. Rows that lack every computed input count as alike."""
         if not any(table[name].null_count for name in self.inputs):
             return np.zeros(table.num_rows, dtype=np.uint64)
@@ -110,9 +110,10 @@ def prove(equations: Equations, source: pa.Table, positions: np.ndarray | None =
 
 
 def confirm(system: System, part: pa.Table, positions: np.ndarray) -> None:
-    """The same proof on other rows of the source."""
+    """Prove the system's inverse on other rows of the source."""
     data, values = _complete_rows(system.equations, part, positions)
-    if len(data) and (failures := int((~agree(system.solve(values), data)).sum())):
+    failures = int((~agree(system.solve(values), data)).sum()) if len(data) else 0
+    if failures:
         raise _not_invertible(system.equations, failures, len(data))
 
 
@@ -126,7 +127,7 @@ def rows_named(is_faulty: np.ndarray, positions: np.ndarray | None) -> str:
 def _complete_rows(
     equations: Equations, table: pa.Table, positions: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Their inputs and their variables."""
+    """The inputs and the variables of the rows that lack no input."""
     data = as_matrix(table, equations.inputs)
     is_complete = ~np.isnan(data).any(axis=1)
     data = data[is_complete]
@@ -176,7 +177,8 @@ def _heaps(equations: Equations, grids: Mapping[str, Grid | None], source: pa.Ta
 
 def require_quantities(names: Iterable[str], schema: pa.Schema, key: str) -> None:
     for name in names:
-        if not (kind := kind_of(schema.field(name))).is_quantity:
+        kind = kind_of(schema.field(name))
+        if not kind.is_quantity:
             raise InputError(
                 f"{key}: '{name}' is a {kind}, and formulas need numbers. "
                 "Set its type under data.types, and list any codes for no answer under data.missing."

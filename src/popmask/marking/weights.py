@@ -20,7 +20,7 @@ def total_weight(rows: Parts, name: str) -> float:
 
 
 def with_total(rows: pa.Table, name: str, total: float, drawn: float | None = None) -> pa.Table:
-    """`drawn` is the present total, where these rows are only some of those that were drawn."""
+    """The rows with weights rescaled to this total. `drawn` is the present total, if these are only some rows."""
     if not (drawn := _total(name, rows) if drawn is None else drawn):
         raise InputError(f"'{name}' is zero in every row that was drawn, so it cannot add up. Ask for more rows.")
     weights = pa.array(to_numbers(rows[name]) * (total / drawn), from_pandas=True)
@@ -32,14 +32,16 @@ def on_source_scale(rows: Parts, source: Parts, name: str) -> Parts:
     if name not in rows.schema.names or stored_kind(rows.schema.field(name).type) not in (Kind.NUMBER, Kind.INTEGER):
         return rows
     known, shown = (np.concatenate(list(table.map(partial(_positive, name)))) for table in (source, rows))
-    if not len(shown) or (factor := _factor(known, levels := np.unique(known), shown)) == 1:
+    levels = np.unique(known)
+    factor = _factor(known, levels, shown) if len(shown) else 1
+    if factor == 1:
         return rows
     kind = source.schema.field(name).type
     return rows.then(partial(_restored, pa.field(name, kind if pa.types.is_floating(kind) else "f8"), factor, levels))
 
 
 def _factor(known: np.ndarray, levels: np.ndarray, shown: np.ndarray) -> float:
-    """The one that turns the commonest shown weights into the source's. Failing that, the ratio of the means."""
+    """The factor that turns the commonest shown weights into the source's, or else the ratio of the means."""
     ratio = float(known.mean() / shown.mean())
     values, counts = np.unique(shown[:_PROBED_ROWS], return_counts=True)
     probes = values[np.argsort(-counts, kind="stable")[:_PROBES]]

@@ -43,7 +43,7 @@ class Clusters:
 
 
 def clusters_of(points: np.ndarray, clusters: int) -> Clusters | None:
-    """By k-means. None with too few distinct points."""
+    """The k-means clustering of the points. None if too few are distinct."""
     from sklearn.cluster import KMeans
     from sklearn.metrics import davies_bouldin_score
 

@@ -10,7 +10,7 @@ _MOST_ORDERED_VALUES = 1000
 
 
 def class_sizes(classes: np.ndarray) -> np.ndarray:
-    """For each row."""
+    """For each row, the size of its class."""
     return np.asarray(np.bincount(classes)[classes])
 
 
@@ -35,9 +35,9 @@ def class_distances(classes: np.ndarray, values: np.ndarray, *, is_ordered: bool
     values = values * width // (values.max() + 1)
     overall, found, at_once = np.bincount(values) / len(values), [], _CELLS_AT_ONCE // width
     for first in range(0, classes.max() + 1, at_once):
-        own = (classes >= first) & (classes < first + at_once)
-        size = (classes[own].max() - first + 1) * width
-        counts = np.bincount((classes[own] - first) * width + values[own], minlength=size).reshape(-1, width)
+        in_batch = (classes >= first) & (classes < first + at_once)
+        size = (classes[in_batch].max() - first + 1) * width
+        counts = np.bincount((classes[in_batch] - first) * width + values[in_batch], minlength=size).reshape(-1, width)
         found.append(np.abs(np.cumsum(counts / counts.sum(axis=1, keepdims=True) - overall, axis=1)).sum(axis=1))
     return np.asarray(np.concatenate(found) / max(width - 1, 1))
 

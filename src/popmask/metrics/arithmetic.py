@@ -77,14 +77,15 @@ def _whitener(matrix: np.ndarray) -> np.ndarray:
 def _determining_terms(outcome: np.ndarray, terms: np.ndarray, threshold: float) -> list[int]:
     """A few terms that determine the outcome where they are present; none if there are no such terms."""
     present = ~np.isnan(terms)
-    by_gaps = [int(term) for term in np.argsort(-present.sum(axis=0), kind="stable")]
-    # Terms with many gaps cut the complete rows short, so they are let in by stages.
-    complete = np.logical_and.accumulate(present[:, by_gaps], axis=1).sum(axis=0)
+    by_presence = [int(term) for term in np.argsort(-present.sum(axis=0), kind="stable")]
+    # Terms with many missing values cut the complete rows short, so they are let in by stages.
+    complete = np.logical_and.accumulate(present[:, by_presence], axis=1).sum(axis=0)
     for count in sorted({int((complete >= share * len(outcome)).sum()) for share in (1, 0.9, 0.7, 0.5)} - {0}):
-        if (best := _fit(outcome, terms[:, by_gaps[:count]]).score) > threshold:
+        best = _fit(outcome, terms[:, by_presence[:count]]).score
+        if best > threshold:
             # Within twice the full model's error, so that the true terms are named and not near stand-ins.
-            return _pruned(outcome, terms, by_gaps[:count], max(threshold, 2 * best - 1 - 1e-9))
-    offered = [term for term in by_gaps if present[:, term].sum() >= 0.05 * len(outcome)]
+            return _pruned(outcome, terms, by_presence[:count], max(threshold, 2 * best - 1 - 1e-9))
+    offered = [term for term in by_presence if present[:, term].sum() >= 0.05 * len(outcome)]
     chosen: list[int] = []
     for _ in range(min(_GREEDY_TERMS, len(offered))):
         options = ([*chosen, term] for term in offered if term not in chosen)
@@ -98,7 +99,8 @@ def _pruned(outcome: np.ndarray, terms: np.ndarray, chosen: list[int], goal: flo
     rows = _fit(outcome, terms[:, chosen]).rows
     for term in reversed(chosen):
         rest = [other for other in chosen if other != term]
-        if rest and (fit := _fit(outcome, terms[:, rest])).score > goal and fit.rows > 0.95 * rows:
+        fit = _fit(outcome, terms[:, rest]) if rest else None
+        if fit and fit.score > goal and fit.rows > 0.95 * rows:
             chosen = rest
     return chosen
 

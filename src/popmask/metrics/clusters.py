@@ -24,7 +24,7 @@ def counts_members(values: np.ndarray, clusters: np.ndarray) -> bool:
 
 
 def repeats_in_clusters(values: np.ndarray, free: Encoded) -> bool:
-    """The same where no column names the clusters: they are neighbouring rows, or a free variable is their size."""
+    """`counts_members` for unnamed clusters: they are neighbouring rows, or a free variable is their size."""
     present = ~np.isnan(values)
     codes = pd.factorize(values[present])[0]
     counts = np.bincount(codes)[codes]

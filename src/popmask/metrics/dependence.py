@@ -97,13 +97,13 @@ def adversary_dependence(groups: Groups, alpha: float, seed: int) -> Measure:
     directions = [(groups.free, groups.marked)]
     if len(groups.marked.names) > 1:
         directions.append((groups.marked, groups.free))
-    games = [(tree_inputs(seen), _outcomes(hidden, rng)) for seen, hidden in directions]
+    tasks = [(tree_inputs(seen), _outcomes(hidden, rng)) for seen, hidden in directions]
     first_half = np.arange(len(groups)) < len(groups) // 2
     measures = [Measure(0.0, np.inf)]
-    for inputs, outcomes in games:
+    for inputs, outcomes in tasks:
         for rows in rows_by_cell(groups.cells, len(groups)):
             outcomes[rows] -= outcomes[rows].mean(axis=0)  # or the trees would spend themselves on the cells
-        level = alpha / (2 * len(games) * outcomes.shape[1])
+        level = alpha / (2 * len(tasks) * outcomes.shape[1])
         for outcome in outcomes.T:
             # The halves are tested apart: each was trained on the other, so their errors are related.
             for train in first_half, ~first_half:
@@ -131,7 +131,7 @@ def cross_table(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def _outcomes(hidden: Encoded, rng: np.random.Generator) -> np.ndarray:
-    """Level, spread and gaps of every variable, folded into a few random sums so that the cost stays fixed."""
+    """Level, spread and missingness of every variable, folded into a few random sums so that the cost stays fixed."""
     levels, others = [], []
     for _, values, nominal in hidden.variables():
         if nominal:

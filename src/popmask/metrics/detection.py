@@ -45,30 +45,33 @@ def detection_auc(
         scores = scorer(np.flatnonzero(train & is_left), np.flatnonzero(train & ~is_left))
         areas.append(auc(scores[~train & is_left], scores[~train & ~is_left]))
     # The folds' errors are related, so their mean is given the variance of one.
-    copies = [np.unique(own, return_counts=True)[1] for own in (left_keys[left_rows], right_keys[right_rows])]
-    deviation = np.sqrt(2 * sum(own @ own / own.sum() ** 2 for own in copies) / 12)
+    copies = [np.unique(used, return_counts=True)[1] for used in (left_keys[left_rows], right_keys[right_rows])]
+    deviation = np.sqrt(2 * sum(counts @ counts / counts.sum() ** 2 for counts in copies) / 12)
     return Measure(float(np.mean(areas)), float(0.5 - ndtri(alpha) * deviation))
 
 
 def held_out_auc(
     small: Encoded, fitted: Encoded, folds: np.ndarray, fitted_folds: np.ndarray, alpha: float, rng: np.random.Generator
 ) -> Measure:
-    """The same where `fitted` was made from `small`: each fold meets only the rows that were made without it."""
-    own, drawn = np.arange(min(len(small), DETECTION_ROWS)), sample_rows(len(fitted), 2 * DETECTION_ROWS, rng)
-    both, labels = small.rows(own).stacked_on(fitted.rows(drawn)), np.concatenate([folds[own], fitted_folds[drawn]])
-    is_small, scorer, areas = np.arange(len(both)) < len(own), tree_scorer(both), []
+    """`detection_auc` where `fitted` was made from `small`: each fold meets only the rows made without it."""
+    small_rows, drawn = np.arange(min(len(small), DETECTION_ROWS)), sample_rows(len(fitted), 2 * DETECTION_ROWS, rng)
+    both, labels = (
+        small.rows(small_rows).stacked_on(fitted.rows(drawn)),
+        np.concatenate([folds[small_rows], fitted_folds[drawn]]),
+    )
+    is_small, scorer, areas = np.arange(len(both)) < len(small_rows), tree_scorer(both), []
     for fold in np.unique(folds):
         trained, tested = np.array_split(np.flatnonzero(~is_small & (labels == fold)), 2)
         if len(tested) < _FEWEST_ROWS / 2:
             return Measure(0.5, np.inf)
         score = scorer(np.flatnonzero(is_small & (labels != fold)), trained)
         areas.append(auc(score[is_small & (labels == fold)], score[tested]))
-    deviation = np.sqrt(2 * (1 / len(own) + 2 / len(drawn)) / 12)
+    deviation = np.sqrt(2 * (1 / len(small_rows) + 2 / len(drawn)) / 12)
     return Measure(float(np.mean(areas)), float(0.5 - ndtri(alpha) * deviation))
 
 
-def _product_gaps(factors: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For each pair of factors, the gap between the samples' mean products, in standard errors."""
+def _product_differences(factors: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each pair of factors, the difference between the samples' mean products, in standard errors."""
     means = [factors[rows].T @ factors[rows] / len(rows) for rows in (first, second)]
     squares = factors[np.concatenate([first, second])] ** 2
     variances = squares.T @ squares / len(squares) * (1 / len(first) + 1 / len(second))
@@ -80,8 +83,8 @@ def tree_scorer(table: Encoded) -> Scorer:
 
     def scorer(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         # With equal marginals no first split helps, so the trees are handed the most telling products.
-        gaps = np.abs(_product_gaps(factors, first, second))
-        rows, columns = np.unravel_index(np.argsort(-gaps, axis=None)[:_HINTS], gaps.shape)
+        differences = np.abs(_product_differences(factors, first, second))
+        rows, columns = np.unravel_index(np.argsort(-differences, axis=None)[:_HINTS], differences.shape)
         hints = [np.floor(ranks(factors[:, i] * factors[:, j]) * 64) for i, j in zip(rows, columns, strict=True)]
         hinted, train = np.column_stack([inputs, *hints]), np.concatenate([first, second])
         return BoostedTrees().fit(hinted[train], 1.0 * (np.arange(len(train)) < len(first))).predict(hinted)

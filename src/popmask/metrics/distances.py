@@ -28,7 +28,7 @@ class Sample:
         kept = ~np.isnan(self.values)
         return Sample(self.values[kept], self.weights[kept], None if self.squares is None else self.squares[kept])
 
-    def gaps(self) -> "Sample":
+    def missingness(self) -> "Sample":
         return Sample(np.isnan(self.values), self.weights, self.squares)
 
     def distribution_at(self, points: np.ndarray) -> np.ndarray:
@@ -38,14 +38,14 @@ class Sample:
 
 
 def kolmogorov_smirnov(left: Sample, right: Sample, alpha: float) -> Measure:
-    """The largest gap between two distribution functions, with Smirnov's bound on chance."""
+    """The largest difference between two distribution functions, with Smirnov's critical value."""
     points = np.unique(np.concatenate([left.values, right.values]))
-    gap = np.abs(left.distribution_at(points) - right.distribution_at(points)).max()
-    return Measure(float(gap), _deviation_bound(left, right, alpha / 2))
+    difference = np.abs(left.distribution_at(points) - right.distribution_at(points)).max()
+    return Measure(float(difference), _deviation_bound(left, right, alpha / 2))
 
 
 def total_variation(left: Sample, right: Sample, alpha: float) -> Measure:
-    """Half the summed difference between the shares of each code. Chance is its mean plus McDiarmid's bound."""
+    """Half the summed difference between the shares of each code. The critical value is by McDiarmid's bound."""
     levels = int(max(left.values.max(), right.values.max())) + 1
     shares = [np.bincount(s.values.astype(np.int64), s.weights, levels) / s.weights.sum() for s in (left, right)]
     pooled = np.clip((shares[0] * left.size + shares[1] * right.size) / (left.size + right.size), 0, 1)
@@ -64,13 +64,13 @@ def energy_distance(
     both = left.stacked_on(right)
     places, entries, width = [], [], 0
     for name, values, nominal in both.variables():
-        gaps = np.isnan(values)
+        is_missing = np.isnan(values)
         if nominal:
-            codes, entry = np.where(gaps, 0, values + 1).astype(np.int32), np.ones(len(both))
+            codes, entry = np.where(is_missing, 0, values + 1).astype(np.int32), np.ones(len(both))
         else:
             known = scale.column(name)[~np.isnan(scale.column(name))]
             centre, deviation = (known.mean(), known.std() or 1) if len(known) else (0, 1)
-            codes, entry = gaps.astype(np.int32), np.where(gaps, 1, (values - centre) / deviation)
+            codes, entry = is_missing.astype(np.int32), np.where(is_missing, 1, (values - centre) / deviation)
         places.append(width + codes)
         entries.append(entry)
         # By the scale's levels, so that every estimate of one population meets the same directions.
@@ -80,14 +80,14 @@ def energy_distance(
     projected = np.ascontiguousarray((one_hot @ rng.normal(size=(width, _DIRECTIONS))).T)
     total, pairs = 0.0, [len(side) * max(len(side) - unbiased, 1) for side in (left, right)]
     for line in projected:
-        within = _summed_gaps(line[: len(left)]), _summed_gaps(line[len(left) :])
-        between = _summed_gaps(line) - sum(within)
+        within = _summed_differences(line[: len(left)]), _summed_differences(line[len(left) :])
+        between = _summed_differences(line) - sum(within)
         total += between / (len(left) * len(right)) - within[0] / pairs[0] - within[1] / pairs[1]
     distance = float(np.sqrt(2 * np.pi) * total / _DIRECTIONS)
     return distance if unbiased else max(distance, 0.0)
 
 
-def _summed_gaps(values: np.ndarray) -> float:
+def _summed_differences(values: np.ndarray) -> float:
     """The sum of |x - y| over all pairs."""
     return float(np.sort(values) @ np.arange(1.0 - len(values), len(values), 2))
 

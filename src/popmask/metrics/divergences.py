@@ -16,7 +16,7 @@ _GREATEST_LOG_RATIO = 6
 
 
 def wasserstein(left: np.ndarray, right: np.ndarray, p: float = 2) -> float:
-    """Exact between the samples, and so too large for their populations, the more so in many dimensions."""
+    """The exact Wasserstein distance of the samples. It overstates their populations', more so in many dimensions."""
     from ot import emd2
 
     with warnings.catch_warnings(action="ignore"):
@@ -29,12 +29,12 @@ def wasserstein(left: np.ndarray, right: np.ndarray, p: float = 2) -> float:
 def sliced_wasserstein(left: np.ndarray, right: np.ndarray, rng: np.random.Generator, p: float = 2) -> float:
     from ot import sliced_wasserstein_distance
 
-    seed = int(rng.integers(2**31))
+    seed = np.random.RandomState(rng.integers(2**31))  # given a number, POT would seed a generator that threads share
     return float(sliced_wasserstein_distance(left, right, n_projections=_DIRECTIONS, p=p, seed=seed))
 
 
 def energy(left: np.ndarray, right: np.ndarray) -> float:
-    """Exact and unbiased, in time that grows with the product of the sizes."""
+    """The energy distance, exact and unbiased, in time that grows with the product of the sizes."""
     within = [np.sqrt(squared_distances(side, side)).sum() / len(side) / (len(side) - 1) for side in (left, right)]
     return float(2 * np.sqrt(squared_distances(left, right)).mean() - sum(within))
 

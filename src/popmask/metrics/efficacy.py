@@ -29,8 +29,8 @@ def model_scores(train: Examples, tests: Sequence[Examples], *, classify: bool) 
     with one_thread(), warnings.catch_warnings(action="ignore"):
         for name, model in _models(classify, len(train.labels)).items():
             model.fit(train.inputs, train.labels)
-            for own, test in zip(scores, tests, strict=True):
-                own[name] = _mean_auc(model, test) if classify else float(model.score(test.inputs, test.labels))
+            for test_scores, test in zip(scores, tests, strict=True):
+                test_scores[name] = _mean_auc(model, test) if classify else float(model.score(test.inputs, test.labels))
     return scores
 
 
@@ -59,9 +59,11 @@ def _models(classify: bool, rows: int) -> dict[str, Any]:
 
 
 def _mean_auc(model: Any, test: Examples) -> float:
-    beliefs = dict(zip(model.classes_, model.predict_proba(test.inputs).T, strict=True))
+    probabilities = dict(zip(model.classes_, model.predict_proba(test.inputs).T, strict=True))
     areas = [
-        auc(beliefs[label][test.labels == label], beliefs[label][test.labels != label]) if label in beliefs else 0.5
+        auc(probabilities[label][test.labels == label], probabilities[label][test.labels != label])
+        if label in probabilities
+        else 0.5
         for label in np.unique(test.labels)
     ]
     return float(np.mean(areas))

@@ -56,16 +56,16 @@ def spelled_out(values: pa.ChunkedArray, holder: pa.ChunkedArray) -> tuple[float
     for spellings in map(_bare, written):
         is_usable = np.strings.str_len(spellings) >= _SHORTEST
         words, holding = spellings[is_usable], texts[is_usable]
-        own = np.strings.find(holding, words) >= 0
-        if own.sum() < _FEWEST_HITS:
+        in_own_row = np.strings.find(holding, words) >= 0
+        if in_own_row.sum() < _FEWEST_HITS:
             continue
         by_chance = np.mean([np.strings.find(holding, np.roll(words, shift)) >= 0 for shift in (1, 2, 3)], axis=0).sum()
-        if own.sum() - by_chance < 5 * np.sqrt(by_chance):
+        if in_own_row.sum() - by_chance < 5 * np.sqrt(by_chance):
             continue
         distinct, counts = np.unique(words, return_counts=True)
         common = distinct[np.argsort(-counts, kind="stable")[:_COMMON_VALUES]]
-        mentions = np.any([own, *(np.strings.find(holding, word) >= 0 for word in common)], axis=0).sum()
-        best = max(best, (float((own.sum() - by_chance) / (mentions - by_chance)), float(own.mean())))
+        mentions = np.any([in_own_row, *(np.strings.find(holding, word) >= 0 for word in common)], axis=0).sum()
+        best = max(best, (float((in_own_row.sum() - by_chance) / (mentions - by_chance)), float(in_own_row.mean())))
     return best
 
 
@@ -98,7 +98,7 @@ def _spellings(values: pa.ChunkedArray) -> list[pa.ChunkedArray]:
 
 
 def _digests(column: pa.ChunkedArray, algorithm: str) -> pa.ChunkedArray:
-    """A hash with no key hides nothing from a reader who has the list of values."""
+    """Each value's unkeyed hash, which hides nothing from a reader who has the list of values."""
     cells = column.cast(pa.string()).to_pylist()
     return pa.chunked_array(
         [[cell and hashlib.new(algorithm, cell.encode()).hexdigest() for cell in cells]], pa.string()
@@ -106,7 +106,7 @@ def _digests(column: pa.ChunkedArray, algorithm: str) -> pa.ChunkedArray:
 
 
 def _bare(column: pa.ChunkedArray) -> np.ndarray:
-    """As lower-case text, with letters and digits alone."""
+    """The column as lower-case text, with letters and digits alone."""
     column = plain(column)
     if pa.types.is_floating(column.type) and not (to_numbers(column) % 1 > 0).any():
         column = column.cast(pa.int64(), safe=False)  # or a large number would be written with an exponent
@@ -116,7 +116,7 @@ def _bare(column: pa.ChunkedArray) -> np.ndarray:
 
 
 def _with_plain_digits(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """In place of those of any other script."""
+    """The text with the digits of any other script turned into ASCII ones."""
     if not pc.any(pc.match_substring_regex(text, r"[^\P{Nd}0-9]")).as_py():
         return text
     plainly = [cell and re.sub(r"\d", lambda digit: str(int(digit[0])), cell) for cell in text.to_pylist()]

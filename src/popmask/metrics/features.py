@@ -45,7 +45,7 @@ def standardised(matrix: np.ndarray) -> np.ndarray:
 
 
 def geometry(table: Encoded) -> np.ndarray:
-    """Points whose distances treat variables alike: standardised ranks, and indicators of levels and gaps."""
+    """Points whose distances treat variables alike: standardised ranks, and indicators of levels and missingness."""
     columns = [np.zeros((len(table), 1))]
     for _, values, nominal in table.variables():
         if nominal:
@@ -59,18 +59,18 @@ def geometry(table: Encoded) -> np.ndarray:
 
 
 def points(table: Encoded, scale: Encoded) -> np.ndarray:
-    """Numbers standardised by `scale`, and indicators of its commonest levels and of gaps."""
+    """Numbers standardised by `scale`, and indicators of its commonest levels and of missing values."""
     columns = []
     for name, values, nominal in table.variables():
         known = scale.column(name)
-        known, gaps = known[~np.isnan(known)], np.isnan(values)
+        known, is_missing = known[~np.isnan(known)], np.isnan(values)
         if nominal:
             levels = np.arange(min(known.max(initial=0), _LEVELS_IN_GEOMETRY) + 1)
             columns.append(np.minimum(values, _LEVELS_IN_GEOMETRY)[:, None] == levels)
         elif len(known):
-            columns.append(np.where(gaps, 0, values - known.mean())[:, None] / (known.std() or 1))
+            columns.append(np.where(is_missing, 0, values - known.mean())[:, None] / (known.std() or 1))
         if len(known) < len(scale):
-            columns.append(gaps[:, None])
+            columns.append(is_missing[:, None])
     return np.hstack(columns, dtype=np.float64)
 
 
@@ -78,16 +78,16 @@ def main_effects(table: Encoded, at_most: int) -> tuple[np.ndarray, list[str]]:
     """Standardised ranks and indicators, with each one's variable. Every variable is served before any twice."""
     offers = []
     for name, values, nominal in table.variables():
-        gaps = np.isnan(values)
+        is_missing = np.isnan(values)
         if nominal:
-            levels, counts = np.unique(values[~gaps], return_counts=True)
+            levels, counts = np.unique(values[~is_missing], return_counts=True)
             commonest = levels[np.argsort(-counts, kind="stable")][: min(len(levels) - 1, 8) if len(levels) < 3 else 8]
-            own = [values == level for level in commonest]
+            features = [values == level for level in commonest]
         else:
             rank = ranks(values)
-            own = [rank, rank > 0.95, rank < 0.05] if len(np.unique(rank[~gaps])) > 2 else [rank]
-        own.insert(1, gaps)
-        useful = [feature for feature in own if np.ptp(np.nan_to_num(feature.astype(float), nan=0.5)) > 0]
+            features = [rank, rank > 0.95, rank < 0.05] if len(np.unique(rank[~is_missing])) > 2 else [rank]
+        features.insert(1, is_missing)
+        useful = [feature for feature in features if np.ptp(np.nan_to_num(feature.astype(float), nan=0.5)) > 0]
         offers += [(turn, name, feature) for turn, feature in enumerate(useful)]
     taken = sorted(offers, key=lambda offer: offer[0])[:at_most]
     matrix = np.array([feature for *_, feature in taken], dtype=float).reshape(len(taken), len(table)).T

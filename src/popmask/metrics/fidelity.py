@@ -20,18 +20,22 @@ def shape_errors(real: Encoded, released: Encoded) -> dict[str, float]:
     """For each column's values, the total variation of a category or the Kolmogorov-Smirnov distance of a quantity."""
     errors = {}
     for name, values, nominal in real.variables():
-        left, right = (np.sort(own[~np.isnan(own)]) for own in (values, released.column(name)))
+        left, right = (np.sort(sample[~np.isnan(sample)]) for sample in (values, released.column(name)))
         if len(left) and len(right):
             levels = np.union1d(left, right)
-            gaps = np.subtract(*(np.searchsorted(own, levels, "right") / len(own) for own in (left, right)))
-            errors[name] = float(np.abs(np.diff(gaps, prepend=0)).sum() / 2 if nominal else np.abs(gaps).max())
+            differences = np.subtract(
+                *(np.searchsorted(sample, levels, "right") / len(sample) for sample in (left, right))
+            )
+            errors[name] = float(
+                np.abs(np.diff(differences, prepend=0)).sum() / 2 if nominal else np.abs(differences).max()
+            )
         elif len(left) or len(right):
             errors[name] = 1.0
     return errors
 
 
 def trend_errors(real: Encoded, released: Encoded, pairs: Sequence[Names]) -> dict[Names, float]:
-    """As in SDMetrics' quality report, of the pairs that are strongly related in the original, or of all if none is.
+    """The change in each pair that is strongly related in the original, or in all if none is, as in SDMetrics.
 
     For two quantities it is half the change in their correlation, and otherwise the total variation of their table.
     """
@@ -81,25 +85,25 @@ def level_codes(values: np.ndarray) -> np.ndarray:
 
 
 def _equal_width_codes(real: np.ndarray, released: np.ndarray, nominal: bool) -> np.ndarray:
-    """Each table's quantity is cut over its own range, as SDMetrics does."""
+    """Codes for both tables, with each one's quantity cut over its own range, as SDMetrics does."""
     sides = [
-        own if nominal else np.digitize(own, np.histogram_bin_edges(own[~np.isnan(own)], _BINS))
-        for own in (real, released)
+        values if nominal else np.digitize(values, np.histogram_bin_edges(values[~np.isnan(values)], _BINS))
+        for values in (real, released)
     ]
     return level_codes(np.concatenate(sides))
 
 
 def _total_variation(cells: np.ndarray, first: int) -> float:
-    left, right = (np.bincount(own, minlength=cells.max() + 1) / len(own) for own in (cells[:first], cells[first:]))
+    left, right = (np.bincount(side, minlength=cells.max() + 1) / len(side) for side in (cells[:first], cells[first:]))
     return float(np.abs(left - right).sum() / 2)
 
 
 def _cramers_v(left: np.ndarray, right: np.ndarray) -> float:
-    """Uncorrected, and summed over rows, so that two columns of many levels need no table."""
+    """Cramér's V, uncorrected. It is summed over rows, so that two columns of many levels need no table."""
     cells = cell_codes([left, right])
     counts = [np.bincount(codes) for codes in (left, right)]
     phi_squared = (np.bincount(cells)[cells] / (counts[0][left] * counts[1][right])).sum() - 1
-    return float(np.sqrt(max(phi_squared, 0) / max(min(int(np.count_nonzero(own)) for own in counts) - 1, 1)))
+    return float(np.sqrt(max(phi_squared, 0) / max(min(int(np.count_nonzero(margin)) for margin in counts) - 1, 1)))
 
 
 def _correlation(left: np.ndarray, right: np.ndarray) -> float:

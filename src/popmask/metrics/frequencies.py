@@ -16,7 +16,7 @@ WILDCARD_RULE, CATEGORY_RULE = "where a missing key matches any value", "where a
 
 def key_codes(table: pa.Table, names: Sequence[str]) -> np.ndarray:
     return np.column_stack(
-        [np.where(missing_mask(table[own]), MISSING, combination_codes([table[own]])) for own in names]
+        [np.where(missing_mask(table[name]), MISSING, combination_codes([table[name]])) for name in names]
     )
 
 
@@ -61,7 +61,7 @@ def individual_risks(sample: np.ndarray, population: np.ndarray) -> np.ndarray:
 
 
 def household_risks(risks: np.ndarray, households: np.ndarray) -> np.ndarray:
-    """For each row, the chance that anyone in its household is re-identified."""
+    """For each row, the probability that anyone in its household is re-identified."""
     with np.errstate(divide="ignore"):
         return np.asarray(-np.expm1(np.bincount(households, np.log1p(-risks)))[households])
 

@@ -26,7 +26,7 @@ class Gain(BaseModel):
 
 @dataclass(frozen=True)
 class Guesses:
-    """What they are scored against."""
+    """The true classes that guesses are scored against."""
 
     truth: np.ndarray
     shares: np.ndarray
@@ -42,12 +42,12 @@ def normalised_gain(
     *,
     balanced: bool = False,
 ) -> tuple[str, Gain]:
-    """By the best of each side's attackers, whose chances are records by classes. Whole groups are resampled."""
+    """The best attacker of the release, and its gain. Probabilities are records by classes; groups are resampled."""
     truth, counts = guesses.truth, np.bincount(guesses.truth, minlength=len(guesses.shares))
     weights, priors = (1 / counts[truth], guesses.shares) if balanced else (np.ones(len(truth)), 1)
 
     def best(attackers: Mapping[str, np.ndarray]) -> tuple[str, np.ndarray]:
-        hits = {name: (chances / priors).argmax(axis=1) == truth for name, chances in attackers.items()}
+        hits = {name: (probabilities / priors).argmax(axis=1) == truth for name, probabilities in attackers.items()}
         return max(hits.items(), key=lambda attack: attack[1] @ weights)
 
     (_, before), (attacker, after) = best(original), best(released)
@@ -55,7 +55,7 @@ def normalised_gain(
     guessing = np.full(len(truth), 1 / np.count_nonzero(counts)) if balanced else truth == guesses.shares.argmax()
     blocks = np.unique(guesses.groups, return_inverse=True)[1]
     blocks = rng.permutation(blocks.max() + 1)[blocks] % _MOST_BLOCKS
-    sums = np.column_stack([np.bincount(blocks, weights * own) for own in (after, before, guessing, 1)])
+    sums = np.column_stack([np.bincount(blocks, weights * values) for values in (after, before, guessing, 1)])
     resampled = rng.multinomial(len(sums), np.full(len(sums), 1 / len(sums)), _RESAMPLES) @ sums
     gains, rooms = (resampled[:, :2] - resampled[:, 2:3]).T
     accuracy, baseline, guessed = (sums.sum(axis=0)[:3] / weights.sum()).tolist()

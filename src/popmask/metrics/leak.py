@@ -60,16 +60,16 @@ class Position:
 
 def product_scorer(basis: RankBasis, source: Encoded, target: Encoded) -> Scorer:
     """A score that is higher for the source: a sum over the products whose means differ beyond noise."""
-    products, gaps, errors = _product_gaps(basis, source, target)
-    noise = min(np.sqrt(2 * np.log(max(len(gaps), 1))), 0.8 * np.abs(gaps).max(initial=0))
-    weights = np.sign(gaps) * np.maximum(np.abs(gaps) - noise, 0) / errors
+    products, z_scores, errors = _product_differences(basis, source, target)
+    noise = min(np.sqrt(2 * np.log(max(len(z_scores), 1))), 0.8 * np.abs(z_scores).max(initial=0))
+    weights = np.sign(z_scores) * np.maximum(np.abs(z_scores) - noise, 0) / errors
     return lambda table: products.score(weights, basis.factors(table))
 
 
 def tree_scorer(basis: RankBasis, source: Encoded, target: Encoded) -> Scorer:
-    """Likewise by boosted trees. With equal marginals no first split helps, so they are handed the best products."""
-    products, gaps, _ = _product_gaps(basis, source, target)
-    best = np.argsort(-np.abs(gaps) * (products.left >= 0))[:_HINTS]
+    """A score like `product_scorer`, by boosted trees. With equal marginals no split helps, so they get products."""
+    products, z_scores, _ = _product_differences(basis, source, target)
+    best = np.argsort(-np.abs(z_scores) * (products.left >= 0))[:_HINTS]
 
     def inputs(table: Encoded) -> np.ndarray:
         factors = basis.factors(table)
@@ -106,9 +106,9 @@ def _prediction_scorer(basis: RankBasis, source: Encoded, name: str) -> Scorer:
     return lambda table: basis.leading_factor(table, name) * trees.predict(inputs(table))
 
 
-def _product_gaps(basis: RankBasis, source: Encoded, target: Encoded) -> tuple[Products, np.ndarray, np.ndarray]:
-    """Each gap as a normal deviate of the same chance, and its standard error."""
+def _product_differences(basis: RankBasis, source: Encoded, target: Encoded) -> tuple[Products, np.ndarray, np.ndarray]:
+    """Each difference of means as a normal deviate with the same p-value, and its standard error."""
     large, small = (Products.of(basis.factors(table)) for table in (source, target))
     errors = large.standard_errors(small)
-    sizes = np.minimum(-ndtri(large.chances(small).clip(max=1) / 2), np.abs(large.means - small.means) / errors)
+    sizes = np.minimum(-ndtri(large.p_values(small).clip(max=1) / 2), np.abs(large.means - small.means) / errors)
     return large, np.sign(large.means - small.means) * sizes, errors

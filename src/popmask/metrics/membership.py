@@ -21,7 +21,7 @@ _TAIL = 0.025 / len(ATTACKS)
 
 @dataclass(frozen=True)
 class Scores:
-    """One attack's, higher for those that it takes for members."""
+    """One attack's scores, higher for the records that it takes for members."""
 
     members: np.ndarray
     controls: np.ndarray
@@ -29,8 +29,8 @@ class Scores:
     def advantage(self) -> Interval:
         """2 AUC - 1, with DeLong's variance."""
         value, variance = 2 * auc(self.members, self.controls) - 1, 0.0
-        for own, other in (self.members, self.controls), (self.controls, self.members):
-            variance += np.var(np.searchsorted(np.sort(other), own) / len(other)) / len(own)
+        for scores, other in (self.members, self.controls), (self.controls, self.members):
+            variance += np.var(np.searchsorted(np.sort(other), scores) / len(other)) / len(scores)
         reach = -2 * ndtri(_TAIL) * np.sqrt(variance) + 1 / len(self.controls)
         return Interval(*np.clip([value, value - reach, value + reach], 0, 1).tolist())
 
@@ -43,17 +43,21 @@ class Scores:
 
         rate = wilson(found(self.members, self.controls), len(self.members))
         again = [
-            found(*(rng.choice(own, len(own)) for own in (self.members, self.controls))) for _ in range(_RESAMPLES)
+            found(*(rng.choice(scores, len(scores)) for scores in (self.members, self.controls)))
+            for _ in range(_RESAMPLES)
         ]
         low, high = np.quantile(again, [_TAIL, 1 - _TAIL])
         return Interval(rate.value, min(rate.low, float(low)), max(rate.high, float(high)))
 
 
 def attack(members: Encoded, controls: Encoded, released: Encoded, rng: np.random.Generator) -> dict[str, Scores]:
-    """No attack is told which targets are members, so a release that owes them nothing gives exchangeable scores."""
+    """Each attack's scores.
+
+    No attack is told which targets are members, so a release that owes them nothing gives exchangeable scores.
+    """
     targets = members.stacked_on(controls)
     points = by_rank(targets, targets)
-    to_release, to_others = nearest(points, by_rank(released, targets))[0], nearest(points, points, skip_own=True)[0]
+    to_release, to_others = nearest(points, by_rank(released, targets))[0], nearest(points, points, skip_self=True)[0]
     # A record in a sparse place is far from every table, so its distance counts against its neighbours' (GAN-Leaks).
     floor = 0.01 * to_others.mean() + 1e-12
     found = -to_release, (to_others + floor) / (to_release + floor), _rare_values_released(targets, released)
@@ -64,12 +68,12 @@ def attack(members: Encoded, controls: Encoded, released: Encoded, rng: np.rando
     return scores
 
 
-def chance_advantage(members: int, controls: int, alpha: float) -> float:
-    """The most that the best of the attacks gains by chance."""
+def critical_advantage(members: int, controls: int, alpha: float) -> float:
+    """The critical value of the best attack's advantage."""
     return float(-2 * ndtri(alpha / len(ATTACKS)) * np.sqrt((members + controls + 1) / (12 * members * controls)))
 
 
-def chance_true_positives(members: int, controls: int, alpha: float) -> float:
+def critical_true_positives(members: int, controls: int, alpha: float) -> float:
     allowed = int(FALSE_POSITIVES * controls)
     return float(betabinom.isf(alpha / len(ATTACKS), members, allowed + 1, controls - allowed) / members)
 

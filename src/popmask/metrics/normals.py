@@ -31,14 +31,14 @@ class Normal:
 
 
 def wasserstein(left: Normal, right: Normal) -> float:
-    """Of order 2, the only one with a closed form: |m - m'|² + tr(C + C' - 2 (C^½ C' C^½)^½), under a root."""
+    """The Wasserstein distance of order 2: the root of |m - m'|² + tr(C + C' - 2 (C^½ C' C^½)^½)."""
     from ot.gaussian import bures_wasserstein_distance
 
     return float(bures_wasserstein_distance(left.mean, right.mean, left.covariance, right.covariance))
 
 
 def sliced_wasserstein(left: Normal, right: Normal) -> float:
-    """Of order 2. Each direction has a closed form, and their mean is taken by quadrature."""
+    """The sliced Wasserstein distance of order 2, by quadrature over the directions' closed forms."""
     directions = _normal_nodes(len(left.mean))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     first, second = (np.sqrt((directions @ side.covariance * directions).sum(axis=1)) for side in (left, right))
@@ -53,16 +53,16 @@ def energy(left: Normal, right: Normal) -> float:
 
 def kullback_leibler(left: Normal, right: Normal) -> float:
     """KL(left ‖ right)."""
-    gap, ratio = left.mean - right.mean, np.linalg.solve(right.covariance, left.covariance)
-    shift = gap @ np.linalg.solve(right.covariance, gap)
-    return float(np.trace(ratio) - len(gap) - np.linalg.slogdet(ratio)[1] + shift) / 2
+    difference, ratio = left.mean - right.mean, np.linalg.solve(right.covariance, left.covariance)
+    shift = difference @ np.linalg.solve(right.covariance, difference)
+    return float(np.trace(ratio) - len(difference) - np.linalg.slogdet(ratio)[1] + shift) / 2
 
 
 def bhattacharyya(left: Normal, right: Normal) -> float:
     """-log of the integral of √(p q)."""
-    gap, middle = left.mean - right.mean, (left.covariance + right.covariance) / 2
+    difference, middle = left.mean - right.mean, (left.covariance + right.covariance) / 2
     volumes = [np.linalg.slogdet(covariance)[1] for covariance in (middle, left.covariance, right.covariance)]
-    return float(gap @ np.linalg.solve(middle, gap) / 8 + (2 * volumes[0] - volumes[1] - volumes[2]) / 4)
+    return float(difference @ np.linalg.solve(middle, difference) / 8 + (2 * volumes[0] - volumes[1] - volumes[2]) / 4)
 
 
 def hellinger(left: Normal, right: Normal) -> float:

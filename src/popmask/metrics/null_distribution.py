@@ -29,7 +29,7 @@ def critical_value(alpha: float, step: float) -> float:
 
 @dataclass(frozen=True)
 class Measure:
-    """A statistic, and the most that chance gives at the chosen level."""
+    """A statistic, and its critical value: the most that the null distribution gives at the chosen level."""
 
     value: float
     chance: float

@@ -18,7 +18,7 @@ _BLOCK = 50_000
 
 
 def packed(wide: np.ndarray, narrow: np.ndarray, cells: np.ndarray, cell_count: int) -> np.ndarray:
-    """`wide` must differ between cells, which are numbered from 0."""
+    """One number for each row. `wide` must differ between cells, which are numbered from 0."""
     if cell_count == 1:
         return np.asarray(wide & ~_LOW | narrow >> np.uint64(64 - _LOW_BITS))
     codes = np.uint64(2**_LOW_BITS // cell_count)
@@ -28,7 +28,7 @@ def packed(wide: np.ndarray, narrow: np.ndarray, cells: np.ndarray, cell_count: 
 
 
 def surviving_share(source: np.ndarray, candidate: np.ndarray, cell_count: int, alpha: float) -> Measure:
-    """Both must ascend."""
+    """The share of surviving pairs, from each table's packed rows in ascending order."""
     codes = 2**_LOW_BITS // cell_count
     narrow_counts, narrow_partners = np.zeros((2, 2**_LOW_BITS), dtype=np.int64)
     for start in range(0, len(candidate), _BLOCK):
@@ -64,12 +64,12 @@ def _join(
     places = np.searchsorted(wides, pairs >> np.uint64(_LOW_BITS))
     is_met = wides.take(places, mode="clip") == pairs >> np.uint64(_LOW_BITS)
     places, narrows = places[is_met], (pairs[is_met] & _LOW).view(np.int64)
-    own = narrow_counts[narrows]
+    frequencies = narrow_counts[narrows]
     return (
         int(counts[are_among(values, pairs)].sum()),
         narrows,
         wide_counts[places],
-        own * np.bincount(places, own)[places],
+        frequencies * np.bincount(places, frequencies)[places],
     )
 
 

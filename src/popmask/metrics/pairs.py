@@ -30,7 +30,7 @@ class Search:
 
 
 def searches(source: Groups) -> Iterator[Search]:
-    """Whole groups, then single variables, since a release may have changed the others."""
+    """The searches to make: whole groups, then single variables, since a release may have changed the others."""
     marked, free = source.marked.names, source.free.names
     yield Search(marked, free)
     if len(marked) > 1:
@@ -70,10 +70,13 @@ def surviving_share(
 
 
 def beyond_repairing(found: int, sizes: np.ndarray, totals: np.ndarray, squares: np.ndarray, alpha: float) -> Measure:
-    """For each cell: its rows, their partners on either side summed, and the squares of both sides' partners summed."""
+    """The share of pairs found beyond random re-pairing.
+
+    For each cell: its rows, their partners on either side summed, and the squares of both sides' partners summed.
+    """
     spread = np.maximum(totals - squares / sizes + (totals / sizes) ** 2, 0)
     variance = float((spread / np.maximum(sizes - 1, 1)).sum())
-    return _beyond_chance(found, float((totals / sizes).sum()), variance, int(sizes.sum()), alpha)
+    return _excess_share(found, float((totals / sizes).sum()), variance, int(sizes.sum()), alpha)
 
 
 def surviving_share_against(
@@ -82,7 +85,7 @@ def surviving_share_against(
     controls: list[tuple[np.ndarray, np.ndarray]],
     alpha: float,
 ) -> Measure:
-    """The same, with chance measured on correct maskings, for when rounding makes matches of its own."""
+    """`surviving_share` with its null distribution taken from correct maskings, where rounding makes matches."""
 
     def joined(keys: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         return np.asarray(keys[0] * np.uint64(0x9E3779B97F4A7C15) + keys[1])
@@ -94,7 +97,7 @@ def surviving_share_against(
 
 def share_beyond(found: int, rows: int, found_in_control: int, control_rows: int, alpha: float) -> Measure:
     rate = (found_in_control + 1) / (control_rows + 2)
-    return _beyond_chance(found, rows * rate, rows * rate * (1 - rate) * (1 + rows / control_rows), rows, alpha)
+    return _excess_share(found, rows * rate, rows * rate * (1 - rate) * (1 + rows / control_rows), rows, alpha)
 
 
 def nearly_surviving_shares(source: Groups, candidate: Groups, alpha: float) -> dict[str, Measure]:
@@ -123,7 +126,7 @@ def _count_among(keys: np.ndarray, known: np.ndarray) -> int:
     return int(pd.Series(keys).isin(known).sum())
 
 
-def _beyond_chance(found: int, expected: float, variance: float, rows: int, alpha: float) -> Measure:
+def _excess_share(found: int, expected: float, variance: float, rows: int, alpha: float) -> Measure:
     room = rows - expected
     if room < 1e-6 or variance < 1e-9:
         return Measure(0.0, np.inf)

@@ -20,7 +20,7 @@ _REACHES = (4, 16)
 _FEWEST_ROWS = 20
 _FEWEST_CROWDED = 15  # more than a household
 _SORTED_STRETCH = 100
-_STRETCH, _STRETCHES, _STEPS_TRIED, _BY_CHANCE = 64, 16, 40_000, 1e-3
+_STRETCH, _STRETCHES, _STEPS_TRIED, _REGULARITY_ALPHA = 64, 16, 40_000, 1e-3
 
 
 def scores(values: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ def trend(values: np.ndarray, blocks: np.ndarray, alpha: float) -> Measure:
     waves = np.sqrt(2) * np.polynomial.chebyshev.chebvander(first, _WAVES)[:, 1:]
     correlations = values @ waves
     best = np.abs(correlations).argmax()
-    return _mean_beyond_chance(values * waves[:, best] * np.sign(correlations[best]), alpha / (2 * _WAVES))
+    return _tested_mean(values * waves[:, best] * np.sign(correlations[best]), alpha / (2 * _WAVES))
 
 
 def periodicity(values: np.ndarray, alpha: float) -> Measure:
@@ -63,7 +63,7 @@ def periodicity(values: np.ndarray, alpha: float) -> Measure:
     lags = _circular_products(values, values)[_SHORTEST_PERIOD : len(values) // 2]
     if not len(lags):
         return _NOTHING
-    return _mean_beyond_chance(values * np.roll(values, _SHORTEST_PERIOD + lags.argmax()), alpha / len(lags))
+    return _tested_mean(values * np.roll(values, _SHORTEST_PERIOD + lags.argmax()), alpha / len(lags))
 
 
 def crowding(values: np.ndarray, blocks: np.ndarray, alpha: float) -> Measure:
@@ -77,7 +77,7 @@ def crowding(values: np.ndarray, blocks: np.ndarray, alpha: float) -> Measure:
         counts = {np.searchsorted(ascending, ascending[at - 1], side) for at in wanted for side in ("left", "right")}
         for count in (int(count) for count in counts if _FEWEST_CROWDED <= count <= rows / 4):
             is_member = 1.0 * (signed <= ascending[count - 1])
-            members, excess = (_moving_sums(own, count) for own in (is_member, centred(is_member, blocks)))
+            members, excess = (_moving_sums(values, count) for values in (is_member, centred(is_member, blocks)))
             at = int(excess.argmax())
             expected, level = max(members[at] - excess[at], 1e-9), alpha / (4 * len(wanted) * rows)
             bound = critical_value(level, 1 / np.sqrt(expected)) * np.sqrt(expected) if excess[at] > 3 else np.inf
@@ -91,7 +91,7 @@ def ascent(values: np.ndarray, blocks: np.ndarray, alpha: float) -> Measure:
     signs = signs[signs != 0]
     # Over all neighbours, so that a few pairs which differ cannot speak for the table.
     share = min(2 * len(signs) / len(values), 1)
-    overall = _mean_beyond_chance(signs * np.sign(signs.sum()), alpha / 4)
+    overall = _tested_mean(signs * np.sign(signs.sum()), alpha / 4)
     found = [Measure(overall.value * share, overall.chance * share if share else np.inf)]
     if len(signs) > _SORTED_STRETCH:
         steepest = np.abs(_moving_sums(signs, _SORTED_STRETCH)).max() / _SORTED_STRETCH
@@ -110,7 +110,7 @@ def displacement(true: np.ndarray, shown: np.ndarray, alpha: float, *, or_in_pla
         lags = _circular_products(true, arranged)
         lags[0] *= or_in_place or arranged is not shown
         best = int(lags.argmax())
-        at_best = _mean_beyond_chance(true * np.roll(arranged, best), level / rows)
+        at_best = _tested_mean(true * np.roll(arranged, best), level / rows)
         # Where both run in waves, every lag is noisier than the rows' number suggests.
         noise = np.sqrt(np.mean(np.delete(lags, best) ** 2))
         found.append(Measure(float(lags[best]), max(at_best.chance, _deviations(level / rows) * noise)))
@@ -119,7 +119,7 @@ def displacement(true: np.ndarray, shown: np.ndarray, alpha: float, *, or_in_pla
         nearby = sum(np.roll(shown, lag) for lag in range(-reach, reach + 1) if lag)
         noise = np.sqrt(np.mean(sums[2 * reach :] ** 2))
         found.append(
-            Measure(float(sums[0]), max(_mean_beyond_chance(true * nearby, level).chance, _deviations(level) * noise))
+            Measure(float(sums[0]), max(_tested_mean(true * nearby, level).chance, _deviations(level) * noise))
         )
     return _surest(found)
 
@@ -135,7 +135,7 @@ def regularity(true: np.ndarray, shown: np.ndarray) -> float:
     for start in np.linspace(0, rows - _STRETCH, _STRETCHES).astype(int) if rows > 2 * _STRETCH else ():
         places = start + np.flatnonzero(shown[start : start + _STRETCH] >= 0)
         places = places[np.argsort(shares[shown[places]], kind="stable")]
-        are_enough = np.cumprod(shares[shown[places]]) * rows**2 < _BY_CHANCE
+        are_enough = np.cumprod(shares[shown[places]]) * rows**2 < _REGULARITY_ALPHA
         if not are_enough.any():
             continue
         first, *others = places[: are_enough.argmax() + 2]
@@ -157,7 +157,7 @@ def _changes(values: np.ndarray) -> np.ndarray:
 
 
 def _is_sorted(values: np.ndarray, are_apart: np.ndarray) -> bool:
-    """Within every block so far. A few levels may come in any order, but the order of many could tell a secret."""
+    """Whether the values are sorted in every block. A few levels may be in any order, but many could tell a secret."""
     changes = _changes(values) & ~are_apart
     steps = np.diff(values)[changes]
     if np.isnan(steps).sum() <= are_apart.sum() + 1 and not ((steps > 0).any() and (steps < 0).any()):
@@ -189,8 +189,8 @@ def _circular_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.asarray((products[:rows] + products[-rows:]) / rows)
 
 
-def _mean_beyond_chance(terms: np.ndarray, alpha: float) -> Measure:
-    """Chance is taken from the terms' own squares, so that a few large ones cannot raise an alarm (Efron, 1969)."""
+def _tested_mean(terms: np.ndarray, alpha: float) -> Measure:
+    """The terms' mean. Their own squares set the critical value, so a few large ones raise no alarm (Efron, 1969)."""
     squares = float(terms @ terms)
     return Measure(float(terms.mean()), _deviations(alpha) * squares**0.5 / len(terms)) if squares > 1e-12 else _NOTHING
 

@@ -45,7 +45,7 @@ def predictability(values: np.ndarray, is_class: bool, known: Encoded) -> tuple[
         attempts = [(trees, np.minimum(classes, min(500, len(classes) // 4)), _one_tree)]
     if classes.max() < _MOST_CLASSES:
         attempts.append((smooth, classes, _logistic))
-    # Gaps in a proxy protect only the rows that have them.
+    # Missing values in a proxy protect only the rows that have them.
     filled = [rows for rows in ~np.isnan(known.values.T) if 0.5 < rows.mean() < 0.95 and rows.sum() >= _FEWEST_FILLED]
     subsets = [np.ones(len(values), dtype=bool), *filled]
     fits = []
@@ -72,7 +72,7 @@ def _scores(
     names: list[str],
     folds: int = 1,
 ) -> np.ndarray:
-    """For each subset of the rows, on the first so many of the folds."""
+    """The score on each subset of the rows, over the first so many of the folds."""
     inputs, fold_of = np.hstack([blocks[name] for name in names]), np.arange(len(outcome)) % _FOLDS
     guesses = np.full_like(outcome, -1)
     for train in (fold_of != fold for fold in range(folds)):
@@ -105,7 +105,7 @@ def _one_tree(inputs: np.ndarray, outcome: np.ndarray, unseen: np.ndarray) -> np
 
 
 def _logistic(inputs: np.ndarray, outcome: np.ndarray, unseen: np.ndarray) -> np.ndarray:
-    """Bands of a sum or a product, such as obesity from height and weight."""
+    """A logit's guesses, which find bands of a sum or a product, such as obesity from height and weight."""
     with warnings.catch_warnings(action="ignore"):  # separable classes, which are the point, never converge
         model = LogisticRegression(C=1e5, solver="newton-cholesky", max_iter=20, tol=1e-7).fit(inputs, outcome)
     return np.asarray(model.predict(unseen))

@@ -6,7 +6,7 @@ import numpy as np
 
 from popmask.metrics.null_distribution import upper_tail
 
-_LEAST_GAP = 0.1
+_LEAST_DIFFERENCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -30,20 +30,20 @@ class Products:
         return cls(pairs[0] - 1, pairs[1] - 1, means, variances, np.outer(peaks, peaks)[pairs], rows)
 
     def standard_errors(self, small: "Products") -> np.ndarray:
-        """Of the gap to a small sample of the same population."""
+        """The standard error of each mean's difference from a small sample of the same population."""
         pooled = (self.rows * self.variances + small.rows * small.variances) / (self.rows + small.rows)
         return np.asarray(np.sqrt(pooled * (1 / self.rows + 1 / small.rows)) + 1e-9)
 
-    def chances(self, small: "Products") -> np.ndarray:
-        """Two-sided p-values of those gaps, allowing for rare levels that meet in a row or two."""
+    def p_values(self, small: "Products") -> np.ndarray:
+        """Two-sided p-values of those differences, allowing for rare levels that meet in a row or two."""
         errors = self.standard_errors(small)
         steps = np.maximum(self.peaks, small.peaks) / min(self.rows, small.rows) / errors
         return np.asarray(2 * upper_tail(np.abs(self.means - small.means) / errors, steps))
 
-    def gaps_to(self, small: "Products", alpha: float) -> np.ndarray:
+    def differs_from(self, small: "Products", alpha: float) -> np.ndarray:
         """Which means differ by enough to matter, and beyond chance over all the pairs."""
-        is_large = np.abs(self.means - small.means) > _LEAST_GAP * np.sqrt(self.variances)
-        return np.asarray(is_large & (self.chances(small) * len(is_large) < alpha))
+        is_large = np.abs(self.means - small.means) > _LEAST_DIFFERENCE * np.sqrt(self.variances)
+        return np.asarray(is_large & (self.p_values(small) * len(is_large) < alpha))
 
     def score(self, weights: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """Each row's products, summed with a weight for each pair."""

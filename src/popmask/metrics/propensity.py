@@ -28,7 +28,8 @@ def propensity_error(real: Encoded, released: Encoded) -> tuple[float, float]:
         scaled = design * np.sqrt(scores * (1 - scores))[:, None]
         # The slight ridge keeps the steps finite where the two can be told apart perfectly.
         curvature = scaled.T @ scaled + 1e-3 * np.eye(len(weights))
-        weights += (step := np.linalg.solve(curvature, design.T @ (is_released - scores) - 1e-3 * weights))
+        step = np.linalg.solve(curvature, design.T @ (is_released - scores) - 1e-3 * weights)
+        weights += step
         if np.abs(step).max() < 1e-4:
             break
     share = is_released.mean()

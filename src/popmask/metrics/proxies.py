@@ -117,7 +117,7 @@ def find_proxies(table: pa.Table, names: Sequence[str], others: Sequence[str]) -
 
 
 def _ways(hidden: Encoded, known: Encoded, table: pa.Table) -> Iterator[Proxy]:
-    """The plainest first, since it is the best one to name."""
+    """The ways in which the known variables give the hidden one back. The plainest, the best to name, is first."""
     ((name, values, nominal),) = hidden.variables()
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < 2 or not known.names:
@@ -146,7 +146,7 @@ def _ways(hidden: Encoded, known: Encoded, table: pa.Table) -> Iterator[Proxy]:
 
 
 def _by_band(name: str, column: pa.ChunkedArray, known: Encoded, nominal: bool) -> Iterator[Proxy]:
-    """A prefix is a band of the values in alphabetical order, and a suffix one of the values written backwards."""
+    """Proxies that tell a band of the values: in numeric or alphabetical order, or written backwards for a suffix."""
     column = plain(column)
     text = column.cast(pa.string())
     orders = [to_numbers(pc.rank(spelt, tiebreaker="dense")) for spelt in (text, pc.utf8_reverse(text))]
@@ -161,13 +161,14 @@ def _by_band(name: str, column: pa.ChunkedArray, known: Encoded, nominal: bool) 
 
 
 def _is_flag_of_one_value(values: np.ndarray, labels: np.ndarray) -> bool:
-    """Such as whether there is any income, which says nothing of the other rows' amounts."""
-    sides = [values[labels == label] for label in distinct] if len(distinct := np.unique(labels)) == 2 else []
+    """Whether the labels only flag one value, such as no income, which says nothing of the other amounts."""
+    distinct = np.unique(labels)
+    sides = [values[labels == label] for label in distinct] if len(distinct) == 2 else []
     return any(not np.ptp(side) for side in sides)
 
 
 def _by_presence(name: str, values: np.ndarray, known: Encoded) -> Iterator[Proxy]:
-    """A question that is put only to those with one value, as the age at diagnosis is, and that most of them answer."""
+    """Proxies that are filled in only for one value, and for most of its rows, as the age at diagnosis is."""
     codes = pd.factorize(values)[0]
     holders = np.bincount(codes)
     for other, is_present in zip(known.names, ~np.isnan(known.values.T), strict=True):
@@ -192,7 +193,8 @@ def _by_lookup(name: str, values: np.ndarray, known: Encoded) -> Proxy | None:
         peers, agreeing = np.bincount(levels)[levels] - 1, np.bincount(cells)[cells] - 1
         # Leave-one-out: a row is guessed right when most of the others at its level share its value.
         judged = peers > 0
-        if judged.sum() >= _TELLING_ROWS and (majority := shares[codes[judged]].max()) < 1:
+        majority = shares[codes[judged]].max(initial=0)
+        if judged.sum() >= _TELLING_ROWS and majority < 1:
             gain = ((2 * agreeing > peers)[judged].mean() - majority) / (1 - majority)
             if gain > EXACT and judged.mean() > 0.5:
                 return Proxy(name, (other,), float(gain), 1.0, Route.FORMULA)
@@ -212,7 +214,7 @@ def _by_lookup(name: str, values: np.ndarray, known: Encoded) -> Proxy | None:
 
 
 def _is_end_of_scale(amounts: np.ndarray, telling: np.ndarray) -> bool:
-    """Any strong trend ends in certainty, as the youngest all earn little. The prediction's score judges those."""
+    """Whether the telling rows are just the end of a strong trend, which the prediction's score judges."""
     if len(np.unique(amounts[~np.isnan(amounts)])) <= _MOST_CODES or np.isnan(amounts[telling]).any():
         return False
     others = amounts[~telling & ~np.isnan(amounts)]

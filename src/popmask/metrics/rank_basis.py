@@ -22,7 +22,7 @@ class _Scale:
     edges: np.ndarray
     """Each bin's lowest value, from the second bin on. A category's rare levels share the last."""
     nominal: bool
-    has_gaps: bool
+    has_missing: bool
 
     @classmethod
     def of(cls, values: np.ndarray, nominal: bool) -> "_Scale":
@@ -48,18 +48,18 @@ class _Scale:
         return np.asarray(np.nan_to_num(np.interp(values, self.knots, self.ranks), nan=0.5))
 
     def factors(self, values: np.ndarray) -> list[np.ndarray]:
-        """The most telling first."""
+        """The variable's factors, the most telling first."""
         if self.nominal or len(self.edges) < 2:
             bins = self.bins(values)
-            own = [bins == number for number in range(len(self.edges) + (len(self.edges) > 1))]
+            factors = [bins == number for number in range(len(self.edges) + (len(self.edges) > 1))]
         else:
             rank = self.rank(values)
-            own = [
+            factors = [
                 np.clip(ndtri(rank), -2.5, 2.5),
                 np.cos(2 * np.pi * rank, dtype=np.float32),
                 np.abs(rank - 0.5) > 0.48,
             ]
-        return own[:1] + [np.isnan(values)] * self.has_gaps + own[1:]
+        return factors[:1] + [np.isnan(values)] * self.has_missing + factors[1:]
 
 
 class RankBasis:

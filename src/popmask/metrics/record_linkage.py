@@ -36,7 +36,7 @@ class Links:
         return np.asarray(np.unique(self.source, return_index=True)[1][self.candidate[self.is_linked]])
 
     def among(self, source_rows: np.ndarray, rows: np.ndarray) -> "Links":
-        """For some rows of each table. A row is unlinked if its class is left without a record."""
+        """The links among some rows of each table. A row is unlinked if its class is left without a record."""
         classes, kept = pd.factorize(self.source[source_rows])
         return Links(classes, pd.Index(kept).get_indexer(pd.Index(self.candidate[rows])), self.exact_share)
 
@@ -52,7 +52,10 @@ class Links:
 
 
 def link_records(source: Encoded, candidate: Encoded, *, or_nearest: bool = True) -> Links:
-    """A row that equals no source record is linked to the nearest. Where those are very many, only some are."""
+    """Link each candidate row to its class of source records.
+
+    A row that equals no source record is linked to the nearest. Where those are very many, only some are.
+    """
     classes, keys = pd.factorize(row_keys(source.values))
     found = pd.Index(keys).get_indexer(pd.Index(row_keys(candidate.values)))
     new = np.flatnonzero(found == UNLINKED)

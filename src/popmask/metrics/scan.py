@@ -137,9 +137,9 @@ def _features(table: Encoded) -> tuple[np.ndarray, list[tuple[str, ...]]]:
 
 
 def _single_features(values: np.ndarray, nominal: bool, terms: int) -> np.ndarray:
-    gaps = np.isnan(values)
-    levels = np.unique(values[~gaps])
-    features = [gaps[None]] if gaps.any() or not len(levels) else []
+    is_missing = np.isnan(values)
+    levels = np.unique(values[~is_missing])
+    features = [is_missing[None]] if is_missing.any() or not len(levels) else []
     if nominal or len(levels) <= terms:
         features.append(values == levels[: _MOST_TERMS if len(levels) > 2 else 1, None])
     if not nominal and len(levels) > 2:

@@ -42,7 +42,7 @@ class Exposure:
     found: int
     expected: float
     pairs: int
-    chance: float
+    p_value: float
     """The probability that random re-pairing leaves so many."""
 
     @property
@@ -52,14 +52,14 @@ class Exposure:
 
 @dataclass(frozen=True)
 class _Pairs:
-    """Each source record as a pair of a class and a marked value: its chance of surviving, and whether it did."""
+    """Each source record as a pair of a class and a marked value: its probability of surviving, and whether it did."""
 
     marked: tuple[str, ...]
     is_exact: bool
     codes: np.ndarray
     has_twin: np.ndarray
     stratum_rows: np.ndarray
-    chances: np.ndarray
+    probabilities: np.ndarray
     survived: np.ndarray
 
 
@@ -90,9 +90,9 @@ def exposed_subgroups(
         for subgroups, rows, labels in families if search.survived.sum() >= _FEWEST else ():
             for found in _exposures(search, subgroups, rows, labels, level, tolerance):
                 rival = exposures.get(found.subgroup.variable)
-                if rival is None or found.chance < rival.chance:
+                if rival is None or found.p_value < rival.p_value:
                     exposures[found.subgroup.variable] = found
-    return sorted(exposures.values(), key=lambda found: (found.chance, -found.share))
+    return sorted(exposures.values(), key=lambda found: (found.p_value, -found.share))
 
 
 def _keys(
@@ -133,7 +133,7 @@ def _pairs(
     takers, donors, rows, together = (
         np.bincount(side[count:], minlength=side.max() + 1)[side[:count]] for side in (classes, values, cell, codes)
     )
-    # At most the hypergeometric chance that no row of the class draws the value.
+    # At most the hypergeometric probability that no row of the class draws the value.
     missed = np.clip(1 - donors / np.maximum(rows - takers + 1, 1), 0, 1) ** takers
     has_twin = np.bincount(codes[:count])[codes[:count]] > 1
     return _Pairs(names, is_exact, codes[:count], has_twin, rows, 1 - missed, together > 0)
@@ -162,18 +162,19 @@ def _families(name: str, values: np.ndarray, nominal: bool) -> Iterator[tuple[li
 def _exposures(
     search: _Pairs, subgroups: list[Subgroup], rows: np.ndarray, labels: np.ndarray, alpha: float, tolerance: float
 ) -> Iterator[Exposure]:
-    chances = search.chances[rows]
-    is_counted = (chances > 0) & (chances < _UNINFORMATIVE)
+    probabilities = search.probabilities[rows]
+    is_counted = (probabilities > 0) & (probabilities < _UNINFORMATIVE)
     # Records that are alike in both groups are one pair, which survives or not as a whole.
     twins = np.flatnonzero(search.has_twin[rows])
     is_counted[twins] &= ~pd.Index(search.codes[rows[twins]] * len(subgroups) + labels[twins]).duplicated()
     pairs, expected, found = (
-        np.bincount(labels, is_counted * weights, len(subgroups)) for weights in (1, chances, search.survived[rows])
+        np.bincount(labels, is_counted * weights, len(subgroups))
+        for weights in (1, probabilities, search.survived[rows])
     )
-    # Where chances differ, a likelihood ratio is sharper. Each survivor makes the next in its stratum likelier.
+    # Where probabilities differ, a likelihood ratio is sharper. Each survivor makes the next in its stratum likelier.
     crowding, safe = (
         np.minimum(pairs[labels] / np.maximum(search.stratum_rows[rows], 1), 1),
-        chances.clip(1e-12, _UNINFORMATIVE),
+        probabilities.clip(1e-12, _UNINFORMATIVE),
     )
     evidence = np.where(
         search.survived[rows], np.log(_UNINFORMATIVE / safe) - crowding, np.log((1 - _UNINFORMATIVE) / (1 - safe))
@@ -187,7 +188,7 @@ def _exposures(
 
 
 def _tail(found: np.ndarray, pairs: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """A bound on the chance of so many survivors: Poisson if each is unlikely, else binomial (Hoeffding, 1956)."""
+    """A bound on the probability of so many survivors: Poisson if each is unlikely, else binomial (Hoeffding, 1956)."""
     rate, least = expected / np.maximum(pairs, 1), np.maximum(found, 1)
     tails = np.where(
         rate < _RARE_HITS, gammainc(least, expected), betainc(least, np.maximum(pairs - least, 0) + 1, rate)

@@ -16,7 +16,7 @@ _LEVELS_WITH_OWN_COLUMN = 16
 
 
 def rows_for_trees(at_most: int, variables: int) -> int:
-    """Fewer for a very wide table, since the cost grows with rows times variables."""
+    """How many rows to train on: fewer for a very wide table, since the cost grows with rows times variables."""
     return min(at_most, max(_CELLS // variables, _FEWEST_ROWS))
 
 
@@ -34,7 +34,7 @@ def tree_inputs(table: Encoded) -> np.ndarray:
 
 
 class BoostedTrees:
-    """Regression by default. On a 0/1 outcome that gives a score as good as a classifier's, sooner."""
+    """Boosted trees, by default for regression, which on a 0/1 outcome scores as well as a classifier, sooner."""
 
     def __init__(self, rounds: int = 25, leaves: int = 16, *, classify: bool = False) -> None:
         model = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
@@ -58,6 +58,6 @@ class BoostedTrees:
             return np.asarray(self._model.predict(inputs))
 
     def log_odds(self, inputs: np.ndarray) -> np.ndarray:
-        """For a classifier of two classes."""
+        """The log odds of each row, for a classifier of two classes."""
         with one_thread():
             return np.asarray(self._model.decision_function(inputs))

@@ -17,8 +17,8 @@ from popmask.metrics.products import Products
 from popmask.metrics.rank_basis import RankBasis
 from popmask.tables.encode import Encoder
 
-Judge = Callable[[pa.Table], float]
-"""From a target to its evidence for the challenger over the champion."""
+Discriminator = Callable[[pa.Table], float]
+"""From a target to its log likelihood ratio for the challenger over the leader."""
 
 _ROWS = 20_000
 _MOST_INPUTS = 3
@@ -29,14 +29,16 @@ _MOST_DETECTION = 0.05
 _LEADING_FACTORS = 24
 
 
-def duel(challenger: Marking, champion: Marking, source: pa.Table, rng: np.random.Generator) -> Judge | None:
-    """None if their formulas have too many inputs for so small a model."""
-    inputs = list(dict.fromkeys(name for m in (challenger, champion) for system in m.systems for name in system.inputs))
+def discriminator(
+    challenger: Marking, leader: Marking, source: pa.Table, rng: np.random.Generator
+) -> Discriminator | None:
+    """A discriminator between two markings' maskings. None if their formulas have too many inputs for it."""
+    inputs = list(dict.fromkeys(name for m in (challenger, leader) for system in m.systems for name in system.inputs))
     if not 0 < len(inputs) <= _MOST_INPUTS:
         return None
     copies = min(-(-_ROWS // source.num_rows), 8)
     kept = inputs + [name for name in source.column_names if name not in inputs][:_OTHER_FACTORS]
-    maskings = (marking.masked(source, rng) for _ in range(copies) for marking in (challenger, champion))
+    maskings = (marking.masked(source, rng) for _ in range(copies) for marking in (challenger, leader))
     both = pa.concat_tables(table.select(kept) for table in maskings)
     is_challenger = np.arange(both.num_rows) // source.num_rows % 2 == 0
     encoder = Encoder(both)
@@ -54,24 +56,24 @@ def duel(challenger: Marking, champion: Marking, source: pa.Table, rng: np.rando
 
     model = LogisticRegression(C=0.01, solver="newton-cholesky", tol=1e-3).fit(features(both), is_challenger)
 
-    def judge(target: pa.Table) -> float:
+    def evidence(target: pa.Table) -> float:
         # A formula's rows are blank where an input is missing, which a target made by other software need not be.
-        complete = (challenger.strata(target) == 0) & (champion.strata(target) == 0)
+        complete = (challenger.strata(target) == 0) & (leader.strata(target) == 0)
         return float(model.decision_function(features(target))[complete].clip(-3, 3).sum())
 
-    return judge
+    return evidence
 
 
 def is_displaced(source: np.ndarray, masked: np.ndarray, target: np.ndarray) -> bool:
     """From each one's log ratios: whether the target falls short of the masking, or lies beyond it."""
     before, after, seen = expit(source), expit(masked), expit(target)
-    chance = -ndtri(_ALPHA / 2) * after.std() * np.sqrt(1 / len(seen) + 1 / len(after))
-    return bool(abs(seen.mean() - after.mean()) > max(chance, _MOST_DISPLACEMENT * (after.mean() - before.mean())))
+    critical = -ndtri(_ALPHA / 2) * after.std() * np.sqrt(1 / len(seen) + 1 / len(after))
+    return bool(abs(seen.mean() - after.mean()) > max(critical, _MOST_DISPLACEMENT * (after.mean() - before.mean())))
 
 
 def differ(large: np.ndarray, small: np.ndarray) -> bool:
     """From the factors of two samples in random order: whether they differ in one pair, or a little in many."""
-    if Products.of(large).gaps_to(Products.of(small), _ALPHA).any():
+    if Products.of(large).differs_from(Products.of(small), _ALPHA).any():
         return True
     large, small = (np.column_stack([np.ones(len(side)), side[:, :_LEADING_FACTORS]]) for side in (large, small))
     usual, halves = large.T @ large / len(large), np.array_split(small, 2)

@@ -45,6 +45,6 @@ class Finding:
         share = "over 99%" if self.probability > 0.99 else f"{self.probability:.0%}"
         text = f"Among the families tried, this one ({self.family}) has a probability of {share}."
         if len(self.blend) > 1:
-            others = 1 - self.blend[0][0] / sum(chance for chance, _ in self.blend)
+            others = 1 - self.blend[0][0] / sum(probability for probability, _ in self.blend)
             text += f" Other formulas fit nearly as well, and mask {others:.0%} of the rows."
         return text

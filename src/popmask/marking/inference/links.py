@@ -33,7 +33,7 @@ class Links:
         return float(max(by_row.var() / max(2 * self._information[left, right].sum(), 1e-9), 1))
 
     def _counts(self, bins: np.ndarray) -> np.ndarray:
-        """Variable, variable, bin, bin."""
+        """The joint counts of each pair: variable by variable by bin by bin."""
         variables, size = bins.shape[1], self._basis.most_bins
         counts = np.zeros((variables * size,) * 2)
         for part in np.array_split(bins, len(bins) // _CHUNK_ROWS + 1):
@@ -50,13 +50,13 @@ def _log_lifts(counts: np.ndarray, rows: int) -> np.ndarray:
     roots = np.sqrt(np.where(independent > 0, independent, 1))
     # The target lacks the source's chance patterns, which would count as cut links: many, in a wide table. So only the
     # components of each table that stand above the noise are kept.
-    residuals, luck = (joint - independent) / roots, np.sqrt(np.log1p(len(left)))
+    residuals, noise_scale = (joint - independent) / roots, np.sqrt(np.log1p(len(left)))
     trends = _trend(down[:, :, 0])[:, :, None] * _trend(across[:, 0])[:, None]
     slopes = (residuals * trends).sum(axis=(1, 2), keepdims=True)
     first, strengths, second = np.linalg.svd(residuals - slopes * trends)
     sides = [np.sqrt(np.maximum((margin > 0).sum(axis=(1, 2)) - 1, 0))[:, None] for margin in (down, across)]
-    kept = (first * _beyond(strengths, (sum(sides) + luck / np.sqrt(2)) / np.sqrt(rows))[:, None]) @ second
-    kept += _beyond(slopes, np.sqrt(2 / rows) * luck) * trends
+    kept = (first * _beyond(strengths, (sum(sides) + noise_scale / np.sqrt(2)) / np.sqrt(rows))[:, None]) @ second
+    kept += _beyond(slopes, np.sqrt(2 / rows) * noise_scale) * trends
     lifts = np.maximum(1 + kept / roots, 0)
     lifts = (rows * lifts / (lifts * independent).sum(axis=(1, 2), keepdims=True) + _PSEUDO_ROWS) / (
         rows + _PSEUDO_ROWS

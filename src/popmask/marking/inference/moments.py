@@ -34,12 +34,12 @@ class Moments:
         return cls(covariance + ridge, seen + ridge, precision, precision @ (seen + ridge) @ precision, rows)
 
     def among(self, columns: np.ndarray) -> "Moments":
-        """For these columns, or for each row of them, with all the others among the free variables."""
+        """The moments of these columns, or of each row of them, with all the others among the free variables."""
         block = columns[..., :, None], columns[..., None, :]
         return Moments(self.covariance[block], self.seen[block], self.precision[block], self.echo[block], self.rows)
 
     def alone(self) -> "Moments":
-        """As if there were no other columns, which then may be in any group."""
+        """The moments as if there were no other columns, which then may be in any group."""
         return Moments.of(self.covariance, self.seen, self.rows)
 
     def marking_term(self, directions: np.ndarray) -> np.ndarray:
@@ -89,7 +89,7 @@ class Moments:
         return eigh(self.seen, self.covariance)
 
     def _evidence_per_row(self, marking: np.ndarray, moving: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """With its gradients in W and in V."""
+        """The evidence of one row, with its gradients in W and in V."""
         overlap = marking.T @ moving
         undo = np.linalg.inv(overlap)
         first, by_marking = _log_likelihood(marking, self.covariance, self.seen)
@@ -112,7 +112,7 @@ class NormalModel:
         self._covariance = self._second_moments(source)
 
     def moments(self, target: Encoded, columns: list[str] | list[tuple[str, str]], alone: bool) -> Moments:
-        """For one list of columns, or for each of many pairs."""
+        """The moments of one list of columns, or of each of many pairs."""
         positions = np.vectorize({name: number for number, name in enumerate(self.names)}.get)(columns)
         moments = Moments.of(self._covariance, self._second_moments(target), len(target)).among(positions)
         return moments.alone() if alone else moments

@@ -36,7 +36,7 @@ def cost_of(sizes: np.ndarray) -> np.ndarray:
 
 
 def best_partition(weights: np.ndarray) -> np.ndarray:
-    """Climb from one group, moving whole blocks, since single variables would be held back by their fellows."""
+    """The best partition, by hill climbing. Whole blocks move, since single variables would be held back."""
     labels = np.zeros(len(weights), dtype=np.int64)
     while True:
         moves = _moves(weights, labels)
@@ -81,7 +81,7 @@ def _together(labels: np.ndarray) -> np.ndarray:
 
 
 def _tidy(labels: np.ndarray) -> np.ndarray:
-    """Numbered from the largest group down, and then by first member."""
+    """The labels renumbered from the largest group down, and then by first member."""
     _, firsts, index, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
     return np.argsort(np.lexsort((firsts, -sizes)))[index]
 

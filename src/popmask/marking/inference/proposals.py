@@ -39,7 +39,7 @@ def as_formulas(
     rows: np.ndarray, columns: tuple[str, str], taken: Collection[str], *, are_products: bool
 ) -> dict[str, str]:
     """A variable for each row of powers or coefficients. A column that stands as it is keeps its name."""
-    names = (name for number in count(1) if (name := f"formula_{number}") not in taken)
+    names = (f"formula_{number}" for number in count(1) if f"formula_{number}" not in taken)
     write = _product if are_products else _sum
     return {columns[row.argmax()] if np.abs(row).sum() == 1 else next(names): write(row, columns) for row in rows}
 
@@ -95,11 +95,11 @@ class Proposer:
         proposals, changed = [Proposal("columns")], self._most_changed(target)[:_MOST_MIXED]
         for alone in (False, True) if len(self._source.names) > 2 else (False,):
             linear = [*self._rotation(target, alone), *self._small_integers(self._linear_scale, target, alone)]
-            linear += self._subspaces(target, changed, alone, max(map(_worth, linear), default=0), rng)
+            linear += self._subspaces(target, changed, alone, max(map(_log_odds, linear), default=0), rng)
             for family in linear, list(self._small_integers(self._log_scale, target, alone)):
-                ranked = sorted(family, key=_worth, reverse=True)[:_CONTENDERS]
-                proposals += [p for p in ranked if _worth(p) > _worth(ranked[0]) - PLAUSIBLE_NATS]
-        proposals = [proposal for proposal in proposals if not proposal.coordinates or _worth(proposal) > 0]
+                ranked = sorted(family, key=_log_odds, reverse=True)[:_CONTENDERS]
+                proposals += [p for p in ranked if _log_odds(p) > _log_odds(ranked[0]) - PLAUSIBLE_NATS]
+        proposals = [proposal for proposal in proposals if not proposal.coordinates or _log_odds(proposal) > 0]
         for mixed in sorted({min(size, len(changed)) for size in (2, 3, 4, _MOST_MIXED)} - {0, 1}):
             columns = [name for name in self._movable if name in changed[:mixed]]
             sides = ("radius",), tuple(f"angle{number}" for number in range(1, mixed))
@@ -108,7 +108,7 @@ class Proposer:
         return [p for number, p in enumerate(proposals) if not any(_same(p, other) for other in proposals[:number])]
 
     def _most_changed(self, target: Encoded) -> list[str]:
-        """A formula changes its inputs' distributions, often most in the tails."""
+        """The movable columns, most changed first. A formula changes its inputs' distributions, most in the tails."""
 
         def chi_squared(name: str) -> float:
             known, seen = (column[~np.isnan(column)] for column in (self._source.column(name), target.column(name)))
@@ -154,11 +154,11 @@ class Proposer:
             # A column of a few values can take part only by standing as it is.
             stands = np.equal(_SMALL, bare).all(axis=1)
             costs[np.ix_([pair[side] not in self._movable for pair in pairs], ~stands, ~stands)] = np.inf
-        worth = evidence - costs
+        log_odds = evidence - costs
         family, family_cost = ("product", _PRODUCT) if scale.logs else ("linear", _SMALL_SUM)
-        leading = np.argpartition(-worth, _CONTENDERS, axis=None)[:_CONTENDERS]
-        for place in leading[worth.flat[leading] > worth.max() - 2 * PLAUSIBLE_NATS]:
-            pair, *rows = np.unravel_index(place, worth.shape)
+        leading = np.argpartition(-log_odds, _CONTENDERS, axis=None)[:_CONTENDERS]
+        for place in leading[log_odds.flat[leading] > log_odds.max() - 2 * PLAUSIBLE_NATS]:
+            pair, *rows = np.unravel_index(place, log_odds.shape)
             formulas = as_formulas(_SMALL[rows], pairs[pair], self._source.names, are_products=scale.logs)
             (one, other), cost = formulas, family_cost + costs.flat[place]
             yield Proposal(family, {"variables": formulas}, ((one,), (other,)), cost, evidence.flat[place])
@@ -194,7 +194,7 @@ class Proposer:
         )
 
 
-def _worth(proposal: Proposal) -> float:
+def _log_odds(proposal: Proposal) -> float:
     return proposal.evidence - proposal.cost
 
 

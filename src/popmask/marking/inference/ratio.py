@@ -63,7 +63,7 @@ class Ratio:
 def _canonical_pairs(
     factors: np.ndarray, left: np.ndarray, right: np.ndarray
 ) -> list[tuple[np.ndarray, np.ndarray, float]]:
-    """The strongest few that stand above chance: each side's coefficients on all the factors, and their correlation."""
+    """The strongest canonical pairs above the noise: each side's coefficients, and their correlation."""
     if not (left.any() and right.any()):
         return []
     covariance, whitening = factors.T @ factors / len(factors), []
@@ -71,6 +71,6 @@ def _canonical_pairs(
         variances, axes = np.linalg.eigh(covariance[np.ix_(side, side)])
         whitening.append(np.eye(len(side))[:, side] @ axes / np.sqrt(variances + _RIDGE_ROWS / len(factors)))
     first, correlations, second = np.linalg.svd(whitening[0].T @ covariance @ whitening[1], full_matrices=False)
-    chance = (np.sqrt(left.sum()) + np.sqrt(right.sum())) / np.sqrt(len(factors))
-    count = int(np.clip((correlations > chance).sum(), 1, _PAIRS))
+    noise_level = (np.sqrt(left.sum()) + np.sqrt(right.sum())) / np.sqrt(len(factors))
+    count = int(np.clip((correlations > noise_level).sum(), 1, _PAIRS))
     return [(whitening[0] @ first[:, k], whitening[1] @ second[k], min(correlations[k], 0.98)) for k in range(count)]

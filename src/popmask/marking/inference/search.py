@@ -14,7 +14,7 @@ from popmask.core.randomness import sample_rows, shuffled
 from popmask.core.threads import one_thread
 from popmask.marking.build import build_marking
 from popmask.marking.inference import PLAUSIBLE_NATS, comparison, partitions
-from popmask.marking.inference.comparison import Judge, duel
+from popmask.marking.inference.comparison import Discriminator, discriminator
 from popmask.marking.inference.finding import Finding
 from popmask.marking.inference.links import Links
 from popmask.marking.inference.proposals import Coordinates, Proposal, Proposer
@@ -94,27 +94,27 @@ class _Split:
 
 
 class _Finalist(NamedTuple):
-    worth: float
-    """The evidence less the cost: the log of its odds against no masking."""
+    log_odds: float
+    """The evidence less the cost: the log odds against no masking."""
     split: _Split
     marking: Marking
     ratio: Ratio
 
 
 class Search:
-    """Keeps what it learns of the source, so that each further target costs less."""
+    """Infers markings for one source. It caches what it learns and draws as it goes, so it must not be shared."""
 
     def __init__(self, source: pa.Table, rng: np.random.Generator) -> None:
         self._source, self._rng = source.take(sample_rows(source.num_rows, _SOURCE_ROWS, rng)), rng.spawn(1)[0]
         self._columns = _Frame(self._source, Proposal("columns"))
         self._propose = Proposer(self._columns.encoded, Encoder(self._source).quantities, self._columns.basis)
         self._weighed: dict[str, tuple[Marking, Ratio]] = {}
-        self._judges: dict[str, Judge | None] = {}
+        self._discriminators: dict[str, Discriminator | None] = {}
         self._frames = {"{}": self._columns}
 
     @one_thread()
     def __call__(self, target: pa.Table) -> Finding | None:
-        """None if no marking explains the target better than no masking does."""
+        """The marking that explains the target best. None if none does better than no masking."""
         target = target.take(sample_rows(target.num_rows, _TARGET_ROWS, self._rng))
         # The ratio's own errors add up with the rows, and must not pass for evidence of a more flexible family.
         strictness = 1 + target.num_rows / _ROWS_TO_DOUBLE_A_COST
@@ -125,11 +125,11 @@ class Search:
             except InputError:  # these coordinates have no inverse once masked
                 continue
             finalists.append(_Finalist(float(ratio(target).sum()) - strictness * split.cost, split, marking, ratio))
-        if not finalists or max(finalist.worth for finalist in finalists) <= 0:
+        if not finalists or max(finalist.log_odds for finalist in finalists) <= 0:
             return None
-        finalists = self._after_duels(finalists, target, strictness)
-        best, chances = finalists[0], softmax([0, *(finalist.worth for finalist in finalists)])[1:]
-        plausible = [finalist for finalist in finalists if finalist.worth > best.worth - PLAUSIBLE_NATS]
+        finalists = self._reweighed(finalists, target, strictness)
+        best, probabilities = finalists[0], softmax([0, *(finalist.log_odds for finalist in finalists)])[1:]
+        plausible = [finalist for finalist in finalists if finalist.log_odds > best.log_odds - PLAUSIBLE_NATS]
         split, family = best.split, best.split.proposal.family
         rivals = [split.spec(coordinates=variant) for variant in split.proposal.variants]
         rivals += [split.spec(labels) for labels in split.nearby[:_RIVALS]]
@@ -137,10 +137,10 @@ class Search:
             family,
             best.marking,
             best.ratio,
-            probability=float(chances @ [finalist.split.proposal.family == family for finalist in finalists]),
+            probability=float(probabilities @ [finalist.split.proposal.family == family for finalist in finalists]),
             blend=tuple(
-                (float(chance), finalist.split.spec(finalist.split.cautious))
-                for chance, finalist in zip(chances, plausible, strict=False)
+                (float(probability), finalist.split.spec(finalist.split.cautious))
+                for probability, finalist in zip(probabilities, plausible, strict=False)
             ),
             doubtful=split.doubtful,
             rivals=(*rivals, *(finalist.split.spec() for finalist in plausible[1:])),
@@ -155,13 +155,15 @@ class Search:
     def _promising_splits(self, target: pa.Table) -> list[_Split]:
         encoded = self._columns.encode(target)
         proposals = self._propose(encoded, self._rng) if len(encoded.names) > 1 else []
-        splits = [split for proposal in proposals if (split := self._split(proposal, target)) and split.labels.any()]
+        tried = (self._split(proposal, target) for proposal in proposals)
+        splits = [split for split in tried if split and split.labels.any()]
         best = max((split.evidence - split.cost for split in splits), default=0)
         return [split for split in splits if split.evidence - split.cost > min(best / 3, best) - PLAUSIBLE_NATS]
 
     def _split(self, proposal: Proposal, target: pa.Table) -> _Split | None:
         try:
-            frame = self._frames.get(key := json.dumps(proposal.coordinates)) or _Frame(self._source, proposal)
+            key = json.dumps(proposal.coordinates)
+            frame = self._frames.get(key) or _Frame(self._source, proposal)
         except InputError:  # these coordinates do not invert on the source
             return None
         if "angle" not in proposal.coordinates and "matrix" not in proposal.coordinates:
@@ -178,23 +180,24 @@ class Search:
         cost = proposal.cost + max(float(partitions.cost_of(np.bincount(labels)) - paid), 0)
         return _Split(proposal, frame, encoded, forced, labels, -partitions.cut_weight(weights, labels), cost)
 
-    def _after_duels(self, finalists: list[_Finalist], target: pa.Table, strictness: float) -> list[_Finalist]:
-        """The best first, with those that come near it weighed anew against it."""
-        champion, *challengers = sorted(finalists, key=lambda finalist: -finalist.worth)
-        weighed = [champion]
+    def _reweighed(self, finalists: list[_Finalist], target: pa.Table, strictness: float) -> list[_Finalist]:
+        """The finalists, best first, with those that come near the best weighed again directly against it."""
+        leader, *challengers = sorted(finalists, key=lambda finalist: -finalist.log_odds)
+        weighed = [leader]
         for challenger in challengers:
-            is_near = challenger.worth > champion.worth / 2 - PLAUSIBLE_NATS
-            key = challenger.marking.spec.model_dump_json() + champion.marking.spec.model_dump_json()
-            if is_near and key not in self._judges:
-                self._judges[key] = duel(challenger.marking, champion.marking, self._source, self._rng)
-            if judge := self._judges.get(key):
-                dearer_by = strictness * (challenger.split.cost - champion.split.cost)
-                challenger = challenger._replace(worth=champion.worth + judge(target) - dearer_by)
+            is_near = challenger.log_odds > leader.log_odds / 2 - PLAUSIBLE_NATS
+            key = challenger.marking.spec.model_dump_json() + leader.marking.spec.model_dump_json()
+            if is_near and key not in self._discriminators:
+                self._discriminators[key] = discriminator(challenger.marking, leader.marking, self._source, self._rng)
+            if evidence := self._discriminators.get(key):
+                dearer_by = strictness * (challenger.split.cost - leader.split.cost)
+                challenger = challenger._replace(log_odds=leader.log_odds + evidence(target) - dearer_by)
             weighed.append(challenger)
-        return sorted(weighed, key=lambda finalist: -finalist.worth)
+        return sorted(weighed, key=lambda finalist: -finalist.log_odds)
 
     def _weigh(self, spec: MarkingSpec) -> tuple[Marking, Ratio]:
-        if (key := spec.model_dump_json()) not in self._weighed:
+        key = spec.model_dump_json()
+        if key not in self._weighed:
             marking = build_marking(self._source, spec)
             self._weighed[key] = marking, Ratio(marking, self._source, self._rng)
         return self._weighed[key]

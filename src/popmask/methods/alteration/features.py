@@ -20,7 +20,7 @@ _ROWS_FOR_COMPONENTS = 3000
 
 
 class Quantity(BaseModel):
-    """Its rank, from -2 to 2, and whether it is missing."""
+    """A numeric feature: its rank, from -2 to 2, and whether it is missing."""
 
     knots: list[float]
     ranks: list[float]
@@ -71,7 +71,7 @@ class Category(BaseModel):
 
 
 class Array(BaseModel):
-    """Standardised as a whole, with channels first."""
+    """An array feature, standardised as a whole, with channels first."""
 
     shape: list[int]
     mean: float
@@ -119,12 +119,12 @@ class Features(BaseModel):
         return cls(columns=columns)
 
     def blocks(self, records: pa.Table) -> list[np.ndarray]:
-        """Columns whose shapes agree beyond their channels share a block."""
+        """The records as blocks of numbers. Columns whose shapes agree beyond their channels share a block."""
         by_shape: dict[tuple[int, ...], list[np.ndarray]] = {}
         for name in self.columns:
             numbers = self._encoded(records, name)
             by_shape.setdefault(numbers.shape[2:], []).append(numbers)
-        return [np.concatenate(own, axis=1, dtype=np.float32) for own in by_shape.values()]
+        return [np.concatenate(columns, axis=1, dtype=np.float32) for columns in by_shape.values()]
 
     def places(self, records: pa.Table) -> dict[str, tuple[int, slice]]:
         """Each column's block, and its channels there."""
@@ -132,13 +132,14 @@ class Features(BaseModel):
         places = {}
         for name in self.columns:
             _, width, *rest = self._encoded(records.slice(0, 1), name).shape
-            start = widths.get(shape := tuple(rest), 0)
+            shape = tuple(rest)
+            start = widths.get(shape, 0)
             widths[shape] = start + width
             places[name] = list(widths).index(shape), slice(start, start + width)
         return places
 
     def decoded(self, blocks: list[np.ndarray], like: pa.Table) -> dict[str, pa.Array]:
-        """With the types, range and precision of the records that these features were made from."""
+        """The blocks as columns, with the types, range and precision of the records that they were made from."""
         return {
             name: self.columns[name].decode(blocks[block][:, channels], like.select([name]))
             for name, (block, channels) in self.places(like).items()
@@ -157,7 +158,9 @@ class Features(BaseModel):
 
 
 def summaries(blocks: list[np.ndarray]) -> np.ndarray:
-    return np.hstack([_of_signals(own) if own.ndim == 3 else _reduced(own.reshape(len(own), -1)) for own in blocks])
+    return np.hstack(
+        [_of_signals(block) if block.ndim == 3 else _reduced(block.reshape(len(block), -1)) for block in blocks]
+    )
 
 
 def _of_signals(signals: np.ndarray) -> np.ndarray:

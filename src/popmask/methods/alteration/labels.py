@@ -51,7 +51,7 @@ class Labelling(Section):
 
     @property
     def roles(self) -> dict[str, str]:
-        """By label."""
+        """Each label's role."""
         return {name: role for role in ("private", "useful", "hidden") for name in getattr(self, role)}
 
     @property
@@ -68,10 +68,15 @@ class Labelling(Section):
 
     def spelt_as(self, columns: Collection[str]) -> Self:
         lists = {key: all_spelt_as(getattr(self, key), columns) for key in ("private", "useful", "hidden", "signals")}
-        if own := self.windows:
-            names = {"series": all_spelt_as(own.series, columns), "time": own.time and spelt_as(own.time, columns)}
-            own = own.model_copy(update=names)
-        spelt = self.model_copy(update={**lists, "group": self.group and spelt_as(self.group, columns), "windows": own})
+        if windows := self.windows:
+            names = {
+                "series": all_spelt_as(windows.series, columns),
+                "time": windows.time and spelt_as(windows.time, columns),
+            }
+            windows = windows.model_copy(update=names)
+        spelt = self.model_copy(
+            update={**lists, "group": self.group and spelt_as(self.group, columns), "windows": windows}
+        )
         spelt.require_one_role_each()
         return spelt
 
@@ -108,7 +113,7 @@ class Label:
         return np.bincount(self.codes) / len(self.codes)
 
     def codes_in(self, table: pa.Table) -> np.ndarray:
-        """-1 for a class that the records do not have."""
+        """The class of each of the table's rows, or -1 for one that the records do not have."""
         values = _binned(table[self.name], self.edges)
         found = pc.index_in(values.cast(pa.string()), self.levels.cast(pa.string()))
         return np.asarray(found.fill_null(-1), dtype=np.int64)
@@ -128,7 +133,7 @@ def within_bins(records: pa.Table, label: Label) -> list[Label]:
 
 
 def groups_of(records: pa.Table, labelling: Labelling) -> np.ndarray:
-    """By default a series, since its windows overlap or resemble each other, and otherwise a record."""
+    """Each record's group: by default its series, since windows overlap or resemble each other, or else itself."""
     names = [labelling.group] if labelling.group else labelling.windows.series if labelling.windows else []
     if names:
         return combination_codes([records[name] for name in names])
@@ -145,7 +150,8 @@ def _label(records: pa.Table, name: str, role: str) -> Label:
             edges = np.unique(np.quantile(known, np.arange(1, _BINS) / _BINS, method="lower"))
             edges = edges[edges < known.max()] if edges[0] < known.max() else np.array([known[known < edges[0]].max()])
     coded = _binned(records[name], edges).combine_chunks().dictionary_encode(null_encoding="encode")
-    counts = np.bincount(codes := np.asarray(coded.indices, dtype=np.int64))
+    codes = np.asarray(coded.indices, dtype=np.int64)
+    counts = np.bincount(codes)
     if len(counts) == 1:
         raise InputError(f"The label '{name}' has only one class.")
     if single := int((counts == 1).sum()):

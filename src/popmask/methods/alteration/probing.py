@@ -49,9 +49,10 @@ class Probing(BaseModel):
     def mnag(self) -> float | None:
         """The mean NAG of the useful labels, less that of the private ones."""
         gains = [
-            [own.gain.value for own in self.readings.values() if (own.role == "private") == side] for side in (0, 1)
+            [reading.gain.value for reading in self.readings.values() if (reading.role == "private") == side]
+            for side in (0, 1)
         ]
-        if not all(gains) or any(None in own for own in gains):
+        if not all(gains) or any(None in side_gains for side_gains in gains):
             return None
         return float(np.mean(np.array(gains[0])) - np.mean(np.array(gains[1])))
 
@@ -79,10 +80,10 @@ class _Side:
 
 
 def splits_of(groups: np.ndarray, rng: np.random.Generator) -> Iterator[Split]:
-    """Whole groups, in as many folds as it takes to test enough."""
+    """Cross-validation splits of whole groups, in as many folds as it takes to test enough."""
     folds = rng.permutation(groups.max() + 1)[groups] % _FOLDS
     for fold in range(min(_FOLDS, groups.max() + 1) * (groups.max() > 0)):
-        learnt, tested = (rng.permutation(np.flatnonzero(own)) for own in (folds != fold, folds == fold))
+        learnt, tested = (rng.permutation(np.flatnonzero(mask)) for mask in (folds != fold, folds == fold))
         yield learnt[:_MOST_LEARNT], tested[:_MOST_TESTED]
         if (folds <= fold).sum() >= _ENOUGH_RECORDS and len(np.unique(groups[folds <= fold])) >= _ENOUGH_GROUPS:
             return
@@ -98,30 +99,35 @@ def probe(
     width: int = USUAL_WIDTH,
     device: str = "auto",
 ) -> Probing:
-    """`records` are the original and released ones, in one order. `width` is that of the protector's network."""
+    """Attack every label, in the original and in the release.
+
+    `records` are the original and released ones, in one order. `width` is that of the protector's network.
+    """
     if not splits:
         return Probing(readings={}, records=0, groups=0)
     useful = [label for label in labels if label.role == "useful"]
     shown = [label for label in useful if label.name in records[1].column_names]
-    meter, beliefs = Meter("Probing", 2 * len(splits)), []
+    meter, predictions = Meter("Probing", 2 * len(splits)), []
     for side in _Side.of(records[0], labelling, []), _Side.of(records[1], labelling, shown):
         attacks = []
         for split in splits:
             attacks.append(_attack(side, labels, split, width, device, rng))
             meter.advance()
-        beliefs.append(
+        predictions.append(
             [
-                {name: np.vstack([own[name] for own in folds]) for name in folds[0]}
+                {name: np.vstack([fold[name] for fold in folds]) for name in folds[0]}
                 for folds in zip(*attacks, strict=True)
             ]
         )
     tested, readings = np.concatenate([split[1] for split in splits]), {}
     joint = cell_codes([np.zeros(len(groups), dtype=np.int64), *(label.codes for label in useful)])
-    for label, before, after in zip(labels, *beliefs, strict=True):
+    for label, before, after in zip(labels, *predictions, strict=True):
         guesses = Guesses(label.codes[tested], label.shares, groups[tested])
         entailed = {"labels": np.vstack([_looked_up(joint, label, split) for split in splits])}
         attacker, gain = normalised_gain(guesses, before, after, rng)
-        balanced, floor = (normalised_gain(guesses, before, own, rng, balanced=True)[1] for own in (after, entailed))
+        balanced, floor = (
+            normalised_gain(guesses, before, attackers, rng, balanced=True)[1] for attackers in (after, entailed)
+        )
         readings[label.name] = Reading(
             role=label.role, attacker=attacker, gain=gain, balanced=balanced, entailed=floor.value or 0
         )
@@ -131,21 +137,19 @@ def probe(
 def _attack(
     side: _Side, labels: Sequence[Label], split: Split, width: int, device: str, rng: np.random.Generator
 ) -> list[dict[str, np.ndarray]]:
-    """For each label, each attacker's chances: tested records by classes."""
+    """For each label, each attacker's probabilities: tested records by classes."""
     from popmask.methods.neural.classifier import train_classifier
     from popmask.methods.neural.encoders import TrainingPlan
     from popmask.methods.neural.trainer import find_device
 
     learnt, tested = split
-    course = TrainingPlan(
-        int(np.clip(_EPOCHS * len(learnt) / _BATCH, *_STEPS)), _BATCH, _RATE, rng, find_device(device)
-    )
-    codes, classes = np.column_stack([own.codes[learnt] for own in labels]), [len(own.levels) for own in labels]
-    network = train_classifier([own[learnt] for own in side.blocks], codes, classes, (3 * width // 2, 4), course)
+    plan = TrainingPlan(int(np.clip(_EPOCHS * len(learnt) / _BATCH, *_STEPS)), _BATCH, _RATE, rng, find_device(device))
+    codes, classes = np.column_stack([label.codes[learnt] for label in labels]), [len(label.levels) for label in labels]
+    network = train_classifier([block[learnt] for block in side.blocks], codes, classes, (3 * width // 2, 4), plan)
     attacks = []
-    for label, chances in zip(labels, network.chances([own[tested] for own in side.blocks]), strict=True):
+    for label, probabilities in zip(labels, network.chances([block[tested] for block in side.blocks]), strict=True):
         beside = side.beside[:, : None if label.role == "private" else 0]
-        found = {"network": chances, "lookup": _looked_up(cell_codes([side.identities, *beside.T]), label, split)}
+        found = {"network": probabilities, "lookup": _looked_up(cell_codes([side.identities, *beside.T]), label, split)}
         if keys := side.categories + ([cell_codes(list(beside.T))] if beside.size else []):
             found["one column"] = _by_best_column(keys, label, split)
         if len(label.levels) <= _MOST_CLASSES_FOR_TREES:
@@ -155,7 +159,7 @@ def _attack(
 
 
 def _looked_up(keys: np.ndarray, label: Label, split: Split) -> np.ndarray:
-    """From the classes of equal records, which is the best that can be done against a few substitutes."""
+    """Class probabilities from equal records, which is the best that can be done against a few substitutes."""
     learnt, tested = split
     keys = np.unique(keys[np.concatenate(split)], return_inverse=True)[1]
     counts = np.tile(label.shares.astype(np.float32), (keys.max() + 1, 1))
@@ -165,11 +169,11 @@ def _looked_up(keys: np.ndarray, label: Label, split: Split) -> np.ndarray:
 
 def _by_best_column(columns: list[np.ndarray], label: Label, split: Split) -> np.ndarray:
     """A lookup in the column that does best on a third of the records to learn from."""
-    trial = split[0][len(split[0]) // 3 + 1 :], split[0][: len(split[0]) // 3 + 1]
-    truth = label.codes[trial[1]]
+    validation = split[0][len(split[0]) // 3 + 1 :], split[0][: len(split[0]) // 3 + 1]
+    truth = label.codes[validation[1]]
 
     def score(keys: np.ndarray) -> float:
-        return float(np.mean(_looked_up(keys, label, trial)[np.arange(len(truth)), truth] / label.shares[truth]))
+        return float(np.mean(_looked_up(keys, label, validation)[np.arange(len(truth)), truth] / label.shares[truth]))
 
     return _looked_up(max(columns, key=score), label, split)
 
@@ -187,8 +191,8 @@ def _by_trees(inputs: np.ndarray, label: Label, split: Split) -> np.ndarray:
         early_stopping=False,
         random_state=0,
     )
-    chances = np.zeros((len(tested), classes), np.float32)
+    probabilities = np.zeros((len(tested), classes), np.float32)
     with one_thread():
         model.fit(inputs[learnt], label.codes[learnt])
-        chances[:, model.classes_] = model.predict_proba(inputs[tested])[:, : len(model.classes_)]
-    return chances
+        probabilities[:, model.classes_] = model.predict_proba(inputs[tested])[:, : len(model.classes_)]
+    return probabilities

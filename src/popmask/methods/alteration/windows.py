@@ -22,7 +22,8 @@ def channels_of(schema: pa.Schema, labelling: Labelling) -> list[str]:
 
 def records_of(table: pa.Table, labelling: Labelling) -> pa.Table:
     """The table itself, or its windows. No window spans a change of series, label, group or other category."""
-    if (windows := labelling.windows) is None:
+    windows = labelling.windows
+    if windows is None:
         return table
     require_columns(windows.columns, table.column_names, "windows")
     channels = _checked_channels(table, labelling)
@@ -47,7 +48,7 @@ def records_of(table: pa.Table, labelling: Labelling) -> pa.Table:
     if unused := sizes[counts == 0].sum():
         warn(f"{unused:,} row(s) are in stretches of one label that are shorter than a window, and are left out.")
     offsets = (np.minimum(stride * np.arange(count), size - length) for count, size in zip(counts, sizes, strict=True))
-    starts = np.concatenate([first + own for first, own in zip(firsts, offsets, strict=True)])
+    starts = np.concatenate([first + steps for first, steps in zip(firsts, offsets, strict=True)])
     rows, records = order[starts[:, None] + np.arange(length)], table.take(order[starts])
     for name in channels:
         values = plain(table[name]).cast(pa.float64()) if pa.types.is_decimal(table[name].type) else plain(table[name])
@@ -56,7 +57,7 @@ def records_of(table: pa.Table, labelling: Labelling) -> pa.Table:
 
 
 def rows_of(records: pa.Table, labelling: Labelling) -> pa.Table:
-    """As they are released: windows in long format, numbered in the records' order."""
+    """The records as they are released: windows in long format, numbered in the records' order."""
     if labelling.windows is None:
         return records
     channels = {field.name: to_tensor(records[field.name]) for field in records.schema if is_array(field.type)}
@@ -81,10 +82,10 @@ def folded(rows: pa.Table, like: pa.Table, labelling: Labelling) -> pa.Table:
     channels = [field.name for field in like.schema if is_array(field.type)]
     return pa.table(
         {
-            name: from_tensor(own.to_numpy().reshape(-1, length))
+            name: from_tensor(column.to_numpy().reshape(-1, length))
             if name in channels
-            else own.take(np.arange(0, rows.num_rows, length))
-            for name, own in zip(rows.column_names, rows.columns, strict=True)
+            else column.take(np.arange(0, rows.num_rows, length))
+            for name, column in zip(rows.column_names, rows.columns, strict=True)
             if name not in (WINDOW, STEP)
         }
     )
@@ -97,8 +98,8 @@ def _checked_channels(table: pa.Table, labelling: Labelling) -> list[str]:
         raise InputError(f"windows cuts columns of numbers, and '{arrays[0]}' holds arrays. List it under signals.")
     if not (channels := channels_of(table.schema, labelling)):
         raise InputError("windows needs a column of numbers to cut.")
-    if gappy := [name for name in channels if table[name].null_count]:
-        raise InputError(f"The channel '{gappy[0]}' has gaps. Fill them, or leave those series out.")
+    if incomplete := [name for name in channels if table[name].null_count]:
+        raise InputError(f"The channel '{incomplete[0]}' has gaps. Fill them, or leave those series out.")
     return channels
 
 

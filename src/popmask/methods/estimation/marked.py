@@ -17,7 +17,7 @@ Draw = Callable[[int, np.random.Generator], np.ndarray]
 
 
 class MarkedEstimate:
-    """Its rows, and any table like the source, as points of one continuous space."""
+    """The source's rows, and any table like it, as points of one continuous space."""
 
     def __init__(self, source: pa.Table, rng: np.random.Generator) -> None:
         self._source, self._rng, self._encoder = source, rng.spawn(1)[0], Encoder(source)
@@ -33,7 +33,7 @@ class MarkedEstimate:
         return self.lift(self._model(rows, rng), rng)
 
     def lift(self, table: pa.Table, rng: np.random.Generator, at_least: int = 0) -> np.ndarray:
-        """Lifting is random for discrete values, so whole copies, up to `at_least` rows, average that noise away."""
+        """The rows as points. That is random for discrete values, so copies up to `at_least` rows average the noise."""
         table = pooled_like(table, self._source)
         copies = max(1, -(-at_least // table.num_rows))
         return self.space.lift(np.tile(self._encoder.encode(table).values, (copies, 1)), rng)

@@ -13,14 +13,14 @@ from popmask.metrics.features import squared_distances
 Move = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 DRAWS = 50_000
-_CHANCE_OF_A_SHIFT = 0.01
+_SHIFT_ALPHA = 0.01
 _MIXTURE_ROWS = 4000
 _COMPONENTS = 6
 _ANCHORS = 800
 _BLUR = 0.15
 _CHUNK_ROWS = 2000
 _FOLDS = 5
-_TRIAL_ROWS = 1000
+_VALIDATION_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Target:
         return int(self.copies.shape[1])
 
     def points(self, at_most: int | None = None) -> np.ndarray:
-        """Whole copies, unless even one is too many. The rows must be in random order."""
+        """The points of whole copies, unless even one is too many. The rows must be in random order."""
         count = len(self.copies) if at_most is None else max(1, at_most // len(self))
         return self.copies[:count].reshape(-1, self.copies.shape[2])[:at_most]
 
@@ -53,13 +53,13 @@ class Transporter:
 
     def choose(self, target: Target) -> str:
         """The linear map, unless another is nearer to held-out rows by more than a standard error."""
-        rng, trial = np.random.default_rng(self._seed), self._draws[-_TRIAL_ROWS:]
+        rng, probe = np.random.default_rng(self._seed), self._draws[-_VALIDATION_ROWS:]
         folds = np.arange(len(target)) % _FOLDS
         scores: dict[str, list[np.ndarray]] = {"linear": [], "gmm": [], "entropic": []}
         for fold in range(_FOLDS):
-            held_out = target.copies[0, folds == fold][:_TRIAL_ROWS]
+            held_out = target.copies[0, folds == fold][:_VALIDATION_ROWS]
             for family, found in scores.items():
-                moved = self.fit(family, Target(target.copies[:, folds != fold]))(trial, rng)
+                moved = self.fit(family, Target(target.copies[:, folds != fold]))(probe, rng)
                 # The energy score, whose mean is half the energy distance plus a constant.
                 within = np.sqrt(squared_distances(moved, moved)).mean()
                 found.append(cdist(held_out, moved).mean(axis=1) - within / 2)
@@ -67,11 +67,11 @@ class Transporter:
         return min(excess, key=lambda family: excess[family].mean() + excess[family].std() / len(excess[family]) ** 0.5)
 
     def _recentred(self, target: Target) -> Target:
-        """Masking keeps the groups' marginals, so most of a small target's shift is noise. Keep what stands out."""
+        """The target with only the part of its shift that stands out, since masking keeps the groups' marginals."""
         points = target.points()
         shift = points.mean(axis=0) - self._mean
         evidence = len(target) * shift**2 / np.maximum(points.var(axis=0), 1e-12)
-        threshold = chdtri(1, _CHANCE_OF_A_SHIFT / max((~self._is_discrete).sum(), 1))
+        threshold = chdtri(1, _SHIFT_ALPHA / max((~self._is_discrete).sum(), 1))
         noise = np.where(self._is_discrete, 1, threshold / np.maximum(evidence, threshold))
         recentred = target.copies - noise * shift
         # No marking changes the shares of a category, which its coordinate's spread sets.
@@ -107,8 +107,8 @@ class Transporter:
 
         def move(draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
             # POT's own gmm_ot_apply_map draws one row at a time.
-            chances = start.predict_proba(draws)[:, origins] * (plan[origins, ends] / start.weights_[origins])
-            chosen = (chances.cumsum(axis=1)[:, :-1] < rng.random((len(draws), 1))).sum(axis=1)
+            probabilities = start.predict_proba(draws)[:, origins] * (plan[origins, ends] / start.weights_[origins])
+            chosen = (probabilities.cumsum(axis=1)[:, :-1] < rng.random((len(draws), 1))).sum(axis=1)
             moved = np.empty_like(draws)
             for number, (matrix, shift) in enumerate(maps):
                 moved[chosen == number] = draws[chosen == number] @ matrix + shift
@@ -166,7 +166,7 @@ def _covariance(points: np.ndarray) -> np.ndarray:
 
 
 def _shrunk(covariance: np.ndarray, rows: float) -> np.ndarray:
-    """Few rows give a noisy or singular covariance. Shrinking towards independence errs on the safe side."""
+    """The covariance shrunk towards its diagonal, which errs on the safe side where few rows make it noisy."""
     trust = rows / (rows + len(covariance))
     return np.asarray(trust * covariance + (1 - trust) * np.diag(np.diag(covariance)))
 

@@ -53,8 +53,8 @@ class Variable:
         return self.decoder(*self.cells.draw(cells, rng))
 
     def levels(self, at_most: int) -> Levels:
-        """A category's commonest, or about equal shares of a quantity. Missing is always a level of its own."""
-        shares, is_gap = self._shares, np.isnan(self.cells.low)
+        """The variable in levels: a category's commonest, or equal shares of a quantity, and one for missing."""
+        shares, is_missing = self._shares, np.isnan(self.cells.low)
         if len(shares) <= at_most:
             level = np.arange(len(shares))
         elif self.nominal:
@@ -63,10 +63,10 @@ class Variable:
             # A spike would swallow its neighbours, and leave few levels for the rest.
             spread = np.minimum(shares, shares[shares < 1 / at_most].sum() / 3 or 1)
             level = ((np.cumsum(spread) - spread / 2) / spread.sum() * at_most).astype(np.int64)
-        return Levels.of(np.where(is_gap, at_most, level), self.codes)
+        return Levels.of(np.where(is_missing, at_most, level), self.codes)
 
     def states(self, at_most: int) -> tuple[Levels, bool]:
-        """Its levels, if it is discrete. Otherwise its spikes and gaps, after a level 0 for all other values.
+        """Its levels, if it is discrete. Otherwise its spikes and missing values, after a level 0 for all other values.
 
         The flag says whether there is such a level.
         """
@@ -98,7 +98,7 @@ def into_variables(
     *,
     exact: Collection[str] = (),
 ) -> list[Variable]:
-    """The `exact` columns keep every value.
+    """Each column of the table in cells. The `exact` columns keep every value.
 
     A label stays however rare it is, so the table must come from `without_rare_labels`.
     """
@@ -122,8 +122,8 @@ def most_related(variables: list[Variable], at_most: int) -> list[tuple[int, lis
         links[order] = -np.inf
         order.append(int(links.argmax()))
     return [
-        (own, sorted(order[:turn], key=lambda other: -information[own, other])[:at_most])
-        for turn, own in enumerate(order)
+        (position, sorted(order[:turn], key=lambda other: -information[position, other])[:at_most])
+        for turn, position in enumerate(order)
     ]
 
 
@@ -134,11 +134,11 @@ def draw_levels(shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _mutual_information(variables: list[Variable]) -> np.ndarray:
-    """Less its mean under independence."""
+    """The mutual information of each pair of variables, less its mean under independence."""
     stride = -(-len(variables[0].codes) // _RELATED_ROWS)
     codes = [variable.levels(_RELATED_LEVELS).codes[::stride] for variable in variables]
-    indicators = [own[:, None] == np.unique(own) for own in codes]
-    sizes, matrix = np.array([own.shape[1] for own in indicators]), np.hstack(indicators, dtype=np.float32)
+    indicators = [column[:, None] == np.unique(column) for column in codes]
+    sizes, matrix = np.array([block.shape[1] for block in indicators]), np.hstack(indicators, dtype=np.float32)
     joint = (matrix.T @ matrix).astype(float) / len(matrix)
     terms = joint * np.log(np.maximum(joint, 1e-300) / np.outer(joint.diagonal(), joint.diagonal()))
     starts = np.cumsum(sizes) - sizes

@@ -71,14 +71,17 @@ def fit_cart(
     exact: Collection[str] = (),
     given: Sequence[Predictor] = (),
 ) -> Cart:
-    """Each stratum gets trees of its own. The `exact` columns keep every value, however rare.
+    """Fit a tree to each column.
 
+    Each stratum gets trees of its own. The `exact` columns keep every value, however rare.
     The `given` predictors are not drawn, so each draw must be given them too.
     """
     variables = into_variables(table, min_leaf, exact=exact)
     # A leaf keeps a fine variable's distribution but blurs its links, which matters least when it comes last.
     variables.sort(key=lambda variable: (not variable.nominal, variable.codes.max()))
-    choices = _choices_of_predictors([*given, *((own.codes, own.nominal) for own in variables)])[len(given) :]
+    choices = _choices_of_predictors([*given, *((variable.codes, variable.nominal) for variable in variables)])[
+        len(given) :
+    ]
     return Cart(table.schema, fit_steps(variables, choices, max(min_leaf, FEWEST_RECORDS), rng, strata, given))
 
 
@@ -90,21 +93,26 @@ def fit_steps(
     strata: np.ndarray | None = None,
     given: Sequence[Predictor] = (),
 ) -> list[Step]:
-    """Each variable's choices are the positions, among the given and the earlier ones, that its tree may split on."""
-    rows, known = len(variables[0].codes), [*given, *((own.codes, own.nominal) for own in variables)]
-    sizes = [*(codes.max() + 1 for codes, _ in given), *(len(own.cells) for own in variables)]
+    """Fit one tree for each variable.
+
+    Each variable's choices are the positions, among the given and the earlier ones, that its tree may split on.
+    """
+    rows, known = len(variables[0].codes), [*given, *((variable.codes, variable.nominal) for variable in variables)]
+    sizes = [*(codes.max() + 1 for codes, _ in given), *(len(variable.cells) for variable in variables)]
     cells_of_rows = np.zeros(rows, dtype=np.int64) if strata is None else strata
 
     def fit_step(turn: int, rng: np.random.Generator) -> Step:
-        own, chosen = variables[turn], choices[turn]
-        features = _features(own.cells, own.codes, own.nominal, rng)
-        outcomes, rankings = features[own.codes], [np.arange(size) for size in sizes[: len(given) + turn]]
+        variable, chosen = variables[turn], choices[turn]
+        features = _features(variable.cells, variable.codes, variable.nominal, rng)
+        outcomes, rankings = features[variable.codes], [np.arange(size) for size in sizes[: len(given) + turn]]
         for at in (at for at in chosen if known[at][1]):
             rankings[at] = _ranking(known[at][0], outcomes, min_leaf)
         predictors = _predictors([rankings[at] for at in chosen], [known[at][0] for at in chosen], rows)
-        tree = grow(predictors, own.codes, features, cells_of_rows, min_leaf, rng)
+        tree = grow(predictors, variable.codes, features, cells_of_rows, min_leaf, rng)
         tree = replace(tree, feature=chosen[tree.feature]) if len(chosen) else tree
-        return Step(own.decoder.restricted_to(own.cells.low, own.cells.high), own.cells, tree, rankings)
+        return Step(
+            variable.decoder.restricted_to(variable.cells.low, variable.cells.high), variable.cells, tree, rankings
+        )
 
     with ThreadPoolExecutor(2) as pool:
         return list(pool.map(fit_step, range(len(variables)), rng.spawn(len(variables))))

@@ -52,8 +52,8 @@ def into_cells(values: np.ndarray, *, are_codes: bool, fewest: int) -> tuple[Cel
     order = np.argsort(low + high, kind="stable")
     cells = np.full(len(values), len(order))
     cells[present] = np.argsort(order)[cell_of][index]
-    gap = [] if present.all() else [np.nan]
-    return Cells(np.append(low[order], gap), np.append(high[order], gap)), cells
+    missing = [] if present.all() else [np.nan]
+    return Cells(np.append(low[order], missing), np.append(high[order], missing)), cells
 
 
 def _pools(counts: np.ndarray, fewest: int) -> np.ndarray:
@@ -78,6 +78,6 @@ def _edges(distinct: np.ndarray, counts: np.ndarray, pool: np.ndarray, are_codes
 
 
 def _outer_edge(ascending: np.ndarray) -> float:
-    """Extrapolated from the quartiles, so that an outlier neither shows nor stretches it."""
+    """The outermost cell's edge, extrapolated from its quartiles so that an outlier neither shows nor stretches it."""
     middle, upper = np.quantile(ascending, [0.5, 0.75], method="lower")
     return float(min(2 * upper - middle, max(upper, ascending[-3:].mean())))

@@ -15,7 +15,7 @@ from popmask.tables.rare import Labels, without_rare_labels
 
 @dataclass(frozen=True)
 class MaskedPopulation:
-    """No part of it is fitted to more than one group, so it holds nothing of how they were related."""
+    """A model for each group. None is fitted to two, so it holds nothing of how the groups were related."""
 
     marking: Marking
     cell_sizes: np.ndarray

@@ -98,14 +98,14 @@ def load_population(path: Location) -> MaskedPopulation:
 def _cart(group: int, described: dict[str, Any], arrays: dict[str, pa.Array], strata: int) -> Cart:
     schema, steps = _schema_from(described["schema"]), list[Step]()
     for turn, (name, grid) in enumerate(described["steps"]):
-        own = {key.split("/")[2]: array for key, array in arrays.items() if key.startswith(f"{group}/{turn}/")}
-        cells = Cells(own["low"].to_numpy(), own["high"].to_numpy())
-        tree = Tree(*(own[part.name].to_numpy() for part in fields(Tree)))
+        stored = {key.split("/")[2]: array for key, array in arrays.items() if key.startswith(f"{group}/{turn}/")}
+        cells = Cells(stored["low"].to_numpy(), stored["high"].to_numpy())
+        tree = Tree(*(stored[part.name].to_numpy() for part in fields(Tree)))
         if not tree.is_sound(turn, len(cells)) or len(tree.roots) != strata:
             raise ValueError
         field = schema.field(name)
-        decoder = Decoder(field, own.get("levels"), grid and Grid(**grid))
-        steps.append(Step(decoder, cells, tree, [own[f"ranking{number}"].to_numpy() for number in range(turn)]))
+        decoder = Decoder(field, stored.get("levels"), grid and Grid(**grid))
+        steps.append(Step(decoder, cells, tree, [stored[f"ranking{number}"].to_numpy() for number in range(turn)]))
     return Cart(schema, steps)
 
 
@@ -126,7 +126,7 @@ def _inputs(spec: MarkingSpec, columns: list[str]) -> list[str]:
 
 
 def _defined_rows(rows: pa.Table, marking: Marking) -> pa.Table:
-    """Those in which rounding has not left a variable undefined."""
+    """The rows in which rounding has not left a variable undefined."""
     for system in marking.systems:
         is_defined = np.isfinite(system.equations.compute(as_matrix(rows, system.inputs))).all(axis=1)
         rows = rows.filter(is_defined | system.lacks_input(rows))

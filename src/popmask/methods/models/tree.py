@@ -10,7 +10,7 @@ from popmask.core.randomness import sample_rows
 
 GROWING_ROWS = 200_000
 _LEVELS_BETWEEN_SWEEPS = 4
-_BEYOND_CHANCE = 4
+_CRITICAL_F = 4
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _pruned(grown: Any) -> tuple[np.ndarray, np.ndarray]:
     """Which nodes stay, and which of those split. Twigs that only fit chance would show who is in them."""
     left, right, rows = grown.children_left, grown.children_right, grown.n_node_samples
     squares = grown.impurity * rows
-    splits = (left >= 0) & ((squares - squares[left] - squares[right]) * rows > _BEYOND_CHANCE * squares)
+    splits = (left >= 0) & ((squares - squares[left] - squares[right]) * rows > _CRITICAL_F * squares)
     inner, is_kept = np.flatnonzero(left >= 0), np.arange(len(left)) == 0
     for node in inner[::-1]:
         splits[node] |= splits[left[node]] | splits[right[node]]

@@ -22,9 +22,9 @@ class Classifier(nn.Module):
 
     @torch.no_grad()
     def chances(self, blocks: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """For each label, records by classes."""
+        """The class probabilities of each label, as records by classes."""
         logits = [self(piece) for piece in pieces(blocks, next(self.parameters()).device)]
-        return [torch.cat(own).softmax(dim=1).cpu().numpy() for own in zip(*logits, strict=True)]
+        return [torch.cat(label_logits).softmax(dim=1).cpu().numpy() for label_logits in zip(*logits, strict=True)]
 
 
 def train_classifier(
@@ -32,9 +32,10 @@ def train_classifier(
     labels: np.ndarray,
     classes: Sequence[int],
     size: tuple[int, int],
-    course: TrainingPlan,
+    plan: TrainingPlan,
 ) -> Classifier:
-    """`size` is the width and the depth."""
-    initialised(network := Classifier(shapes_of(blocks), classes, *size), course.rng, course.device)
-    course.run(network.loss, list(network.parameters()), blocks, labels, lambda _: None)
+    """Train a classifier of the labels. `size` is the width and the depth."""
+    network = Classifier(shapes_of(blocks), classes, *size)
+    initialised(network, plan.rng, plan.device)
+    plan.run(network.loss, list(network.parameters()), blocks, labels, lambda _: None)
     return network

@@ -42,10 +42,10 @@ class Critic:
 
     @property
     def weights(self) -> int:
-        return sum(own.numel() for own in self.network.parameters())
+        return sum(parameter.numel() for parameter in self.network.parameters())
 
     def clipped_sum(self, real: torch.Tensor, fake: torch.Tensor) -> torch.Tensor:
-        """Of the rows' gradients. Nothing is averaged, since the size of a Poisson sample is secret."""
+        """The sum of the rows' clipped gradients. Nothing is averaged, since the size of a Poisson sample is secret."""
         self._clipper.zero_grad(set_to_none=True)
         signs = torch.cat([-torch.ones(len(real)), torch.ones(len(fake))])
         self._hooked.enable_hooks()
@@ -55,12 +55,12 @@ class Critic:
             )
         self._hooked.disable_hooks()
         self._clipper.clip_and_accumulate()
-        return torch.cat([own.summed_grad.ravel() for own in self._clipper.params])
+        return torch.cat([parameter.summed_grad.ravel() for parameter in self._clipper.params])
 
     def step(self, real: torch.Tensor, fake: torch.Tensor, noise: np.ndarray) -> None:
         noisy, parameters = (self.clipped_sum(real, fake) + torch.from_numpy(noise)).float(), self._clipper.params
         for parameter, gradient in zip(
-            parameters, torch.split(noisy, [own.numel() for own in parameters]), strict=True
+            parameters, torch.split(noisy, [parameter.numel() for parameter in parameters]), strict=True
         ):
             parameter.grad = gradient.view_as(parameter)
         self._clipper.original_optimizer.step()
@@ -68,17 +68,17 @@ class Critic:
 
 def train_dpgan(
     levels: np.ndarray,
-    forger: PrivateGenerator,
+    generator: PrivateGenerator,
     noisy_steps: NoisySteps,
     batch: int,
     width: int,
     rng: np.random.Generator,
     progress: Progress,
 ) -> None:
-    critic = Critic(forger.width, width, rng)
+    critic = Critic(generator.width, width, rng)
     with on_one_thread():
         for rows, noise in noisy_steps(critic.weights):
-            critic.step(forger.rows_of(levels[rows]), forger.forge(batch), noise)
-            forger.improve(critic.network)
+            critic.step(generator.rows_of(levels[rows]), generator.forge(batch), noise)
+            generator.improve(critic.network)
             progress(1)
-        forger.finish()
+        generator.finish()

@@ -31,11 +31,11 @@ class Encoder(nn.Module):
 
 
 def initialised(network: nn.Module, rng: np.random.Generator, device: torch.device) -> None:
-    """From `rng` alone, since torch's own generator is shared by the whole process."""
+    """Draw every weight from `rng`, since torch's own generator is shared by the whole process."""
     with torch.no_grad():
-        for own in network.parameters():
-            deviation = np.sqrt(2 / own[0].numel()) if own.ndim > 1 else 0
-            own.copy_(torch.from_numpy(rng.normal(0, deviation, own.shape)))
+        for parameter in network.parameters():
+            deviation = np.sqrt(2 / parameter[0].numel()) if parameter.ndim > 1 else 0
+            parameter.copy_(torch.from_numpy(rng.normal(0, deviation, parameter.shape)))
     network.to(device)
 
 
@@ -62,9 +62,9 @@ class TrainingPlan:
         labels: np.ndarray,
         progress: Progress,
     ) -> None:
-        """`labels` has a column of classes for each label, and `loss` gets a batch of both."""
+        """Minimise `loss`, which gets a batch of blocks and labels. `labels` has a column of classes for each label."""
         device, batch = self.device, min(self.batch, len(labels))
-        *held, classes = (torch.from_numpy(own).to(device) for own in (*blocks, labels))
+        *held, classes = (torch.from_numpy(array).to(device) for array in (*blocks, labels))
         epochs = [self.rng.permutation(len(labels)) for _ in range(self.steps * batch // len(labels) + 1)]
         order, rate = torch.from_numpy(np.concatenate(epochs)).to(device), torch.zeros((), device=device)
         optimiser = torch.optim.AdamW(
@@ -83,7 +83,9 @@ class TrainingPlan:
 
 def _vectors(shape: Sequence[int], width: int, depth: int) -> tuple[nn.Module, int]:
     sizes = [shape[0], *[4 * width] * (depth - 1)]
-    return nn.Sequential(*(own for size in sizes[:-1] for own in (nn.Linear(size, 4 * width), nn.ReLU()))), 4 * width
+    return nn.Sequential(
+        *(layer for size in sizes[:-1] for layer in (nn.Linear(size, 4 * width), nn.ReLU()))
+    ), 4 * width
 
 
 class _OverTime(nn.Module):

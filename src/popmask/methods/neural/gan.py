@@ -14,8 +14,8 @@ Generator = Callable[[np.ndarray], np.ndarray]
 POOL_ROWS = 16_381
 _DRIVING_ROWS, _NOISE_ROWS = 16_369, 8191
 _AVERAGED_SHARE = 0.15
-_DISCRIMINATOR_PACE = 4
-_RESTRAINT = 3
+_DISCRIMINATOR_RATE_RATIO = 4
+_WEIGHT_DECAY = 3
 
 
 @dataclass(frozen=True)
@@ -68,38 +68,42 @@ class Gans:
         )
         self._discriminators = Perceptrons.new([columns, width, width, 1], rngs, device)
 
-    def train(self, lessons: Sequence[TrainingSet], schedule: Schedule, progress: Progress) -> list[Generator]:
-        """A second call carries on from where the first ended."""
+    def train(self, training_sets: Sequence[TrainingSet], schedule: Schedule, progress: Progress) -> list[Generator]:
+        """Train each GAN on its training set. A second call carries on from where the first ended."""
         rngs, device, batch = self._rngs, self._device, schedule.batch
-        real = Pool([lesson.real for lesson in lessons], POOL_ROWS, rngs, device)
-        driving = Pool([lesson.driving for lesson in lessons], _DRIVING_ROWS, rngs, device)
+        real = Pool([data.real for data in training_sets], POOL_ROWS, rngs, device)
+        driving = Pool([data.driving for data in training_sets], _DRIVING_ROWS, rngs, device)
         blurs = [rng.normal(0, schedule.instance_noise, (_NOISE_ROWS, 2 * self._columns)) for rng in rngs]
         noise = Pool(blurs, _NOISE_ROWS, rngs, device)
-        forging, judging = (nets.parameters(schedule.frozen) for nets in (self._generators, self._discriminators))
-        optimiser = adam(forging, schedule.learning_rate, device)
-        optimiser.add_param_group({"params": judging, "lr": _DISCRIMINATOR_PACE * schedule.learning_rate})
+        generator_weights, discriminator_weights = (
+            nets.parameters(schedule.frozen) for nets in (self._generators, self._discriminators)
+        )
+        optimiser = adam(generator_weights, schedule.learning_rate, device)
+        optimiser.add_param_group(
+            {"params": discriminator_weights, "lr": _DISCRIMINATOR_RATE_RATIO * schedule.learning_rate}
+        )
         # The fewer the records, the more of their curves are chance, so the harder the perceptron is held back.
         held = [(p.detach(), p.detach().clone()) for p in self._generators.curved.parameters(schedule.frozen)]
-        restraint = on_device([np.full((1, 1), min(_RESTRAINT / lesson.records, 0.5)) for lesson in lessons], device)
+        decay = on_device([np.full((1, 1), min(_WEIGHT_DECAY / data.records, 0.5)) for data in training_sets], device)
         # Adversaries circle their equilibrium, so an average of the generator's weights lies nearer to it.
-        averaged = [(parameter.detach().clone(), parameter.detach()) for parameter in forging]
-        recency = min(1 / (_AVERAGED_SHARE * schedule.steps), 1)
+        averaged = [(parameter.detach().clone(), parameter.detach()) for parameter in generator_weights]
+        averaging_rate = min(1 / (_AVERAGED_SHARE * schedule.steps), 1)
         is_real = (torch.arange(2 * batch, device=device) < batch).float()[:, None]
 
         def step(positions: torch.Tensor) -> None:
             rows = torch.cat([real.at(positions), self._generators(driving.at(positions))], dim=1)
             logits = self._discriminators(rows + noise.at(positions).view(rows.shape))
-            belief = logits.detach().sigmoid()
+            probability = logits.detach().sigmoid()
             # The gradients of the two cross-entropies with respect to the logits. The generator's is non-saturating.
-            gradients = torch.autograd.grad(logits, forging, (belief - 1) / batch, retain_graph=True)
-            gradients += torch.autograd.grad(logits, judging, (belief - is_real) / batch)
-            for parameter, gradient in zip(forging + judging, gradients, strict=True):
+            gradients = torch.autograd.grad(logits, generator_weights, (probability - 1) / batch, retain_graph=True)
+            gradients += torch.autograd.grad(logits, discriminator_weights, (probability - is_real) / batch)
+            for parameter, gradient in zip(generator_weights + discriminator_weights, gradients, strict=True):
                 parameter.grad = gradient
             optimiser.step()
             for weights, start in held:
-                weights.lerp_(start, restraint)
+                weights.lerp_(start, decay)
             for mean, weights in averaged:
-                mean.lerp_(weights, recency)
+                mean.lerp_(weights, averaging_rate)
 
         train(step, schedule.steps, batch, device, progress)
         for mean, weights in averaged:

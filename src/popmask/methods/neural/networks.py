@@ -32,9 +32,9 @@ class Perceptrons:
         return cls(layers)
 
     @classmethod
-    def lively(cls, deviations: Sequence[np.ndarray], rng: np.random.Generator, device: torch.device) -> Self:
+    def normal(cls, deviations: Sequence[np.ndarray], rng: np.random.Generator, device: torch.device) -> Self:
         """One model with normal weights, from an array of their deviations for each layer."""
-        arrays = [(rng.normal(0, own), np.zeros((1, own.shape[1]))) for own in deviations]
+        arrays = [(rng.normal(0, deviation), np.zeros((1, deviation.shape[1]))) for deviation in deviations]
         return cls(
             [(on_device([w], device).requires_grad_(), on_device([b], device).requires_grad_()) for w, b in arrays]
         )
@@ -51,7 +51,7 @@ class Perceptrons:
     def model(self, number: int) -> "Perceptrons":
         """A copy of one of the models, on the CPU."""
 
-        def own(tensor: torch.Tensor) -> torch.Tensor:
+        def copied(tensor: torch.Tensor) -> torch.Tensor:
             return tensor.detach()[number : number + 1].to("cpu", copy=True)
 
-        return Perceptrons([(own(weights), own(biases)) for weights, biases in self.layers])
+        return Perceptrons([(copied(weights), copied(biases)) for weights, biases in self.layers])

@@ -11,7 +11,7 @@ from popmask.methods.neural.classifier import Classifier
 from popmask.methods.neural.encoders import Shapes, TrainingPlan, initialised, pieces, shapes_of
 from popmask.methods.neural.trainer import Progress
 
-_FIRST_CERTAINTY = 4
+_SHARPNESS = 4
 
 
 class Obfuscator(nn.Module):
@@ -28,14 +28,16 @@ class Obfuscator(nn.Module):
     @torch.no_grad()
     def applied(self, blocks: Sequence[np.ndarray]) -> list[np.ndarray]:
         changed = [self(piece) for piece in pieces(blocks, next(self.parameters()).device)]
-        return [torch.cat(own).cpu().numpy() for own in zip(*changed, strict=True)]
+        return [torch.cat(block).cpu().numpy() for block in zip(*changed, strict=True)]
 
     def _with_whole_levels(self, vectors: torch.Tensor) -> torch.Tensor:
-        """The adversary must see what will be released, so the gradient passes straight through the choice."""
+        """The vectors with each category made one-hot, as it will be released, by the straight-through estimator."""
         vectors = vectors.clone()
         for channels in self.categories:
-            chances = (_FIRST_CERTAINTY * vectors[:, channels]).softmax(dim=1)
-            vectors[:, channels] = (chances == chances.amax(dim=1, keepdim=True)) + (chances - chances.detach())
+            probabilities = (_SHARPNESS * vectors[:, channels]).softmax(dim=1)
+            vectors[:, channels] = (probabilities == probabilities.amax(dim=1, keepdim=True)) + (
+                probabilities - probabilities.detach()
+            )
         return vectors
 
 
@@ -45,29 +47,35 @@ def train_obfuscator(
     labels: tuple[np.ndarray, np.ndarray],
     width: int,
     fidelity: float,
-    course: TrainingPlan,
+    plan: TrainingPlan,
     progress: Progress,
 ) -> tuple[Obfuscator, Classifier]:
-    """And its adversary. `labels` are the private columns and the useful ones."""
+    """Train an obfuscator and its adversary. `labels` are the private columns and the useful ones."""
     shapes, private = shapes_of(blocks), labels[0].shape[1]
     obfuscator = Obfuscator(shapes, categories, width)
-    adversary, user = (Classifier(shapes, (own.max(axis=0) + 1).tolist(), width // 2) for own in labels)
-    initialised(networks := nn.ModuleList([obfuscator, adversary, user]), course.rng, course.device)
+    adversary, user = (Classifier(shapes, (codes.max(axis=0) + 1).tolist(), width // 2) for codes in labels)
+    networks = nn.ModuleList([obfuscator, adversary, user])
+    initialised(networks, plan.rng, plan.device)
     for change in obfuscator.changes:
         nn.init.zeros_(list(change.parameters())[-2])
-    shares = [torch.tensor(np.bincount(own) / len(own), dtype=torch.float32).to(course.device) for own in labels[0].T]
+    shares = [
+        torch.tensor(np.bincount(codes) / len(codes), dtype=torch.float32).to(plan.device) for codes in labels[0].T
+    ]
 
     def loss(batch: list[torch.Tensor], codes: torch.Tensor) -> torch.Tensor:
         changed = obfuscator(batch)
-        beliefs = functional_call(
-            adversary, {name: own.detach() for name, own in adversary.named_parameters()}, (changed,)
+        logits = functional_call(
+            adversary, {name: parameter.detach() for name, parameter in adversary.named_parameters()}, (changed,)
         )
-        certainty = sum(-(own.log_softmax(dim=1) @ usual).mean() for own, usual in zip(beliefs, shares, strict=True))
+        confusion = sum(
+            -(label_logits.log_softmax(dim=1) @ usual).mean()
+            for label_logits, usual in zip(logits, shares, strict=True)
+        )
         distortion = sum((after - before).square().mean() for after, before in zip(changed, batch, strict=True))
         learning = adversary.loss([block.detach() for block in changed], codes[:, :private])
-        return user.loss(changed, codes[:, private:]) + certainty + fidelity * distortion + learning
+        return user.loss(changed, codes[:, private:]) + confusion + fidelity * distortion + learning
 
-    course.run(loss, list(networks.parameters()), blocks, np.hstack(labels), progress)
+    plan.run(loss, list(networks.parameters()), blocks, np.hstack(labels), progress)
     return obfuscator, adversary
 
 

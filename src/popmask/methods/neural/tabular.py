@@ -17,9 +17,9 @@ _NOISE = 32
 _NOISE_ROWS, _GUMBEL_ROWS, _MIXING_ROWS = 16_369, 8191, 4093
 _TEMPERATURE = 0.2
 _PENALTY = 10
-_CRITIC_PACE = 2
+_CRITIC_RATE_RATIO = 2
 _AVERAGED_SHARE = 0.1
-_FIRST_VARIETY = 0.2
+_INITIAL_SCALE = 0.2
 
 
 @dataclass(frozen=True)
@@ -78,14 +78,16 @@ class Generator:
 
     @property
     def is_finite(self) -> bool:
-        return all(own.isfinite().all() for own in (*self.linear.parameters(), *self.curved.parameters()))
+        return all(parameter.isfinite().all() for parameter in (*self.linear.parameters(), *self.curved.parameters()))
 
     def draw(self, context: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Options and numbers."""
+        """The options and numbers of a row for each context."""
         inputs = context.astype(np.float32), rng.standard_normal((len(context), _NOISE), dtype=np.float32)
-        outputs = self(*(torch.from_numpy(own)[None] for own in inputs))[0].double().numpy()
+        outputs = self(*(torch.from_numpy(array)[None] for array in inputs))[0].double().numpy()
         *logits, numbers = np.split(outputs, np.cumsum(self.sizes), axis=1)
-        return np.column_stack([(own + rng.gumbel(size=own.shape)).argmax(axis=1) for own in logits]), np.tanh(numbers)
+        return np.column_stack([(scores + rng.gumbel(size=scores.shape)).argmax(axis=1) for scores in logits]), np.tanh(
+            numbers
+        )
 
 
 def train_generator(
@@ -99,8 +101,8 @@ def train_generator(
     table, choices, batch = torch.from_numpy(examples.dense()).to(device), sum(examples.sizes), schedule.batch
     is_conditional = isinstance(steering, Conditions)
     generator = _first_generator(table, examples.sizes, is_conditional, schedule.width, rng)
-    judged_width = schedule.pack * (table.shape[1] + choices * is_conditional)
-    critic = Perceptrons.lively(_deviations([judged_width, schedule.width, schedule.width, 1]), rng, device)
+    critic_width = schedule.pack * (table.shape[1] + choices * is_conditional)
+    critic = Perceptrons.normal(_deviations([critic_width, schedule.width, schedule.width, 1]), rng, device)
 
     def pool(rows: np.ndarray) -> Pool:
         return Pool([rows], len(rows), [rng], device)
@@ -114,11 +116,14 @@ def train_generator(
     owners = torch.from_numpy(np.repeat(np.eye(len(examples.sizes), dtype=np.float32), examples.sizes, axis=0)).to(
         device
     )
-    forging, judging = generator.linear.parameters() + generator.curved.parameters(), critic.parameters()
-    optimiser = adam(forging, schedule.learning_rate, device)
-    optimiser.add_param_group({"params": judging, "lr": _CRITIC_PACE * schedule.learning_rate})
-    averaged = [(parameter.detach().clone(), parameter.detach()) for parameter in forging]
-    recency = min(1 / (_AVERAGED_SHARE * schedule.steps), 1)
+    generator_weights, critic_weights = (
+        generator.linear.parameters() + generator.curved.parameters(),
+        critic.parameters(),
+    )
+    optimiser = adam(generator_weights, schedule.learning_rate, device)
+    optimiser.add_param_group({"params": critic_weights, "lr": _CRITIC_RATE_RATIO * schedule.learning_rate})
+    averaged = [(parameter.detach().clone(), parameter.detach()) for parameter in generator_weights]
+    averaging_rate = min(1 / (_AVERAGED_SHARE * schedule.steps), 1)
 
     def packed(rows: torch.Tensor, context: torch.Tensor) -> torch.Tensor:
         return (torch.cat([rows, context], dim=2) if is_conditional else rows).view(1, batch // schedule.pack, -1)
@@ -140,14 +145,14 @@ def train_generator(
         between = real_packs.lerp(fake_packs.detach(), mixing.at(positions[:: schedule.pack])).requires_grad_()
         (slopes,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
         penalty = ((slopes.square().sum(dim=2) + 1e-8).sqrt() - 1).square().mean()
-        belief = critic(fake_packs).mean()
-        gradients = torch.autograd.grad(steer - belief, forging, retain_graph=True)
-        gradients += torch.autograd.grad(belief - critic(real_packs).mean() + _PENALTY * penalty, judging)
-        for parameter, gradient in zip(forging + judging, gradients, strict=True):
+        fake_score = critic(fake_packs).mean()
+        gradients = torch.autograd.grad(steer - fake_score, generator_weights, retain_graph=True)
+        gradients += torch.autograd.grad(fake_score - critic(real_packs).mean() + _PENALTY * penalty, critic_weights)
+        for parameter, gradient in zip(generator_weights + critic_weights, gradients, strict=True):
             parameter.grad = gradient
         optimiser.step()
         for mean, current in averaged:
-            mean.lerp_(current, recency)
+            mean.lerp_(current, averaging_rate)
 
     train(step, schedule.steps, batch, device, progress)
     for mean, current in averaged:
@@ -158,11 +163,11 @@ def train_generator(
 def _first_generator(
     table: torch.Tensor, sizes: tuple[int, ...], is_conditional: bool, width: int, rng: np.random.Generator
 ) -> Generator:
-    """It starts with the right shares, given the condition if there is one, and so has only further links to learn."""
+    """The untrained generator, which has the right shares given any condition, and so only links to learn."""
     choices, outputs = sum(sizes), table.shape[1]
     context_width, indicators = choices if is_conditional else outputs, table[:, :choices]
     linear, shares = Perceptrons.new([context_width, outputs], [rng], table.device), indicators.mean(dim=0) + 1e-6
-    slopes, intercepts = (own.detach()[0, :, :choices] for own in linear.layers[0])
+    slopes, intercepts = (parameter.detach()[0, :, :choices] for parameter in linear.layers[0])
     intercepts.copy_(shares.log())
     if is_conditional:
         together = indicators.T @ indicators
@@ -170,15 +175,17 @@ def _first_generator(
     # A link runs through noise that two outputs share, so it has no gradient while they share none.
     first, hidden, last = _deviations([context_width + _NOISE, width, width, outputs])
     first[context_width:] = np.sqrt(2 / _NOISE)
-    return Generator(sizes, linear, Perceptrons.lively([first, hidden, _FIRST_VARIETY * last], rng, table.device))
+    return Generator(sizes, linear, Perceptrons.normal([first, hidden, _INITIAL_SCALE * last], rng, table.device))
 
 
 def _deviations(sizes: list[int]) -> list[np.ndarray]:
-    """Those that keep a signal's strength from layer to layer (He et al., 2015)."""
+    """He's initial deviations, which keep a signal's strength from layer to layer (He et al., 2015)."""
     return [np.full(shape, np.sqrt(2 / shape[0])) for shape in pairwise(sizes)]
 
 
 def _relaxed_choices(scores: torch.Tensor, sizes: tuple[int, ...]) -> torch.Tensor:
     """The Gumbel softmax of each variable. It is quicker along the rows than along a few options."""
     by_option = (scores / _TEMPERATURE).transpose(1, 2).contiguous()
-    return torch.cat([own.softmax(dim=1) for own in torch.split(by_option, list(sizes), dim=1)], dim=1).transpose(1, 2)
+    return torch.cat(
+        [variable.softmax(dim=1) for variable in torch.split(by_option, list(sizes), dim=1)], dim=1
+    ).transpose(1, 2)

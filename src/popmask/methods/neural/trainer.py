@@ -4,6 +4,7 @@ Small networks are bound by the cost of each call, so every tensor has a leading
 draws no random numbers and reads nothing back, so that a GPU can replay it as one graph and never waits for Python.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -17,6 +18,8 @@ Progress = Callable[[int], None]
 
 _WARM_UP_STEPS = 3
 _STEPS_BETWEEN_REPORTS = 100
+_THREADS_AT_START = torch.get_num_threads()
+_GPU_LOCK = threading.Lock()
 
 
 def find_device(name: str) -> torch.device:
@@ -52,7 +55,7 @@ class Pool:
 
 
 def adam(parameters: Iterable[torch.Tensor], learning_rate: float, device: torch.device) -> torch.optim.Adam:
-    """Adam treats each weight alone, so the models stay independent, even when one of them diverges."""
+    """An Adam optimiser. It treats each weight alone, so the models stay independent even if one diverges."""
     return torch.optim.Adam(parameters, learning_rate, betas=(0.5, 0.99), fused=True, capturable=device.type == "cuda")
 
 
@@ -72,7 +75,7 @@ def train(
         step(positions)
         positions.add_(batch)
 
-    with _prebuilt_kernels(), on_one_thread() if is_small else nullcontext():
+    with _alone_on_the_gpu() if device.type == "cuda" else nullcontext(), _on_threads(1 if is_small else None):
         repeat: Callable[[], None] = advance
         if device.type == "cuda" and steps > _WARM_UP_STEPS:
             repeat, steps = _captured(advance), steps - _WARM_UP_STEPS
@@ -84,21 +87,32 @@ def train(
             progress(count)
 
 
-def _prebuilt_kernels() -> AbstractContextManager[object]:
-    """torch 2.13 sends an outer product on CUDA to Triton, which needs a C compiler. A critic's gradient is one."""
+@contextmanager
+def _alone_on_the_gpu() -> Iterator[None]:
+    """Trainings take turns, since a process can capture only one graph at a time, and has one switch for Triton."""
+    # torch 2.13 sends an outer product on CUDA to Triton, which needs a C compiler. A critic's gradient is one.
     overrides = getattr(torch.backends, "python_native", None)
-    return overrides.triton.disabled() if overrides else nullcontext()
+    with _GPU_LOCK, overrides.triton.disabled() if overrides else nullcontext():
+        yield
+
+
+def on_one_thread() -> AbstractContextManager[None]:
+    """Keep torch on one thread. An operation here takes microseconds, so on a busy machine threads mostly wait."""
+    return _on_threads(1)
 
 
 @contextmanager
-def on_one_thread() -> Iterator[None]:
-    """An operation here takes microseconds, so threads gain little, and on a busy machine they mostly wait."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+def _on_threads(count: int | None) -> Iterator[None]:
+    """Give torch so many threads in the calling thread, or by default its usual number."""
+    # Each thread has its own count, but starts with the one that any thread set last, which may be a passing 1.
+    usual = torch.get_num_threads()
+    if threading.current_thread() is not threading.main_thread():
+        usual = _THREADS_AT_START
+    torch.set_num_threads(count or usual)
     try:
         yield
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(usual)
 
 
 def _captured(advance: Callable[[], None]) -> Callable[[], None]:
@@ -110,6 +124,6 @@ def _captured(advance: Callable[[], None]) -> Callable[[], None]:
             advance()
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side):
+    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
         advance()
     return graph.replay

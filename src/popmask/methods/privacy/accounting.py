@@ -16,7 +16,7 @@ _BISECTIONS = 30
 
 
 class Mechanism(BaseModel):
-    """Repeated `count` times. Each time, one person moves the answer by at most the sensitivity."""
+    """A mechanism that runs `count` times. Each time, one person moves the answer by at most the sensitivity."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -45,7 +45,7 @@ class Mechanism(BaseModel):
 
 
 class Account(BaseModel):
-    """All of it follows from the config and from noisy answers, so it may be published."""
+    """A release's privacy account. It follows from the config and from noisy answers, so it may be published."""
 
     epsilon: float
     delta: float
@@ -69,7 +69,7 @@ class Account(BaseModel):
 
 
 def best_order(epsilon: float, delta: float) -> int:
-    """The one that allows Gaussian mechanisms the least noise."""
+    """The Rényi order that allows Gaussian mechanisms the least noise."""
     return int(_ORDERS[np.argmax((epsilon - _surcharge(_ORDERS, delta)) / _ORDERS)])
 
 

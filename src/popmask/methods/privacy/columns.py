@@ -81,9 +81,11 @@ class Column:
     def values(self, levels: np.ndarray, rng: np.random.Generator) -> pa.Array:
         cells = np.empty(len(levels), dtype=np.int64)
         for level in np.unique(levels):
-            own, rows = np.flatnonzero(self.level_of_cell == level), np.flatnonzero(levels == level)
-            ends = np.cumsum(self.counts[own])
-            cells[rows] = own[np.searchsorted(ends, evenly(len(rows), rng) * ends[-1], "right").clip(max=len(own) - 1)]
+            level_cells, rows = np.flatnonzero(self.level_of_cell == level), np.flatnonzero(levels == level)
+            ends = np.cumsum(self.counts[level_cells])
+            cells[rows] = level_cells[
+                np.searchsorted(ends, evenly(len(rows), rng) * ends[-1], "right").clip(max=len(level_cells) - 1)
+            ]
         return self.grid.values(cells, rng)
 
 
@@ -98,28 +100,28 @@ def learn_columns(
     """The columns, and every row's levels, which are still confidential. A level deserves `pooling` rows."""
     grids = _grids(table, domain, curator, curator.scale_for(len(domain), share))
     cells = [grid.cells(table[grid.name]) for grid in grids]
-    histograms = [np.bincount(own, minlength=len(grid)) for grid, own in zip(grids, cells, strict=True)]
+    histograms = [np.bincount(codes, minlength=len(grid)) for grid, codes in zip(grids, cells, strict=True)]
     counted = curator.count("histograms", histograms, share)
-    total = np.average([own.sum() for own in counted.counts], weights=[1 / len(grid) for grid in grids])
+    total = np.average([noisy.sum() for noisy in counted.counts], weights=[1 / len(grid) for grid in grids])
     curator.rows = max(round(total), _FEWEST_ROWS)
     columns = [
         _column(grid, noisy, counted.scale, curator.rows, pooling)
         for grid, noisy in zip(grids, counted.counts, strict=True)
     ]
-    return columns, np.column_stack([column.level_of_cell[own] for column, own in zip(columns, cells, strict=True)])
+    return columns, np.column_stack([column.level_of_cell[codes] for column, codes in zip(columns, cells, strict=True)])
 
 
 def _grids(table: pa.Table, domain: Domain, curator: Curator, noise: float) -> list[Grid]:
-    """More rows afford finer cells. Whole bounds mean whole numbers, unless the fractions stand out from the noise."""
+    """Each column's grid, finer with more rows. Whole bounds mean whole numbers, unless fractions stand out."""
     ranges = {name: entry for name, entry in domain.items() if isinstance(entry, Range)}
     grids = {name: Grid(name, entry) for name, entry in domain.items()}
     if ranges:
         whole = [name for name, entry in ranges.items() if entry.may_be_whole]
         counts = [table.num_rows, *(np.sum(to_numbers(table[name]) % 1 > 0) for name in whole)]
-        counted = curator.count("rows and fractions", [np.array([own]) for own in counts], _SHARE_FOR_GRIDS)
+        counted = curator.count("rows and fractions", [np.array([count]) for count in counts], _SHARE_FOR_GRIDS)
         rows, *fractions = np.concatenate(counted.counts)
         least = _CLEARLY_THERE * counted.scale + 1
-        whole = [name for name, own in zip(whole, fractions, strict=True) if own <= least]
+        whole = [name for name, fractional in zip(whole, fractions, strict=True) if fractional <= least]
         if rows < 2 * least:  # too few to tell, and rounding would ruin a narrow range
             whole = [name for name in whole if np.ptp(ranges[name].ends) >= _FEWEST_CELLS]
         cells = int(np.clip(rows / (_CELL_OVER_NOISE * max(noise, 1)), _FEWEST_CELLS, _MOST_CELLS))
@@ -129,9 +131,9 @@ def _grids(table: pa.Table, domain: Domain, curator: Curator, noise: float) -> l
 
 
 def _column(grid: Grid, noisy: np.ndarray, scale: float, rows: int, pooling: float) -> Column:
-    has_gaps = noisy[-1] > _CLEARLY_THERE * scale + 1
+    has_missing = noisy[-1] > _CLEARLY_THERE * scale + 1
     counts = np.zeros(len(noisy))
-    counts[: len(noisy) - (not has_gaps)] = _nearest_with_total(noisy[: len(noisy) - (not has_gaps)], rows)
+    counts[: len(noisy) - (not has_missing)] = _nearest_with_total(noisy[: len(noisy) - (not has_missing)], rows)
     if isinstance(grid.entry, Range):
         wanted = np.clip(np.sqrt(rows / pooling), 2, _MOST_LEVELS_OF_A_RANGE)
         levels = _pooled_neighbours(counts[:-1], counts[:-1].sum() / wanted)

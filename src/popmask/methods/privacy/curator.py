@@ -23,7 +23,7 @@ class Counted:
 
 
 class Curator:
-    """A `share` is of the whole budget."""
+    """Answers queries with noise, and accounts for each. A `share` is of the whole budget."""
 
     def __init__(self, epsilon: float, delta: float, noise: Noise, max_rows: int = 1) -> None:
         order, self.noise = best_order(epsilon, delta), noise
@@ -51,17 +51,19 @@ class Curator:
         return 1 - self.account.cost / self.account.allowance
 
     def scale_for(self, count: int, share: float) -> float:
-        """Of the noise on so many histograms. Asking is free."""
+        """The scale of the noise on so many histograms. Asking is free."""
         return self.account.max_rows * float(np.sqrt(self.account.order * count / (2 * share * self.account.allowance)))
 
     def count(self, purpose: str, histograms: Sequence[np.ndarray], share: float) -> Counted:
-        """A row must add at most 1 to at most one cell of each."""
+        """The histograms with noise. A row must add at most 1 to at most one cell of each."""
         mechanism = Mechanism(purpose=purpose, noise="discrete gaussian", scale=0, count=len(histograms))
         scale = self._spend(self._for_a_person(mechanism), share)
-        ends = np.cumsum([own.size for own in histograms])
+        ends = np.cumsum([histogram.size for histogram in histograms])
         noises = np.split(self.noise.integers(int(ends[-1]), scale), ends[:-1])
-        noisy = [own + noise.reshape(own.shape) for own, noise in zip(histograms, noises, strict=True)]
-        return Counted([own.astype(float) for own in noisy], scale)
+        noisy = [
+            histogram + noise.reshape(histogram.shape) for histogram, noise in zip(histograms, noises, strict=True)
+        ]
+        return Counted([histogram.astype(float) for histogram in noisy], scale)
 
     def choose(self, purpose: str, scores: np.ndarray, count: int, share: float) -> np.ndarray:
         """The positions of so many high scores. A row must move each by at most 1."""
@@ -69,7 +71,7 @@ class Curator:
         return np.argsort(-(scores + scale * self.noise.gumbel(len(scores))))[:count]
 
     def noise_for_votes(self, rounds: int, votes: int, share: float) -> Iterator[np.ndarray]:
-        """For each round, that of so many tallies. A person, with all their rows, must move each by at most 1."""
+        """For each round, the noise on so many tallies. A person, with all their rows, must move each by at most 1."""
         scale = self._spend(Mechanism(purpose="votes", noise="discrete gaussian", scale=0, count=rounds * votes), share)
         return iter(self.noise.integers(rounds * votes, scale).reshape(rounds, votes))
 

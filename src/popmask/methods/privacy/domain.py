@@ -57,7 +57,7 @@ class Range(_Entry):
 
     @property
     def ends(self) -> tuple[float, float]:
-        """As `to_numbers` counts them."""
+        """The minimum and the maximum, as `to_numbers` counts them."""
         low, high = ((end - _EPOCH).days if isinstance(end, date) else end for end in (self.min, self.max))
         return low, high
 
@@ -75,14 +75,14 @@ class Range(_Entry):
         return pa.field(name, pa.date32() if self.kind is Kind.DATE else pa.float64())
 
     def values_at(self, steps: np.ndarray, spacing: float) -> pa.Array:
-        """So many steps above the minimum. NaN is missing."""
+        """The values so many steps above the minimum. NaN is missing."""
         low, high = self.ends
-        decimals = max(-int(Decimal(str(own)).normalize().as_tuple().exponent) for own in (low, spacing, 1))
+        decimals = max(-int(Decimal(str(number)).normalize().as_tuple().exponent) for number in (low, spacing, 1))
         field = self.field("") if decimals or self.kind is Kind.DATE else pa.field("", pa.int64())
         return from_numbers(np.round(low + steps * spacing, decimals).clip(low, high), field)
 
     def applied(self, column: pa.ChunkedArray, name: str) -> tuple[pa.Array, np.ndarray]:
-        """Clamped, and which cells were outside."""
+        """The column clamped to the range, and which cells were outside."""
         column = plain(column)
         is_temporal = stored_kind(column.type) in (Kind.DATE, Kind.DATETIME)
         if is_text(column.type):
@@ -134,7 +134,7 @@ class Choices(_Entry):
         return as_category(field) if stored_kind(field.type).is_quantity else field
 
     def applied(self, column: pa.ChunkedArray, name: str) -> tuple[pa.Array, np.ndarray]:
-        """Remapped, and which cells were outside."""
+        """The column mapped to the listed values, and which cells were outside."""
         places: dict[object, int | None] = dict.fromkeys(NO_VALUE)
         places |= {_meaning(value): at for at, value in enumerate(self.listed)}
         places |= {value: at for at, value in enumerate(self.listed) if isinstance(value, str)}
@@ -158,7 +158,7 @@ class Choices(_Entry):
             plain_values = [value.item() if isinstance(value, np.generic) else value for value in values]
             if any(value is None or (isinstance(value, float) and np.isnan(value)) for value in plain_values):
                 raise InputError("leave missing out of values. Any column may have gaps.")
-            return {**content, "values": [str(own) if isinstance(own, date) else own for own in plain_values]}
+            return {**content, "values": [str(value) if isinstance(value, date) else value for value in plain_values]}
         return content
 
     @model_validator(mode="after")
@@ -188,7 +188,7 @@ Domain = Mapping[str, Range | Choices]
 
 
 def domain_of(given: Domain, columns: Sequence[str]) -> Domain:
-    """In the order and letter case of the columns, all of which it must cover."""
+    """The domain in the order and letter case of the columns, all of which it must cover."""
     spelt = {spelt_as(name, columns): entry for name, entry in given.items()}
     if lacking := [name for name in columns if name not in spelt]:
         raise InputError(
@@ -212,7 +212,7 @@ def _as_text(value: object) -> str:
 
 
 def _meaning(cell: object) -> object:
-    """The same for a value whether it is stored as text or with a type."""
+    """A key for a value that is the same whether it is stored as text or with a type."""
     text = _as_text(cell).strip()
     text = text.removesuffix(" 00:00:00") if isinstance(cell, datetime) else text
     if re.fullmatch(NUMBER, text):

@@ -9,18 +9,18 @@ import numpy as np
 
 from popmask.methods.privacy.columns import Column, evenly
 
-_FIRST_VARIETY = 0.3
+_INITIAL_SCALE = 0.3
 _RATE, _MOMENTUM, _MEMORY = 0.04, 0.9, 0.99
 
 
 class Mixture:
-    """All levels lie along one axis, so its tables are blocks of one matrix, with shares on the diagonal."""
+    """A mixture whose levels lie along one axis, so its tables are blocks of a matrix with shares on the diagonal."""
 
     def __init__(self, columns: Sequence[Column], rows: int, components: int, rng: np.random.Generator) -> None:
         self._sizes, self._rows = np.array([len(column.shares) for column in columns]), rows
         self._starts = np.cumsum(self._sizes) - self._sizes
         shares = np.concatenate([column.shares for column in columns])
-        self._logits = (np.log(shares + 1e-9) + rng.normal(0, _FIRST_VARIETY, (components, len(shares)))).T
+        self._logits = (np.log(shares + 1e-9) + rng.normal(0, _INITIAL_SCALE, (components, len(shares)))).T
         self._logits = np.ascontiguousarray(self._logits, np.float32)
         # Each cell's measurements, as their total precision and their sum weighted by it.
         self._precision = np.diag(np.concatenate([1 / column.level_variances for column in columns]))
@@ -31,8 +31,8 @@ class Mixture:
         return one, other
 
     def tables(self) -> np.ndarray:
-        """As counts."""
-        return np.asarray(self._rows * _tables_of(self._chances()), dtype=float)
+        """Every one- and two-way table, as counts."""
+        return np.asarray(self._rows * _tables_of(self._probabilities()), dtype=float)
 
     def learn(self, pair: tuple[int, int], noisy: np.ndarray, scale: float) -> None:
         for block, counts in (self.block(*pair), noisy), (self.block(*pair)[::-1], noisy.T):
@@ -41,43 +41,43 @@ class Mixture:
 
     def fit(self, steps: int) -> None:
         """Weighted least squares by Adam, with one scale for all of a level's components."""
-        precision, weighted = (np.float32(own / self._precision.max()) for own in (self._precision, self._weighted))
+        precision, weighted = (np.float32(array / self._precision.max()) for array in (self._precision, self._weighted))
         mean, square = np.zeros_like(self._logits), np.zeros((len(self._logits), 1), np.float32)
         for step in range(1, steps + 1):
-            chances = self._chances()
-            misfit = precision * _tables_of(chances) - weighted
+            probabilities = self._probabilities()
+            misfit = precision * _tables_of(probabilities) - weighted
             direct = misfit.diagonal()[:, None].copy()
             np.fill_diagonal(misfit, 0)
-            slopes = chances * (2 * misfit @ chances + direct)
-            slopes -= chances * self._sums(slopes)
+            slopes = probabilities * (2 * misfit @ probabilities + direct)
+            slopes -= probabilities * self._sums(slopes)
             mean += (1 - _MOMENTUM) * (slopes - mean)
             square += (1 - _MEMORY) * (np.square(slopes).mean(axis=1, keepdims=True) - square)
             pace = _RATE * min(2 * (1 - step / steps), 1) * (1 - _MEMORY**step) ** 0.5 / (1 - _MOMENTUM**step)
             self._logits -= mean * (pace / (np.sqrt(square) + 1e-20))
 
     def __call__(self, rows: int, rng: np.random.Generator) -> np.ndarray:
-        """Rows by columns, of levels."""
-        chances = self._chances()
-        components = np.sort((evenly(rows, rng) * chances.shape[1]).astype(int))
+        """Draw so many rows of levels."""
+        probabilities = self._probabilities()
+        components = np.sort((evenly(rows, rng) * probabilities.shape[1]).astype(int))
         firsts, sizes = np.searchsorted(components, components), np.bincount(components)[components]
         drawn = np.zeros((rows, len(self._sizes)), dtype=np.int64)
         for at in range(len(self._sizes)):
             # Evenly within each component, too.
             places = (np.argsort(components + rng.random(rows)) - firsts + rng.random(rows)) / sizes
-            for ends in np.cumsum(chances[self.block(at, at)[0]], axis=0)[:-1]:
+            for ends in np.cumsum(probabilities[self.block(at, at)[0]], axis=0)[:-1]:
                 drawn[:, at] += places > ends[components]
         return rng.permutation(drawn)
 
-    def _chances(self) -> np.ndarray:
+    def _probabilities(self) -> np.ndarray:
         odds = np.exp(self._logits.clip(-30, 30))
         return np.asarray(odds / self._sums(odds))
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
-        """For each level, over its column's."""
-        return np.repeat([own.sum(axis=0) for own in np.split(values, self._starts[1:])], self._sizes, axis=0)
+        """For each level, the sum over its column's levels."""
+        return np.repeat([column.sum(axis=0) for column in np.split(values, self._starts[1:])], self._sizes, axis=0)
 
 
-def _tables_of(chances: np.ndarray) -> np.ndarray:
-    tables = chances @ chances.T / chances.shape[1]
-    np.fill_diagonal(tables, chances.mean(axis=1))
+def _tables_of(probabilities: np.ndarray) -> np.ndarray:
+    tables = probabilities @ probabilities.T / probabilities.shape[1]
+    np.fill_diagonal(tables, probabilities.mean(axis=1))
     return np.asarray(tables)

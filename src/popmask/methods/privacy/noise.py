@@ -19,7 +19,7 @@ _DRAWS_IN_A_SUM = 4
 
 
 class Noise(ABC):
-    """Real numbers come from AES-256 in counter mode."""
+    """A source of noise, whose real numbers come from AES-256 in counter mode."""
 
     is_seeded: bool
 
@@ -28,10 +28,10 @@ class Noise(ABC):
 
     @abstractmethod
     def integers(self, count: int, scale: float) -> np.ndarray:
-        """Of the discrete Gaussian (Canonne et al., 2020)."""
+        """Draws from the discrete Gaussian (Canonne et al., 2020)."""
 
     def uniform(self, count: int) -> np.ndarray:
-        """Strictly between 0 and 1."""
+        """Uniform numbers strictly between 0 and 1."""
         bits = np.frombuffer(self._stream.update(bytes(8 * count)), "<u8") >> 12
         return np.asarray((bits + 0.5) / 2**52)
 
@@ -44,7 +44,7 @@ class Noise(ABC):
 
 
 class SecureNoise(Noise):
-    """From the operating system and OpenDP. With a journal, a second attempt gets the first one's noise."""
+    """Noise from the operating system and OpenDP. With a journal, a second attempt gets the first one's noise."""
 
     is_seeded = False
 
@@ -61,12 +61,13 @@ class SecureNoise(Noise):
             return draw()
         with suppress(FileNotFoundError):
             return json.loads(read_bytes(self._journal / name))
-        write_text(self._journal / name, json.dumps(drawn := draw()))
+        drawn = draw()
+        write_text(self._journal / name, json.dumps(drawn))
         return drawn
 
 
 class SeededNoise(Noise):
-    """Repeatable, and so only as secret as the seed."""
+    """Noise that is repeatable, and so only as secret as the seed."""
 
     is_seeded = True
 
@@ -74,12 +75,12 @@ class SeededNoise(Noise):
         super().__init__(rng.bytes(_KEY_BYTES))
 
     def integers(self, count: int, scale: float) -> np.ndarray:
-        """By rejection from the discrete Laplace, since OpenDP takes no seed."""
+        """The discrete Gaussian, by rejection from the discrete Laplace, since OpenDP takes no seed."""
         width, kept = np.floor(scale) + 1, np.empty(0)
         while len(kept) < count:
-            first, second, chance = self.uniform(6 * count).reshape(3, -1)
+            first, second, uniform = self.uniform(6 * count).reshape(3, -1)
             drawn = np.floor(-width * np.log(first)) - np.floor(-width * np.log(second))
-            kept = np.append(kept, drawn[np.log(chance) < -((np.abs(drawn) - scale**2 / width) ** 2) / (2 * scale**2)])
+            kept = np.append(kept, drawn[np.log(uniform) < -((np.abs(drawn) - scale**2 / width) ** 2) / (2 * scale**2)])
         return kept[:count].astype(np.int64)
 
 

@@ -25,10 +25,13 @@ _ROUNDS = 5
 def constrained(
     fit: Callable[[pa.Table], Draw], source: pa.Table, constraints: BoundConstraints, unit: str | None
 ) -> Draw:
-    """The model sees no derived column, and one column for each combination that has its columns to itself."""
+    """Fit a model whose rows meet the constraints.
+
+    The model sees no derived column, and one column for each combination that has its columns to itself.
+    """
     if not constraints.rules:
         return fit(source)
-    taken = {own.name for own in constraints.derived}
+    taken = {column.name for column in constraints.derived}
     reduced, lookups = source.drop_columns(list(taken)), []
     for group in constraints.combinations if unit is None else ():
         if taken.isdisjoint(group):
@@ -42,7 +45,7 @@ def constrained(
 
 
 def rejecting(draw: Draw, rules: list[Rule], unit: str | None) -> Draw:
-    """A unit goes whole if any of its rows breaks a rule. It gives up as soon as its tries cannot be enough."""
+    """Rejection sampling of whole units that break no rule. It gives up as soon as its tries cannot be enough."""
 
     def draw_until_enough(rows: int, rng: np.random.Generator) -> pa.Table:
         parts, units, failures = list[pa.Table](), list[np.ndarray](), np.zeros(len(rules))
@@ -56,10 +59,10 @@ def rejecting(draw: Draw, rules: list[Rule], unit: str | None) -> Draw:
                 )
             needed = 1.1 * (rows - kept) * (tried + 1) / (kept + 1)
             part = draw(int(np.clip(needed, _FIRST_ROWS, _BATCH_ROWS)), rng)
-            broken, own = np.array([rule.broken(part) for rule in rules]), runs_of(part, unit)
-            is_kept = np.bincount(own, broken.any(axis=0))[own] == 0
+            broken, part_units = np.array([rule.broken(part) for rule in rules]), runs_of(part, unit)
+            is_kept = np.bincount(part_units, broken.any(axis=0))[part_units] == 0
             parts.append(part.filter(is_kept))
-            units.append(own[is_kept] + tried)
+            units.append(part_units[is_kept] + tried)
             kept, tried, failures = kept + is_kept.sum(), tried + part.num_rows, failures + broken.sum(axis=1)
         every = np.concatenate(units)
         every = every[: np.searchsorted(every, every[rows - 1], "right")]
@@ -70,7 +73,7 @@ def rejecting(draw: Draw, rules: list[Rule], unit: str | None) -> Draw:
 
 
 def _common(codes: np.ndarray, group: list[str]) -> np.ndarray:
-    """A combination is a label too. A rare one gives way to the nearest in sorted order, which begins most alike."""
+    """The codes, with each rare combination replaced by the nearest common one in sorted order."""
     common = np.flatnonzero(np.bincount(codes) >= FEWEST_RECORDS)
     if not len(common):
         raise InputError(
@@ -87,13 +90,16 @@ def _completed(
     columns = dict(zip(drawn.column_names, drawn.columns, strict=True))
     for lookup in lookups:
         columns |= zip(lookup.column_names, lookup.take(drawn[lookup.column_names[0]]).columns, strict=True)
-    for own in derived:
-        columns[own.name] = pa.chunked_array([own.decoder(own.values(pa.table(columns)))])
+    for column in derived:
+        columns[column.name] = pa.chunked_array([column.decoder(column.values(pa.table(columns)))])
     return pa.table([columns[name] for name in schema.names], schema)
 
 
 def without_excess_replicas(draw: Draw, source: pa.Table) -> Draw:
-    """Only the excess is drawn again. With none left at all, a gap in the rows would show who is in the source."""
+    """A draw that repeats unique source records no more often than fresh ones would.
+
+    Only the excess is drawn again. With none left at all, a gap in the rows would show who is in the source.
+    """
     hashes, counts = np.unique(row_hashes(source), return_counts=True)
     uniques = hashes[counts == 1]
     # By Good and Turing, this is how often a fresh record would match a unique one.

@@ -42,7 +42,8 @@ class _Choice:
 
     def encode(self, rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         options, places = self.states.codes[rows] + self._shift, np.zeros(len(rows))
-        if len(self.means) and (is_spread := options == self._shift).any():
+        is_spread = options == self._shift
+        if len(self.means) and is_spread.any():
             scores = (self.variable.values[rows[is_spread], None] - self.means) / self.deviations
             likelihoods = np.log(self.weights / self.deviations) - scores**2 / 2
             modes = draw_levels(np.exp(likelihoods - likelihoods.max(axis=1, keepdims=True)), rng)
@@ -54,7 +55,8 @@ class _Choice:
         states = np.maximum(options - self._shift, 0)
         values, are_new = cells.draw(self.states.cells(states, rng.random(len(options))), rng)
         if len(self.means):
-            modes = options[is_spread := states == 0]
+            is_spread = states == 0
+            modes = options[is_spread]
             spread = self.means[modes] + _DEVIATIONS * self.deviations[modes] * places[is_spread]
             values[is_spread], are_new[is_spread] = spread.clip(np.nanmin(cells.low), np.nanmax(cells.high)), True
         return self.variable.decoder(values, are_new)
@@ -63,7 +65,7 @@ class _Choice:
 class Modes:
     def __init__(self, table: pa.Table, rng: np.random.Generator) -> None:
         require_moderate(table, "The source")
-        self._schema, self._choices = table.schema, [_Choice.of(own, rng) for own in into_variables(table)]
+        self._schema, self._choices = table.schema, [_Choice.of(variable, rng) for variable in into_variables(table)]
         self.sizes = tuple(map(len, self._choices))
         self.is_continuous = np.array([len(choice.means) > 0 for choice in self._choices])
 
@@ -76,7 +78,7 @@ class Modes:
         every = np.zeros(options.shape)
         every[:, self.is_continuous] = places
         columns = zip(self._choices, options.T, every.T, strict=True)
-        return pa.table([choice.decode(own, place, rng) for choice, own, place in columns], self._schema)
+        return pa.table([choice.decode(option, place, rng) for choice, option, place in columns], self._schema)
 
 
 def _mixture(values: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
@@ -85,7 +87,8 @@ def _mixture(values: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
 
     values = values[sample_rows(len(values), _MIXTURE_ROWS, rng)]
     centre, scale = values.mean(), values.std() or 1e-9
-    if (count := min(_MODES, len(np.unique(values)), len(values) // 20)) < 2:
+    count = min(_MODES, len(np.unique(values)), len(values) // 20)
+    if count < 2:
         return [np.array([centre]), np.array([scale]), np.ones(1)]
     model = BayesianGaussianMixture(
         n_components=count, covariance_type="diag", max_iter=40, weight_concentration_prior=1e-3, random_state=0

@@ -79,15 +79,15 @@ class Regressions:
                     rng.normal(design @ step.slopes, step.deviation), step.score_quantiles, _QUANTILES
                 )
             cells[step.position] = terms.states.cells(states, quantiles)
-        return pa.table([own.column(cells[at], rng) for at, own in enumerate(self._variables)], self._schema)
+        return pa.table([variable.column(cells[at], rng) for at, variable in enumerate(self._variables)], self._schema)
 
     def _fit(self, position: int, parents: list[int], cells: dict[int, np.ndarray], rng: np.random.Generator) -> _Step:
-        own, terms = cells[position], self._terms[position]
-        design, states = self._design(parents, cells, len(own)), terms.state_of_cell[own]
+        outcome, terms = cells[position], self._terms[position]
+        design, states = self._design(parents, cells, len(outcome)), terms.state_of_cell[outcome]
         logit, is_spread = _logit(design, states, len(terms.states)), states == 0
         if not (terms.is_continuous and is_spread.any()):
             return _Step(position, parents, logit, np.zeros(design.shape[1]), 1, ndtri(_QUANTILES.clip(1e-6, 1 - 1e-6)))
-        design, scores = design[is_spread].astype(float), terms.score_of_cell[own[is_spread]]
+        design, scores = design[is_spread].astype(float), terms.score_of_cell[outcome[is_spread]]
         slopes = np.linalg.solve(design.T @ design + np.eye(design.shape[1]), design.T @ scores)
         deviation = float(np.std(scores - design @ slopes)) + 1e-3
         drawn = rng.normal(np.resize(design @ slopes, _FITTING_ROWS), deviation)
@@ -102,7 +102,8 @@ def _logit(design: np.ndarray, states: np.ndarray, count: int) -> np.ndarray:
 
     weights, shares = np.zeros((design.shape[1], count)), np.bincount(states, minlength=count) / len(states)
     weights[0] = np.log(np.maximum(shares, 1e-300))
-    if design.shape[1] > 1 and len(seen := np.flatnonzero(shares)) > 1:
+    seen = np.flatnonzero(shares)
+    if design.shape[1] > 1 and len(seen) > 1:
         centre = design[:, 1:].mean(axis=0)
         with one_thread(), warnings.catch_warnings(action="ignore"):
             model = LogisticRegression(C=10, max_iter=100).fit(design[:, 1:] - centre, states)

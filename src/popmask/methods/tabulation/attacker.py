@@ -25,7 +25,7 @@ _FARTHEST, _FINEST = 1e4, 1e-2
 # Algorithms, and whether to presolve. The first is the quickest for a move of few cells, and the last for one of many.
 _ATTEMPTS: tuple[tuple[Any, bool], ...] = (("highs-ds", False), ("highs-ds", True), ("highs-ipm", True))
 _EFFORT = 1e-3
-_WORTH_A_ROUND = 5  # halvings of some cell's doubters
+_WORTH_A_ROUND = 5  # halvings of some cell's possible attackers
 _OUT_OF_TIME, _INFEASIBLE = 1, 2
 
 _Rows = tuple[Any, np.ndarray]
@@ -48,10 +48,10 @@ class Attacker:
         self._facts = sparse.csr_array(sparse.vstack([sparse.eye_array(len(system.inner)), system.ranges]))
         self._room, self._known = self._facts @ system.inner, sparse.csr_array(self._facts @ system.parts)
         self._known_by = self._known.tocsc()
-        self._doubters: dict[int, Group] = {}
+        self._suspects: dict[int, Group] = {}
         """For each cell that some move has taken far enough, those who could rule out every such move."""
-        self._face(is_suppressed)
-        self._vouch_in_bulk()
+        self._set_pattern(is_suppressed)
+        self._prove_safe_in_bulk()
 
     def exposed(self) -> list[int]:
         """The suppressed cells that can be recomputed, and the sensitive ones that anyone can bound too tightly."""
@@ -59,14 +59,14 @@ class Attacker:
 
     def pending(self) -> list[int]:
         """The suppressed cells that are not yet shown to be safe, with those that need most first."""
-        cells = [cell for cell in np.flatnonzero(self.is_suppressed).tolist() if self._doubters.get(cell, True)]
+        cells = [cell for cell in np.flatnonzero(self.is_suppressed).tolist() if self._suspects.get(cell, True)]
         return sorted(cells, key=lambda cell: -self._system.wanted[cell])
 
     def breach(self, cell: int) -> Group | None:
         """The contributor or the outsider from whom the cell is not safe, if there is one."""
-        while self._doubters.get(cell, True):
-            group = self._doubters.get(cell, Group()) - {self._system.owners[cell]}
-            while not self._vouch(cell, group):  # a move that fits what a group knows fits each member too
+        while self._suspects.get(cell, True):
+            group = self._suspects.get(cell, Group()) - {self._system.owners[cell]}
+            while not self._prove_safe(cell, group):  # a move that fits what a group knows fits each member too
                 if len(group) <= 1:
                     return group
                 group = Group(sorted(group)[: len(group) // 2])
@@ -95,11 +95,11 @@ class Attacker:
         is_suppressed = self.is_suppressed.copy()
         is_suppressed[others[np.abs(best[count:]) > _SLACK / 100]] = True
         is_suppressed |= system.counts @ best[:count] < -_in_units(self._spare_rows(~is_suppressed), unit) - _SLACK
-        self._face(is_suppressed | (is_suppressed[system.twins] & ~is_fixed))
+        self._set_pattern(is_suppressed | (is_suppressed[system.twins] & ~is_fixed))
         self._note(best[:count], unit, group, cell)
         return True
 
-    def _face(self, is_suppressed: np.ndarray) -> None:
+    def _set_pattern(self, is_suppressed: np.ndarray) -> None:
         system, self.is_suppressed = self._system, is_suppressed
         shown = sparse.csr_array(
             sparse.vstack([system.sums[np.flatnonzero(~is_suppressed)], system.links, system.identities])
@@ -137,47 +137,47 @@ class Attacker:
         return np.column_stack([-room[:count] * ~is_theirs, np.where(is_theirs, 0, np.inf)]), room[count:]
 
     def _signs(self, cell: int) -> tuple[int, ...]:
-        """A sensitive sum must be able to rise, and any other cell to move either way."""
+        """The directions in which a cell must be able to move: up for a sensitive sum, and either way for any other."""
         system = self._system
         may_fall = system.values[cell] > 1 if system.is_count[cell] else not system.needs[cell]
         return (1, -1) if may_fall else (1,)
 
     def _free_limits(self, group: Group, unit: float) -> tuple[np.ndarray, np.ndarray]:
-        """The same for the unknowns that the pattern leaves free, and the rows that hold them."""
+        """`_limits` for the unknowns that the pattern leaves free, and the rows that hold them."""
         bounds, room = self._limits(group, unit)
         return bounds[self._free], np.append(room, _in_units(self._falls, unit))[self._binding]
 
-    def _vouch(self, cell: int, group: Group) -> bool:
+    def _prove_safe(self, cell: int, group: Group) -> bool:
         """Look for a move that makes the cell safe from the group."""
-        own, unit = self._system.sums[[cell]][:, self._free], self._system.wanted[cell]
+        cell_sum, unit = self._system.sums[[cell]][:, self._free], self._system.wanted[cell]
         bounds, falls = self._free_limits(group, unit)
-        for sign in self._signs(cell) if own.nnz else ():
+        for sign in self._signs(cell) if cell_sum.nnz else ():
             found = _cheapest(
-                _efforts(bounds), (self._rising, falls), sparse.vstack([self._shown, own]), bounds, [sign]
+                _efforts(bounds), (self._rising, falls), sparse.vstack([self._shown, cell_sum]), bounds, [sign]
             )
             if found is not None:
                 self._note(np.bincount(self._free, found, len(self._system.inner)), unit, group, cell)
                 return True
         return False
 
-    def _vouch_in_bulk(self) -> None:
+    def _prove_safe_in_bulk(self) -> None:
         """Spare most cells a program of their own, by moving many of like size at once."""
         system, rng, everyone = self._system, np.random.default_rng(0), range(self._known.shape[1])
         bands = np.floor(np.log(system.wanted) / -np.log(_FINEST))
         for band in np.unique(bands[self.is_suppressed]) if len(self._free) else ():
             before = np.inf
             while cells := [cell for cell in self.pending() if bands[cell] == band]:
-                left = sum(np.log2(1 + len(self._doubters.get(cell, everyone))) for cell in cells)
+                left = sum(np.log2(1 + len(self._suspects.get(cell, everyone))) for cell in cells)
                 if before - left < _WORTH_A_ROUND:
                     break
-                doubters = sorted(Group().union(*{self._doubters.get(cell, Group()) for cell in cells}))
-                group, before = Group(rng.permutation(doubters)[: (len(doubters) + 1) // 2].tolist()), left
+                suspects = sorted(Group().union(*{self._suspects.get(cell, Group()) for cell in cells}))
+                group, before = Group(rng.permutation(suspects)[: (len(suspects) + 1) // 2].tolist()), left
                 cells = [cell for cell in cells if system.owners[cell] not in group]
                 if cells:
                     self._move_many(cells, np.array([rng.choice(self._signs(cell)) for cell in cells]), group)
 
     def _move_many(self, cells: list[int], signs: np.ndarray, group: Group) -> None:
-        """Each cell has a score, up to 1: the share of its way that it goes."""
+        """Move many cells in one program. Each has a score, up to 1: the share of its way that it goes."""
         system, count = self._system, len(self._free)
         unit, scores = system.wanted[cells].min(), np.tile([-np.inf, 1], (len(cells), 1))
         bounds, falls = self._free_limits(group, unit)
@@ -195,12 +195,13 @@ class Attacker:
         self._note(np.bincount(self._free, found[:count], len(system.inner)), unit, group)
 
     def _note(self, move: np.ndarray, unit: float, group: Group, *meant: int) -> None:
-        """A move vouches for every cell that it takes far enough, to the group and all who cannot rule it out."""
+        """Mark the cells that a move takes far enough as safe from the group and all who cannot rule it out."""
         system = self._system
         changes = self._facts @ move
-        known = self._known[falling := np.flatnonzero(changes < -_SLACK)].tocoo()
+        falling = np.flatnonzero(changes < -_SLACK)
+        known = self._known[falling].tocoo()
         spare = np.maximum(self._room[falling][known.row] - known.data, 0) / unit + changes[falling][known.row]
-        doubters = (
+        suspects = (
             Group(np.append(known.col[spare < -_SLACK], system.inner_owners[np.abs(move) > _SLACK]).tolist())
             - group
             - {NOBODY}
@@ -208,10 +209,10 @@ class Attacker:
         moves = system.sums @ move * unit
         moves = np.where(system.is_count | (system.needs == 0), np.abs(moves), moves)
         is_far = self.is_suppressed & (system.wanted >= _FINEST * unit) & (moves >= system.wanted * (1 - _SLACK))
-        narrowed = cache(doubters.intersection)  # the sets can be large, so cells share them
+        narrowed = cache(suspects.intersection)  # the sets can be large, so cells share them
         for cell in {*meant, *np.flatnonzero(is_far).tolist()}:
-            left = narrowed(self._doubters.get(cell, doubters))
-            self._doubters[cell] = left if system.needs[cell] and left != {system.owners[cell]} else Group()
+            left = narrowed(self._suspects.get(cell, suspects))
+            self._suspects[cell] = left if system.needs[cell] and left != {system.owners[cell]} else Group()
 
 
 def _in_units(room: np.ndarray, unit: float) -> np.ndarray:

@@ -21,7 +21,7 @@ NOBODY = -1
 
 
 def contributors_of(table: pa.Table, identifiers: Sequence[str], unit: str | None) -> np.ndarray | None:
-    """Each row's, by the unit or else the identifier that repeats. None if each row is one.
+    """Each row's contributor, by the unit or else the identifier that repeats. None if each row is one.
 
     Rows that lack it could all be the same contributor's, so they count as one.
     """
@@ -45,7 +45,7 @@ def contributors_of(table: pa.Table, identifiers: Sequence[str], unit: str | Non
 
 
 def _known(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """An identifier is not typed on reading, so its missing values may still be text."""
+    """An identifier with its missing values as nulls. It is not typed on reading, so they may still be text."""
     column = plain(column)
     return without(pc.utf8_trim_whitespace(column), NO_VALUE) if is_text(column.type) else column
 

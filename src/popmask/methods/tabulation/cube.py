@@ -32,11 +32,13 @@ class Cube(Contributions):
 
     @cached_property
     def decimals(self) -> int:
-        """Of the amounts, up to nine."""
-        return next((own for own in range(9) if np.allclose(self.amounts.round(own), self.amounts, 1e-13, 0)), 9)
+        """The amounts' number of decimals, up to nine."""
+        return next(
+            (digits for digits in range(9) if np.allclose(self.amounts.round(digits), self.amounts, 1e-13, 0)), 9
+        )
 
     def title_of(self, cell: int) -> str:
-        """By its table and row, since a message may not quote a code."""
+        """A cell's title, by its table and row, since a message may not quote a code."""
         table, cells = next((table, cells) for table, cells in self.tables.items() if cell in cells)
         return f"row {np.flatnonzero(cells == cell)[0] + 1:,} of the table '{table}'"
 
@@ -46,7 +48,8 @@ class Cube(Contributions):
         require_columns(given, self.dimensions, "always_publish")
         found = np.ones(len(self.cells), dtype=bool)
         for codes, (name, dimension) in zip(self.cells.T, self.dimensions.items(), strict=True):
-            if (code := given.get(name, dimension.codes[0])) != "*":
+            code = given.get(name, dimension.codes[0])
+            if code != "*":
                 if code not in dimension.codes:
                     raise InputError(f"always_publish: '{name}' has no code '{code}'.")
                 found &= codes == dimension.codes.index(code)
@@ -56,15 +59,16 @@ class Cube(Contributions):
 def cubes_of(
     source: pa.Table, tables: Sequence[TableSpec], hierarchies: Mapping[str, HierarchySpec], units: np.ndarray
 ) -> list[Cube]:
-    """One for each measure. `units` numbers each row's contributor."""
+    """A cube for each measure. `units` numbers each row's contributor."""
     known = source.column_names
-    specs = {own.title: (all_spelt_as(own.by, known), own.sum and spelt_as(own.sum, known)) for own in tables}
+    specs = {spec.title: (all_spelt_as(spec.by, known), spec.sum and spelt_as(spec.sum, known)) for spec in tables}
     if len(specs) < len(tables) or any(len(set(by)) < len(by) for by, _ in specs.values()):
         raise InputError("tables: each table needs a name of its own, and may use a column once.")
     names = list(dict.fromkeys(name for by, _ in specs.values() for name in by))
     measures = list(dict.fromkeys(measure for _, measure in specs.values()))
     require_columns([*names, *filter(None, measures)], known, "tables")
-    require_columns(nested := {spelt_as(name, names): own for name, own in hierarchies.items()}, names, "hierarchies")
+    nested = {spelt_as(name, names): spec for name, spec in hierarchies.items()}
+    require_columns(nested, names, "hierarchies")
     if taken := {TABLE, VALUE, STATUS} & set(names):
         raise InputError(f"tables: the release has a column '{min(taken)}' of its own. Rename the source's.")
     dimensions = {name: dimension_of(source[name], name, nested.get(name)) for name in names}
@@ -76,7 +80,7 @@ def cubes_of(
             source,
             measure,
             dimensions,
-            {title: by for title, (by, own) in specs.items() if own == measure},
+            {title: by for title, (by, summed) in specs.items() if summed == measure},
             units,
             None in measures,
         )
@@ -87,12 +91,12 @@ def cubes_of(
 def rows_of(cubes: Sequence[Cube], values: Sequence[np.ndarray]) -> pa.Table:
     """Every table in one, in long format. NaN is a suppressed cell."""
     parts, are_counts = [], all(cube.measure is None for cube in cubes)
-    for cube, own in zip(cubes, values, strict=True):
+    for cube, cube_values in zip(cubes, values, strict=True):
         for title, cells in cube.tables.items():
             codes = zip(cube.dimensions.items(), cube.cells[cells].T, strict=True)
             columns = {name: pa.array(dimension.codes).take(places) for (name, dimension), places in codes}
-            shown = pa.array(own[cells], from_pandas=True).cast(pa.int64() if are_counts else pa.float64())
-            status = np.where(np.isnan(own[cells]), "suppressed", "published")
+            shown = pa.array(cube_values[cells], from_pandas=True).cast(pa.int64() if are_counts else pa.float64())
+            status = np.where(np.isnan(cube_values[cells]), "suppressed", "published")
             parts.append(pa.table({TABLE: [title] * len(cells), **columns, VALUE: shown, STATUS: status}))
     return pa.concat_tables(parts)
 
@@ -132,11 +136,12 @@ def _cube(
             inner = np.flatnonzero((codes >= 0).all(axis=0))
             entries.append([start + np.ravel_multi_index(tuple(codes[:, inner]), shape), inner])
         start += len(listed[-1])
-    numbers = classes_of(every := np.vstack(listed))
+    every = np.vstack(listed)
+    numbers = classes_of(every)
     rows, columns = np.hstack(entries)
     distinct = first_rows(numbers)
     sums = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (start, len(firsts)))[distinct]
-    cells = np.split(numbers, np.cumsum([len(own) for own in listed])[:-1])
+    cells = np.split(numbers, np.cumsum([len(codes) for codes in listed])[:-1])
     amounts = np.nan_to_num(to_numbers(source[measure])) if measure else np.ones(source.num_rows)
     return Cube(
         measure,

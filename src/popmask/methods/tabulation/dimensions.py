@@ -55,7 +55,7 @@ def dimension_of(column: pa.ChunkedArray, name: str, spec: HierarchySpec | None)
         raise _ambiguous(name)
 
     def below(code: str) -> list[str]:
-        return [code, *(own for child in children.get(code, ()) for own in below(child))]
+        return [code, *(descendant for child in children.get(code, ()) for descendant in below(child))]
 
     numbers, paths = {code: at for at, code in enumerate(below(TOTAL))}, np.full((len(chains), levels.shape[1] + 1), -1)
     for path, chain in zip(paths, chains, strict=True):

@@ -14,7 +14,7 @@ from scipy import sparse
 _PRIME = 2**61 - 1
 
 _Vector = dict[int, int]
-_Print = tuple[int, int]
+_Projection = tuple[int, int]
 
 
 def held_back(rows: sparse.csr_array, protected: Mapping[int, frozenset[int]], order: np.ndarray) -> np.ndarray:
@@ -23,7 +23,7 @@ def held_back(rows: sparse.csr_array, protected: Mapping[int, frozenset[int]], o
     A protected row that is sensitive maps to its lone contributor, or to a number that stands for any several.
     """
     entries = zip(
-        *(np.split(own, rows.indptr[1:-1]) for own in (rows.indices, rows.data.astype(int) % _PRIME)), strict=True
+        *(np.split(array, rows.indptr[1:-1]) for array in (rows.indices, rows.data.astype(int) % _PRIME)), strict=True
     )
     vectors = [dict(zip(places.tolist(), values.tolist(), strict=True)) for places, values in entries]
     holders = defaultdict[int, set[int]](set)
@@ -63,34 +63,34 @@ class _Directions:
 
     def __init__(self, vectors: list[_Vector], protected: Mapping[int, frozenset[int]], size: int) -> None:
         self._axes = np.random.default_rng(0).integers(1, _PRIME, (2, size)).tolist()
-        self._prints = {cell: self._print(vectors[cell]) for cell in protected}
+        self._projections = {cell: self._project(vectors[cell]) for cell in protected}
         self._owners = defaultdict[int, frozenset[int]](frozenset)
         for cell, owners in protected.items():
-            self._owners[_ratio(self._prints[cell])] |= owners
+            self._owners[_ratio(self._projections[cell])] |= owners
 
     def reduce(self, unit: _Vector, factors: dict[int, int]) -> bool:
         """Take these multiples of a vector from them, unless that would give one away."""
-        (first, second), prints, merged = self._print(unit), {}, dict[int, frozenset[int]]()
-        before = {cell: _ratio(self._prints[cell]) for cell in factors}
+        (first, second), projections, merged = self._project(unit), {}, dict[int, frozenset[int]]()
+        before = {cell: _ratio(self._projections[cell]) for cell in factors}
         for cell, factor in factors.items():
-            own = self._prints[cell]
-            prints[cell] = (own[0] - factor * first) % _PRIME, (own[1] - factor * second) % _PRIME
-            if not prints[cell][1]:
+            current = self._projections[cell]
+            projections[cell] = (current[0] - factor * first) % _PRIME, (current[1] - factor * second) % _PRIME
+            if not projections[cell][1]:
                 return False
-            after = _ratio(prints[cell])
+            after = _ratio(projections[cell])
             merged[after] = merged.get(after, self._owners.get(after, frozenset())) | self._owners[before[cell]]
             if len(merged[after]) > 1:
                 return False
         for ratio in set(before.values()):
             del self._owners[ratio]
-        self._prints |= prints
+        self._projections |= projections
         self._owners |= merged
         return True
 
-    def _print(self, vector: _Vector) -> _Print:
+    def _project(self, vector: _Vector) -> _Projection:
         first, second = (sum(axis[at] * value for at, value in vector.items()) % _PRIME for axis in self._axes)
         return first, second
 
 
-def _ratio(projections: _Print) -> int:
+def _ratio(projections: _Projection) -> int:
     return projections[0] * pow(projections[1], -1, _PRIME) % _PRIME

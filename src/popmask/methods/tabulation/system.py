@@ -20,7 +20,7 @@ _LEAST_SHARE, _LEAST_COEFFICIENT, _NEAR_IDENTITY = 1e-5, 1e-6, 0.01
 
 
 class System:
-    """Its cells are those of each cube in turn, and after each cube's, its unions.
+    """The linear system. Its cells are those of each cube in turn, and after each cube's, its unions.
 
     A union is the sensitive cells of one row or column that have the same largest contributor. It is never published,
     and needs protection like any cell, or a firm's branches would hide each other and give away its total.
@@ -31,18 +31,18 @@ class System:
         scales = np.array([cube.amounts.max() or 1 for cube in cubes])
         members = [_with_unions(cube, rules) for cube in cubes]
         cells = [_over(cube, groups @ cube.sums, cube.homes) for cube, groups in zip(cubes, members, strict=True)]
-        sums = [groups @ own for groups, own in zip(members, unknowns.sums, strict=True)]
+        sums = [groups @ terms for groups, terms in zip(members, unknowns.sums, strict=True)]
 
-        self.measures = np.repeat(np.arange(len(cubes)), [len(own.values) for own in cells])
+        self.measures = np.repeat(np.arange(len(cubes)), [len(block.values) for block in cells])
         self.places = [np.flatnonzero(self.measures == at)[: len(cube.cells)] for at, cube in enumerate(cubes)]
         """For each cube, where its cells are."""
         self._first_members = np.concatenate([groups.indices[groups.indptr[:-1]] for groups in members])
         self.sums = sparse.csr_array(sparse.block_diag(sums))
-        self.values = np.concatenate([own.values for own in cells]) / scales[self.measures]
-        self.rows = np.concatenate([own.counts.values for own in cells])
-        self.owners = np.concatenate([own.owners for own in cells])
+        self.values = np.concatenate([block.values for block in cells]) / scales[self.measures]
+        self.rows = np.concatenate([block.counts.values for block in cells])
+        self.owners = np.concatenate([block.owners for block in cells])
         self.is_count = np.array([cube.measure is None for cube in cubes])[self.measures]
-        self.needs = np.concatenate([rules.needs(own) for own in cells]) / scales[self.measures]
+        self.needs = np.concatenate([rules.needs(block) for block in cells]) / scales[self.measures]
         least = np.array(
             [
                 cube.amounts.min(where=cube.amounts > 0, initial=top) / top
@@ -70,9 +70,9 @@ class System:
             for cube, scale in zip(cubes, scales, strict=True)
             for homes in unknowns.homes
         ]
-        self.inner = np.concatenate([own.values / scale for own, scale in inner])
-        self.inner_owners = np.concatenate([own.owners for own, _ in inner])
-        self.parts = sparse.csr_array(sparse.vstack([own.parts / scale for own, scale in inner]))
+        self.inner = np.concatenate([block.values / scale for block, scale in inner])
+        self.inner_owners = np.concatenate([block.owners for block, _ in inner])
+        self.parts = sparse.csr_array(sparse.vstack([block.parts / scale for block, scale in inner]))
         """Unknowns by contributors."""
 
     def gathered(self, flags: Sequence[np.ndarray], *, unions: bool) -> np.ndarray:
@@ -114,7 +114,7 @@ def _with_unions(cube: Cube, rules: Rules) -> sparse.csr_array:
 
 
 def _ranges(cubes: Sequence[Cube], scales: np.ndarray) -> np.ndarray:
-    """A sum lies between its count times the least and the greatest value, and a part is at most its whole."""
+    """The inequalities between measures: a part is at most its whole, and a sum is bounded by its count."""
     found, axes = [np.zeros((0, len(cubes)))], np.eye(len(cubes))
     for small, large in permutations(range(len(cubes)), 2):
         if cubes[large].measure is None:
@@ -140,7 +140,7 @@ def _identities(cubes: Sequence[Cube], scales: np.ndarray) -> np.ndarray:
                 <= _NEAR_IDENTITY * amounts[:, whole].sum()
             ):
                 ratios = scales[others] / scales[whole]
-                row[whole], row[others] = -1, ratios * [float(f"{own:.2g}") for own in weights / ratios]
+                row[whole], row[others] = -1, ratios * [float(f"{weight:.2g}") for weight in weights / ratios]
                 found.append(row * (np.abs(row) > _LEAST_COEFFICIENT))
                 left.remove(whole)
     return np.vstack(found)

@@ -15,7 +15,7 @@ _TELLING = 0.1
 _RECODED = 0.1  # the share of columns that may hold other values for the same people
 _MOST_COLUMNS = 40
 _FEWEST_SERIALS = 150  # more than there are ages
-_SERIAL_GAPS = 1.5
+_SERIAL_SPACING = 1.5
 _LARGEST_UNIT = 40
 
 Masked = Callable[[], Fingerprints | None]
@@ -23,7 +23,10 @@ Masked = Callable[[], Fingerprints | None]
 
 
 def are_too_close(views: list[View], rows: Fingerprints, rivals: Mapping[str, int], masked: Masked) -> bool:
-    """`rivals` says, of a column that was matched by its values, among how many it was the best."""
+    """Whether the counts agree too closely for samples of other people.
+
+    `rivals` says, of a column that was matched by its values, among how many it was the best.
+    """
     singles = [view for view in views if view.span is Span.ONE]
     for size, group in groupby(singles, lambda view: view.rows):  # a batch has its whole source's too
         kept = sorted((view for view in group if view.fits(rows)), key=lambda view: -len(view.counts))[:_MOST_COLUMNS]
@@ -42,17 +45,17 @@ def are_too_close(views: list[View], rows: Fingerprints, rivals: Mapping[str, in
 
 
 def _is_by_design(view: View, rows: Fingerprints) -> bool:
-    """Such counts agree in any two tables: of months, which repeat equally often, or of numbered households."""
+    """Whether such counts agree in any two tables: of months, which repeat equally often, or numbered households."""
     cells = rows.sample[view.columns[0]]
     values = np.unique(cells).view(np.float64)
     with np.errstate(all="ignore"):  # the cells of text are hashes
-        is_dense = (values % 1 == 0).all() and np.ptp(values) <= _SERIAL_GAPS * len(values) * len(rows) / len(cells)
+        is_dense = (values % 1 == 0).all() and np.ptp(values) <= _SERIAL_SPACING * len(values) * len(rows) / len(cells)
     is_serial = is_dense and len(values) >= _FEWEST_SERIALS and view.counts.max() <= _LARGEST_UNIT
     return bool(is_serial or 1 < view.counts.min() == view.counts.max())
 
 
 def _joint(views: list[View], kept: list[View], free: list[View], masked: Fingerprints | None) -> list[View]:
-    """Beside a column that could be a label, there must be one in which two rows seldom agree."""
+    """The joint views worth testing. Beside a possible label, each needs a column in which rows seldom agree."""
     names = [view.columns[0] for view in kept]
     joint = [view for view in views if view.span is Span.SOME and {*view.columns} <= {*names}]
     joint += joint_views(masked, [name for name in names if name in masked.columns]) if masked else []
@@ -63,7 +66,7 @@ def _joint(views: list[View], kept: list[View], free: list[View], masked: Finger
 
 
 def _log_ratios(views: list[View], rows: Fingerprints, rivals: Mapping[str, int]) -> np.ndarray:
-    """Views by shares."""
+    """The log likelihood ratios, as views by shares."""
     ratios = np.empty((len(views), len(SHARES)))
     for at, (view, tally) in enumerate(zip(views, rows.tallies([view.ask for view in views]), strict=True)):
         pooled = np.union1d(view.fingerprints, tally.fingerprints)
@@ -75,7 +78,7 @@ def _log_ratios(views: list[View], rows: Fingerprints, rivals: Mapping[str, int]
 
 
 def _agree_apart(ratios: np.ndarray, weights: np.ndarray) -> bool:
-    """One column can agree by design, so it takes more than the best, and most of those that say anything."""
+    """Whether single columns show shared rows. One can agree by design, so it takes most of the telling ones."""
     evidence = weights * np.logaddexp(ratios.T + np.log1p(-_RECODED), np.log(_RECODED))
     total, best = evidence.sum(axis=1), evidence.max(axis=1, initial=0)
     is_beyond_chance = (total > np.log(len(SHARES) / _ALPHA)) & (total - best > -np.log(_ALPHA_WITHOUT_THE_BEST))
@@ -83,7 +86,7 @@ def _agree_apart(ratios: np.ndarray, weights: np.ndarray) -> bool:
 
 
 def _agree_jointly(joint: np.ndarray, singles: np.ndarray) -> bool:
-    """The best set must, and the columns must not speak against so many shared rows, as they do beside quotas."""
+    """Whether the best set of columns shows shared rows, and single ones do not deny it, as they do beside quotas."""
     if joint.max(initial=0) <= np.log(max(joint.size, 1) / _ALPHA):
         return False
     share = joint.max(axis=0).argmax()

@@ -21,7 +21,7 @@ _WAYS = special.rgamma(_BOTH + 1) * special.rgamma(_FIRST - _BOTH + 1) * special
 
 
 def log_ratios(before: np.ndarray, now: np.ndarray) -> np.ndarray:
-    """For each of SHARES, against sharing no rows. The arguments are the tables' counts of the same values."""
+    """The log likelihood ratio of each of SHARES against no shared rows, from two tables' counts of the same values."""
     is_rare, ratios = before + now <= _RARE, np.zeros(len(SHARES))
     # Apart, so that a table does not pass for a part of another by having no rare values.
     for group, log_ratio in (is_rare, _of_rare_values), (~is_rare, _of_common_values):
@@ -35,7 +35,7 @@ def log_ratios(before: np.ndarray, now: np.ndarray) -> np.ndarray:
 
 
 def _of_rare_values(before: np.ndarray, now: np.ndarray, shared: float) -> float:
-    """The shared rows and each table's other rows are Poisson counts. Each value's total is taken as given."""
+    """The log likelihood ratio, if shared rows and each table's others are Poisson counts with a given total."""
     sizes, total = np.array([before.sum(), now.sum()]), before + now
     others, upto = sizes - shared, np.arange(_RARE + 1)
     rates = np.maximum(upto - 1, 0.1) / sizes.sum()  # a value that was seen is rarer than it seems
@@ -57,7 +57,7 @@ def _of_common_values(before: np.ndarray, now: np.ndarray, shared: float) -> flo
 def weights_of(columns: Sequence[np.ndarray]) -> np.ndarray:
     """How much of each column's evidence is its own: 1 if it is independent of the others, and 1 / k for k copies."""
     codes = [np.unique(column, return_inverse=True)[1] for column in columns]
-    counts, repeats = [np.bincount(own) for own in codes], np.ones(len(codes))
+    counts, repeats = [np.bincount(column) for column in codes], np.ones(len(codes))
     for one, other in combinations(range(len(codes)), 2):
         cells, joint = np.unique(codes[one] * len(counts[other]) + codes[other], return_counts=True)
         margins = counts[one][cells // len(counts[other])] * counts[other][cells % len(counts[other])]

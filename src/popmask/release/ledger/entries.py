@@ -106,7 +106,7 @@ class Entry(BaseModel):
     """Who started a new ledger without its fingerprints."""
 
     def has_noise_of(self, request: Request | None) -> bool:
-        """Cell keys are made for repeated tables: a cell that two such releases have is equal in them."""
+        """Whether that request draws the same cell keys, so that a cell which both releases have is equal in them."""
         return self.has_keyed_noise and bool(self.request and request and self.request.masking == request.masking)
 
     @property
@@ -128,7 +128,7 @@ class Ledger:
 
     @cached_property
     def key(self) -> bytes:
-        """Its own, since the store's key may be replaced and this one may not."""
+        """The ledger's own key, since the store's may be replaced and this one may not."""
         if not self.key_file.exists() and (self.records() or self.receipted()):
             raise LedgerError.of(f"{self.key_file} is missing")
         try:
@@ -137,7 +137,7 @@ class Ledger:
             raise LedgerError.of(f"{self.key_file} is damaged") from None
 
     def renew_key(self) -> None:
-        """Only if it is missing or damaged."""
+        """Replace the key, if it is missing or damaged."""
         try:
             _ = self.key
         except LedgerError:
@@ -173,7 +173,7 @@ class Ledger:
 
     @property
     def receipts(self) -> Location:
-        """Beside the ledger, so that they show what it lacks even when all of it is lost, or restored too old."""
+        """The receipts, kept beside the ledger to show what that lacks if it is lost or restored too old."""
         return self.folder.with_name(".receipts")
 
     def receipted(self) -> set[Location]:
@@ -199,7 +199,7 @@ class Ledger:
         self._remove_rows(entry)
 
     def reject(self, entry: Entry, act: Act) -> None:
-        """The entry stays, so that a schedule does not ask the same again."""
+        """Mark an entry as rejected. It stays, so that a schedule does not ask the same again."""
         entry.state, entry.rejection, entry.key_check, entry.batch_sha256 = State.REJECTED, act, None, None
         self.save(entry)
         self._remove_rows(entry)

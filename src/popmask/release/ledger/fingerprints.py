@@ -31,9 +31,9 @@ def cells_of(table: pa.Table, *, is_typed: bool = False) -> pa.Table:
 
 
 def with_labels(labels: Mapping[str, Labels], cells: pa.Table) -> pa.Table:
-    """As they would be if the file had been exported with its value labels in place of the codes."""
-    for name, own in labels.items():
-        codes, words = (_numbers(pa.chunked_array([side]), False) for side in zip(*own.values, strict=True))
+    """The cells as they would be if the file had been exported with its value labels in place of the codes."""
+    for name, column_labels in labels.items():
+        codes, words = (_numbers(pa.chunked_array([side]), False) for side in zip(*column_labels.values, strict=True))
         labelled = pa.array(words).take(pc.index_in(cells[name], pa.array(codes)))
         cells = replace_column(cells, name, pc.coalesce(labelled, cells[name]))
     return cells
@@ -68,7 +68,8 @@ def _bits(column: pa.ChunkedArray) -> np.ndarray:
 
 def _in_one_spelling(words: pa.Array) -> pa.Array:
     words = pc.if_else(matches(words, "(?i)true|false"), pc.utf8_lower(words), words)
-    if (is_zoned := matches(words, DATETIME + ZONE)).any():
+    is_zoned = matches(words, DATETIME + ZONE)
+    if is_zoned.any():
         with suppress(pa.ArrowInvalid):  # such as a 13th month
             utc = blank(words, ~is_zoned).cast(pa.timestamp("us", "UTC")).cast(pa.timestamp("us"))
             words = pc.if_else(is_zoned, utc.cast(words.type), words)
@@ -82,7 +83,7 @@ def column_key(name: str) -> str:
 
 
 class PartFingerprints:
-    """Of some rows that are in memory, over whichever columns are asked for."""
+    """The fingerprints of rows that are in memory, over whichever columns are asked for."""
 
     def __init__(self, cells: pa.Table, key: bytes) -> None:
         self.cells, self._key, self._rows = dict[str, np.ndarray](), key, cells.num_rows
@@ -97,7 +98,7 @@ class PartFingerprints:
         return self._encipher("row", self._sum(frozenset(columns)))
 
     def _sum(self, columns: frozenset[str]) -> np.ndarray:
-        """Starts from the last sum where that is less work, as when each column is left out in turn."""
+        """The sum of the enciphered columns. It starts from the last sum where that is less work."""
         known, total = frozenset[str](), np.zeros(self._rows, np.uint64)
         if self._last_sum and len(self._last_sum[0] ^ columns) < len(columns):
             known, total = self._last_sum

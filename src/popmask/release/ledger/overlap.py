@@ -51,13 +51,13 @@ class _Pairing:
         self._share_across = 2 * view.rows * len(rows) / (total * (total - 1))
 
     def exceeds_duplicates(self, at_least: float) -> bool:
-        """Takes the pairs inside the tables as the true rate, so that where there are none, one match can be enough."""
+        """Whether more rows match than the duplicates inside the tables explain. With none, one match can be enough."""
         expected = (self._pairs - self._across) * self._share_across / max(1 - self._share_across, 1e-9)
         return self._across > 0 and bool(special.pdtrc(self._across - 1, max(expected, at_least)) < _WHOLE_ROW_ALPHA)
 
     @property
-    def chance(self) -> float:
-        """Of so many pairs across or, where values repeat, of counts that agree as closely as these."""
+    def p_value(self) -> float:
+        """The p-value of so many pairs across or, where values repeat, of counts that agree as closely as these."""
         paired = special.bdtrc(self._across - 1, self._pairs, self._share_across) if self._across else 1
         is_alike = self._cells > 1 and self._misfit <= _NEARLY_EQUAL * self._cells
         return float(min(paired, special.chdtr(self._cells, self._misfit + self._step) if is_alike else 1))
@@ -68,8 +68,8 @@ def _side_by_side(view: View, present: Tally) -> Iterator[np.ndarray]:
     ranges = 1 + (len(view.counts) + len(present.counts)) // _FINGERPRINTS_AT_ONCE
     bounds = np.array([view.ceiling * step // ranges for step in range(1, ranges)], np.uint64)
     sides = (view.fingerprints, view.counts), (present.fingerprints, present.counts)
-    values = [np.split(own, np.searchsorted(own, bounds)) for own, _ in sides]
-    counts = [np.split(counted, np.searchsorted(own, bounds)) for own, counted in sides]
+    values = [np.split(fingerprints, np.searchsorted(fingerprints, bounds)) for fingerprints, _ in sides]
+    counts = [np.split(counted, np.searchsorted(fingerprints, bounds)) for fingerprints, counted in sides]
     for step in range(ranges):
         pooled = np.sort(np.append(values[0][step], values[1][step]))
         pooled = pooled[np.append(True, pooled[1:] != pooled[:-1])[: len(pooled)]]
@@ -90,7 +90,10 @@ def _sums(before: np.ndarray, now: np.ndarray) -> list[float]:
 def overlap(
     views: list[View], rows: Fingerprints, *, is_remainder: bool = False, masked: Masked = lambda: None
 ) -> Overlap:
-    """`is_remainder` says that the earlier rows were taken out of this table, so common rows are no sign of them."""
+    """The table's overlap with an earlier release's source.
+
+    `is_remainder` says that the earlier rows were taken out of this table, so common rows are no sign of them.
+    """
     fitting = [view for view in views if view.fits(rows)]
     _tally(fitting, rows)
     whole = whole_views(fitting)
@@ -99,7 +102,8 @@ def overlap(
     # A narrower view matters where an unreleased column, such as the date of the export, has changed throughout.
     equal = 0
     for view in whole[:1] if is_remainder else whole:
-        if equal := round((pairing := _Pairing(view, rows)).equal / view.sampled_share):
+        pairing = _Pairing(view, rows)
+        if equal := round(pairing.equal / view.sampled_share):
             found = f"has {'about ' * (view.sampled_share < 1)}{equal:,} row{'s' * (equal > 1)} in common with"
             if pairing.exceeds_duplicates(_unseen_duplicates(views, view, rows)):
                 return Overlap(equal, found)
@@ -110,7 +114,7 @@ def overlap(
 
 
 def _tally(views: list[View], rows: Fingerprints) -> None:
-    """In one pass. The joint views are seldom needed."""
+    """Count the views' fingerprints in one pass. The joint views are seldom needed."""
     rows.tallies([view.ask for view in views if view.span is not Span.SOME])
 
 
@@ -124,7 +128,8 @@ def _renamed_in_order(views: list[View], rows: Fingerprints) -> str | None:
 
 
 def _renamed_by_values(views: list[View], rows: Fingerprints, masked: Masked) -> str | None:
-    if not (found := renaming(views, rows)).names:
+    found = renaming(views, rows)
+    if not found.names:
         return None
     renamed = rows.renamed(found.names)
     # Any serial number is found again in any other, so whole rows count only without it.
@@ -141,7 +146,7 @@ def _renamed_by_values(views: list[View], rows: Fingerprints, masked: Masked) ->
 
 
 def may_share_people(views: list[View], rows: Fingerprints) -> bool:
-    """On any sign, even one that chance could explain: an equal row, or an identifier that no other cell belies."""
+    """Whether there is any sign of shared people: an equal row, or an identifier that no other cell belies."""
     fitting, found = [view for view in views if view.fits(rows)], overlap(views, rows)
     testable = [view.columns[:-1] for view in fitting if view.span is Span.IDENTIFIER_AND_ONE]
     bare = [view for view in fitting if view.span is Span.IDENTIFIER and view.columns not in testable]
@@ -159,28 +164,30 @@ def _unseen_duplicates(views: list[View], whole: View, rows: Fingerprints) -> fl
     nearly = [view for view in views if set(view.columns) < released and len(view.columns) == len(released) - 1]
     if not nearly:
         return _UNSEEN_DUPLICATES
-    chance = 0.0
+    probability = 0.0
     for view in (view for view in nearly if view.counts.max() > 1):
         (last,) = released - set(view.columns)
         counts = view.counts.astype(float)
         in_the_rest = float((counts * (counts - 1)).sum()) / view.sampled_share / view.rows**2
-        chance = max(chance, in_the_rest * (rows.agreement(last) - 1 / len(rows)))  # less a row's with itself
-    return min(_DEPENDENCE * chance * whole.rows * len(rows), _UNSEEN_DUPLICATES)
+        probability = max(probability, in_the_rest * (rows.agreement(last) - 1 / len(rows)))  # less a row's with itself
+    return min(_DEPENDENCE * probability * whole.rows * len(rows), _UNSEEN_DUPLICATES)
 
 
 def _same_people(views: list[View], rows: Fingerprints) -> str | None:
-    """Serial numbers start again in every table, so shared identifiers count only if their rows agree too."""
+    """Evidence from shared identifiers. Serial numbers restart in every table, so their rows must agree too."""
     for identifier in (view for view in views if view.span is Span.IDENTIFIER):
         if not (shared := _Pairing(identifier, rows).equal):
             continue
-        shared, chances = round(shared / identifier.sampled_share), list[float]()
+        shared, p_values = round(shared / identifier.sampled_share), list[float]()
         for view in views:
-            is_its = view.span is Span.IDENTIFIER_AND_ONE and view.columns[:-1] == identifier.columns
-            if is_its and (by_chance := rows.agreement(view.columns[-1])) < _NEARLY_CONSTANT:
+            if view.span is not Span.IDENTIFIER_AND_ONE or view.columns[:-1] != identifier.columns:
+                continue
+            by_chance = rows.agreement(view.columns[-1])
+            if by_chance < _NEARLY_CONSTANT:
                 # Where an identifier repeats, a row has more than one other to agree with.
                 by_chance = min(by_chance * view.sampled_share * identifier.rows / len(identifier.counts), 1)
-                chances.append(float(special.bdtrc(min(_Pairing(view, rows).equal, shared) - 1, shared, by_chance)))
-        if _most_agree(chances):
+                p_values.append(float(special.bdtrc(min(_Pairing(view, rows).equal, shared) - 1, shared, by_chance)))
+        if _most_agree(p_values):
             return f"shares {shared:,} identifiers, and most of their values, with"
     return None
 
@@ -188,11 +195,11 @@ def _same_people(views: list[View], rows: Fingerprints) -> str | None:
 def _same_values(views: list[View], rows: Fingerprints) -> str | None:
     for view in views:
         is_wide = view.span in (Span.FILE, Span.RELEASED, Span.ALL_BUT_ONE)
-        if is_wide and _Pairing(view, rows).chance < _PARTIAL_ALPHA:
+        if is_wide and _Pairing(view, rows).p_value < _PARTIAL_ALPHA:
             return f"shares rows, over {view.span}, with"
     varying = [view for view in views if view.span is Span.ONE and len(view.counts) > 1]
     for _, columns in groupby(varying, lambda view: view.rows):
-        if _most_agree([_Pairing(view, rows).chance for view in columns]):
+        if _most_agree([_Pairing(view, rows).p_value for view in columns]):
             return "has, column by column, nearly the same values as"
     return None
 
@@ -202,10 +209,10 @@ def _close_counts(views: list[View], rows: Fingerprints, rivals: Mapping[str, in
     return "has counts of values that are too close, for a sample of other people, to" if is_close else None
 
 
-def _most_agree(chances: list[float]) -> bool:
-    """One column can be equal by design, such as the month, so most must agree, and the best is left out."""
-    telling = sorted(chance for chance in chances if chance < _TELLING)
-    return len(telling) > _MOST * len(chances) and bool(np.prod(telling[1:]) < _WHOLE_ROW_ALPHA)
+def _most_agree(p_values: list[float]) -> bool:
+    """Whether most columns agree beyond chance. One can by design, such as the month, so the best is left out."""
+    telling = sorted(p_value for p_value in p_values if p_value < _TELLING)
+    return len(telling) > _MOST * len(p_values) and bool(np.prod(telling[1:]) < _WHOLE_ROW_ALPHA)
 
 
 def rows_beyond(earlier: list[View], rows: Fingerprints) -> np.ndarray | None:

@@ -36,7 +36,8 @@ def renaming(views: list[View], rows: Fingerprints) -> Renaming:
     found = Renaming({}, {})
     for earlier, present in zip(*linear_sum_assignment(alike, maximize=True), strict=True):
         if least := _NEARLY_AS_ALIKE * alike[earlier, present]:
-            found.names[new[present]] = (name := lost[earlier].columns[0])
+            name = lost[earlier].columns[0]
+            found.names[new[present]] = name
             found.rivals[name] = int(max((alike[earlier] >= least).sum(), (alike[:, present] >= least).sum()))
     return found
 

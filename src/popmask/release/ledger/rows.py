@@ -50,9 +50,9 @@ class Fingerprints:
         return bool((every[1:] != every[:-1]).all())
 
     def agreement(self, column: str) -> float:
-        """The chance that two rows have the same value there."""
-        spaced, own = self._spaced(_AGREEMENT_ROWS), self._cells.then(partial(_only, column))
-        counts = np.unique(PartFingerprints(own.take(spaced), self._key).cells[column], return_counts=True)[1]
+        """The probability that two rows have the same value there."""
+        spaced, values = self._spaced(_AGREEMENT_ROWS), self._cells.then(partial(_only, column))
+        counts = np.unique(PartFingerprints(values.take(spaced), self._key).cells[column], return_counts=True)[1]
         return float(((counts / len(spaced)) ** 2).sum())
 
     @cached_property
@@ -68,8 +68,9 @@ class Fingerprints:
         return PartFingerprints(pa.table({name: cells}), self._key).over([name])
 
     def renamed(self, names: Mapping[str, str]) -> "Fingerprints":
-        """The last one is remembered, since the versions of one table all ask for the same."""
-        if (asked := tuple(sorted(names.items()))) not in self._renamed:
+        """The table under other column names. The last one is remembered, since a table's versions all ask the same."""
+        asked = tuple(sorted(names.items()))
+        if asked not in self._renamed:
             cells = self._cells.then(partial(_renamed, self._key, [names.get(name, name) for name in self.columns]))
             self._renamed = {asked: Fingerprints(cells, self._key)}
         return self._renamed[asked]
@@ -78,14 +79,14 @@ class Fingerprints:
         return Fingerprints.of(self._cells.take(np.flatnonzero(which)), self._key)
 
     def over(self, columns: Iterable[str]) -> np.ndarray:
-        """One for each row."""
+        """Each row's fingerprint over these columns."""
         result, parts = np.empty(len(self), np.uint64), self._cells.map(partial(_over, self._key, list(columns)))
-        for start, own in zip(self._cells.starts, parts, strict=True):
-            result[start : start + len(own)] = own
+        for start, part in zip(self._cells.starts, parts, strict=True):
+            result[start : start + len(part)] = part
         return result
 
     def tallies(self, asks: Sequence[Ask]) -> list[Tally]:
-        """In one pass over the table, and remembered."""
+        """The tally for each ask, counted in one pass over the table and remembered."""
         if new := [ask for ask in dict.fromkeys(asks) if ask not in self._tallies]:
             by_ask = list(map(list, zip(*self._cells.map(partial(_tally_part, self._key, new)), strict=True)))
             for ask in new:
@@ -114,8 +115,8 @@ def _tally_part(key: bytes, asks: list[Ask], cells: pa.Table) -> list[Tally]:
                 ceilings[at] = ceiling = _ceiling(_counted(fingerprints, EVERYTHING).fingerprints, EVERYTHING)
             kept[at].append(fingerprints if ceiling == EVERYTHING else fingerprints[fingerprints <= ceiling])
     return [
-        _merged([_counted(np.concatenate(own), ceiling or 0)], is_sampled=ask[1] is None)
-        for ask, own, ceiling in zip(asks, kept, ceilings, strict=True)
+        _merged([_counted(np.concatenate(pieces), ceiling or 0)], is_sampled=ask[1] is None)
+        for ask, pieces, ceiling in zip(asks, kept, ceilings, strict=True)
     ]
 
 
@@ -124,7 +125,7 @@ def _ceiling(distinct: np.ndarray, at_most: int) -> int:
 
 
 def _counted(fingerprints: np.ndarray, ceiling: int) -> Tally:
-    """Sorts them in place. The counts are of the smallest type, since there may be one for every row."""
+    """The tally of the fingerprints, which it sorts in place. Counts have the smallest type that holds them."""
     fingerprints.sort()
     is_first = np.append(True, fingerprints[1:] != fingerprints[:-1])[: len(fingerprints)]
     if is_first.all():
@@ -134,7 +135,7 @@ def _counted(fingerprints: np.ndarray, ceiling: int) -> Tally:
 
 
 def _merged(tallies: list[Tally], *, is_sampled: bool) -> Tally:
-    """Empties the list, to free its memory early."""
+    """The tallies as one. It empties the list, to free its memory early."""
     merged = tallies[0]
     if len(tallies) > 1 and not is_sampled:
         every = np.concatenate([np.repeat(tally.fingerprints, tally.counts) for tally in tallies])

@@ -67,7 +67,10 @@ def views_of(
     whole: Fingerprints | None = None,
     most_rows: int | None = None,
 ) -> list[View]:
-    """`whole` is the source that a batch was taken from. Of more than `most_rows`, about so many are kept."""
+    """The views to keep of a source.
+
+    `whole` is the source that a batch was taken from. Of more than `most_rows`, about so many are kept.
+    """
     # The reasons why a quantity is missing are codes in the file's own column.
     released = [name if column_key(name) in rows.columns else name.removesuffix(REASON_SUFFIX) for name in released]
     columns, whole = list(dict.fromkeys(map(column_key, released))), rows if whole is None else whole
@@ -80,7 +83,7 @@ def views_of(
     if len(columns) >= _FEWEST_COLUMNS_TO_LEAVE_ONE_OUT:
         sampled += [(Span.ALL_BUT_ONE, [name for name in columns if name != gone]) for gone in columns]
     singles = [(Span.ONE, [name], None) for name in columns]
-    views = _views(rows, [*((*own, ceiling) for own in spans), *((*own, None) for own in sampled), *singles])
+    views = _views(rows, [*((*entry, ceiling) for entry in spans), *((*entry, None) for entry in sampled), *singles])
     return views + ([] if whole is rows else _views(whole, singles)) + joint_views(rows, columns)
 
 
@@ -89,7 +92,7 @@ def most_sets(rows: int) -> int:
 
 
 def joint_views(rows: Fingerprints, columns: list[str]) -> list[View]:
-    """Over a few columns at a time, for a table that keeps only some: every such set or, of many, some at random."""
+    """Views of a few columns at a time, for a table that keeps only some: every such set, or a random choice."""
     rng, room, sets = np.random.default_rng(0), most_sets(len(rows)), list[tuple[str, ...]]()
     for size in range(2, _LARGEST_SET + 1):
         most = (room - len(sets)) // 2  # the smaller sets are the likelier to be kept
@@ -97,21 +100,22 @@ def joint_views(rows: Fingerprints, columns: list[str]) -> list[View]:
             sets += combinations(columns, size)
         else:
             drawn = (np.sort(rng.permutation(len(columns))[:size]) for _ in range(4 * most))
-            sets += list(dict.fromkeys(tuple(columns[at] for at in own) for own in drawn))[:most]
-    return _views(rows, [(Span.SOME, list(own), None) for own in sets])
+            sets += list(dict.fromkeys(tuple(columns[at] for at in positions) for positions in drawn))[:most]
+    return _views(rows, [(Span.SOME, list(names), None) for names in sets])
 
 
 def _identifiers(rows: Fingerprints, released: list[str], listed: list[str]) -> list[list[str]]:
     """Unreleased columns that tell the rows apart: each alone or, failing that, the listed ones together."""
     unreleased = [name for name in dict.fromkeys([*listed, *rows.columns]) if name in {*rows.columns} - {*released}]
     alone = list(islice(([name] for name in unreleased if rows.tells_rows_apart(name)), _IDENTIFIERS))
-    if alone or not (together := [name for name in unreleased if name in listed]):
+    together = [name for name in unreleased if name in listed]
+    if alone or not together:
         return alone
     return [together] * (len(rows) <= _ROWS_PER_IDENTIFIER * len(np.unique(rows.over(together))))
 
 
 def whole_views(views: list[View]) -> list[View]:
-    """Those of every row, over at least the released columns. Widest first."""
+    """The views of every row, over at least the released columns. Widest first."""
     return [view for view in views if view.span in (Span.FILE, Span.IDENTIFIED, Span.RELEASED)]
 
 
@@ -123,8 +127,8 @@ def _views(rows: Fingerprints, wanted: Sequence[tuple[Span, list[str], int | Non
     ]
 
 
-def save_views(views: list[View], place: Location) -> None:
-    """The joint views come last, under an optional key."""
+def save_views(views: list[View], location: Location) -> None:
+    """Write the views as Parquet. The joint ones come last, under an optional key."""
     views = sorted(views, key=lambda view: view.span is Span.SOME)
     described = [[view.span, view.columns, view.rows, view.ceiling, len(view.counts)] for view in views]
     first = sum(view.span is not Span.SOME for view in views)
@@ -136,15 +140,15 @@ def save_views(views: list[View], place: Location) -> None:
         },
         metadata={"popmask": sealed(content)},
     )
-    with owner_only(place) as draft:
+    with owner_only(location) as draft:
         pq.write_table(table, draft, compression="zstd", use_dictionary=["counts"], write_page_checksum=True)
 
 
-def load_views(place: Location) -> list[View]:
-    table, views, start = read_parquet(place), [], 0
+def load_views(location: Location) -> list[View]:
+    table, views, start = read_parquet(location), [], 0
     fingerprints, counts = (column.to_numpy() for column in table.columns)
     content = unsealed(table.schema.metadata[b"popmask"])
     for span, columns, rows, ceiling, length in [*content["views"], *content.get("joint", [])]:
-        part = slice(start, start := start + length)
+        part, start = slice(start, start + length), start + length
         views.append(View(Span(span), columns, rows, ceiling, fingerprints[part], counts[part]))
     return views

@@ -45,19 +45,25 @@ class Substitutor:
     def draw(
         self, records: pa.Table, private: list[Label], rng: np.random.Generator
     ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Each record's substitute and, for each of these labels, every class's mean chance of every substitute."""
+        """Each record's substitute and, for each label, every class's mean probability of every substitute."""
         features = self.description.features
         if lacking := [name for name in features.columns if name not in records.column_names]:
             raise InputError(f"The model was fitted to {quoted(lacking)} too, which the table lacks.")
-        drawn, sums = list[np.ndarray](), [np.zeros((len(own.levels), self.substitutes.num_rows)) for own in private]
-        for chances in self.chooser.chances(features.blocks(records)):
-            if not np.isfinite(chances).all():
+        drawn, sums = (
+            list[np.ndarray](),
+            [np.zeros((len(label.levels), self.substitutes.num_rows)) for label in private],
+        )
+        for probabilities in self.chooser.chances(features.blocks(records)):
+            if not np.isfinite(probabilities).all():
                 raise PopmaskError("pass: training diverged. Lower learning_rate.")
-            start, ends = sum(map(len, drawn)), np.cumsum(chances, axis=1)
+            start, ends = sum(map(len, drawn)), np.cumsum(probabilities, axis=1)
             drawn.append((ends[:, :-1] < rng.random((len(ends), 1)) * ends[:, -1:]).sum(axis=1))
-            for label, own in zip(private, sums, strict=True):
-                own += np.float32(label.codes[start : start + len(ends)] == np.arange(len(own))[:, None]) @ chances
-        return np.concatenate(drawn), [own / own.sum(axis=1, keepdims=True) for own in sums]
+            for label, totals in zip(private, sums, strict=True):
+                totals += (
+                    np.float32(label.codes[start : start + len(ends)] == np.arange(len(totals))[:, None])
+                    @ probabilities
+                )
+        return np.concatenate(drawn), [totals / totals.sum(axis=1, keepdims=True) for totals in sums]
 
     def to_bytes(self) -> bytes:
         rows = pa.BufferOutputStream()
@@ -91,7 +97,8 @@ def read_substitutor(location: str, device: str) -> Substitutor:
     try:
         tensors = safetensors.numpy.load(content)
         substitutes = pq.read_table(pa.BufferReader(tensors.pop(_ROWS).tobytes()))
-        (chooser := Chooser(description.shapes, substitutes.num_rows, description.width)).load(tensors)
+        chooser = Chooser(description.shapes, substitutes.num_rows, description.width)
+        chooser.load(tensors)
     except (safetensors.SafetensorError, pa.ArrowException, OSError, KeyError, RuntimeError):
         raise _damaged(location) from None
     return Substitutor(description, chooser.to(find_device(device)), substitutes)

@@ -22,13 +22,13 @@ class Criterion:
     closeness: float | None = None
     confidential: list[str] = field(default_factory=list)
     spares_gaps: bool = False
-    """Whether a row needs equals only in the keys that it shows, as one that joins a group with fewer gaps does."""
+    """Whether a row needs equals only in the keys that it shows, as one that joins a more complete group does."""
     counts_units: bool = False
     """Whether k is of households, since the members of one would otherwise make a class of their own."""
 
 
 class Standing:
-    """How rows fare under a pledge, whatever becomes of their keys. A missing secret adds no diversity."""
+    """Each row's k, l and t under an anonymity criterion, for any keys. A missing secret adds no diversity."""
 
     def __init__(self, pledge: Criterion, table: pa.Table, units: np.ndarray) -> None:
         self.pledge, self._units = pledge, units if pledge.counts_units else np.arange(table.num_rows)
@@ -44,22 +44,23 @@ class Standing:
         return frequencies(keys) if self.pledge.wildcards else units_alike(keys, self._units, self._strata)
 
     def diversities(self, keys: np.ndarray) -> np.ndarray:
-        """For each row, over the least diverse secret."""
+        """For each row, the l-diversity of its class in the least diverse secret."""
         classes, found = classes_of(keys), []
         for values, _ in self._secrets:
-            has_gaps = np.bincount(classes, values == MISSING)[classes] > 0
-            found.append(diversities(classes, values + 1) - has_gaps)
+            has_missing = np.bincount(classes, values == MISSING)[classes] > 0
+            found.append(diversities(classes, values + 1) - has_missing)
         return np.asarray(np.min(found, axis=0))
 
     def distances(self, keys: np.ndarray) -> np.ndarray:
-        """For each row, over the farthest secret."""
+        """For each row, the t-closeness of its class in the farthest secret."""
         classes = classes_of(keys)
         worst = np.zeros(classes.max() + 1)
         for values, is_ordered in self._secrets:
-            if (known := values != MISSING).any():
+            known = values != MISSING
+            if known.any():
                 present = np.unique(classes[known])
-                own = class_distances(classes[known], values[known], is_ordered=is_ordered)
-                worst[present] = np.maximum(worst[present], own)
+                distances = class_distances(classes[known], values[known], is_ordered=is_ordered)
+                worst[present] = np.maximum(worst[present], distances)
         return np.asarray(worst[classes])
 
     def are_safe(self, keys: np.ndarray) -> np.ndarray:

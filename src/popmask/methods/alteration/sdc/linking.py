@@ -58,12 +58,15 @@ def coarsened_along(records: pa.Table, name: str, classes: np.ndarray, units: np
         return replace_column(records, name, blank(records[name], is_lost))
     values = to_numbers(records[name])
     is_used, means = is_lost & ~np.isnan(values), values.copy()
-    if not len(own := classes[is_used]):
+    used_classes = classes[is_used]
+    if not len(used_classes):
         return records
-    contributors = np.bincount(np.unique(np.column_stack([own, units[is_used]]), axis=0)[:, 0])
+    contributors = np.bincount(np.unique(np.column_stack([used_classes, units[is_used]]), axis=0)[:, 0])
     # The mean of one or two, or of equal values, would be those values.
-    is_hidden = (contributors[own] >= _FEWEST_IN_A_MEAN) & are_merged(own, key_codes(records, [name])[is_used, 0])
-    mean = np.bincount(own, values[is_used])[own] / np.bincount(own)[own]
+    is_hidden = (contributors[used_classes] >= _FEWEST_IN_A_MEAN) & are_merged(
+        used_classes, key_codes(records, [name])[is_used, 0]
+    )
+    mean = np.bincount(used_classes, values[is_used])[used_classes] / np.bincount(used_classes)[used_classes]
     means[is_used] = np.where(is_hidden, mean, np.nanmean(values) if is_weight else np.nan)
     if kind in (Kind.NUMBER, Kind.INTEGER):
         return replace_column(records, name, pa.array(means, from_pandas=True)).replace_schema_metadata()

@@ -56,7 +56,7 @@ class _Column:
 
 @dataclass(frozen=True)
 class Intruder:
-    """Takes the nearest source record for a released one's owner, or any of those that are equally near.
+    """A nearest-neighbour intruder, who takes the nearest source record for a released one's owner.
 
     The intruder knows who is in the source, and how much each column was changed.
     """
@@ -85,12 +85,13 @@ class Intruder:
         return float(is_copy.sum() / self.known.num_rows)
 
     def rare(self, names: Sequence[str], k: int, averaged: Collection[str] = ()) -> np.ndarray:
-        """The released rows whose values under k units have. A gap in an `averaged` column sets no row apart."""
+        """The released rows whose values under k units have. A missing `averaged` value sets no row apart."""
         codes, units = key_codes(self.released, names), self.units[self.origins]
         is_rare = units_alike(codes, units, size_strata(key_codes(self.known, names), self.units)[self.origins]) < k
         may_lack = np.isin(names, list(averaged))
-        if (has_gaps := (codes[:, may_lack] == MISSING).any(axis=1)).any():
-            is_rare &= ~has_gaps | (frequencies_by_shown(codes + ~may_lack) < k)
+        has_missing = (codes[:, may_lack] == MISSING).any(axis=1)
+        if has_missing.any():
+            is_rare &= ~has_missing | (frequencies_by_shown(codes + ~may_lack) < k)
         return np.flatnonzero(is_rare)
 
     def success(
@@ -102,7 +103,9 @@ class Intruder:
         if not len(rows):
             return 0
         # Where nothing is left to chance, a blank is a value, as for k. Elsewhere it leaves less to match by.
-        are_unused = np.column_stack([own.is_blanked[rows] for own in columns]) & any(own.is_changed for own in columns)
+        are_unused = np.column_stack([column.is_blanked[rows] for column in columns]) & any(
+            column.is_changed for column in columns
+        )
         patterns, total = classes_of(are_unused.astype(np.int64)), 0.0
         tried = int(np.clip(0 if is_quick else _DISTANCES // self.known.num_rows, *_TRIED_RECORDS))
         for pattern, first in enumerate(first_rows(patterns)):
@@ -112,22 +115,22 @@ class Intruder:
         return float(total)
 
     def _success(self, columns: list[_Column], rows: np.ndarray, tried: int, rng: np.random.Generator) -> float:
-        holders = classes_of(np.column_stack([self.units, *(_levels(own.known) for own in columns)]))
+        holders = classes_of(np.column_stack([self.units, *(_levels(column.known) for column in columns)]))
         is_first = np.isin(np.arange(len(holders)), first_rows(holders))
         rows = rows[first_rows(holders[self.origins[rows]])]
         rows = rows[sample_rows(len(rows), tried, rng)]
         # Equal released records get the same guess, and share the credit for it.
         classes = np.full(len(holders), MISSING)
-        classes[self.origins] = classes_of(np.column_stack([_levels(own.released) for own in columns]))
+        classes[self.origins] = classes_of(np.column_stack([_levels(column.released) for column in columns]))
         is_first[self.origins[rows]] = True
         sizes = np.bincount(classes[is_first & (classes != MISSING)])
         credits = []
-        for points in self._geometries([own for own in columns if own.is_changed and own.is_number]):
+        for points in self._geometries([column for column in columns if column.is_changed and column.is_number]):
             credit = 0.0
             for asked, candidates in self._blocks(columns, rows, np.flatnonzero(is_first)):
                 distances = cdist(points[1][asked], points[0][candidates], "sqeuclidean")
-                for own in (own for own in columns if own.is_changed and not own.is_number):
-                    distances += self._costs(own, asked) * (own.released[asked, None] != own.known[candidates])
+                for column in (column for column in columns if column.is_changed and not column.is_number):
+                    distances += self._costs(column, asked) * (column.released[asked, None] != column.known[candidates])
                 are_nearest = distances <= distances.min(axis=1, keepdims=True) * (1 + _TIE) + _TIE
                 theirs = classes[self.origins[asked]]
                 right = (are_nearest & (classes[candidates] == theirs[:, None])).sum(axis=1)
@@ -153,13 +156,17 @@ class Intruder:
         self, columns: list[_Column], rows: np.ndarray, people: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Some of the released rows, and the people who agree with them in all that is certain."""
-        certain = [np.isnan(own.known).astype(np.int64) if own.is_changed else _levels(own.known) for own in columns]
+        certain = [
+            np.isnan(column.known).astype(np.int64) if column.is_changed else _levels(column.known)
+            for column in columns
+        ]
         blocks = classes_of(np.column_stack(certain))
         people, theirs = people[np.argsort(blocks[people], kind="stable")], blocks[self.origins[rows]]
         ends = np.cumsum([0, *np.bincount(blocks[people])])
         for block in np.unique(theirs):
             asked, candidates = rows[theirs == block], people[ends[block] : ends[block + 1]]
-            for start in range(0, len(asked), at_once := max(_DISTANCES_AT_ONCE // len(candidates), 1)):
+            at_once = max(_DISTANCES_AT_ONCE // len(candidates), 1)
+            for start in range(0, len(asked), at_once):
                 yield asked[start : start + at_once], candidates
 
     def _geometries(self, numbers: list[_Column]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -168,8 +175,8 @@ class Intruder:
             yield np.zeros((self.known.num_rows, 1)), np.zeros((self.released.num_rows, 1))
             return
         for view in np.asarray, ranks:
-            known = np.column_stack([view(own.known) for own in numbers])
-            released = np.column_stack([view(own.released) for own in numbers])
+            known = np.column_stack([view(column.known) for column in numbers])
+            released = np.column_stack([view(column.released) for column in numbers])
             changes = np.nan_to_num(released - known[self.origins])
             scales = np.sqrt(np.square(changes).mean(axis=0))
             scales = np.where(scales > 0, scales, 1 / len(known))  # ranks that are all kept
@@ -179,7 +186,7 @@ class Intruder:
             yield np.nan_to_num(known / scales) @ whitening, np.nan_to_num(released / scales) @ whitening
 
     def _costs(self, column: _Column, rows: np.ndarray) -> np.ndarray:
-        """Of a category that differs: twice the log likelihood ratio, if a changed value is a random record's."""
+        """The cost of a differing category: twice the log likelihood ratio, if a changed value is a random record's."""
         rate = max(np.mean(np.abs(column.known[self.origins] - column.released) > 0), _TIE)
         levels = _levels(column.released)
         shares = np.bincount(levels)[levels[rows]] / len(levels)

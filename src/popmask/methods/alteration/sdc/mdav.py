@@ -17,7 +17,8 @@ class _Remaining:
         self.rows, self.count, self.total = np.arange(len(points)), len(points), self.columns.sum(axis=1)
 
     def distances(self, point: np.ndarray) -> np.ndarray:
-        (weights := -point)[-1] = 1
+        weights = -point
+        weights[-1] = 1
         return np.asarray(weights @ self.columns[:, : self.count])
 
     def take_around(self, place: int, k: int) -> tuple[list[int], np.ndarray]:
@@ -45,7 +46,7 @@ def mdav(points: np.ndarray, k: int) -> np.ndarray:
 
 
 def mdav_in_blocks(points: np.ndarray, k: int, most: int) -> np.ndarray:
-    """MDAV's time is quadratic, so a large table is first cut into blocks, by two-means."""
+    """MDAV on blocks of a large table, cut by two-means, since its time is quadratic."""
     if len(points) <= max(most, 20 * k):
         return mdav(points, k)
     centred = points - points.mean(axis=0)
@@ -71,7 +72,7 @@ def _least(values: np.ndarray, count: int) -> list[int]:
 
 
 def improved(points: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
-    """Groups keep at least k points. Each round makes the best changes that touch no group twice."""
+    """The groups after local search, each with at least k points. No round touches a group twice."""
     count = min(int(np.clip(_PAIRS // len(points), *_NEIGHBOURS)) + k, len(points))
     neighbours = KDTree(points).query(points, count)[1].reshape(len(points), -1)
     least_share = _LEAST_SHARE_GAINED[len(points) * _NEIGHBOURS[0] > _PAIRS]
@@ -107,12 +108,12 @@ class _Groups:
         return np.bincount(self.labels, _squares(self.points - self.state()[1][self.labels]), self.count)
 
     def exchange(self, neighbours: np.ndarray, is_open: np.ndarray) -> np.ndarray:
-        """Among pairs with an open group. Gives the groups that may still gain."""
+        """Swap or move points between pairs of groups of which one is open. Gives the groups that may still gain."""
         (sizes, means), labels, theirs = self.state(), self.labels, self.labels[neighbours]
         first, at = np.nonzero((theirs != labels[:, None]) & (is_open[theirs] | is_open[labels, None]))
         second = neighbours[first, at]
-        a, b, own = labels[first], labels[second], self.points[first]
-        step, from_a, from_b = self.points[second] - own, own - means[a], own - means[b]
+        a, b, origins = labels[first], labels[second], self.points[first]
+        step, from_a, from_b = self.points[second] - origins, origins - means[a], origins - means[b]
         swapping = 2 * np.einsum("ij,ij->i", step, from_b - from_a) + _squares(step) * (1 / sizes[a] + 1 / sizes[b])
         moving = _squares(from_a) * sizes[a] / (sizes[a] - 1) - _squares(from_b) * sizes[b] / (sizes[b] + 1)
         moving[(sizes[a] <= self.k) | (sizes[b] >= 2 * self.k - 1)] = 0
@@ -128,7 +129,7 @@ class _Groups:
         return np.asarray(best < len(first))
 
     def dissolve(self, neighbours: np.ndarray) -> np.ndarray:
-        """Groups whose members would all be cheaper in their neighbours'. Gives the groups that changed."""
+        """Dissolve the groups whose members are all cheaper in their neighbours'. Gives the groups that changed."""
         (sizes, means), labels, theirs = self.state(), self.labels, self.labels[neighbours]
         costs = _squares(self.points[:, None] - means[theirs]) * sizes[theirs] / (sizes[theirs] + 1)
         costs[(theirs == labels[:, None]) | (sizes[theirs] >= 2 * self.k - 1)] = np.inf

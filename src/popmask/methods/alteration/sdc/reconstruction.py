@@ -41,16 +41,18 @@ class Attacked:
 
     @property
     def text(self) -> str:
-        own, found = self.concealment, self.recovery
+        concealment, found = self.concealment, self.recovery
         figures = (
-            f"Of the {found.lost:,} {own.loss} values of '{own.column}', "
-            f"{'their class alone misses' if own.loss is Loss.COARSENED else 'the keys alone miss'} "
+            f"Of the {found.lost:,} {concealment.loss} values of '{concealment.column}', "
+            f"{'their class alone misses' if concealment.loss is Loss.COARSENED else 'the keys alone miss'} "
             f"{found.unguessed:,}, and {found.recovered:,} of those come back"
         )
         if not self.is_undone:
             return f"{figures}."
         named = {_SIZE: "the unit's number of rows", _FELLOWS: "fellow members"}
-        sources = [quoted(self.columns)] * bool(self.columns) + [named[own] for own in named if own in found.culprits]
+        sources = [quoted(self.columns)] * bool(self.columns) + [
+            named[clue] for clue in named if clue in found.culprits
+        ]
         return f"{figures} from {' and '.join(sources)}."
 
     @property
@@ -68,46 +70,48 @@ class Attacked:
 
 
 def check_reconstruction(comparison: Comparison) -> Check:
-    """Blanks are part of k-anonymity, so they are attacked under that check."""
+    """Check that coarsened or changed values do not come back. Blanks are attacked under k-anonymity's check."""
     if not (attacked := attacks_on(comparison, Loss.COARSENED, Loss.CHANGED)):
         return not_applicable("reconstruction", "No value lost detail or was changed, so there is none to win back.")
-    undone = [own for own in attacked if own.is_undone]
-    worst = max(undone or attacked, key=lambda own: own.share / own.recovery.limit)
+    undone = [attack for attack in attacked if attack.is_undone]
+    worst = max(undone or attacked, key=lambda attack: attack.share / attack.recovery.limit)
     return Check(
         name="reconstruction",
         status=policy.status_of(failed=bool(undone)),
-        summary=" ".join([*(own.text for own in undone or attacked), *remedies(attacked)]),
+        summary=" ".join([*(attack.text for attack in undone or attacked), *remedies(attacked)]),
         effect=worst.share,
         tolerance=worst.recovery.limit,
     )
 
 
 def attacks_on(comparison: Comparison, *losses: Loss) -> list[Attacked]:
-    """One for each column that has lost anything in those ways."""
-    concealments = [own for own in comparison.require_alteration().concealments if own.loss in losses]
-    found = [(own, _attacked(comparison, own)) for own in concealments]
-    return [Attacked(own, recovery, comparison.reference.unit) for own, recovery in found if recovery]
+    """The attack on each column that has lost anything in those ways."""
+    concealments = [
+        concealment for concealment in comparison.require_alteration().concealments if concealment.loss in losses
+    ]
+    found = [(concealment, _attacked(comparison, concealment)) for concealment in concealments]
+    return [Attacked(concealment, recovery, comparison.reference.unit) for concealment, recovery in found if recovery]
 
 
 def remedies(attacked: list[Attacked]) -> list[str]:
     """For each step that is undone, the option that mends it, as it is written in a config."""
     found = []
-    for step, option in dict.fromkeys((own.concealment.step, own.concealment.option) for own in attacked):
-        of_step = [own for own in attacked if own.concealment.step == step]
-        if any(own.links != own.concealment.linked for own in of_step):
-            links = {own.concealment.column: own.links for own in of_step if own.links}
+    for step, option in dict.fromkeys((attack.concealment.step, attack.concealment.option) for attack in attacked):
+        of_step = [attack for attack in attacked if attack.concealment.step == step]
+        if any(attack.links != attack.concealment.linked for attack in of_step):
+            links = {attack.concealment.column: attack.links for attack in of_step if attack.links}
             value = links if option == "linked" else list(dict.fromkeys(chain(*links.values())))
             found.append(f"Give the {step} step `{option}: {as_written(value)}`.")
-    for own in attacked:
-        concealment = own.concealment
-        if _SIZE in own.recovery.culprits:
+    for attack in attacked:
+        concealment = attack.concealment
+        if _SIZE in attack.recovery.culprits:
             found.append(
                 f"Rows can always be counted, so take '{concealment.column}' out of the {concealment.step} step, and "
                 "leave units of a rare size out with data.where."
             )
-        elif stubborn := [name for name in own.columns if name in concealment.linked]:
+        elif stubborn := [name for name in attack.columns if name in concealment.linked]:
             found.append(f"Linking is not enough for {quoted(stubborn)}. Leave that out with data.identifiers.")
-        elif _FELLOWS in own.recovery.culprits and concealment.loss is not Loss.BLANKED:
+        elif _FELLOWS in attack.recovery.culprits and concealment.loss is not Loss.BLANKED:
             found.append(f"Make '{concealment.column}' the same for every member, or blank it with suppression.")
     return found
 
@@ -122,7 +126,7 @@ def _attacked(comparison: Comparison, concealment: Concealment) -> Recovery | No
     released, recoded = without_arrays(alteration.released), alteration.recoded or alteration.original
     rng, classes, others = comparison.generator("reconstruction"), None, released.drop_columns([name])
     others = others.drop_columns([unit]) if unit and unit != name else others
-    keys = [own for own in alteration.keys if own in others.column_names]
+    keys = [key for key in alteration.keys if key in others.column_names]
     if concealment.loss is Loss.COARSENED:
         classes, hidden, keys = classes_of(key_codes(recoded, [name])), alteration.original.select([name]), []
         is_lost = are_merged(classes, key_codes(hidden, [name])[:, 0]) & ~missing_mask(hidden[name])
@@ -139,7 +143,7 @@ def _attacked(comparison: Comparison, concealment: Concealment) -> Recovery | No
     attack = Attack(values, truth.nominal[0], is_lost, units, table.select(keys), rng, classes)
     # A linked column that is one value in all those rows tells nothing, and a model would read its blank as a value.
     spent = set(concealment.linked) - set(table.rows(is_lost).varying().names) if classes is None else set()
-    clues = table.select([own for own in table.names if own not in {*keys, *spent}])
+    clues = table.select([clue for clue in table.names if clue not in {*keys, *spent}])
     derived = {_SIZE: np.bincount(units)[units]} if unit else _repeats(clues)
     if unit and classes is None:
         fellows = _of_fellows(np.where(is_lost, np.nan, values), units)

@@ -64,7 +64,7 @@ class Attack:
     from elsewhere how it goes with the clues. That is learnt from other units, and only where many agree."""
 
     def on(self, clues: Encoded, derived: Encoded) -> Recovery:
-        """`derived` are clues that are tried only alone."""
+        """What comes back from these clues. `derived` are clues that are tried only alone."""
         lost, unguessed = int(self.is_lost.sum()), int((self.is_lost & self._is_missed).sum())
         if not unguessed:
             return Recovery(lost, 0, 0, self._limit)
@@ -143,22 +143,23 @@ class Attack:
                 # Only a guess that overrules the keys' tells anything new.
                 is_new = ~np.isnan(guesses) & ~(np.abs(guesses - self._baseline[tested]) <= self._reach[tested])
                 rows, new, is_lost = tested[is_new], guesses[is_new], self.is_lost[tested[is_new]]
-                trials = (rows, new, self._is_missed), (rows[is_lost], new[is_lost], self._is_missed & self.is_lost)
-                if any(self._is_trusted(*trial) for trial in trials):
+                candidates = (rows, new, self._is_missed), (rows[is_lost], new[is_lost], self._is_missed & self.is_lost)
+                if any(self._is_trusted(*candidate) for candidate in candidates):
                     found.append(rows[self._are_right(new, rows) & self._is_missed[rows]])
         return np.unique(np.concatenate(found))
 
     def _are_too_many(self, *recovered: _Rows) -> bool:
-        """Beyond chance among the hidden values or, where they are few, among the shown ones as well."""
+        """Whether too many come back: beyond chance among the hidden values or, if few, among the shown ones too."""
         rows, is_open = np.unique(np.concatenate([_NO_ROWS, *recovered])), self._is_missed & self.is_lost
         share = self.is_lost[rows].sum() / is_open.sum()
         is_beyond_chance = wilson(share, len(np.unique(self.units[is_open]))).low > self._limit
         return bool(is_beyond_chance or min(share, len(rows) / self._is_missed.sum()) > self._limit)
 
     def _is_trusted(self, rows: _Rows, guesses: np.ndarray, is_open: np.ndarray) -> bool:
-        if not len(rows) or (precision := self._are_right(guesses, rows).mean()) < _LEAST_PRECISION:
+        precision = self._are_right(guesses, rows).mean() if len(rows) else 0
+        if precision < _LEAST_PRECISION:
             return False
-        blind = np.mean([self._are_right(guesses, others[rows]).mean() for others in self._strangers])
+        blind = np.mean([self._are_right(guesses, others[rows]).mean() for others in self._permutations])
         blind, trials = max(blind, 1 / len(self.truth)), len(np.unique(self.units[rows]))
         # Any good predictor is sure of some rows, and of many where the values are few, as height is of sex.
         is_partial = len(rows) < np.clip(2 * blind, *_LEAST_COVERAGE) * is_open.sum()
@@ -167,7 +168,7 @@ class Attack:
         return bool(is_strong and stats.binom.sf(round(precision * trials) - 1, trials, blind) < _ALPHA)
 
     @cached_property
-    def _strangers(self) -> list[np.ndarray]:
+    def _permutations(self) -> list[np.ndarray]:
         """Several times over, for each row, a random one with a value in its stratum."""
         cells, found = 2 * self._strata + np.isnan(self.truth), []
         for _ in range(max(2, min(50, 5000 // int(self.is_lost.sum())))):
@@ -179,20 +180,20 @@ class Attack:
     def _typical(self, groups: np.ndarray, train: _Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each group: its mode or median, the share of its rows of which that is right, and its units."""
         rows, count = train[np.lexsort([self.truth[train], groups[train]])], groups.max() + 1
-        own, values, typical = groups[rows], self.truth[rows], np.full(count, np.nan)
-        sizes = np.bincount(own, minlength=count)
+        row_groups, values, typical = groups[rows], self.truth[rows], np.full(count, np.nan)
+        sizes = np.bincount(row_groups, minlength=count)
         if self.is_nominal:
-            starts = np.flatnonzero(np.append(True, (np.diff(own) != 0) | (np.diff(values) != 0)))
+            starts = np.flatnonzero(np.append(True, (np.diff(row_groups) != 0) | (np.diff(values) != 0)))
             chosen = starts[np.argsort(np.diff(starts, append=len(rows)), kind="stable")]
         else:
             chosen = (np.cumsum(sizes) - sizes + sizes // 2)[sizes > 0]
-        typical[own[chosen]] = values[chosen]  # of several, the last one stays
-        purity = np.bincount(own, self._are_right(typical[own], rows), count) / np.maximum(sizes, 1)
-        peers = np.bincount(pd.unique(self.units[rows] * count + own) % count, minlength=count)
+        typical[row_groups[chosen]] = values[chosen]  # of several, the last one stays
+        purity = np.bincount(row_groups, self._are_right(typical[row_groups], rows), count) / np.maximum(sizes, 1)
+        peers = np.bincount(pd.unique(self.units[rows] * count + row_groups) % count, minlength=count)
         return typical, purity, peers
 
     def _by_groups(self, groups: np.ndarray, train: _Rows, test: _Rows) -> np.ndarray:
-        typical, purity, peers = (own[groups[test]] for own in self._typical(groups, train))
+        typical, purity, peers = (by_group[groups[test]] for by_group in self._typical(groups, train))
         tiers = [(_PURE, 1), (_PURE, 3)] * (self.classes is None) + [
             (_LEAST_PRECISION, _MANY_PEERS),
             (_PURE, _MANY_PEERS),
@@ -207,7 +208,7 @@ class Attack:
             yield partial(self._by_neighbours, groups)
 
     def _by_neighbours(self, groups: np.ndarray, train: _Rows, test: _Rows) -> np.ndarray:
-        """Where the clue's nearest other values on both sides agree, as dates of birth do on an age."""
+        """Guesses where the clue's nearest other values on both sides agree, as dates of birth do on an age."""
         typical = self._typical(groups, train)[0]
         known, tiers = np.flatnonzero(~np.isnan(typical)), []
         below, above = (np.searchsorted(known, groups[test], side) for side in ("left", "right"))
@@ -235,9 +236,9 @@ class Attack:
         return tree.apply(inputs), tree.feature_importances_
 
     def _by_tree(self, clues: Encoded, weights: np.ndarray) -> _Rule:
-        """From the keys and all clues together. The rule adds each clue's importance to `weights`."""
+        """A tree's rule, from the keys and all clues together. It adds each clue's importance to `weights`."""
         blocks = [self._with_strata(self.keys), *(tree_inputs(clues.select([name])) for name in clues.names)]
-        inputs, starts = np.hstack(blocks).astype(np.float32), np.cumsum([own.shape[1] for own in blocks])[:-1]
+        inputs, starts = np.hstack(blocks).astype(np.float32), np.cumsum([block.shape[1] for block in blocks])[:-1]
 
         def rule(train: _Rows, test: _Rows) -> np.ndarray:
             leaves, importances = self._leaves(inputs, train)
@@ -247,7 +248,7 @@ class Attack:
         return rule
 
     def _by_regression(self, clues: Encoded, weights: np.ndarray) -> _Rule:
-        """Likewise, for a total beside its parts, or a copy in other units."""
+        """A regression's rule, like `_by_tree`, for a total beside its parts or a copy in other units."""
         given = clues.beside(self.keys)
         numbers = standardised(np.nan_to_num(given.values)) * np.logical_not(given.nominal)
         inputs = np.column_stack([numbers, np.ones(len(numbers))])

@@ -67,7 +67,8 @@ def _units_in(classes: np.ndarray, units: np.ndarray) -> np.ndarray:
 def _is_shared(codes: np.ndarray, units: np.ndarray) -> bool:
     codes, units = codes[codes != MISSING], units[codes != MISSING]
     sizes = np.bincount(units)
-    if not (has_fellows := sizes > 1).any():
+    has_fellows = sizes > 1
+    if not has_fellows.any():
         return False
     # Each unit counts once, or a few institutions would outweigh all the households.
     holders = classes_of(np.column_stack([units, codes]))

@@ -55,12 +55,12 @@ def calibrated(
     rows: int,
     rng: np.random.Generator,
 ) -> pa.Table:
-    """Every entry's share is met within 1%, or within one person."""
+    """Households that meet every margin's entries within 1%, or within one person."""
     for factor in _POOLS:
         pool = draw(max(min(factor * rows, _MOST_POOL_ROWS), 2 * rows), rng)
         units = runs_of(pool, unit)
         counts, targets, owners = _counts(pool, units, margins, rows)
-        is_chosen = _balanced(counts, targets, rng.random(len(counts)) < _chances(counts, targets), rng)
+        is_chosen = _balanced(counts, targets, rng.random(len(counts)) < _probabilities(counts, targets), rng)
         misses = np.abs(is_chosen @ counts - targets) / np.maximum(_TOLERANCE * targets, 1)
         if misses.max() <= 1:
             return renumbered(pool.filter(is_chosen[units]), unit, units[is_chosen[units]])
@@ -95,13 +95,13 @@ def _counts(
     return np.column_stack([*columns, np.bincount(units)]), np.array([*targets, rows]), owners
 
 
-def _chances(counts: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each household's, as alike as the targets allow: logit calibration (Deville and Särndal, 1992)."""
+def _probabilities(counts: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each household's probability, as alike as the targets allow: logit calibration (Deville and Särndal, 1992)."""
     scores = np.full(len(counts), logit(targets[-1] / counts[:, -1].sum()))
     for _ in range(_NEWTON_STEPS):
-        chances = expit(scores)
-        curvature = counts.T @ (counts * (chances * (1 - chances))[:, None]) + 1e-3 * np.eye(len(targets))
-        step = counts @ np.linalg.solve(curvature, targets - chances @ counts)
+        probabilities = expit(scores)
+        curvature = counts.T @ (counts * (probabilities * (1 - probabilities))[:, None]) + 1e-3 * np.eye(len(targets))
+        step = counts @ np.linalg.solve(curvature, targets - probabilities @ counts)
         scores += step / max(np.abs(step).max() / 2, 1)
     return np.asarray(expit(scores))
 
@@ -110,10 +110,11 @@ def _balanced(counts: np.ndarray, targets: np.ndarray, is_chosen: np.ndarray, rn
     """Take or drop one household at a time, for as long as that brings the totals nearer."""
     kinds, kind_of = np.unique(counts, axis=0, return_inverse=True)
     scale = np.sqrt(np.maximum(_TOLERANCE * targets, 1))
-    kinds, gaps = kinds / scale, (is_chosen @ counts - targets) / scale
+    kinds, residuals = kinds / scale, (is_chosen @ counts - targets) / scale
     chosen, available, lengths = np.bincount(kind_of, is_chosen), np.bincount(kind_of), (kinds**2).sum(axis=1)
     while True:
-        directions = -np.sign(slopes := kinds @ gaps)
+        slopes = kinds @ residuals
+        directions = -np.sign(slopes)
         gains = (2 * np.abs(slopes) - lengths) * np.where(directions > 0, chosen < available, chosen > 0)
         # At random among the moves that help, since the best would favour large households.
         weights = available * (gains > 1e-9)
@@ -121,7 +122,7 @@ def _balanced(counts: np.ndarray, targets: np.ndarray, is_chosen: np.ndarray, rn
             break
         kind = rng.choice(len(weights), p=weights / weights.sum())
         chosen[kind] += directions[kind]
-        gaps += directions[kind] * kinds[kind]
+        residuals += directions[kind] * kinds[kind]
     order = np.lexsort((rng.random(len(kind_of)), kind_of))
     places = np.argsort(order) - (np.cumsum(available) - available)[kind_of]
     return np.asarray(places < chosen[kind_of])

@@ -63,8 +63,8 @@ class MakeUps:
         """
         self._sizes, self._ages = np.bincount(units), ages
         self._traits = row_hashes(traits) if traits.num_columns else np.zeros(len(units), np.uint64)
-        self._own = make_ups(units, ages, self._traits)
-        self._rare_ages, self._rare = np.union1d(known, rare_among(make_ups(units, ages))), rare_among(self._own)
+        self._originals = make_ups(units, ages, self._traits)
+        self._rare_ages, self._rare = np.union1d(known, rare_among(make_ups(units, ages))), rare_among(self._originals)
         self._is_shared = is_constant_within(units, ages)
 
         # An extreme age would give its household away wherever the others moved.
@@ -115,31 +115,31 @@ class MakeUps:
                     which = is_waiting & (self._sizes[donors] == size)
                     donors[which] = self._drawn(which.sum(), self._sizes == size, rng)
             waiting = donors[is_waiting]
-            own_units, rows = self._members(waiting)
-            ages[is_waiting[units]] = moved = self._moved(own_units, rows, rng)
-            hashes = make_ups(own_units, moved, self._traits[rows])
-            is_large, is_unmoved = self._sizes[waiting] >= FEWEST_TELLING_MEMBERS, hashes == self._own[waiting]
+            new_units, rows = self._members(waiting)
+            ages[is_waiting[units]] = moved = self._moved(new_units, rows, rng)
+            hashes = make_ups(new_units, moved, self._traits[rows])
+            is_large, is_unmoved = self._sizes[waiting] >= FEWEST_TELLING_MEMBERS, hashes == self._originals[waiting]
             is_copy = are_among(hashes, self._rare) & (is_large | is_unmoved)
-            is_copy |= copied_make_ups(own_units, moved, self._rare_ages)
+            is_copy |= copied_make_ups(new_units, moved, self._rare_ages)
             # A common make-up may stay if it cannot move, but its households may be one that was entered thrice.
             is_copy |= is_large & is_unmoved & (turn < _ROUNDS_FOR_A_DONOR)
-            is_waiting[is_waiting] = is_copy | _closes_a_generation(own_units, self._ages[rows], moved)
+            is_waiting[is_waiting] = is_copy | _closes_a_generation(new_units, self._ages[rows], moved)
         return donors, ~is_waiting, ages
 
     def _moved(self, units: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Each member's move is accepted by Metropolis's rule, which keeps the distribution of ages."""
+        """The members' new ages. Each move is accepted by Metropolis's rule, which keeps the distribution of ages."""
         years = rng.integers(-_SHARED_YEARS, _SHARED_YEARS + 1, units[-1] + 1)[units]
-        luck = rng.random(units[-1] + 1)[units] if self._is_shared else rng.random(len(rows))
+        uniform = rng.random(units[-1] + 1)[units] if self._is_shared else rng.random(len(rows))
         years += 0 if self._is_shared else rng.integers(-_OWN_YEARS, _OWN_YEARS + 1, len(rows))
         levels, low, high = self._levels, self._least[rows], self._most[rows]
         ages = self._ages[rows].clip(levels[0], levels[-1]).clip(low, high)
         wanted = ages + self._year * years
-        old, new = (np.searchsorted((levels[1:] + levels[:-1]) / 2, own) for own in (ages, wanted))
+        old, new = (np.searchsorted((levels[1:] + levels[:-1]) / 2, values) for values in (ages, wanted))
         is_inside = (low <= levels[new]) & (levels[new] <= high) & (np.abs(levels[new] - wanted) < self._year)
-        return np.asarray(np.where(is_inside & (luck * self._counts[old] < self._counts[new]), levels[new], ages))
+        return np.asarray(np.where(is_inside & (uniform * self._counts[old] < self._counts[new]), levels[new], ages))
 
     def _members(self, donors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Their new households' numbers, and their source rows."""
+        """The members of these households: their new households' numbers, and their source rows."""
         units = np.repeat(np.arange(len(donors)), self._sizes[donors])
         starts = np.cumsum(self._sizes) - self._sizes
         return units, starts[donors][units] + np.arange(len(units)) - first_rows(units)[units]
@@ -154,7 +154,7 @@ def _closes_a_generation(units: np.ndarray, before: np.ndarray, after: np.ndarra
 
 
 def least(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Each group's, without its gaps."""
+    """Each group's minimum, ignoring missing values."""
     found = np.full(groups.max() + 1, np.nan)
     np.fmin.at(found, groups, values)
     return found

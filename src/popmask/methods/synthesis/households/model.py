@@ -22,32 +22,40 @@ from popmask.tables.names import all_spelt_as, spelt_as
 
 _HEAPS = range(25, 100, 5)
 _NEIGHBOURS = np.array([-2, -1, 1, 2])
-_BEYOND_CHANCE = 4
+_CRITICAL_Z = 4
 _PREDICTOR_LEVELS = np.linspace(0, 1, 200)
 _CHILDREN_UNDER = (6, 14, 18)
 
 
 def unheaped(ages: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each heap's excess over its five years' mean goes to the years that lack it. Unheaped ages stay as they are."""
+    """The ages with the heaps on multiples of five spread out.
+
+    Each heap's excess over its five years' mean goes to the years that lack it. Unheaped ages stay as they are.
+    """
     counts = np.array([[np.sum(ages == heap + step) for step in (0, *_NEIGHBOURS)] for heap in _HEAPS])
-    if counts[:, 0].sum() - counts.sum() / 5 <= _BEYOND_CHANCE * np.sqrt(counts.sum() * 4 / 25):
+    if counts[:, 0].sum() - counts.sum() / 5 <= _CRITICAL_Z * np.sqrt(counts.sum() * 4 / 25):
         return ages
     ages = ages.copy()
-    for heap, own in zip(_HEAPS, counts, strict=True):
-        if (excess := int(own[0] - own.mean())) > 0:
-            lacking = np.maximum(own.mean() - own[1:], 0)
+    for heap, window in zip(_HEAPS, counts, strict=True):
+        excess = int(window[0] - window.mean())
+        if excess > 0:
+            lacking = np.maximum(window.mean() - window[1:], 0)
             moved = rng.choice(np.flatnonzero(ages == heap), excess, replace=False)
             ages[moved] += rng.choice(_NEIGHBOURS, excess, p=lacking / lacking.sum())
     return ages
 
 
 class Total:
-    """A missing component counts as 0. In a household's total, a member's column stands for its sum over members."""
+    """A column that is the total of others.
+
+    A missing component counts as 0. In a household's total, a member's column stands for its sum over members.
+    """
 
     def __init__(self, name: str, formula: str, source: pa.Table, units: np.ndarray, shared: list[str]) -> None:
         self.derived = Derived.of(name, formula, source, "households, totals")
-        self._summed = [own for own in self.derived.formula.names if name in shared and own not in shared]
-        if (broken := self.derived.differs(source, self._values(source, units))).any():
+        self._summed = [part for part in self.derived.formula.names if name in shared and part not in shared]
+        broken = self.derived.differs(source, self._values(source, units))
+        if broken.any():
             raise InputError(
                 f"households, totals.{name} is not its components' total in {broken.sum():,} of the source's own rows, "
                 f"first in row {broken.argmax() + 1}."
@@ -75,7 +83,7 @@ def totals_of(
         formula = parts if isinstance(parts, str) else " + ".join(f"`{part}`" for part in parts)
         totals.append(Total(spelt_as(name, source.column_names), formula, source, units, shared))
     for position, total in enumerate(totals):
-        if later := [own for own in totals[position:] if own.derived.name in total.derived.formula.names]:
+        if later := [other for other in totals[position:] if other.derived.name in total.derived.formula.names]:
             raise InputError(f"households, totals: put '{later[0].derived.name}' before '{total.derived.name}'.")
     return totals
 
@@ -117,13 +125,14 @@ class Households:
             raise InputError(f"data.unit: '{design.unit}' is missing in some rows. Every row needs its household.")
         units, age = combination_codes([source[design.unit]]), age_column(source, design.age)
         require_enough_records(units.max() + 1, "household(s)")
-        own = source.drop_columns([design.unit, *[design.weight] * bool(design.weight)])
-        table, ages = Encoder(own).encode(own), to_numbers(own[age]) if age else np.zeros(len(units))
+        columns = source.drop_columns([design.unit, *[design.weight] * bool(design.weight)])
+        table, ages = Encoder(columns).encode(columns), to_numbers(columns[age]) if age else np.zeros(len(units))
         shared = households.shared_columns(table, units)
         personal = table.select([name for name in table.names if name not in shared])
         role, is_head = households.find_heads(personal, units) or (None, np.zeros(len(units), dtype=bool))
-        self._totals = totals_of(design.totals, own, units, shared)
-        require_columns(named := all_spelt_as(design.structure, table.names), table.names, "households, structure")
+        self._totals = totals_of(design.totals, columns, units, shared)
+        named = all_spelt_as(design.structure, table.names)
+        require_columns(named, table.names, "households, structure")
         following = households.following_from_composition(table.select(shared), units, ages)
         copied = {*named, age, role, *following}
         computed = {total.derived.name for total in self._totals}
@@ -139,19 +148,19 @@ class Households:
             # Nobody may move to an age at which other questions are asked.
             is_safe = (spread >= least(ages, bands)[bands]) & (-spread >= least(-ages, bands)[bands])
             ages = np.where(is_safe, spread, ages)
-            own = replace_column(own, age, from_numbers(ages, own.field(age))) if is_safe.any() else own
+            columns = replace_column(columns, age, from_numbers(ages, columns.field(age))) if is_safe.any() else columns
         order = np.lexsort((~is_head, units))
-        own, units, self._groups = own.take(order), units[order], groups[order]
+        columns, units, self._groups = columns.take(order), units[order], groups[order]
         weights = np.nan_to_num(to_numbers(source[design.weight]))[order] if design.weight else np.ones(len(units))
         weights = np.bincount(units, weights) / np.bincount(units)
         if (weights < 0).any() or not weights.any():
             raise InputError(f"data.weight: '{design.weight}' must be positive, or 0 for some households.")
-        self._structure = own.select([name for name in table.names if name in copied])
+        self._structure = columns.select([name for name in table.names if name in copied])
         self._age, self._weights = age, weights[units]
-        traits = own.select([name for name in personal.names if name in copied - {age}])
+        traits = columns.select([name for name in personal.names if name in copied - {age}])
         self._make_ups = MakeUps(units, weights, ages[order], traits, bands[order], rare, rng)
         drawn = [name for name in table.names if name not in copied | computed]
-        self._fit(own, [n for n in drawn if n in shared], [n for n in drawn if n not in shared], units, rng)
+        self._fit(columns, [n for n in drawn if n in shared], [n for n in drawn if n not in shared], units, rng)
 
     def __call__(self, rows: int, rng: np.random.Generator) -> pa.Table:
         """Whole households, until there are at least so many rows. The weight column is left empty."""
@@ -163,7 +172,9 @@ class Households:
         columns = _columns_of(structure, *self._draw(context, self._groups[originals], units, rng))
         for total in self._totals:
             columns[total.derived.name] = total.column(pa.table(columns), units)
-        table = pa.table([columns.get(own.name, pa.nulls(len(units), own.type)) for own in self._schema], self._schema)
+        table = pa.table(
+            [columns.get(field.name, pa.nulls(len(units), field.type)) for field in self._schema], self._schema
+        )
         # Or the head would always come first, whether or not any column says who that is.
         return households.renumbered(table, self._design.unit, units).take(np.lexsort((rng.random(len(units)), units)))
 
@@ -220,7 +231,7 @@ def _context(structure: pa.Table, units: np.ndarray, weights: np.ndarray, age: s
         ages = to_numbers(structure[age])
         numbers += [ages - ages[heads], -least(-ages, units)[units], least(ages, units)[units]]
         numbers += [np.bincount(units, ages < limit)[units] for limit in _CHILDREN_UNDER]
-    arrays = [pa.array(own, from_pandas=True) for own in numbers]
+    arrays = [pa.array(values, from_pandas=True) for values in numbers]
     return _beside(pa.table(arrays, names=[""] * len(arrays)), structure, structure.take(heads))
 
 
