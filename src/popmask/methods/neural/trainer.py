@@ -6,7 +6,7 @@ draws no random numbers and reads nothing back, so that a GPU can replay it as o
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ Progress = Callable[[int], None]
 _WARM_UP_STEPS = 3
 _STEPS_BETWEEN_REPORTS = 100
 _THREADS_AT_START = torch.get_num_threads()
-_GPU_LOCK = threading.Lock()
+_GPU_LOCK = threading.Lock()  # a process can capture only one CUDA graph at a time
 
 
 def find_device(name: str) -> torch.device:
@@ -75,7 +75,7 @@ def train(
         step(positions)
         positions.add_(batch)
 
-    with _alone_on_the_gpu() if device.type == "cuda" else nullcontext(), _on_threads(1 if is_small else None):
+    with _GPU_LOCK if device.type == "cuda" else nullcontext(), _PREBUILT_KERNELS, _on_threads(1 if is_small else None):
         repeat: Callable[[], None] = advance
         if device.type == "cuda" and steps > _WARM_UP_STEPS:
             repeat, steps = _captured(advance), steps - _WARM_UP_STEPS
@@ -87,13 +87,30 @@ def train(
             progress(count)
 
 
-@contextmanager
-def _alone_on_the_gpu() -> Iterator[None]:
-    """Trainings take turns, since a process can capture only one graph at a time, and has one switch for Triton."""
-    # torch 2.13 sends an outer product on CUDA to Triton, which needs a C compiler. A critic's gradient is one.
-    overrides = getattr(torch.backends, "python_native", None)
-    with _GPU_LOCK, overrides.triton.disabled() if overrides else nullcontext():
-        yield
+class _PrebuiltKernels:
+    """Keeps torch off Triton while any thread trains, since the process has only one switch for it.
+
+    torch 2.13 sends an outer product on CUDA to Triton, which needs a C compiler. A critic's gradient is one.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._trainings, self._switch = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        overrides = getattr(torch.backends, "python_native", None)
+        with self._lock:
+            if overrides and not self._trainings:
+                self._switch.enter_context(overrides.triton.disabled())
+            self._trainings += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._trainings -= 1
+            if not self._trainings:
+                self._switch.close()
+
+
+_PREBUILT_KERNELS = _PrebuiltKernels()
 
 
 def on_one_thread() -> AbstractContextManager[None]:
