@@ -21,7 +21,7 @@ NOBODY = -1
 
 
 def contributors_of(table: pa.Table, identifiers: Sequence[str], unit: str | None) -> np.ndarray | None:
-    """Each row's, by the unit or else the identifier that repeats. None if each row is one.
+    """Each row's contributor, by the unit or else the identifier that repeats. None if each row is one.
 
     Rows that lack it could all be the same contributor's, so they count as one.
     """
