@@ -23,7 +23,7 @@ from benchmarks import planted
 from popmask import InputError
 from popmask.marking.condition import evaluate_condition
 from popmask.marking.formula import parse_formula
-from popmask.release.formats import write_data
+from popmask.release.staging import write_data
 from popmask.tables.parts import Parts
 from popmask.tables.read import read_file
 

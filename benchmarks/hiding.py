@@ -60,9 +60,9 @@ def within_class(records, learnt, labelling, rng):
     """Substitution at random among the records of the predicted useful class."""
     (label,) = [own for own in labels_of(records, labelling) if own.role == "useful"]
     blocks = Features.of(records, labelling.features_among(records.column_names), labelling).blocks(records)
-    course, classes = TrainingPlan(1500, 128, 0.002, rng, find_device("auto")), [len(label.levels)]
-    network = train_classifier([own[learnt] for own in blocks], label.codes[learnt, None], classes, (64, 3), course)
-    predicted, pool = network.chances(blocks)[0].argmax(axis=1), rng.choice(learnt, 4096, replace=False)
+    plan, classes = TrainingPlan(1500, 128, 0.002, rng, find_device("auto")), [len(label.levels)]
+    network = train_classifier([own[learnt] for own in blocks], label.codes[learnt, None], classes, (64, 3), plan)
+    predicted, pool = network.probabilities(blocks)[0].argmax(axis=1), rng.choice(learnt, 4096, replace=False)
     drawn = np.empty(len(predicted), int)
     for code in np.unique(predicted):
         drawn[predicted == code] = rng.choice(pool[label.codes[pool] == code], (predicted == code).sum())

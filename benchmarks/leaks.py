@@ -11,9 +11,8 @@ import popmask
 from benchmarks import public_data
 from benchmarks.planted import Case, shuffled
 from popmask.gate import Check
-from popmask.gate.audit import labels_in
 from popmask.gate.checks import CHECKS
-from popmask.gate.comparison import Comparison
+from popmask.gate.comparison import Comparison, labels_in
 from popmask.gate.reference import reference_for_frame
 from popmask.tables.frames import from_frame
 

@@ -63,7 +63,7 @@ def synthesize(tool, source, output, epochs):
     elif tool == "arfpy":
         np.in1d = getattr(np, "in1d", np.isin)  # which it still uses
         (model := arf.arf(filled.astype(dict.fromkeys(labels_of(filled), "category")), verbose=False)).forde()
-        drawn = model.forge(len(real))
+        drawn = model.sample(len(real))
     else:
         metadata = Metadata.load_from_dict({"tables": {"table": metadata_of(real)}})
         (model := GaussianCopulaSynthesizer(metadata)).fit({"table": real})

@@ -15,7 +15,7 @@ REPLICATES, COLUMNS, WIDTH = 16, 2, 32
 SCHEDULE = Schedule(steps=1000, batch=128, learning_rate=0.0015, instance_noise=0.7)
 
 
-def plain(lesson, device):
+def plain(training_set, device):
     """The same networks and the same update, written the usual way."""
 
     def perceptron(outputs):
@@ -27,7 +27,9 @@ def plain(lesson, device):
     forging, judging = list(generator.parameters()), list(discriminator.parameters())
     optimiser = torch.optim.Adam(forging + judging, SCHEDULE.learning_rate, betas=(0.5, 0.99), fused=True)
     averaged = [parameter.detach().clone() for parameter in forging]
-    real, driving = (torch.tensor(rows, dtype=torch.float32, device=device) for rows in (lesson.real, lesson.driving))
+    real, driving = (
+        torch.tensor(rows, dtype=torch.float32, device=device) for rows in (training_set.real, training_set.driving)
+    )
     for _ in range(SCHEDULE.steps):
         seen, start = (rows[torch.randint(len(rows), (batch,), device=device)] for rows in (real, driving))
         rows = torch.cat([seen, start + generator[0](start) + generator[1](start)])
@@ -41,9 +43,9 @@ def plain(lesson, device):
     averaged[0].cpu()  # waits for a GPU to finish
 
 
-def batched(lesson, device, models):
+def batched(training_set, device, models):
     gans = Gans(COLUMNS, WIDTH, np.random.default_rng(0).spawn(models), device)
-    gans.train([lesson] * models, SCHEDULE, lambda steps: None)
+    gans.train([training_set] * models, SCHEDULE, lambda steps: None)
 
 
 def seconds(function, *arguments):
@@ -54,10 +56,10 @@ def seconds(function, *arguments):
 
 def main():
     device, rng = find_device(sys.argv[1] if sys.argv[1:] else "auto"), np.random.default_rng(0)
-    lesson = TrainingSet(rng.normal(size=(100, COLUMNS)), rng.normal(size=(10_000, COLUMNS)), 100)
+    training_set = TrainingSet(rng.normal(size=(100, COLUMNS)), rng.normal(size=(10_000, COLUMNS)), 100)
     torch.set_num_threads(1)  # the faster setting for the plain loop too
     loops = [(plain,), (batched, 1), (batched, REPLICATES)]
-    times = [[seconds(loop, lesson, device, *models) for loop, *models in loops] for _ in range(4)]
+    times = [[seconds(loop, training_set, device, *models) for loop, *models in loops] for _ in range(4)]
     usual, alone, together = 1000 * np.median(times[1:], axis=0) / SCHEDULE.steps / [1, 1, REPLICATES]
     print(f"On {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'one CPU core'}, for each model-step:")
     print(f"{REPLICATES} together: {together:.3f} ms")

@@ -11,6 +11,7 @@ from prefect import Task, allow_failure
 from prefect.futures import PrefectFuture, as_completed
 from prefect.utilities.annotations import quote
 
+from popmask.core.concurrency import stopping_at_exit
 from popmask.core.errors import InterruptionError, PopmaskError, RefusedError
 from popmask.flows.server import public_flow
 from popmask.gate.policy import LARGE_ROWS
@@ -26,7 +27,6 @@ from popmask.tasks.guard import guarded, withheld
 from popmask.tasks.release import ingest, ledger, mark, publish, report, select, spend, start, validate
 from popmask.tasks.remote import pool_for, require_worker
 from popmask.tasks.stages import Branch, BranchError, Trunk, error_of
-from popmask.tasks.stopping import stopping_at_exit
 
 _MOST_BRANCHES_AT_ONCE = 4  # each holds its own copies of the table
 

@@ -7,10 +7,10 @@ from popmask.core.progress import progress
 from popmask.core.storage.locations import write_text
 from popmask.gate.verdict import Check, Status, Verdict
 from popmask.release import ingest as ingestion
-from popmask.release import preparation, selection
+from popmask.release import preparation
 from popmask.release import publish as publication
 from popmask.release.attempts import begin, is_dry
-from popmask.release.candidates import workspace_of
+from popmask.release.candidates import select_among, workspace_of
 from popmask.release.config import Config
 from popmask.release.record import CandidateRecord, Outcome, RunRecord
 from popmask.release.reports import private_report
@@ -70,7 +70,7 @@ def select(trunk: Trunk, branches: list[Branch | BranchError]) -> Trunk:
     for branch in branches:
         record = record.told(branch.reached.warnings, branch.reached.notes)
     candidates, named = [_as_recorded(branch.reached) for branch in branches], config.publish.method
-    chosen = selection.select(candidates, named, leak_first=config.marking is None)
+    chosen = select_among(candidates, named, leak_first=config.marking is None)
     record = record.updated(candidates=candidates, chosen=chosen and chosen.label)
     if chosen is None:
         considered = [candidate for candidate in candidates if named in (None, candidate.label)]

@@ -15,6 +15,7 @@ from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound, PrefectException
 from prefect.states import Cancelled, Cancelling, Crashed
 
+from popmask.core.concurrency import stoppable
 from popmask.core.errors import InterruptionError
 from popmask.core.progress import progress
 from popmask.core.storage.heartbeat import Listener
@@ -25,7 +26,6 @@ from popmask.release.store import Run
 from popmask.tasks.guard import guarded
 from popmask.tasks.paging import read_all
 from popmask.tasks.stages import branch_file
-from popmask.tasks.stopping import stoppable
 
 GPU_POOL = "POPMASK_GPU_POOL"
 _POLL_SECONDS = 1

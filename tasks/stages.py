@@ -8,12 +8,12 @@ from typing import Generic, TypeVar
 from prefect import Task, get_run_logger
 from pydantic import BaseModel
 
+from popmask.core.concurrency import stoppable
 from popmask.core.errors import InputError, InterruptionError, PopmaskError, RefusedError, listening
 from popmask.core.storage.locations import Location, read_bytes, write_text
 from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.store import Run
 from popmask.tasks.guard import guarded, guarded_task
-from popmask.tasks.stopping import stoppable
 
 _ERRORS = {kind.exit_status: kind for kind in (PopmaskError, InputError, RefusedError)}
 _Record = TypeVar("_Record", RunRecord, CandidateRecord)
@@ -93,6 +93,15 @@ def branch_file(run: Run, stage: str, label: str) -> Location:
     return run.stage_file(f"{stage}-{label}")
 
 
+def _ending_of(work: Callable[[_Record], _Record], record: _Record) -> dict[str, object]:
+    try:
+        return {"record": work(record)}
+    except InterruptionError:
+        raise
+    except PopmaskError as error:
+        return {"exit_status": error.exit_status, "error": str(error)}
+
+
 def checkpointed(
     file: Location, before: Checkpoint[_Record], name: str, work: Callable[[_Record], _Record]
 ) -> Checkpoint[_Record]:
@@ -101,12 +110,7 @@ def checkpointed(
         get_run_logger().info("Reusing this stage from the interrupted attempt.")
         return type(before).model_validate_json(read_bytes(file))
     with stoppable(), listening() as heard:
-        try:
-            ending: dict[str, object] = {"record": guarded(work, name)(before.record)}
-        except InterruptionError:
-            raise
-        except PopmaskError as error:
-            ending = {"exit_status": error.exit_status, "error": str(error)}
-    said: dict[str, object] = {"warnings": [*before.warnings, *heard.warnings], "notes": [*before.notes, *heard.notes]}
+        ending = _ending_of(guarded(work, name), before.record)
+    said = {"warnings": [*before.warnings, *heard.warnings], "notes": [*before.notes, *heard.notes]}
     write_text(file, stored := before.model_copy(update=ending | said).model_dump_json())
     return type(before).model_validate_json(stored)

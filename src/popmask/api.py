@@ -18,6 +18,7 @@ from popmask.core.storage.locations import owner_only
 from popmask.evaluation.figures import Evaluation
 from popmask.evaluation.foreign import evaluate_release
 from popmask.evaluation.spec import EvaluationSpec
+from popmask.gate.comparison import labels_in
 from popmask.gate.overrides import Overrides
 from popmask.gate.policy import GateConfig
 from popmask.gate.reference import reference_for_frame, sampled, target_of
@@ -320,7 +321,7 @@ def check(
     >>> print(popmask.check(people, people, ["weight"])["independence"].status)
     failed
     """
-    from popmask.gate.audit import audit, labels_in
+    from popmask.gate.audit import audit
     from popmask.methods.alteration.audit import audit_alteration
 
     described = _given(

@@ -180,7 +180,7 @@ def test_blocks_lose_no_bound_of_the_joint_table(by, monkeypatch):
     frame = frame.assign(pay=rng.lognormal(0, 3, len(frame)))
     ends = []
     for most_joint in 1000, 0:
-        monkeypatch.setattr("popmask.methods.tabulation.unknowns._MOST_JOINT", most_joint)
+        monkeypatch.setattr("popmask.methods.tabulation.system._MOST_JOINT", most_joint)
         system = System(tables_of(frame, by=by).cubes, SUPPRESSION.rules)
         sums, links = system.sums.toarray(), system.links.toarray()
         assert (sums @ system.inner, links @ system.inner) == (pytest.approx(system.values), pytest.approx(0))

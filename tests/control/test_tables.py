@@ -214,7 +214,7 @@ def test_the_audit_catches_primary_suppression_alone(seed):
 
 @pytest.mark.parametrize("most_joint", [0, 1000])
 def test_the_audit_sees_across_tables_and_that_two_ones_are_pinned(most_joint, monkeypatch):
-    monkeypatch.setattr("popmask.methods.tabulation.unknowns._MOST_JOINT", most_joint)
+    monkeypatch.setattr("popmask.methods.tabulation.system._MOST_JOINT", most_joint)
     counts = {("a", "x"): 1, ("a", "y"): 1, ("a", "z"): 9, ("b", "x"): 8, ("b", "y"): 7, ("b", "z"): 9}
     frame = pd.DataFrame([key for key, count in counts.items() for _ in range(count)], columns=["r", "c"])
     method, rows = tabulated(tabulation := linked(frame, by=[["r", "c"]]), "cell_suppression")

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from benchmarks import planted
-from popmask.methods.synthesis.simulacrum import Simulacrum
+from popmask.methods.synthesis.sequential import Simulacrum
 from popmask.tables.kinds import replace_column
 
 pytestmark = pytest.mark.xdist_group("prefect")

@@ -18,7 +18,16 @@ from great_expectations.data_context import project_manager
 import popmask
 from benchmarks import planted
 from popmask import gate
-from popmask.gate import Check, ExpectMaskingCheckToPass, Status, expectations, policy, register_source, sources, suites
+from popmask.gate import (
+    Check,
+    ExpectMaskingCheckToPass,
+    Status,
+    expectations,
+    policy,
+    register_source,
+    sources,
+    validation,
+)
 from popmask.gate.checks import CHECKS
 from popmask.gate.comparison import Comparison
 from popmask.gate.policy import GateConfig
@@ -269,14 +278,14 @@ def test_an_error_inside_great_expectations_quotes_no_value(caplog):
     caplog.set_level(logging.DEBUG, "great_expectations")
     expectation = gx.expectations.ExpectColumnValuesToBeBetween(column="town", min_value=2)
     with pytest.raises(popmask.PopmaskError, match="withheld") as caught:
-        suites.validate(pa.table({"town": [SECRET]}), [expectation])
+        validation.validate(pa.table({"town": [SECRET]}), [expectation])
     assert caught.value.__context__ is None
     assert SECRET not in caplog.text
 
 
 def test_the_gates_own_suite_uses_the_named_expectations(comparison, monkeypatch):
     seen = []
-    monkeypatch.setattr(expectations, "validate", lambda rows, own: seen.extend(own) or suites.validate(rows, own))
+    monkeypatch.setattr(expectations, "validate", lambda rows, own: seen.extend(own) or validation.validate(rows, own))
     assert expectations.run_gate(comparison, {name: CHECKS[name] for name in ("marginals", "strata")}).passed
     assert list(map(type, seen)) == [gate.ExpectMarginalsToBePreserved, ExpectMaskingCheckToPass]
 

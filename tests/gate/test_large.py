@@ -87,7 +87,7 @@ def test_packed_pairs_agree_with_the_plain_search(rng, values, monkeypatch):
     plain = pairs.surviving_share(*keys, 0.001, cells[:3000])
     shifted = [((3 * right + own).astype("u8") << 20, left.astype("u8") << 54, own) for left, right, own in tables]
     found = packed_pairs.surviving_share(*(np.sort(packed_pairs.packed(*own, 3)) for own in shifted), 3, 0.001)
-    assert (found.value, found.chance) == pytest.approx((plain.value, plain.chance))
+    assert (found.value, found.critical_value) == pytest.approx((plain.value, plain.critical_value))
 
 
 def test_packed_pairs_of_unique_records_agree_too(rng):
@@ -96,7 +96,7 @@ def test_packed_pairs_of_unique_records_agree_too(rng):
     plain = pairs.surviving_share((narrow, wide), (moved, wide), 0.001)
     tables = (packed_pairs.packed(wide << 20, own << 54, 0 * wide, 1) for own in (narrow, moved))
     found = packed_pairs.surviving_share(*tables, 1, 0.001)
-    assert (found.value, found.chance) == pytest.approx((plain.value, plain.chance))
+    assert (found.value, found.critical_value) == pytest.approx((plain.value, plain.critical_value))
 
 
 def test_pairs_are_found_under_a_formula(source):

@@ -17,8 +17,8 @@ from popmask.gate.reference import Reference
 from popmask.gate.verdict import Verdict
 from popmask.marking.constraints import Constraints
 from popmask.methods.registry import make_method
-from popmask.methods.synthesis.households.checks import check_households
-from popmask.release.selection import may_publish
+from popmask.methods.synthesis.households.method import check_households
+from popmask.release.candidates import may_publish
 from popmask.tables.frames import from_frame
 
 

@@ -11,9 +11,9 @@ from popmask.gate.error import error_of
 from popmask.gate.reference import reference_for_frame
 from popmask.gate.verdict import Check, Verdict
 from popmask.methods.estimation.base import Problem, fold_problems, pooled
+from popmask.release.candidates import select
 from popmask.release.populations import generate
 from popmask.release.record import CandidateRecord
-from popmask.release.selection import select
 from popmask.tables.frames import from_frame
 from tests.samples import correlated
 

@@ -10,8 +10,8 @@ from popmask import InputError
 from popmask.core.randomness import Streams
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
-from popmask.methods.synthesis.households.checks import check_make_ups
 from popmask.methods.synthesis.households.make_ups import rare_make_ups
+from popmask.methods.synthesis.households.method import check_make_ups
 from popmask.methods.synthesis.households.model import unheaped
 from popmask.tables.frames import from_frame
 from popmask.tables.rare import Rare

@@ -8,8 +8,8 @@ import popmask
 from popmask import InputError
 from popmask.gate.checks import COMMON_LABELS, CONSTRAINTS, HIDDEN_MEMBERS, INDEPENDENCE, MARGINALS, NEW_ROWS, SHAPES
 from popmask.methods.registry import make_method
+from popmask.methods.synthesis.gans import Modes
 from popmask.methods.synthesis.loglinear import fit_margins
-from popmask.methods.synthesis.modes import Modes
 from popmask.tables.frames import from_frame
 from tests.samples import correlated
 

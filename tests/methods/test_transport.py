@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import popmask
-from popmask.methods.estimation.transport_maps import Target, Transporter, barycentric_map, linear_map
+from popmask.methods.estimation.transport import Target, Transporter, barycentric_map, linear_map
 
 # The bivariate normal of Frey et al. with rho 2.5, and its masking at 15 degrees.
 SOURCE = np.diag([2.5, 0.4])

@@ -7,7 +7,7 @@ from scipy.stats import norm, wasserstein_distance_nd
 
 from popmask.metrics import divergences, normals
 from popmask.metrics.normals import Normal
-from popmask.study import paper
+from popmask.study import report
 
 CLOSED = [getattr(normals, name) for name in ("wasserstein", "sliced_wasserstein", "energy", "hellinger")]
 CLOSED += [normals.bhattacharyya, normals.total_variation]
@@ -24,14 +24,14 @@ def draw(normal, rng, rows):
     [(15, [0.101712, 0.357370, 0.153907, 0.180421]), (35, [0.406454, 0.121026, 0.63362, 0.314496])],
 )
 def test_the_papers_bivariate_normal(angle, expected):
-    target = paper.masked(angle)
+    target = report.masked(angle)
     found = [normals.wasserstein(other, target) ** 2 for other in (paper.MARKED, paper.WHITE)]
     found += [normals.kullback_leibler(target, paper.MARKED), normals.hellinger(paper.MARKED, target)]
     np.testing.assert_allclose(found, expected, atol=2e-6)
 
 
 def test_figure_7_crosses_where_it_should():
-    assert paper.crossing(normals.wasserstein) == pytest.approx(23.89, abs=0.005)
+    assert report.crossing(normals.wasserstein) == pytest.approx(23.89, abs=0.005)
 
 
 def test_a_shift_in_one_dimension():

@@ -55,7 +55,9 @@ def test_surviving_pairs_have_the_exact_permutation_moments():
     counts = np.array([sum(pair in pairs for pair in zip(p, right, strict=True)) for p in permutations(left)])
     found = surviving_share((left, right), (left, right), 0.01)
     assert found.value == pytest.approx(1)
-    assert found.chance == pytest.approx(critical_value(0.01, 2 / counts.std()) * counts.std() / (6 - counts.mean()))
+    assert found.critical_value == pytest.approx(
+        critical_value(0.01, 2 / counts.std()) * counts.std() / (6 - counts.mean())
+    )
 
 
 def test_marginal_distances(rng):
@@ -72,7 +74,7 @@ def test_a_weight_counts_as_that_many_rows(rng, distance):
     weighted = distance(Sample(values, weights * 1.0), equally(other), 0.01)
     repeated = distance(equally(np.repeat(values, weights)), equally(other), 0.01)
     assert weighted.value == pytest.approx(repeated.value)
-    assert weighted.chance > repeated.chance
+    assert weighted.critical_value > repeated.critical_value
 
 
 def test_moments_within_cells_match_re_pairing_within_cells(rng):
@@ -84,7 +86,7 @@ def test_moments_within_cells_match_re_pairing_within_cells(rng):
         chance.append(sum(pair in pairs for pair in zip(dealt, right, strict=True)))
     deviation, room = np.std(chance), 180 - np.mean(chance)
     found = surviving_share((left, right), (left, right), 0.01, cells)
-    assert found.chance == pytest.approx(critical_value(0.01, 2 / deviation) * deviation / room, rel=0.05)
+    assert found.critical_value == pytest.approx(critical_value(0.01, 2 / deviation) * deviation / room, rel=0.05)
 
 
 def test_energy_distance_agrees_with_its_definition(rng):

@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest, ks_2samp, wasserstein_distance
 
-from popmask.metrics import anonymity, fidelity, membership, neighbours
-from popmask.metrics.analyses import interval_overlaps
-from popmask.metrics.efficacy import ranking_agreement
-from popmask.metrics.propensity import propensity_error
+from popmask.metrics import anonymity, fidelity, membership
+from popmask.metrics.analyses import interval_overlaps, ranking_agreement
+from popmask.metrics.detection import propensity_error
 from popmask.metrics.rates import excess, wilson
 from popmask.tables.encode import encode_together
 from popmask.tables.frames import from_frame
@@ -99,7 +98,7 @@ def test_nearest_is_gowers(people):
         for _, row in asked.iterrows()
     ]
     rows, queries = encoded(known, asked)
-    found, _ = neighbours.nearest(neighbours.by_range(queries, rows), neighbours.by_range(rows, rows))
+    found, _ = membership.nearest(membership.by_range(queries, rows), membership.by_range(rows, rows))
     np.testing.assert_allclose(found, slow, atol=1e-6)
 
 

@@ -15,7 +15,7 @@ from popmask.methods.neural import encoders, gan, tabular, trainer
 from popmask.methods.neural.classifier import train_classifier
 from popmask.methods.neural.networks import Perceptrons
 from popmask.methods.neural.obfuscation import train_obfuscator
-from popmask.methods.neural.substitution import Chooser, train_chooser
+from popmask.methods.neural.substitution import SubstitutionNetwork, train_chooser
 
 META, STEPS, ROWS = torch.device("meta"), 2, 8
 SHAPES = [[3], [2, 16], [1, 8, 8]]  # vectors, signals and images
@@ -38,7 +38,7 @@ def tabular_gan(steering, rng, device):
     tabular.train_generator(EXAMPLES, steering, tabular.Schedule(STEPS, 4, 2, 4, 0.01), rng, device, ignored)
 
 
-def course(rng, device):
+def plan(rng, device):
     return encoders.TrainingPlan(STEPS, 4, 0.01, rng, device)
 
 
@@ -47,12 +47,12 @@ SET_UPS = {
     "transfer": lambda *own: gans(*own, frozen=1),
     "ctgan": lambda *own: tabular_gan(tabular.Conditions(np.arange(ROWS), LABELS[:, 0]), *own),
     "adsgan": lambda *own: tabular_gan(tabular.Distance(1, np.ones(5)), *own),
-    "probing": lambda *own: train_classifier(BLOCKS, LABELS, [2, 2], (4, 4), course(*own)),
+    "probing": lambda *own: train_classifier(BLOCKS, LABELS, [2, 2], (4, 4), plan(*own)),
     "adversarial": lambda *own: train_obfuscator(
-        BLOCKS, [slice(0, 2)], (LABELS[:, :1], LABELS[:, 1:]), 8, 1, course(*own), ignored
+        BLOCKS, [slice(0, 2)], (LABELS[:, :1], LABELS[:, 1:]), 8, 1, plan(*own), ignored
     ),
     "pass": lambda *own: train_chooser(
-        Chooser(SHAPES, ROWS, 4), BLOCKS, LABELS, LABELS[:, 1:], (1, 1), course(*own), ignored
+        SubstitutionNetwork(SHAPES, ROWS, 4), BLOCKS, LABELS, LABELS[:, 1:], (1, 1), plan(*own), ignored
     ),
 }
 

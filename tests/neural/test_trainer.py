@@ -17,13 +17,13 @@ POINTS = np.random.default_rng(9).normal(size=(2000, 2))
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-def lesson(shift):
+def training_set(shift):
     return TrainingSet(POINTS * [1, 0.5] + shift, POINTS, len(POINTS))
 
 
-def trained(seeds, lessons, schedule=SHORT, device=CPU, progress=lambda steps: None):
+def trained(seeds, training_sets, schedule=SHORT, device=CPU, progress=lambda steps: None):
     gans = Gans(2, 16, [np.random.default_rng(seed) for seed in seeds], device)
-    return [generator(POINTS) for generator in gans.train(lessons, schedule, progress)]
+    return [generator(POINTS) for generator in gans.train(training_sets, schedule, progress)]
 
 
 def test_batched_perceptrons_equal_torchs_own(rng):
@@ -42,14 +42,14 @@ def test_a_pool_serves_every_row_equally(rng):
 
 
 def test_each_model_learns_its_own_lesson():
-    first, second = trained([1, 2], [lesson([1, 0]), lesson([0, -1])], replace(SHORT, steps=700, batch=128))
+    first, second = trained([1, 2], [training_set([1, 0]), training_set([0, -1])], replace(SHORT, steps=700, batch=128))
     np.testing.assert_allclose([first.mean(axis=0), second.mean(axis=0)], [[1, 0], [0, -1]], atol=0.1)
     np.testing.assert_allclose(first.std(axis=0), [1, 0.5], atol=0.12)
 
 
 def test_a_model_is_the_same_alone_and_beside_one_that_blows_up():
-    (alone,) = trained([1], [lesson(1)])
-    ruined, beside = trained([2, 1], [lesson(np.nan), lesson(1)])
+    (alone,) = trained([1], [training_set(1)])
+    ruined, beside = trained([2, 1], [training_set(np.nan), training_set(1)])
     assert np.isnan(ruined).all()
     assert np.abs(alone - POINTS).mean() > 0.02
     np.testing.assert_allclose(beside, alone, atol=1e-4)
@@ -60,7 +60,7 @@ def test_frozen_layers_stay(rng, frozen):
     gans = Gans(2, 16, [rng], CPU)
     networks = gans._generators.curved, gans._discriminators
     before = [[weights.clone() for weights, _ in network.layers] for network in networks]
-    gans.train([lesson(1)], replace(SHORT, frozen=frozen), lambda steps: None)
+    gans.train([training_set(1)], replace(SHORT, frozen=frozen), lambda steps: None)
     for network, old in zip(networks, before, strict=True):
         stayed = [torch.equal(weights, was) for (weights, _), was in zip(network.layers, old, strict=True)]
         assert stayed == [depth < frozen for depth in range(3)]
@@ -69,7 +69,7 @@ def test_frozen_layers_stay(rng, frozen):
 def test_the_loop_reads_nothing_back_and_reports_every_step():
     reported = []
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        trained([1], [lesson(1)], replace(SHORT, steps=5), progress=reported.append)
+        trained([1], [training_set(1)], replace(SHORT, steps=5), progress=reported.append)
 
     def outside_the_optimiser(event):  # on the CPU, Adam reads its own step count
         return event is None or ("Optimizer" not in event.name and outside_the_optimiser(event.cpu_parent))
@@ -82,7 +82,7 @@ def test_the_loop_reads_nothing_back_and_reports_every_step():
 
 def test_models_that_train_in_threads_are_those_trained_alone():
     def train_one(seed):
-        return trained([seed], [lesson(seed)])[0]
+        return trained([seed], [training_set(seed)])[0]
 
     with ThreadPoolExecutor(2) as pool:
         np.testing.assert_array_equal(list(pool.map(train_one, [1, 2])), [train_one(1), train_one(2)])
@@ -111,6 +111,6 @@ def test_cuda_is_refused_without_a_gpu(monkeypatch):
 
 @needs_a_gpu
 def test_a_replayed_graph_gives_what_the_cpu_does():
-    lessons = [lesson(1), lesson(-1)]
-    on_the_gpu = trained([1, 2], lessons, device=find_device("cuda"))
-    np.testing.assert_allclose(on_the_gpu, trained([1, 2], lessons), atol=5e-3)
+    training_sets = [training_set(1), training_set(-1)]
+    on_the_gpu = trained([1, 2], training_sets, device=find_device("cuda"))
+    np.testing.assert_allclose(on_the_gpu, trained([1, 2], training_sets), atol=5e-3)

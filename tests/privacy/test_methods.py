@@ -106,9 +106,9 @@ def test_one_row_moves_the_critics_gradient_by_at_most_the_clipping_norm(rng):
 def test_one_row_changes_only_its_own_teachers_votes(owner, rng):
     levels, owners = rng.integers(4, size=(13, 3)), np.append(rng.integers(3, size=12), owner)
 
-    forger = PrivateGenerator([np.full(4, 0.25)] * 3, 0.01, 1, rng)
-    asked, fake = forger.forge(200), forger.forge(200)
-    before, after = (Teachers(levels[:rows], owners[:rows], 5, forger).votes(asked, fake) for rows in (12, 13))
+    generator = PrivateGenerator([np.full(4, 0.25)] * 3, 0.01, 1, rng)
+    asked, fake = generator.sample(200), generator.sample(200)
+    before, after = (Teachers(levels[:rows], owners[:rows], 5, generator).votes(asked, fake) for rows in (12, 13))
     assert np.flatnonzero((before != after).any(axis=1)).tolist() == [owner]
 
 

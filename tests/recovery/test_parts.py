@@ -8,9 +8,9 @@ from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal
 
 from popmask.marking.inference import partitions
-from popmask.marking.inference.links import Links
 from popmask.marking.inference.moments import Moments
-from popmask.metrics.normals import Normal
+from popmask.marking.inference.search import Links
+from popmask.metrics.divergences import Normal
 from popmask.metrics.rank_basis import RankBasis
 from popmask.tables.encode import Encoded
 

@@ -15,7 +15,7 @@ import pytest
 from popmask.core.charts import BLUE, RED, STATUS_COLOURS
 from popmask.methods.tabulation.pictures import map_of
 from popmask.release import pictures
-from popmask.study.charts import Series, line_chart
+from popmask.study.report import Series, line_chart
 from popmask.tables.encode import Encoder
 
 SQUARES = pd.DataFrame({"x": [5, 6], "y": [7, 8], "side": [1, 2], "count": [1, 40], "support": [1, 40]})
@@ -82,7 +82,7 @@ def test_charts_share_no_ids_and_keep_their_lines_inside():
 
 
 def test_importing_the_pictures_does_not_load_matplotlib():
-    code = "import sys, popmask.core.charts, popmask.study.charts; sys.exit('matplotlib' in sys.modules)"
+    code = "import sys, popmask.core.charts, popmask.study.report; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -14,7 +14,7 @@ from websockets.sync.client import connect
 
 from popmask import InputError
 from popmask.flows import passwords, server
-from popmask.flows.origins import SameOrigin
+from popmask.flows.prefect_server import SameOrigin
 from tests.service.running import dead_proxy
 
 pytestmark = pytest.mark.xdist_group("prefect")

@@ -7,8 +7,8 @@ import pytest
 
 import popmask
 from popmask.methods.settings import DataConfig
-from popmask.release.formats import write_data
 from popmask.release.inputs import load_companion, load_holdout, read_source
+from popmask.release.staging import write_data
 from popmask.tables.conform import conform
 from popmask.tables.formats.statistical import read_here
 from popmask.tables.kinds import Kind

@@ -157,7 +157,7 @@ def evaluate(
 ) -> None:
     """Measure the utility and disclosure risk of any tool's output."""
     with reporting(as_json) as output:
-        from popmask.cli.evaluating import evaluate_files
+        from popmask.cli.checking import evaluate_files
         from popmask.cli.reading import reading_from
 
         analyses = {"label": label, "regression": regression, "clusters": clusters}

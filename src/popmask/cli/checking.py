@@ -1,4 +1,4 @@
-"""The commands that judge existing files: check and verify."""
+"""The commands that judge existing files: check, evaluate and verify."""
 
 import tempfile
 import zipfile
@@ -10,13 +10,16 @@ from typing import Any
 from popmask.cli.output import Output
 from popmask.core.errors import InputError, RefusedError
 from popmask.core.randomness import Streams, shuffled
+from popmask.core.sections import validated
 from popmask.core.storage.locations import Location, location_of
+from popmask.evaluation.foreign import evaluate_release
+from popmask.evaluation.spec import EvaluationSpec
 from popmask.gate.policy import GateConfig
 from popmask.marking.build import build_marking
 from popmask.marking.spec import MarkingSpec
 from popmask.methods.settings import DataConfig
 from popmask.release.config import load_config
-from popmask.release.inputs import load_companion, load_target, read_source, with_reading
+from popmask.release.inputs import load_companion, load_holdout, load_source, load_target, read_source, with_reading
 from popmask.release.manifest import MANIFEST, differences, read_manifest
 from popmask.tables.files import file_name
 from popmask.tables.frames import content_hash, require_finite
@@ -101,3 +104,42 @@ def _unpacked(archive: Location, scratch: Path) -> Path:
     except (zipfile.BadZipFile, zlib.error, EOFError):
         raise InputError(f"{archive.name} is damaged or cut short. Download it again.") from None
     return scratch
+
+
+def evaluate_files(
+    original: str,
+    released: str,
+    holdout: str | None,
+    marked: list[str],
+    config: Path | None,
+    settings: dict[str, Any],
+    reading: Reading,
+    output: Output,
+) -> None:
+    """`settings` are keys of the evaluation section. Those that are given override the config's."""
+    if marked and config:
+        raise InputError("Say what is marked with either --marked or --config.")
+    data, spec, described = (
+        DataConfig(source=original),
+        EvaluationSpec(),
+        MarkingSpec(marked=marked) if marked else None,
+    )
+    if config:
+        loaded = load_config(config)
+        data, spec, described = loaded.data, loaded.evaluation, loaded.marking
+    spec = validated(
+        EvaluationSpec, spec.model_dump() | {key: value for key, value in settings.items() if value not in (None, [])}
+    )
+    data = with_reading(data, original, reading)
+
+    output.progress("Reading")
+    source = load_source(data)
+    data = data.spelt_as(source.column_names)
+    marking = build_marking(source, described, data.weight, data.unit) if described else None
+    rows = load_companion(released, data, source, is_release=True)
+    held_out = load_holdout(holdout, data, source) if holdout else None
+    output.progress("Evaluating")
+    rng = Streams.derive(0, content_hash(source)).generator("evaluation")
+    evaluation = evaluate_release(source, rows, held_out, spec, rng, marking, data.unit, data.weight)
+    output.facts |= evaluation.model_dump(mode="json")
+    output.say(str(evaluation))

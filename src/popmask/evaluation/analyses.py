@@ -6,8 +6,14 @@ import pyarrow as pa
 from popmask.core.errors import InputError
 from popmask.evaluation.figures import Figure
 from popmask.evaluation.spec import EvaluationSpec
-from popmask.metrics.analyses import cluster_quality, coefficient_intervals, interval_overlaps
-from popmask.metrics.efficacy import Examples, model_scores, ranking_agreement
+from popmask.metrics.analyses import (
+    Examples,
+    cluster_quality,
+    coefficient_intervals,
+    interval_overlaps,
+    model_scores,
+    ranking_agreement,
+)
 from popmask.metrics.features import points
 from popmask.tables.encode import Encoded, Encoder
 

@@ -7,16 +7,17 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from popmask.core.errors import InputError
 from popmask.core.randomness import shuffled
 from popmask.evaluation.figures import Figure
-from popmask.evaluation.holdout import one_of_each
+from popmask.marking.pairing import first_rows
 from popmask.metrics import membership
 from popmask.metrics.anonymity import correct_attribution
 from popmask.metrics.features import cell_codes
 from popmask.metrics.fidelity import decile_codes, level_codes
-from popmask.metrics.neighbours import by_range, nearest
+from popmask.metrics.membership import by_range, nearest
 from popmask.metrics.rates import Interval, excess, median_of, rate_of
-from popmask.tables.encode import Encoded, encode_together
+from popmask.tables.encode import Encoded, encode_together, units_of
 from popmask.tables.hashes import are_among, row_hashes
 
 NO_CONTROL = "There is no control of at least 20 held-out records."
@@ -24,6 +25,7 @@ FEWEST_CONTROLS = 20
 _FEWEST_TARGETS, _MOST_TARGETS = 400, 2000
 _COMPARISONS = 1_500_000_000
 _NEAR_ENOUGH = 0.05
+_ENOUGH, _PLENTY = 200, 2000
 
 
 @dataclass(frozen=True)
@@ -148,3 +150,33 @@ def _best(attacks: dict[str, Interval], control: float) -> Figure:
         *np.max([(interval.value, interval.low, interval.high) for interval in attacks.values()], axis=0).tolist()
     )
     return Figure.of(best, control=control, details={name: interval.value for name, interval in attacks.items()})
+
+
+def usual_size(rows: int) -> int:
+    """The default size of a holdout: a tenth, but at least 200 where that is no more than a fifth."""
+    return min(max(rows // 10, min(rows // 5, _ENOUGH)), _PLENTY)
+
+
+def chosen_units(units: np.ndarray, eligible: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Which rows belong to so many units, drawn from those with an eligible row."""
+    return np.isin(units, rng.permutation(np.unique(units[eligible]))[:count])
+
+
+def one_of_each(table: pa.Table, unit: str | None, rng: np.random.Generator) -> np.ndarray:
+    """A random row of each unit, in random order."""
+    order = rng.permutation(table.num_rows)
+    return rng.permutation(order[first_rows(units_of(table, unit)[order])]) if unit else order
+
+
+def require_unseen(held_out: pa.Table, original: pa.Table) -> None:
+    """Refuse a holdout that overlaps the original, since it would make every attack look harmless."""
+    hashes, counts = np.unique(row_hashes(original), return_counts=True)
+    matched = are_among(row_hashes(held_out), hashes[counts == 1]).sum()
+    # By Good and Turing, so many fresh records would equal a unique one.
+    doubles = (counts == 2).sum()
+    expected = held_out.num_rows * 2 * doubles / original.num_rows
+    if matched > expected * (1 + 5 / np.sqrt(doubles + 1)) + 5 * np.sqrt(expected + 1) + 0.01 * held_out.num_rows:
+        raise InputError(
+            f"{matched:,} of the hold-out's {held_out.num_rows:,} rows are in the original. "
+            "It must hold other records of the same population, which the release was not made from."
+        )

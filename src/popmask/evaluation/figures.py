@@ -100,3 +100,10 @@ def _rounded(value: float) -> str:
     if value == round(value):
         return f"{value:,.0f}"
     return f"{value:.3f}" if abs(value) >= 0.001 else f"{value:.1e}"
+
+
+class Finding(BaseModel):
+    title: str
+    text: str
+    header: list[str] = []
+    rows: list[list[str | int | float | None]] = []

@@ -5,9 +5,8 @@ import pyarrow as pa
 
 from popmask.core.errors import InputError, quoted
 from popmask.evaluation.analyses import require_suitable
-from popmask.evaluation.attacks import Holdout
+from popmask.evaluation.attacks import Holdout, require_unseen
 from popmask.evaluation.figures import Evaluation
-from popmask.evaluation.holdout import require_unseen
 from popmask.evaluation.measuring import Subject, measure
 from popmask.evaluation.reidentification import reidentification
 from popmask.evaluation.spec import EvaluationSpec

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from popmask.core.errors import InputError
-from popmask.core.findings import Finding
-from popmask.evaluation.figures import Figure
+from popmask.evaluation.figures import Figure, Finding
 from popmask.metrics.frequencies import (
     CATEGORY_RULE,
     WILDCARD_RULE,

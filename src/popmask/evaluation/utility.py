@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from popmask.evaluation.figures import Figure
-from popmask.metrics.detection import detection_auc
+from popmask.metrics.detection import detection_auc, propensity_error
 from popmask.metrics.fidelity import Names, marginal_errors, sets_of, shape_errors, trend_errors
-from popmask.metrics.propensity import propensity_error
 from popmask.tables.encode import Encoded
 
 _PAIRS, _MARGINALS = 1000, 200
@@ -40,7 +39,9 @@ def propensity(real: Encoded, released: Encoded) -> dict[str, Figure]:
 
 def detection(real: Encoded, released: Encoded) -> dict[str, Figure]:
     area = detection_auc(real, released, 0.025)
-    return {"detection": Figure(value=area.value) if np.isfinite(area.chance) else Figure(remark="Too few rows.")}
+    return {
+        "detection": Figure(value=area.value) if np.isfinite(area.critical_value) else Figure(remark="Too few rows.")
+    }
 
 
 def _mean_of(errors: Mapping[Names, float], shown: int) -> Figure:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from popmask.core.errors import InputError
@@ -55,26 +54,6 @@ def audit(
         checks.append(check_identifiers(shown, reference.overrides, marking))
         checks += [check_clusters(reference, codes, (), comparison.all_rows.table())] if marking else []
     return Verdict.of(checks)
-
-
-def labels_in(original: pd.DataFrame, released: pd.DataFrame) -> dict[str, np.ndarray]:
-    """What a frame carries beside its cells that gives its rows another order: its index, and its categories' codes."""
-    labels = {
-        f"categories of '{name}'": column.cat.codes.to_numpy()
-        for name, column in released.items()
-        if isinstance(column.dtype, pd.CategoricalDtype) and 2 * column.nunique() > len(column)
-    }
-    index = released.index
-    if index.equals(pd.RangeIndex(len(index))):
-        return labels
-    for level in range(index.nlevels):
-        values = index.get_level_values(level).infer_objects()
-        sortable = values.map(str) if values.dtype == object else values
-        labels["index" + f" level {level}" * bool(level)] = pd.factorize(sortable, sort=True)[0]
-    if original.index.is_unique and original.index.nlevels == index.nlevels:
-        places = original.index.get_indexer(index)
-        labels |= {"index in the source": places} if (places >= 0).all() else {}
-    return labels
 
 
 def _comparison(reference: Reference, released: pa.Table, labels: Mapping[str, np.ndarray] | None) -> Comparison:

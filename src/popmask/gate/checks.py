@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from popmask.core.errors import safe_message
-from popmask.gate import digits, plausibility, preservation, rare, risk, validity
+from popmask.gate import digits, preservation, rare, risk, validity
 from popmask.gate.comparison import Comparison
 from popmask.gate.independence import check_independence
 from popmask.gate.leak import check_leak
@@ -45,8 +45,8 @@ CHECKS: Checks = {
     "missing_rates": preservation.check_missing_rates,
     "range": lambda comparison: validity.check_range(comparison.remembered(rare.with_small_labels_pooled)),
     "rules": validity.check_rules,
-    "constraints": plausibility.check_constraints,
-    "broken_constraints": plausibility.count_broken_constraints,
+    "constraints": validity.check_constraints,
+    "broken_constraints": validity.count_broken_constraints,
     "thresholds": risk.check_thresholds,
 }
 _NEED_A_MARKING = ["surviving_pairs", "order", "strata", "units", "weights", "precision", "heaping"]

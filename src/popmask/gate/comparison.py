@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
+from popmask.core.concurrency import cached_property
 from popmask.core.errors import InputError
 from popmask.evaluation.attacks import Holdout
 from popmask.evaluation.figures import Evaluation
@@ -277,3 +278,23 @@ class Comparison:
             (marking.strata(table), marking.weights(table)) if marking else (np.zeros(rows), np.ones(rows))
         )
         return Side(exact, smooth, strata, weights, stands).rows(rng.permutation(rows))
+
+
+def labels_in(original: pd.DataFrame, released: pd.DataFrame) -> dict[str, np.ndarray]:
+    """What a frame carries beside its cells that gives its rows another order: its index, and its categories' codes."""
+    labels = {
+        f"categories of '{name}'": column.cat.codes.to_numpy()
+        for name, column in released.items()
+        if isinstance(column.dtype, pd.CategoricalDtype) and 2 * column.nunique() > len(column)
+    }
+    index = released.index
+    if index.equals(pd.RangeIndex(len(index))):
+        return labels
+    for level in range(index.nlevels):
+        values = index.get_level_values(level).infer_objects()
+        sortable = values.map(str) if values.dtype == object else values
+        labels["index" + f" level {level}" * bool(level)] = pd.factorize(sortable, sort=True)[0]
+    if original.index.is_unique and original.index.nlevels == index.nlevels:
+        places = original.index.get_indexer(index)
+        labels |= {"index in the source": places} if (places >= 0).all() else {}
+    return labels

@@ -53,7 +53,7 @@ def check_heaping(comparison: Comparison) -> Check:
         summary=summary,
         effect=max(worst.value, 0),
         tolerance=_TRACEABLE,
-        uncertainty=worst.chance,
+        uncertainty=worst.critical_value,
         notes=(f"Round values of {inputs} were spread out before masking, since they would point to the donor.",)
         * (not traceable),
     )

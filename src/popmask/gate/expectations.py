@@ -27,7 +27,7 @@ from popmask.core.errors import InputError
 from popmask.gate.checks import Checks, named
 from popmask.gate.comparison import Comparison
 from popmask.gate.sources import Comparisons, registered_gate
-from popmask.gate.suites import validate
+from popmask.gate.validation import validate
 from popmask.gate.verdict import Check, Status, Verdict
 from popmask.tables.files import is_url
 

@@ -3,8 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from popmask.evaluation.attacks import FEWEST_CONTROLS
-from popmask.evaluation.holdout import chosen_units, usual_size
+from popmask.evaluation.attacks import FEWEST_CONTROLS, chosen_units, usual_size
 from popmask.gate.reference import Reference
 from popmask.marking.constraints import units_meeting
 from popmask.tables.encode import units_of

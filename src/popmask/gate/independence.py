@@ -94,7 +94,7 @@ def _detail(split: Split, finding: Finding) -> str:
     before = "" if np.isnan(finding.source.value) else f"{finding.source.value:.3f} in the source, "
     return (
         f"{finding.statistic}{split.place}: {before}"
-        f"{finding.candidate.value:.3f} here; chance reaches {min(finding.candidate.chance, 1):.3f}"
+        f"{finding.candidate.value:.3f} here; chance reaches {min(finding.candidate.critical_value, 1):.3f}"
     )
 
 

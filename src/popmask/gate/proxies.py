@@ -14,8 +14,8 @@ from popmask.gate.verdict import Check, Status
 from popmask.marking.marking import Marking
 from popmask.marking.pairing import first_rows, is_constant_within
 from popmask.metrics.arithmetic import shared_combination
-from popmask.metrics.clusters import repeats_in_clusters
 from popmask.metrics.features import bins
+from popmask.metrics.identifiers import repeats_in_clusters
 from popmask.metrics.prediction import EXACT, GIVEN_BACK
 from popmask.metrics.proxies import Proxy, Route, find_proxies
 from popmask.metrics.trees import rows_for_trees

@@ -14,8 +14,7 @@ from popmask.gate.reference import Reference
 from popmask.gate.strata import small_strata
 from popmask.gate.verdict import Check, Status, not_applicable
 from popmask.marking.marking import Marking
-from popmask.metrics.clusters import counts_members, counts_survive, repeats_in_clusters
-from popmask.metrics.identifiers import identifier_columns
+from popmask.metrics.identifiers import counts_members, counts_survive, identifier_columns, repeats_in_clusters
 from popmask.tables.encode import Encoder
 from popmask.tables.hashes import MISSING, value_hashes
 from popmask.tables.parts import Parts

@@ -18,7 +18,7 @@ from popmask.core.randomness import Streams
 from popmask.core.sections import validated
 from popmask.evaluation.spec import EvaluationSpec
 from popmask.gate.checks import CHECKS, Checks, could_not_run, run_check
-from popmask.gate.comparison import Comparison
+from popmask.gate.comparison import Comparison, labels_in
 from popmask.gate.overrides import Overrides
 from popmask.gate.policy import GateConfig
 from popmask.gate.reference import MARKING_KEYWORDS, Reference, reference_for_frame, sampled
@@ -196,7 +196,6 @@ class Comparisons:
         return run_check(name, comparison, CHECKS).model_copy(update={"details": ()})
 
     def _comparison(self, source: str, settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> Comparison:
-        from popmask.gate.audit import labels_in  # which runs the gate, and so imports this module
 
         key = source, repr((settings, defaults))
         if key not in self._comparisons:

@@ -1,4 +1,4 @@
-"""The check that no more source pairs survive than chance leaves."""
+"""The check that no more source pairs survive than chance leaves, and notes on what masking leaves in sight."""
 
 import numpy as np
 from scipy.special import gammaln
@@ -6,10 +6,10 @@ from scipy.special import gammaln
 from popmask.core.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison, Side, Split
-from popmask.gate.disclosure import real_record_notes
 from popmask.gate.exposure import exposures
 from popmask.gate.independence import NO_VARIATION
 from popmask.gate.lookup import Matches, matches_of
+from popmask.gate.reference import Reference
 from popmask.gate.surviving_in_parts import ALPHA, search_all_rows
 from popmask.gate.verdict import Check, Status
 from popmask.marking.marking import Group
@@ -45,9 +45,9 @@ def check_surviving_pairs(comparison: Comparison) -> Check:
         summary=summary,
         effect=max(worst.value, 0),
         tolerance=tolerance,
-        uncertainty=worst.chance,
+        uncertainty=worst.critical_value,
         details=tuple(
-            f"{what}: {found.value:.2%}; chance reaches {min(found.chance, 1):.2%}" for what, found in results
+            f"{what}: {found.value:.2%}; chance reaches {min(found.critical_value, 1):.2%}" for what, found in results
         ),
         notes=real_record_notes(records, comparison.reference.all_rows.num_rows),
     )
@@ -70,7 +70,7 @@ def _in_each_stratum(comparison: Comparison) -> tuple[_Results, float, Matches]:
     for split in splits:
         measures = _surviving_shares(comparison, split, controls, policy.SURVIVING_ALPHA / len(splits))
         results += [(what + split.place, found) for what, found in measures]
-        if not split.could_show(min(found.chance for _, found in measures)):
+        if not split.could_show(min(found.critical_value for _, found in measures)):
             unjudged[split.label] = split.share
     free = reference.unrounded(reference.require_marking().free)
     records = matches_of(free, reference.all_rows, comparison.all_rows, reference.marking)
@@ -149,3 +149,22 @@ def _correct_maskings(comparison: Comparison, rng: np.random.Generator) -> list[
     marking, source = comparison.reference.require_marking(), comparison.baseline
     copies = int(np.clip(_CONTROL_ROWS // source.num_rows, 1, 16))
     return [comparison.side_of(marking.masked(source, rng), rng) for _ in range(copies)]
+
+
+def real_record_notes(free_records: Matches, source_rows: int) -> tuple[str, ...]:
+    """What it means that the candidate's free records are the source's own, if they are."""
+    if not free_records.singles or free_records.found_unique < 0.25 * free_records.singles:
+        return ()
+    return (
+        f"Masking is not anonymisation: the free records are real, and {free_records.singles / source_rows:.1%} of "
+        "them are unique in the source. To hide who is in the data, use the population method, whose rows are new.",
+    )
+
+
+def published_summary_note(reference: Reference) -> list[str]:
+    inputs = [name for system in reference.marking.systems for name in system.grids] if reference.marking else []
+    note = (
+        f"Publish no source summary of {quoted(inputs)}, here or elsewhere: "
+        "with the release, a mean and a spread are enough to recover the hidden relation."
+    )
+    return [note] if inputs else []

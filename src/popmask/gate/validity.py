@@ -1,4 +1,4 @@
-"""Checks that the candidate is a well-formed table of the source's kind."""
+"""Checks that the candidate is a well-formed table of the source's kind, and meets the constraints."""
 
 from functools import partial, reduce
 from itertools import chain
@@ -13,6 +13,7 @@ from popmask.gate.comparison import Comparison, rescaled_weight
 from popmask.gate.surviving_in_parts import has_the_sources_groups
 from popmask.gate.verdict import Check, Status, not_applicable
 from popmask.marking.condition import evaluate_condition
+from popmask.marking.constraints import bind, condition_rule
 from popmask.marking.weights import total_weight
 from popmask.tables.hashes import are_among, value_hashes
 from popmask.tables.kinds import Kind, kind_of, plain, stored_kind, to_numbers
@@ -154,3 +155,30 @@ def _count_outside(fields: list[pa.Field], extents: list[np.ndarray], part: pa.T
         counts.append(int(is_outside.sum()))
         in_any |= is_outside
     return [int(in_any.sum()), *counts]
+
+
+def check_constraints(comparison: Comparison) -> Check:
+    """For a method that promises to meet them."""
+    return _broken("constraints", comparison, 0.0)
+
+
+def count_broken_constraints(comparison: Comparison) -> Check:
+    """For any other method."""
+    return _broken("broken_constraints", comparison, comparison.limits.max_broken_rules)
+
+
+def _broken(name: str, comparison: Comparison, limit: float | None) -> Check:
+    reference, rows = comparison.reference, comparison.all_rows
+    source = reference.all_rows.table()
+    rules = bind(reference.constraints, source).rules
+    rules += [condition_rule(reference.condition, source, "condition")] if reference.condition else []
+    counts, in_any = np.zeros(len(rules), dtype=np.int64), 0
+    for part in rows if rules else ():
+        broken = np.array([rule.broken(part) for rule in rules])
+        counts, in_any = counts + broken.sum(axis=1), in_any + int(broken.any(axis=0).sum())
+    share = in_any / rows.num_rows
+    summary = f"{in_any:,} rows ({share:.2%}) break a constraint." if in_any else "No row breaks a constraint."
+    details = tuple(f"{rule.key}: {count:,} rows" for rule, count in zip(rules, counts, strict=True) if count)
+    return (
+        note_or_limit(name, summary, share, limit, details) if rules else not_applicable(name, "No constraint is set.")
+    )

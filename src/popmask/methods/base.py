@@ -11,11 +11,10 @@ from markupsafe import Markup
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from popmask.core.errors import InputError, PopmaskError, listening, safe_message
-from popmask.core.findings import Finding
 from popmask.core.sections import Section
 from popmask.core.storage.locations import Location
 from popmask.evaluation.attacks import Holdout
-from popmask.evaluation.figures import Evaluation
+from popmask.evaluation.figures import Evaluation, Finding
 from popmask.gate.checks import COMMON_LABELS, HIDDEN_MEMBERS, Checks, Guarantee, checks_for
 from popmask.gate.comparison import Comparison, rescaled_weight
 from popmask.gate.error import error_of

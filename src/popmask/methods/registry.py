@@ -10,14 +10,12 @@ from popmask.methods.alteration.obfuscation.distance_transform import DistanceTr
 from popmask.methods.alteration.obfuscation.obfuscator import Obfuscator
 from popmask.methods.alteration.obfuscation.substitution import Pass
 from popmask.methods.alteration.sdc.microaggregation import Microaggregation
-from popmask.methods.alteration.sdc.perturbation import Noise, ResampledAverages
+from popmask.methods.alteration.sdc.perturbation import Noise, ResampledAverages, Rounding
 from popmask.methods.alteration.sdc.pram import Pram
-from popmask.methods.alteration.sdc.recode import Recode
-from popmask.methods.alteration.sdc.rounding import Rounding
+from popmask.methods.alteration.sdc.recode import Recode, TopBottom
 from popmask.methods.alteration.sdc.sampling import Sampling
 from popmask.methods.alteration.sdc.suppression import Suppression
 from popmask.methods.alteration.sdc.swapping import RankSwap, RecordSwap
-from popmask.methods.alteration.sdc.top_bottom import TopBottom
 from popmask.methods.base import CHAIN, Method
 from popmask.methods.chain import chained
 from popmask.methods.estimation.adversarial import Augmentation, Gan, Hybrid, Transfer
@@ -29,8 +27,7 @@ from popmask.methods.privacy.marginals import Marginals
 from popmask.methods.synthesis.gans import Adsgan, Ctgan
 from popmask.methods.synthesis.households.method import HouseholdSynthesis
 from popmask.methods.synthesis.loglinear import LogLinearSynthesis
-from popmask.methods.synthesis.sequential import CartSynthesis, Parametric
-from popmask.methods.synthesis.simulacrum import Simulacrum
+from popmask.methods.synthesis.sequential import CartSynthesis, Parametric, Simulacrum
 from popmask.methods.tabulation.cell_key import CellKey
 from popmask.methods.tabulation.cell_suppression import CellSuppression
 from popmask.methods.tabulation.grid_map import GridMap

@@ -54,7 +54,7 @@ class Finding:
     @property
     def resolution(self) -> float:
         """The smallest leak that this statistic could have shown."""
-        return self.candidate.chance / self.source.value if self.source.is_shown else np.inf
+        return self.candidate.critical_value / self.source.value if self.source.is_shown else np.inf
 
 
 def distance_correlation(left: np.ndarray, right: np.ndarray) -> float:
@@ -110,7 +110,7 @@ def adversary_dependence(groups: Groups, alpha: float, seed: int) -> Measure:
                 guess = BoostedTrees().fit(inputs[train], outcome[train]).predict(inputs[~train])
                 pair = standardised(np.column_stack([outcome[~train], guess]))
                 measures.append(paired_product(pair[:, :1], pair[:, 1:], level, groups.rows(~train).cells))
-    return max(measures, key=lambda measure: measure.value / measure.chance)
+    return max(measures, key=lambda measure: measure.value / measure.critical_value)
 
 
 def cramers_v(left: np.ndarray, right: np.ndarray) -> float:

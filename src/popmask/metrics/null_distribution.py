@@ -29,11 +29,11 @@ class Measure:
     """A statistic, and its critical value: the most that the null distribution gives at the chosen level."""
 
     value: float
-    chance: float
+    critical_value: float
 
     @property
     def is_shown(self) -> bool:
-        return self.value > self.chance
+        return self.value > self.critical_value
 
 
 def paired_product(left: np.ndarray, right: np.ndarray, alpha: float, cells: np.ndarray | None = None) -> Measure:

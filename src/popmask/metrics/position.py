@@ -92,7 +92,7 @@ def ascent(values: np.ndarray, blocks: np.ndarray, alpha: float) -> Measure:
     # Over all neighbours, so that a few pairs which differ cannot speak for the table.
     share = min(2 * len(signs) / len(values), 1)
     overall = _tested_mean(signs * np.sign(signs.sum()), alpha / 4)
-    found = [Measure(overall.value * share, overall.chance * share if share else np.inf)]
+    found = [Measure(overall.value * share, overall.critical_value * share if share else np.inf)]
     if len(signs) > _SORTED_STRETCH:
         steepest = np.abs(_moving_sums(signs, _SORTED_STRETCH)).max() / _SORTED_STRETCH
         found.append(Measure(float(steepest), _deviations(alpha / (4 * len(signs))) / _SORTED_STRETCH**0.5))
@@ -113,13 +113,13 @@ def displacement(true: np.ndarray, shown: np.ndarray, alpha: float, *, or_in_pla
         at_best = _tested_mean(true * np.roll(arranged, best), level / rows)
         # Where both run in waves, every lag is noisier than the rows' number suggests.
         noise = np.sqrt(np.mean(np.delete(lags, best) ** 2))
-        found.append(Measure(float(lags[best]), max(at_best.chance, _deviations(level / rows) * noise)))
+        found.append(Measure(float(lags[best]), max(at_best.critical_value, _deviations(level / rows) * noise)))
     for reach in (reach for reach in _REACHES if rows > 200 * reach):
         sums = np.convolve(np.roll(lags, reach), np.ones(2 * reach + 1), "valid")
         nearby = sum(np.roll(shown, lag) for lag in range(-reach, reach + 1) if lag)
         noise = np.sqrt(np.mean(sums[2 * reach :] ** 2))
         found.append(
-            Measure(float(sums[0]), max(_tested_mean(true * nearby, level).chance, _deviations(level) * noise))
+            Measure(float(sums[0]), max(_tested_mean(true * nearby, level).critical_value, _deviations(level) * noise))
         )
     return _surest(found)
 
@@ -178,7 +178,9 @@ def _moving_sums(values: np.ndarray, length: int) -> np.ndarray:
 
 def _surest(measures: list[Measure]) -> Measure:
     """The greatest that is beyond chance, or else the nearest to it."""
-    return max(measures, key=lambda found: (found.is_shown and found.value, found.value / max(found.chance, 1e-12)))
+    return max(
+        measures, key=lambda found: (found.is_shown and found.value, found.value / max(found.critical_value, 1e-12))
+    )
 
 
 def _circular_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:

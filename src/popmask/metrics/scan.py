@@ -95,7 +95,9 @@ def scan(source: Groups, candidate: Groups, alpha: float) -> list[Finding]:
     if len(before.shown):
         pairs = before.shown[np.argsort(-np.abs(before.values[before.shown]))[:_PATTERN_PAIRS]]
         weights = before.values[pairs] / np.abs(before.values[pairs]).sum()
-        pattern = Measure(before.along(pairs, weights, alpha / 2).value, before.measure(pairs[0]).chance / len(pairs))
+        pattern = Measure(
+            before.along(pairs, weights, alpha / 2).value, before.measure(pairs[0]).critical_value / len(pairs)
+        )
         findings.append(Finding("source pattern", pattern, after.along(pairs, weights, alpha / 2), about(pairs[0])))
     return findings
 

@@ -1,4 +1,4 @@
-"""Joining a masked batch of new rows to the masked rows of earlier versions."""
+"""Joining a masked batch of new rows to those of earlier versions, and checking them as a whole."""
 
 from contextlib import suppress
 
@@ -7,6 +7,10 @@ import pyarrow as pa
 
 from popmask.core.errors import InputError
 from popmask.core.storage.locations import read_parquet
+from popmask.gate.checks import named
+from popmask.gate.comparison import Comparison
+from popmask.gate.expectations import run_gate
+from popmask.gate.verdict import Check, Status
 from popmask.marking.pairing import recipients
 from popmask.marking.weights import total_weight, with_total
 from popmask.release.ledger.entries import Entry, batches_of
@@ -81,3 +85,18 @@ def _retyped(column: pa.ChunkedArray, field: pa.Field, entry: Entry) -> pa.Chunk
         f"Column '{field.name}' has changed its type since {entry.title}. "
         "Correct the new values, or list their codes under data.missing."
     )
+
+
+def check_batches(whole: Comparison, *, were_conclusive: bool) -> Check:
+    """Check the independence of all batches together.
+
+    Batches that are each independent are not so together if both groups drift from one batch to the next.
+    """
+    verdict = run_gate(whole, named("schema", "independence"))
+    check = verdict.objections[0] if verdict.objections else verdict["independence"]
+    summary, status = f"With the earlier batches: {check.summary}", check.status
+    if status is Status.FAILED:
+        summary += " The new rows differ too much from the earlier ones."
+    elif not were_conclusive:
+        summary, status = f"{summary} An earlier batch was too small to judge.", Status.INCONCLUSIVE
+    return check.model_copy(update={"name": "batches", "summary": summary, "status": status, "notes": ()})

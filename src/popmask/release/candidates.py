@@ -1,4 +1,4 @@
-"""A run's candidates: what each is made from, and making, assessing and judging one.
+"""A run's candidates: what each is made from, making, assessing and judging one, and choosing among them.
 
 Each of the three writes only to that candidate's own files, so candidates can be worked on side by side.
 """
@@ -13,30 +13,31 @@ from popmask.core.errors import InputError
 from popmask.core.storage.arrow import read_arrow, write_arrow
 from popmask.core.storage.locations import Location, owner_only, read_bytes, sha256_of, write_text
 from popmask.gate import policy
-from popmask.gate.batches import check_batches
 from popmask.gate.comparison import Comparison
 from popmask.gate.expectations import run_gate
 from popmask.gate.holdout import split_off_holdout
 from popmask.gate.overrides import Overrides
 from popmask.gate.reference import Reference, can_be_sampled, sample_positions
-from popmask.gate.verdict import Verdict
+from popmask.gate.verdict import Status, Verdict
 from popmask.marking.build import build_marking, confirmed_marking
 from popmask.marking.constraints import units_meeting
 from popmask.marking.marking import Marking
-from popmask.methods.base import Candidate, Context, Inputs, Need, inputs_on
+from popmask.methods.base import Candidate, Context, Inputs, Method, Need, inputs_on
 from popmask.release.attempts import is_dry
-from popmask.release.batches import earlier_batches, with_earlier_batches
+from popmask.release.batches import check_batches, earlier_batches, with_earlier_batches
 from popmask.release.ingest import PEOPLE
 from popmask.release.record import CandidateRecord
 from popmask.release.repeats import fingerprints_of
 from popmask.release.request import record_keys
-from popmask.release.selection import may_publish
 from popmask.release.store import Run
 from popmask.release.tiers import RunConfig
 from popmask.tables.kinds import to_numbers
 from popmask.tables.parts import Parts
 from popmask.tables.rare import Rare
 from popmask.tables.write import write_parquet
+
+_SIMILAR_LEAK = 0.1
+_NOT_BY_CONSTRUCTION = {"membership", "thresholds"}
 
 
 @dataclass(frozen=True)
@@ -234,3 +235,22 @@ def _decoded(rows: Parts, folder: Location) -> Parts:
     for _ in rows.map(partial(write_arrow, is_durable=False), files):
         pass
     return replace(rows, loaders=[partial(read_arrow, file) for file in files])
+
+
+def may_publish(method: Method, verdict: Verdict) -> bool:
+    is_excused = method.independent_by_construction and _NOT_BY_CONSTRUCTION.isdisjoint(
+        c.name for c in verdict.objections
+    )
+    return verdict.passed or (verdict.status is Status.INCONCLUSIVE and is_excused)
+
+
+def select_among(candidates: list[CandidateRecord], named: str | None, *, leak_first: bool) -> CandidateRecord | None:
+    """The publishable candidate with the least error, or the named one if it is publishable.
+
+    Where the leak is only an estimate it comes first, since keeping some dependence can lower the error.
+    """
+    eligible = [c for c in candidates if c.publishable and named in (None, c.label)]
+    if leak_first and eligible:
+        least = min(max(c.leak or 0, 0) for c in eligible)
+        eligible = [c for c in eligible if (c.leak or 0) <= least + _SIMILAR_LEAK]
+    return min(eligible, key=lambda c: float("inf") if c.error is None else c.error, default=None)

@@ -7,11 +7,11 @@ from popmask.core.errors import InputError, note, warn
 from popmask.core.limits import require_room
 from popmask.core.randomness import shuffled
 from popmask.evaluation.analyses import require_suitable
-from popmask.gate.disclosure import published_summary_note
 from popmask.gate.independence import is_inherently_masked
 from popmask.gate.leak import target_shortfall
 from popmask.gate.policy import SAMPLE_ROWS
 from popmask.gate.screening import check_identifiers, identifiers_in, screen
+from popmask.gate.surviving import published_summary_note
 from popmask.gate.validation import validate_input
 from popmask.gate.verdict import Verdict
 from popmask.marking.condition import evaluate_condition
@@ -22,11 +22,11 @@ from popmask.methods.settings import Rehearsal
 from popmask.release.attempts import is_dry
 from popmask.release.budget import charge
 from popmask.release.candidates import shown, workspace_of
-from popmask.release.formats import require_fit
 from popmask.release.ingest import cells_in
 from popmask.release.inputs import split_rows
 from popmask.release.record import Outcome, RunRecord
 from popmask.release.repeats import make_plan
+from popmask.release.staging import require_fit
 from popmask.release.store import Run
 from popmask.tables.files import file_name
 from popmask.tables.frames import require_moderate

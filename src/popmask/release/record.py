@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field, computed_field, model_validator
 
-from popmask.core.findings import Finding
-from popmask.evaluation.figures import Evaluation
+from popmask.evaluation.figures import Evaluation, Finding
 from popmask.gate.verdict import Verdict
 from popmask.release.ledger.entries import Act, Entry, State
 

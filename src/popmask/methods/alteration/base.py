@@ -10,8 +10,8 @@ import pyarrow as pa
 from pydantic import BaseModel, Field, model_validator
 
 from popmask.core.errors import InputError, listening
-from popmask.core.findings import Finding
 from popmask.core.sections import Names
+from popmask.evaluation.figures import Finding
 from popmask.gate.checks import Guarantee
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference

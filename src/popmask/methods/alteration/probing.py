@@ -147,7 +147,9 @@ def _attack(
     codes, classes = np.column_stack([label.codes[learnt] for label in labels]), [len(label.levels) for label in labels]
     network = train_classifier([block[learnt] for block in side.blocks], codes, classes, (3 * width // 2, 4), plan)
     attacks = []
-    for label, probabilities in zip(labels, network.chances([block[tested] for block in side.blocks]), strict=True):
+    for label, probabilities in zip(
+        labels, network.probabilities([block[tested] for block in side.blocks]), strict=True
+    ):
         beside = side.beside[:, : None if label.role == "private" else 0]
         found = {"network": probabilities, "lookup": _looked_up(cell_codes([side.identities, *beside.T]), label, split)}
         if keys := side.categories + ([cell_codes(list(beside.T))] if beside.size else []):

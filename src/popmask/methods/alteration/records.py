@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from popmask.core.concurrency import cached_property
 from popmask.core.randomness import Streams, sample_rows
 from popmask.methods.alteration.features import Category, Features
 from popmask.methods.alteration.labels import USUAL_WIDTH, Labelling, groups_of, labels_of, within_bins

@@ -13,8 +13,7 @@ from popmask.core import limits
 from popmask.core.errors import PopmaskError
 from popmask.core.progress import Meter
 from popmask.methods.estimation.base import Estimator, Outcome, Problem, for_each_source
-from popmask.methods.estimation.marked import Draw, MarkedEstimate
-from popmask.methods.estimation.transport import Family, transported
+from popmask.methods.estimation.transport import Draw, Family, MarkedEstimate, transported
 
 if TYPE_CHECKING:
     from popmask.methods.neural.gan import Gans, Generator, Schedule, TrainingSet
@@ -45,7 +44,7 @@ class Adversarial(Estimator):
 
         return [Schedule(self.steps, self.batch, self.learning_rate, self.instance_noise)]
 
-    def lessons(self, problem: Problem, estimate: MarkedEstimate, driver: Draw, rows: int) -> list["TrainingSet"]:
+    def training_sets(self, problem: Problem, estimate: MarkedEstimate, driver: Draw, rows: int) -> list["TrainingSet"]:
         """One for each stage of training, the last on the target."""
         from popmask.methods.neural.gan import TrainingSet
 
@@ -66,23 +65,23 @@ class Adversarial(Estimator):
         meter = Meter(f"Training {self.name}", len(batches) * sum(schedule.steps for schedule in self.schedules()))
         outcomes: dict[int, Outcome] = {}
         for columns, numbers in batches.items():
-            courses = [self.lessons(problems[i], estimates[i], drivers[i], POOL_ROWS) for i in numbers]
+            plans = [self.training_sets(problems[i], estimates[i], drivers[i], POOL_ROWS) for i in numbers]
             gans = Gans(columns, self.width, [problems[i].rng for i in numbers], device)
-            for i, course, generator in zip(numbers, courses, self._trained(gans, courses, meter), strict=True):
-                outcomes[i] = self._outcome(generator, course[-1], estimates[i], drivers[i])
+            for i, plan, generator in zip(numbers, plans, self._trained(gans, plans, meter), strict=True):
+                outcomes[i] = self._outcome(generator, plan[-1], estimates[i], drivers[i])
         return [outcomes[number] for number in range(len(problems))]
 
-    def _trained(self, gans: "Gans", courses: list[list["TrainingSet"]], meter: Meter) -> list["Generator"]:
-        for schedule, *stage in zip(self.schedules(), *courses, strict=True):
+    def _trained(self, gans: "Gans", plans: list[list["TrainingSet"]], meter: Meter) -> list["Generator"]:
+        for schedule, *stage in zip(self.schedules(), *plans, strict=True):
             generators = gans.train(stage, schedule, meter.advance)
         return generators
 
     def _outcome(
-        self, generator: "Generator", lesson: "TrainingSet", estimate: MarkedEstimate, driver: Draw
+        self, generator: "Generator", training_set: "TrainingSet", estimate: MarkedEstimate, driver: Draw
     ) -> Outcome:
-        start = lesson.driving[:_TRIAL_ROWS]
+        start = training_set.driving[:_TRIAL_ROWS]
         # Adam's steps are bounded, so a diverged generator is more often far away than infinite.
-        if not _spread(generator(start)) <= _WIDEST_SPREAD * max(_spread(lesson.real), _spread(start)):
+        if not _spread(generator(start)) <= _WIDEST_SPREAD * max(_spread(training_set.real), _spread(start)):
             return PopmaskError(f"{self.name}: training diverged. Lower learning_rate.")
         return lambda rows, rng: estimate.lower(generator(driver(rows, rng)))
 
@@ -132,8 +131,8 @@ class Transfer(Adversarial):
         (usual,) = super().schedules()
         return [replace(usual, steps=self.source_steps), replace(usual, frozen=self.frozen)]
 
-    def lessons(self, problem: Problem, estimate: MarkedEstimate, driver: Draw, rows: int) -> list["TrainingSet"]:
-        (on_target,) = super().lessons(problem, estimate, driver, rows)
+    def training_sets(self, problem: Problem, estimate: MarkedEstimate, driver: Draw, rows: int) -> list["TrainingSet"]:
+        (on_target,) = super().training_sets(problem, estimate, driver, rows)
         return [replace(on_target, real=estimate.draw(rows, problem.rng), records=problem.source.num_rows), on_target]
 
 

@@ -19,7 +19,7 @@ from popmask.methods.models.population import fit_population
 from popmask.tables.rare import for_comparing, pooled_like
 
 if TYPE_CHECKING:
-    from popmask.marking.inference.finding import Finding
+    from popmask.marking.inference.search import Finding
 
 
 class Recovery(Estimator):

@@ -21,7 +21,7 @@ class Classifier(nn.Module):
         return torch.stack(list(map(nn.functional.cross_entropy, self(blocks), codes.T))).sum()
 
     @torch.no_grad()
-    def chances(self, blocks: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def probabilities(self, blocks: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The class probabilities of each label, as records by classes."""
         logits = [self(piece) for piece in pieces(blocks, next(self.parameters()).device)]
         return [torch.cat(label_logits).softmax(dim=1).cpu().numpy() for label_logits in zip(*logits, strict=True)]

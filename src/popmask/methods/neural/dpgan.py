@@ -78,7 +78,7 @@ def train_dpgan(
     critic = Critic(generator.width, width, rng)
     with on_one_thread():
         for rows, noise in noisy_steps(critic.weights):
-            critic.step(generator.rows_of(levels[rows]), generator.forge(batch), noise)
+            critic.step(generator.rows_of(levels[rows]), generator.sample(batch), noise)
             generator.improve(critic.network)
             progress(1)
         generator.finish()

@@ -41,9 +41,9 @@ def train_pategan(
     student = torch.zeros(generator.width, generator.width)
     with on_one_thread():
         for noise in noises:
-            asked = generator.forge(len(noise))
+            asked = generator.sample(len(noise))
             # The tally is the label, since a majority would throw away part of what was paid for.
-            tallies = teachers.votes(asked, generator.forge(_FAKE_ROWS)).sum(axis=0) + noise
+            tallies = teachers.votes(asked, generator.sample(_FAKE_ROWS)).sum(axis=0) + noise
             labels = torch.from_numpy(tallies - tallies.mean()).float()
             student.lerp_((asked.T * labels) @ asked * generator.across_columns / len(asked), _AVERAGING_RATE)
             generator.improve(lambda rows: ((rows @ student) * rows).sum(dim=1), links_only=True)

@@ -51,7 +51,7 @@ class PrivateGenerator:
             torch.zeros(len(levels), self.width).scatter_(1, torch.from_numpy(levels) + self._starts, 1) - self._shares
         )
 
-    def forge(self, count: int) -> torch.Tensor:
+    def sample(self, count: int) -> torch.Tensor:
         return self.rows_of(self(count, self._rng))
 
     def improve(self, critic: Callable[[torch.Tensor], torch.Tensor], *, links_only: bool = False) -> None:

@@ -17,7 +17,7 @@ _TINY = 1e-12
 _LEAST_LOG = -30
 
 
-class Chooser(nn.Module):
+class SubstitutionNetwork(nn.Module):
     def __init__(self, shapes: Shapes, substitutes: int, width: int) -> None:
         super().__init__()
         self.encoder = Encoder(shapes, _EMBEDDING, width)
@@ -31,7 +31,7 @@ class Chooser(nn.Module):
         return records / _TEMPERATURE @ substitutes.T
 
     @torch.no_grad()
-    def chances(self, blocks: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    def probabilities(self, blocks: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         """Each record's probability of each substitute, a batch of records at a time."""
         for piece in pieces(blocks, self.substitutes.device):
             yield self(piece).log_softmax(dim=1).clamp_(min=_LEAST_LOG).exp_().cpu().numpy()
@@ -85,7 +85,7 @@ def substitution_loss(
 
 
 def train_chooser(
-    chooser: Chooser,
+    chooser: SubstitutionNetwork,
     blocks: Sequence[np.ndarray],
     labels: np.ndarray,
     offered: np.ndarray,

@@ -6,11 +6,12 @@ draws no random numbers and reads nothing back, so that a GPU can replay it as o
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 import torch
 
+from popmask.core.concurrency import SharedSwitch
 from popmask.core.errors import InputError
 
 Progress = Callable[[int], None]
@@ -87,30 +88,13 @@ def train(
             progress(count)
 
 
-class _PrebuiltKernels:
-    """Keeps torch off Triton while any thread trains, since the process has only one switch for it.
-
-    torch 2.13 sends an outer product on CUDA to Triton, which needs a C compiler. A critic's gradient is one.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._trainings, self._switch = threading.Lock(), 0, ExitStack()
-
-    def __enter__(self) -> None:
-        overrides = getattr(torch.backends, "python_native", None)
-        with self._lock:
-            if overrides and not self._trainings:
-                self._switch.enter_context(overrides.triton.disabled())
-            self._trainings += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._trainings -= 1
-            if not self._trainings:
-                self._switch.close()
+def _without_triton() -> AbstractContextManager[object]:
+    """torch 2.13 sends an outer product on CUDA to Triton, which needs a C compiler. A critic's gradient is one."""
+    overrides = getattr(torch.backends, "python_native", None)
+    return overrides.triton.disabled() if overrides else nullcontext()
 
 
-_PREBUILT_KERNELS = _PrebuiltKernels()
+_PREBUILT_KERNELS = SharedSwitch(_without_triton)
 
 
 def on_one_thread() -> AbstractContextManager[None]:

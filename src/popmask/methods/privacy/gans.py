@@ -31,17 +31,17 @@ class Dpgan(PrivateSynthesizer):
         from popmask.methods.neural.private_generator import PrivateGenerator
 
         batch = min(self.batch, curator.rows)
-        forger = PrivateGenerator([column.shares for column in columns], self.learning_rate, self.steps, rng)
+        generator = PrivateGenerator([column.shares for column in columns], self.learning_rate, self.steps, rng)
         train_dpgan(
             levels,
-            forger,
+            generator,
             lambda weights: curator.noisy_steps((len(levels), weights), batch / curator.rows, self.steps),
             batch,
             self.width,
             rng,
             Meter("Training dpgan", self.steps).advance,
         )
-        return forger
+        return generator
 
 
 class Pategan(PrivateSynthesizer):
@@ -71,10 +71,10 @@ class Pategan(PrivateSynthesizer):
         from popmask.methods.neural.private_generator import PrivateGenerator
 
         count = self.teachers or int(np.clip(curator.rows // _USUAL_ROWS_EACH, *_USUAL_TEACHERS))
-        forger = PrivateGenerator([column.shares for column in columns], self.learning_rate, self.steps, rng)
+        generator = PrivateGenerator([column.shares for column in columns], self.learning_rate, self.steps, rng)
         noises = curator.noise_for_votes(self.steps, self.batch, curator.share_left)
         # Each person is dealt on their own, and whole. Equal shares would let one more move many others.
         owners = (curator.draw_lots(len(levels)) * count).astype(int)
-        teachers = Teachers(levels, owners, count, forger)
-        train_pategan(teachers, forger, noises, Meter("Training pategan", self.steps).advance)
-        return forger
+        teachers = Teachers(levels, owners, count, generator)
+        train_pategan(teachers, generator, noises, Meter("Training pategan", self.steps).advance)
+        return generator

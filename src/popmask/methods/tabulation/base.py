@@ -3,15 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import ClassVar, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 
+from popmask.core.concurrency import cached_property
 from popmask.core.errors import InputError
-from popmask.core.findings import Finding
+from popmask.evaluation.figures import Finding
 from popmask.gate import policy
 from popmask.gate.checks import Checks, checks_of
 from popmask.gate.comparison import Comparison

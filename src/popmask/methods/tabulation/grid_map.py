@@ -14,7 +14,7 @@ from scipy import ndimage, spatial
 
 from popmask.core import limits
 from popmask.core.errors import InputError, require_columns
-from popmask.core.findings import Finding
+from popmask.evaluation.figures import Finding
 from popmask.gate.checks import Guarantee
 from popmask.gate.comparison import Comparison
 from popmask.gate.verdict import Check

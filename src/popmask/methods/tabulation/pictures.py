@@ -7,8 +7,7 @@ from jinja2 import Template
 from markupsafe import Markup
 
 from popmask.core.charts import BLUE, canvas, svg
-from popmask.methods.tabulation.cube import STATUS, TABLE, VALUE
-from popmask.methods.tabulation.dimensions import TOTAL
+from popmask.methods.tabulation.cube import STATUS, TABLE, TOTAL, VALUE
 
 _MOST_SQUARES_A_SIDE, _MOST_ROWS, _MOST_COLUMNS = 160, 60, 14
 _UNSAFE = "#e8935a"

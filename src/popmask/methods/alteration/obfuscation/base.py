@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 
 from popmask.core import limits
 from popmask.core.errors import InputError, quoted
-from popmask.core.findings import Finding
 from popmask.core.sections import Names
+from popmask.evaluation.figures import Finding
 from popmask.methods.alteration.base import Alterer
 from popmask.methods.alteration.labels import USUAL_WIDTH, Label, Labelling, Windows, labels_of
 from popmask.metrics.features import cell_codes
@@ -74,7 +74,7 @@ class Hider(Alterer):
         """Never cuda, since the gate need not run on the worker that has the GPU."""
         return "cpu" if self.device == "cpu" else "auto"
 
-    def course(self, records: int, rng: np.random.Generator) -> "TrainingPlan":
+    def plan(self, records: int, rng: np.random.Generator) -> "TrainingPlan":
         from popmask.methods.neural.encoders import TrainingPlan
         from popmask.methods.neural.trainer import find_device
 

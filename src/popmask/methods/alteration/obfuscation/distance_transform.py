@@ -6,9 +6,9 @@ import pyarrow as pa
 from pydantic import Field, FiniteFloat
 
 from popmask.core.errors import InputError, require_columns, warn
-from popmask.core.findings import Finding
 from popmask.core.randomness import sample_rows
 from popmask.core.sections import Names
+from popmask.evaluation.figures import Finding
 from popmask.methods.alteration.base import Altered, Alterer
 from popmask.methods.alteration.checks import NEW_VALUES, UNLINKED_RECORDS
 from popmask.methods.base import Inputs

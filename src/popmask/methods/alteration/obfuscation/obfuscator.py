@@ -5,8 +5,8 @@ import pyarrow as pa
 from pydantic import Field
 
 from popmask.core.errors import PopmaskError, warn
-from popmask.core.findings import Finding
 from popmask.core.progress import Meter
+from popmask.evaluation.figures import Finding
 from popmask.methods.alteration.base import Altered
 from popmask.methods.alteration.checks import HIDDEN_LABELS, UNLINKED_RECORDS
 from popmask.methods.alteration.features import Category, Features
@@ -31,10 +31,10 @@ class Obfuscator(Hider):
         features = Features.of(records, labelling.features_among(records.column_names), labelling)
         places = features.places(records).items()
         categories = [channels for name, (_, channels) in places if isinstance(features.columns[name], Category)]
-        blocks, course = features.blocks(records), self.course(records.num_rows, rng)
-        labels, meter = (codes_of(private), codes_of(useful)), Meter("Training adversarial", course.steps)
+        blocks, plan = features.blocks(records), self.plan(records.num_rows, rng)
+        labels, meter = (codes_of(private), codes_of(useful)), Meter("Training adversarial", plan.steps)
         network, adversary = train_obfuscator(
-            blocks, categories, labels, self.width, self.fidelity, course, meter.advance
+            blocks, categories, labels, self.width, self.fidelity, plan, meter.advance
         )
         changed = network.applied(blocks)
         if not all(np.isfinite(block).all() for block in changed):
@@ -46,7 +46,7 @@ class Obfuscator(Hider):
             header=["Private label", "Its adversary's accuracy", "Guessing"],
             rows=[
                 [label.name, float(np.mean(chances.argmax(axis=1) == label.codes)), float(label.shares.max())]
-                for label, chances in zip(private, adversary.chances(changed), strict=True)
+                for label, chances in zip(private, adversary.probabilities(changed), strict=True)
             ],
         )
         return Altered(pa.table({name: columns.get(name, records[name]) for name in released}), [best, own_view])

@@ -17,7 +17,7 @@ from popmask.tables.files import file_name, opened, require_file
 from popmask.tables.write import bare_schema
 
 if TYPE_CHECKING:
-    from popmask.methods.neural.substitution import Chooser
+    from popmask.methods.neural.substitution import SubstitutionNetwork
 
 FORMAT_VERSION = 1
 _KEY, _ROWS = "popmask", "substitute rows"
@@ -39,7 +39,7 @@ class Description(BaseModel):
 @dataclass(frozen=True)
 class Substitutor:
     description: Description
-    chooser: "Chooser"
+    chooser: "SubstitutionNetwork"
     substitutes: pa.Table
 
     def draw(
@@ -53,7 +53,7 @@ class Substitutor:
             list[np.ndarray](),
             [np.zeros((len(label.levels), self.substitutes.num_rows)) for label in private],
         )
-        for probabilities in self.chooser.chances(features.blocks(records)):
+        for probabilities in self.chooser.probabilities(features.blocks(records)):
             if not np.isfinite(probabilities).all():
                 raise PopmaskError("pass: training diverged. Lower learning_rate.")
             start, ends = sum(map(len, drawn)), np.cumsum(probabilities, axis=1)
@@ -88,7 +88,7 @@ def read_description(location: str) -> Description:
 
 
 def read_substitutor(location: str, device: str) -> Substitutor:
-    from popmask.methods.neural.substitution import Chooser
+    from popmask.methods.neural.substitution import SubstitutionNetwork
     from popmask.methods.neural.trainer import find_device
 
     description = read_description(location)
@@ -97,7 +97,7 @@ def read_substitutor(location: str, device: str) -> Substitutor:
     try:
         tensors = safetensors.numpy.load(content)
         substitutes = pq.read_table(pa.BufferReader(tensors.pop(_ROWS).tobytes()))
-        chooser = Chooser(description.shapes, substitutes.num_rows, description.width)
+        chooser = SubstitutionNetwork(description.shapes, substitutes.num_rows, description.width)
         chooser.load(tensors)
     except (safetensors.SafetensorError, pa.ArrowException, OSError, KeyError, RuntimeError):
         raise _damaged(location) from None

@@ -11,7 +11,7 @@ from popmask.gate.comparison import Comparison
 from popmask.gate.verdict import Check, not_applicable
 from popmask.marking.pairing import first_rows, is_constant_within
 from popmask.methods.alteration.records import Alteration
-from popmask.methods.alteration.sdc.criterion import Criterion, Standing
+from popmask.methods.alteration.sdc.criterion import AnonymityTest, Criterion
 from popmask.methods.alteration.sdc.linking import Loss, are_merged
 from popmask.methods.alteration.sdc.reconstruction import attacks_on, remedies
 from popmask.methods.alteration.sdc.units import count_torn, holders_of, shared_among
@@ -92,11 +92,11 @@ def check_areas(comparison: Comparison) -> Check:
 
 def _measured(criterion: Criterion, released: pa.Table, homes: np.ndarray) -> list[tuple[bool, str]]:
     """Whether each part of the criterion is kept, and its figure in words."""
-    standing, keys = Standing(criterion, released, homes), key_codes(released, criterion.keys)
-    if criterion.spares_gaps and (keys == MISSING).all():
+    standing, keys = AnonymityTest(criterion, released, homes), key_codes(released, criterion.keys)
+    if criterion.ignores_missing_keys and (keys == MISSING).all():
         return []
     size, rule = int(standing.sizes(keys).min()), WILDCARD_RULE if criterion.wildcards else CATEGORY_RULE
-    rule = "in those that each row has" if criterion.spares_gaps else rule
+    rule = "in those that each row has" if criterion.ignores_missing_keys else rule
     figure = f"k is {size:,}{' units' * criterion.counts_units} over {quoted(criterion.keys)}, {rule}"
     findings = [(size >= criterion.k, f"{figure}, and {criterion.k:,} is promised.")]
     if criterion.diversity:

@@ -21,27 +21,27 @@ class Criterion:
     diversity: int | None = None
     closeness: float | None = None
     confidential: list[str] = field(default_factory=list)
-    spares_gaps: bool = False
+    ignores_missing_keys: bool = False
     """Whether a row needs equals only in the keys that it shows, as one that joins a more complete group does."""
     counts_units: bool = False
     """Whether k is of households, since the members of one would otherwise make a class of their own."""
 
 
-class Standing:
+class AnonymityTest:
     """Each row's k, l and t under an anonymity criterion, for any keys. A missing secret adds no diversity."""
 
-    def __init__(self, pledge: Criterion, table: pa.Table, units: np.ndarray) -> None:
-        self.pledge, self._units = pledge, units if pledge.counts_units else np.arange(table.num_rows)
-        self._strata = size_strata(key_codes(table, pledge.keys), self._units)
+    def __init__(self, criterion: Criterion, table: pa.Table, units: np.ndarray) -> None:
+        self.criterion, self._units = criterion, units if criterion.counts_units else np.arange(table.num_rows)
+        self._strata = size_strata(key_codes(table, criterion.keys), self._units)
         self._secrets = [
-            (key_codes(table, [name])[:, 0], kind_of(table.field(name)).is_quantity) for name in pledge.confidential
+            (key_codes(table, [name])[:, 0], kind_of(table.field(name)).is_quantity) for name in criterion.confidential
         ]
 
     def sizes(self, keys: np.ndarray) -> np.ndarray:
-        if self.pledge.spares_gaps:
+        if self.criterion.ignores_missing_keys:
             holders = classes_of(np.column_stack([self._units, keys]))
             return np.asarray(frequencies_by_shown(keys[first_rows(holders)])[holders])
-        return frequencies(keys) if self.pledge.wildcards else units_alike(keys, self._units, self._strata)
+        return frequencies(keys) if self.criterion.wildcards else units_alike(keys, self._units, self._strata)
 
     def diversities(self, keys: np.ndarray) -> np.ndarray:
         """For each row, the l-diversity of its class in the least diverse secret."""
@@ -64,9 +64,9 @@ class Standing:
         return np.asarray(worst[classes])
 
     def are_safe(self, keys: np.ndarray) -> np.ndarray:
-        safe, pledge = self.sizes(keys) >= self.pledge.k, self.pledge
-        if pledge.diversity:
-            safe &= self.diversities(keys) >= pledge.diversity
-        if pledge.closeness:
-            safe &= self.distances(keys) <= pledge.closeness + 1e-12
+        safe, criterion = self.sizes(keys) >= self.criterion.k, self.criterion
+        if criterion.diversity:
+            safe &= self.diversities(keys) >= criterion.diversity
+        if criterion.closeness:
+            safe &= self.distances(keys) <= criterion.closeness + 1e-12
         return np.asarray(safe)

@@ -59,12 +59,12 @@ class Microaggregation(OnNumbers):
             averaged, groups = self._averaged(by_unit[shared].to_numpy(), by_unit.to_numpy(), alike, [])
             means[shared] = np.where(values[shared].isna(), np.nan, averaged[units])
             homes = [groups[units, None]]
-            criteria.append(Criterion(shared, self.k, False, spares_gaps=True, counts_units=True))
+            criteria.append(Criterion(shared, self.k, False, ignores_missing_keys=True, counts_units=True))
         if personal:
             given = values[[*personal, *shared]].to_numpy()  # since a gap in either kind of column sets a row apart
             means[personal] = self._averaged(given, given[:, : len(personal)], strata, homes)[0][:, : len(personal)]
-            criteria.append(Criterion(personal, self.k, False, spares_gaps=True))
-        criteria += [Criterion(names, self.k, False, spares_gaps=True)] * bool(shared and personal)
+            criteria.append(Criterion(personal, self.k, False, ignores_missing_keys=True))
+        criteria += [Criterion(names, self.k, False, ignores_missing_keys=True)] * bool(shared and personal)
         if lost := int((means.isna() > values.isna()).to_numpy().sum()):
             warn(f"microaggregation: {lost:,} value(s) are blanked, since no k rows have numbers in the same columns.")
         for name in names:

@@ -17,7 +17,7 @@ from popmask.marking.pairing import first_rows
 from popmask.methods.alteration.base import Altered
 from popmask.methods.alteration.checks import ANONYMITY
 from popmask.methods.alteration.sdc.base import Control, Linking
-from popmask.methods.alteration.sdc.criterion import Criterion, Standing
+from popmask.methods.alteration.sdc.criterion import AnonymityTest, Criterion
 from popmask.methods.alteration.sdc.linking import Loss, blanked_along
 from popmask.methods.alteration.sdc.matching import LEAST_K
 from popmask.methods.alteration.sdc.units import shared_among, tells_the_size, whole_units
@@ -64,7 +64,7 @@ def _least_blanked(
     return blanked
 
 
-def into_classes(keys: np.ndarray, standing: Standing, count: int) -> np.ndarray:
+def into_classes(keys: np.ndarray, standing: AnonymityTest, count: int) -> np.ndarray:
     """Unsafe rows lose more and more keys, until they make safe classes. The keys that stay must make such."""
     keys = keys.copy()
     unsafe = ~standing.are_safe(keys)
@@ -133,7 +133,7 @@ class Suppression(Linking):
         exact_k = LEAST_K if self._has_wildcards else self.k
         exact = Criterion(names, exact_k, False, self.l, self.t, secrets, counts_units=bool(unit))
         criteria = [*[Criterion(names, self.k, True)] * self._has_wildcards, exact]
-        standings = [Standing(criterion, records, homes) for criterion in criteria]
+        standings = [AnonymityTest(criterion, records, homes) for criterion in criteria]
         self._require_possible(exact, standings[-1], homes, dearest)
         # Blanking a key with many values joins the most rows, and blanking a household's key costs all its members.
         shared = shared_among(records, names, homes)
@@ -156,7 +156,7 @@ class Suppression(Linking):
         cuts = [0, *accumulate(len(list(own)) for _, own in groupby(tiers))]
         keys = given.copy()
         while unmet := [own for own in standings if not own.are_safe(keys).all()]:
-            if unmet[-1].pledge.wildcards:
+            if unmet[-1].criterion.wildcards:
                 keys = among_wildcards(keys, self.k, count, is_ranked=is_ranked)
             else:
                 for start, end in reversed(list(pairwise(cuts))):
@@ -176,7 +176,7 @@ class Suppression(Linking):
         return self.named(records, "keys")
 
     def _require_possible(
-        self, criterion: Criterion, standing: Standing, homes: np.ndarray, dearest: list[str]
+        self, criterion: Criterion, standing: AnonymityTest, homes: np.ndarray, dearest: list[str]
     ) -> None:
         rows, units = len(homes), homes.max() + 1
         if self.k > rows:

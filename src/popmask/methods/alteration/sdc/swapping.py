@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from popmask.core.errors import InputError
-from popmask.core.findings import Finding
 from popmask.core.sections import Names
+from popmask.evaluation.figures import Finding
 from popmask.marking.pairing import first_rows, is_constant_within
 from popmask.methods.alteration.base import Altered
 from popmask.methods.alteration.checks import AREAS, LOST_DETAIL
