@@ -9,7 +9,7 @@ from prefect import Task, get_run_logger
 from pydantic import BaseModel
 
 from popmask.core.concurrency import stoppable
-from popmask.core.errors import InputError, InterruptionError, PopmaskError, RefusedError, listening
+from popmask.core.errors import InputError, InterruptionError, Messages, PopmaskError, RefusedError, listening
 from popmask.core.storage.locations import Location, read_bytes, write_text
 from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.store import Run
@@ -109,6 +109,7 @@ def checkpointed(
     if file.exists():
         get_run_logger().info("Reusing this stage from the interrupted attempt.")
         return type(before).model_validate_json(read_bytes(file))
+    heard: Messages
     with stoppable(), listening() as heard:
         ending = _ending_of(guarded(work, name), before.record)
     said = {"warnings": [*before.warnings, *heard.warnings], "notes": [*before.notes, *heard.notes]}

@@ -25,8 +25,8 @@ def draw(normal, rng, rows):
 )
 def test_the_papers_bivariate_normal(angle, expected):
     target = report.masked(angle)
-    found = [normals.wasserstein(other, target) ** 2 for other in (paper.MARKED, paper.WHITE)]
-    found += [normals.kullback_leibler(target, paper.MARKED), normals.hellinger(paper.MARKED, target)]
+    found = [normals.wasserstein(other, target) ** 2 for other in (report.MARKED, report.WHITE)]
+    found += [normals.kullback_leibler(target, report.MARKED), normals.hellinger(report.MARKED, target)]
     np.testing.assert_allclose(found, expected, atol=2e-6)
 
 
