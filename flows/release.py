@@ -28,7 +28,8 @@ from popmask.tasks.release import ingest, ledger, mark, publish, report, select,
 from popmask.tasks.remote import pool_for, require_worker
 from popmask.tasks.stages import Branch, BranchError, Trunk, error_of
 
-_MOST_BRANCHES_AT_ONCE = 4  # each holds its own copies of the table
+# Each branch holds its own copies of the table.
+_MOST_BRANCHES_AT_ONCE, _LARGE_CELLS = 4, 10_000_000
 
 
 @public_flow
@@ -59,7 +60,12 @@ def _side_by_side(trunk: Trunk) -> list[PrefectFuture[Branch]]:
     A task is submitted when the one before it is done and a core is free. One that waits for a pool needs no core.
     """
     config = trunk.run.config()
-    cores = 1 if trunk.record.source_rows > LARGE_ROWS else min(max(os.cpu_count() or 1, 2), _MOST_BRANCHES_AT_ONCE)
+    rows, columns = trunk.record.source_rows, len(trunk.run.source().schema)
+    cores = (
+        1
+        if rows > LARGE_ROWS or rows * columns > _LARGE_CELLS
+        else min(max(os.cpu_count() or 1, 2), _MOST_BRANCHES_AT_ONCE)
+    )
     to_do: dict[str, list[Task[..., Branch]]] = {label: [generate, evaluate, gate] for label in config.candidates}
     reached: dict[str, PrefectFuture[Branch]] = {}
     running: dict[PrefectFuture[Branch], bool] = {}  # whether each takes a core

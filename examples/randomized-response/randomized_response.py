@@ -36,7 +36,7 @@ class RandomizedResponse(Method):
     chance: float = Field(0.25, gt=0, le=0.5)
 
     def generate(self, inputs, context):
-        rows = inputs.source.take(context.rng.permutation(inputs.source.num_rows))
+        rows = inputs.source  # which the run has shuffled
         position = rows.schema.get_field_index(self.column)
         if position < 0 or rows[position].type != pa.bool_() or rows[position].null_count:
             raise InputError(f"{self.name}: '{self.column}' must be a column with yes or no in every row.")

@@ -13,6 +13,7 @@ from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.context import FlowRunContext
 
 from popmask.flows.server import _settle
+from popmask.methods import Guarantee
 from popmask.methods.masking import Resample, Swap
 
 pytestmark = pytest.mark.xdist_group("prefect")
@@ -51,13 +52,20 @@ def test_branches_overlap_and_every_edge_is_a_dependency(mask_survey, survey, mo
     assert [names[task.id] for task in tasks if not task.state.is_completed()] == ["simulacrum"]
 
 
-def test_an_interrupted_branch_lets_the_others_finish_and_none_of_them_win(mask_survey, survey, monkeypatch):
+@pytest.mark.parametrize("where", ["method", "check"])
+def test_an_interrupted_branch_lets_the_others_finish_and_none_of_them_win(mask_survey, survey, monkeypatch, where):
     def full_disk():
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Resample, "fit", after(full_disk, Resample.fit))
-        stopped = mask_survey(survey[:500], methods=["resample", "swap"])
+    def out_of_memory(comparison):
+        raise MemoryError
+
+    if where == "method":
+        monkeypatch.setattr(Resample, "fit", after(full_disk, Resample.fit))
+    else:
+        monkeypatch.setattr(Resample, "guarantees", frozenset({Guarantee({"greedy": out_of_memory})}))
+    stopped = mask_survey(survey[:500], methods=["resample", "swap"])
+    assert ("again to resume" in stopped.error, (stopped.run / "work/stages/gate-resample").exists()) == (True, False)
     assert (stopped.status, stopped.releases) == (1, [])
     gated = json.loads((stopped.run / "work/stages/gate-swap").read_text())
     assert gated["record"]["publishable"]

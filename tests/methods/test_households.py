@@ -10,10 +10,12 @@ from popmask import InputError
 from popmask.core.randomness import Streams
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
+from popmask.methods.registry import make_method
 from popmask.methods.synthesis.households.make_ups import rare_make_ups
 from popmask.methods.synthesis.households.method import check_make_ups
 from popmask.methods.synthesis.households.model import unheaped
 from popmask.tables.frames import from_frame
+from popmask.tables.parts import Parts
 from popmask.tables.rare import Rare
 
 
@@ -122,3 +124,11 @@ def test_heaps_of_ages_are_spread_and_other_ages_stay(families, rng):
     for corrects, share in (True, 0.2), (False, 0.52):
         rows = model(heaped, correct_heaping=corrects).sample(9000).query("28 <= age <= 62")
         assert (rows.age % 5 == 0).mean() == pytest.approx(share, abs=0.04)
+
+
+def test_a_chain_is_told_the_rare_make_ups_too(rng):
+    source = Parts.of(from_frame(planted.families(rng, 300), ""))
+    unit = source.schema.names[0]
+    alone, chained = make_method("households", {}), make_method("steps", {"steps": ["households", "swap"]})
+    assert len(alone.rare_in(source, None, unit).make_ups["age"])
+    np.testing.assert_equal(chained.rare_in(source, None, unit).make_ups, alone.rare_in(source, None, unit).make_ups)

@@ -20,8 +20,9 @@ from hypothesis import strategies as st
 
 import popmask
 from popmask.methods.settings import DataConfig
+from popmask.release.candidates import require_fit
 from popmask.release.inputs import load_companion
-from popmask.release.staging import require_fit, write_data
+from popmask.release.staging import write_data
 from popmask.tables.conform import conform
 from popmask.tables.files import file_digest
 from popmask.tables.formats.statistical import read_here

@@ -133,9 +133,18 @@ def safe_error(error: Exception, during: str) -> PopmaskError:
         return error
     if is_transient(error):
         return TransientError(f"{during}: the store did not answer. Run again to resume.")
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's is not one
+        return InterruptionError(f"{during}: out of memory. Free some and run again to resume, or ask for less.")
     if isinstance(error, OSError):
         return InterruptionError(f"{during}: {safe_message(error)} Run again to resume.")
     return PopmaskError(f"{during}: {safe_message(error)}")
+
+
+def raise_if_interrupted(error: Exception, during: str) -> None:
+    """For code that makes a verdict of any error. A fault of the machine says nothing about the rows."""
+    safe = safe_error(error, during)
+    if isinstance(safe, InterruptionError):
+        raise safe from None
 
 
 def safe_message(error: BaseException) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.core.errors import quoted, safe_message
+from popmask.core.errors import quoted, raise_if_interrupted, safe_message
 from popmask.core.randomness import sample_rows
 from popmask.evaluation import analyses, utility
 from popmask.evaluation.anonymity import anonymity
@@ -108,6 +108,7 @@ def measure(
         try:
             figures |= job()
         except Exception as error:
+            raise_if_interrupted(error, "evaluate")
             figures |= dict.fromkeys(measures, Figure(remark=f"It could not run. {safe_message(error)}"))
     if max(original.num_rows, released.num_rows) > count:
         notes.append(f"Utility is measured on at most {count:,} random rows of each table.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
-from popmask.core.errors import safe_message
+from popmask.core.errors import InputError, raise_if_interrupted, safe_message
 from popmask.gate import digits, preservation, rare, risk, validity
 from popmask.gate.comparison import Comparison
 from popmask.gate.independence import check_independence
@@ -68,6 +68,10 @@ class Guarantee:
     rank: int = field(default_factory=count().__next__, init=False)
     """Checks are listed in the order in which their guarantees were defined."""
 
+    def __post_init__(self) -> None:
+        if taken := [name for name, check in self.checks.items() if CHECKS.get(name, check) is not check]:
+            raise InputError(f"The gate has a check named '{taken[0]}' already. Give the method's another name.")
+
 
 INDEPENDENCE = Guarantee(named("independence", *_NEED_A_MARKING))
 MARGINALS = Guarantee(named("marginals", "joint_distributions", "missing_rates"))
@@ -108,10 +112,11 @@ def checks_for(guarantees: Collection[Guarantee], reference: Reference) -> Check
 
 
 def run_check(name: str, comparison: Comparison, checks: Checks = CHECKS) -> Check:
-    """A check that raises has failed."""
+    """A check that raises has failed, unless the machine let it down."""
     try:
         return checks[name](comparison)
     except Exception as error:
+        raise_if_interrupted(error, name)
         return could_not_run(name, safe_message(error))
 
 

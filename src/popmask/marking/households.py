@@ -6,7 +6,7 @@ import pyarrow as pa
 from popmask.core.errors import InputError
 from popmask.marking.pairing import first_rows, is_constant_within
 from popmask.metrics.features import cell_codes
-from popmask.tables.encode import Encoded, combination_codes
+from popmask.tables.encode import Encoded, combination_codes, units_of
 from popmask.tables.kinds import plain, replace_column
 
 _AGES_OF_MAJORITY = range(12, 26)
@@ -78,3 +78,11 @@ def renumbered(table: pa.Table, unit: str, ascending: np.ndarray) -> pa.Table:
 def heads_of(units: np.ndarray) -> np.ndarray:
     """For each row, its unit's first."""
     return np.asarray(first_rows(units)[units])
+
+
+def in_random_order(table: pa.Table, unit: str | None, rng: np.random.Generator) -> tuple[pa.Table, np.ndarray]:
+    """The rows with each unit together and numbered anew, and the position that each had."""
+    units = units_of(table, unit)
+    numbers = rng.permutation(units.max() + 1)[units]
+    order = np.argsort(numbers, kind="stable")
+    return renumbered(table.take(order), unit, numbers[order]) if unit else table.take(order), order

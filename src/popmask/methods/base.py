@@ -10,7 +10,7 @@ import pyarrow as pa
 from markupsafe import Markup
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
-from popmask.core.errors import InputError, PopmaskError, listening, safe_message
+from popmask.core.errors import InputError, PopmaskError, listening, raise_if_interrupted, safe_message
 from popmask.core.sections import Section
 from popmask.core.storage.locations import Location
 from popmask.evaluation.attacks import Holdout
@@ -231,6 +231,8 @@ class Method(Section):
     """Whether it can make any number of rows, rather than one for each source row."""
     independent_by_construction: ClassVar[bool] = False
     publishes_real_records: ClassVar[bool] = False
+    shuffles: ClassVar[bool] = False
+    """Whether it puts the rows in random order and numbers units anew. If not, a run does so to its source."""
     keeps_units: ClassVar[bool] = False
     counts_by_unit: ClassVar[bool] = False
     """Whether data.unit only tells it whose each row is."""
@@ -409,6 +411,7 @@ class Method(Section):
                 made = self.run(replace(inputs_on(seen, reference), rows=count), Context(rng))
                 stand_in = pa.concat_tables(made)
         except Exception as error:  # the attacks are then inconclusive, which stops only a threshold on them
+            raise_if_interrupted(error, "evaluate")
             return uncontrolled, [f"No stand-in could be made. {safe_message(error)}"]
         return Holdout(seen, stand_in, held_out), [
             f"The attacks are on a stand-in: the same method on {seen.num_rows:,} source rows, with "
@@ -431,3 +434,10 @@ def inputs_on(source: pa.Table, reference: Reference) -> Inputs:
 def first_given(asked: Mapping[str, object]) -> str | None:
     """For a config rule: the first of these keys that has a value."""
     return next((key for key, value in asked.items() if value), None)
+
+
+def rare_for(methods: Iterable[Method], source: Parts, people: pa.Table | None, unit: str | None) -> Rare | None:
+    """What any of them must not release."""
+    found = list(filter(None, (method.rare_in(source, people, unit) for method in methods)))
+    make_ups = {age: hashes for rare in found for age, hashes in rare.make_ups.items()}
+    return Rare(found[0].labels, make_ups) if found else None

@@ -25,10 +25,12 @@ from popmask.methods.base import (
     Need,
     Output,
     Sampler,
+    rare_for,
 )
 from popmask.methods.settings import Settings
 from popmask.tables.kinds import Kind
 from popmask.tables.parts import Parts
+from popmask.tables.rare import Rare
 
 _FIDELITY = (MARGINALS, SHAPES)
 
@@ -78,6 +80,9 @@ class Chain(Method):
         self, source: pa.Table, stored: pa.Table, identifiers: Sequence[str], unit: str | None
     ) -> tuple[pa.Table, pa.Table | None]:
         return (self.steps[0].admit if self.cost else super().admit)(source, stored, identifiers, unit)
+
+    def rare_in(self, source: Parts, people: pa.Table | None, unit: str | None) -> Rare | None:
+        return rare_for(self.steps, source, people, unit)
 
     def require_suitable(self, source: Parts, settings: Settings) -> int:
         self.steps[0].require_suitable(source, settings)
@@ -154,7 +159,7 @@ def _chain_of(kinds: tuple[type[Method], ...], *, has_cost: bool) -> type[Chain]
         independent_by_construction = last.independent_by_construction and not has_cost
         publishes_real_records = all(kind.publishes_real_records for kind in kinds)
         keeps_units = all(kind.keeps_units for kind in kinds)
-        counts_by_unit = kinds[0].counts_by_unit
+        counts_by_unit, shuffles = kinds[0].counts_by_unit, kinds[0].shuffles
         uses_gpu = any(kind.uses_gpu for kind in kinds)
         generates = any(kind.generates for kind in kinds)
 

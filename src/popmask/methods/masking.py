@@ -23,6 +23,7 @@ class Swap(Method):
     needs = frozenset({Need.MARKING})
     guarantees = frozenset({INDEPENDENCE, MARGINALS})
     independent_by_construction = True
+    shuffles = True
     publishes_real_records = True
     keeps_units = True
     generates = False
@@ -47,6 +48,7 @@ class Resample(Method):
     needs = frozenset({Need.MARKING})
     guarantees = frozenset({INDEPENDENCE, MARGINALS})
     independent_by_construction = True
+    shuffles = True
     publishes_real_records = True
     keeps_units = True
 
@@ -61,6 +63,7 @@ class Population(Method):
     needs = frozenset({Need.MARKING})
     guarantees = frozenset({INDEPENDENCE, MARGINALS, COMMON_LABELS})
     independent_by_construction = True
+    shuffles = True
 
     min_leaf: int = Field(MIN_LEAF, ge=5, le=limits.ROWS, description="The fewest source rows in a leaf.")
 

@@ -16,9 +16,10 @@ from popmask.methods.alteration.sdc.recode import Recode, TopBottom
 from popmask.methods.alteration.sdc.sampling import Sampling
 from popmask.methods.alteration.sdc.suppression import Suppression
 from popmask.methods.alteration.sdc.swapping import RankSwap, RecordSwap
-from popmask.methods.base import CHAIN, Method
+from popmask.methods.base import CHAIN, Method, Need
 from popmask.methods.chain import chained
 from popmask.methods.estimation.adversarial import Augmentation, Gan, Hybrid, Transfer
+from popmask.methods.estimation.base import Estimator
 from popmask.methods.estimation.recovery import Recovery
 from popmask.methods.estimation.transport import Transport
 from popmask.methods.masking import Population, Resample, Swap
@@ -99,4 +100,6 @@ def _kind_named(name: str) -> type[Method]:
         raise InputError(f"The installed method '{name}' must be a subclass of popmask.methods.Method with that name.")
     if not getattr(kind, "summary", None) or not checks_of(getattr(kind, "guarantees", ())):
         raise InputError(f"The installed method '{name}' needs a summary, and a guarantee that the gate can check.")
+    if Need.TARGET in kind.needs and not issubclass(kind, Estimator):
+        raise InputError(f"The installed method '{name}' cannot need the target, which the gate judges it by.")
     return kind

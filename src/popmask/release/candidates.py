@@ -3,13 +3,15 @@
 Each of the three writes only to that candidate's own files, so candidates can be worked on side by side.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
 
-from popmask.core.errors import InputError
+from popmask.core import limits
+from popmask.core.errors import InputError, PopmaskError
 from popmask.core.storage.arrow import read_arrow, write_arrow
 from popmask.core.storage.locations import Location, owner_only, read_bytes, sha256_of, write_text
 from popmask.gate import policy
@@ -21,8 +23,10 @@ from popmask.gate.reference import Reference, can_be_sampled, sample_positions
 from popmask.gate.verdict import Status, Verdict
 from popmask.marking.build import build_marking, confirmed_marking
 from popmask.marking.constraints import units_meeting
+from popmask.marking.households import in_random_order
 from popmask.marking.marking import Marking
-from popmask.methods.base import Candidate, Context, Inputs, Method, Need, inputs_on
+from popmask.methods.base import Candidate, Context, Inputs, Method, Need, inputs_on, rare_for
+from popmask.methods.settings import Format
 from popmask.release.attempts import is_dry
 from popmask.release.batches import check_batches, earlier_batches, with_earlier_batches
 from popmask.release.ingest import PEOPLE
@@ -31,6 +35,8 @@ from popmask.release.repeats import fingerprints_of
 from popmask.release.request import record_keys
 from popmask.release.store import Run
 from popmask.release.tiers import RunConfig
+from popmask.tables.arrays import is_array
+from popmask.tables.formats import excel, statistical_writer
 from popmask.tables.kinds import to_numbers
 from popmask.tables.parts import Parts
 from popmask.tables.rare import Rare
@@ -62,10 +68,7 @@ class Workspace:
     @cached_property
     def rare(self) -> Rare | None:
         """Counted in the whole source, with the rows that are held out or fail a condition."""
-        source, people, unit = self.run.source(), self._table(PEOPLE), self.config.data.unit
-        found = list(filter(None, (method.rare_in(source, people, unit) for method in self.config.methods)))
-        make_ups = {age: hashes for rare in found for age, hashes in rare.make_ups.items()}
-        return Rare(found[0].labels, make_ups) if found else None
+        return rare_for(self.config.methods, self.run.source(), self._table(PEOPLE), self.config.data.unit)
 
     def reference_on(self, rows: Parts) -> Reference:
         config, streams = self.config, self.run.streams()
@@ -123,10 +126,14 @@ class Workspace:
     def _inputs_for(self, label: str) -> tuple[Inputs, pa.Table | None]:
         config, reference, rows = self.config, self.reference, self.run.rows_to_protect()
         method = config.candidates[label]
-        if method.works_in_parts and (reference.whole is not None or config.engine == "dask"):
+        if method.works_in_parts and method.shuffles and (reference.whole is not None or config.engine == "dask"):
             return replace(inputs_on(reference.source, reference), parts=rows), None
         unrehearsed = self._table("rehearsal-source") if Need.TARGET in method.needs else None
         source = rows.table() if unrehearsed is None else unrehearsed
+        people, keys = self._table(PEOPLE), self._record_keys
+        if not method.shuffles:
+            source, order = in_random_order(source, reference.unit, reference.streams.generator("row order", label))
+            people, keys = people and people.take(order), None if keys is None else keys[order]
         seen, held_out = split_off_holdout(source, reference) if method.holds_out else (source, None)
         weights = [0] if held_out is None or not reference.weight else to_numbers(held_out[reference.weight])
         inputs = replace(
@@ -137,11 +144,11 @@ class Workspace:
             condition=config.condition,
             rows_held_out=rows.num_rows - seen.num_rows,
             weight_held_out=float(np.nansum(weights)),
-            people=self._table(PEOPLE),
+            people=people,
             auxiliary=self._table(f"auxiliary-{label}"),
             tables=config.tables,
             hierarchies=config.hierarchies,
-            record_keys=self._record_keys,
+            record_keys=keys,
         )
         return inputs, held_out
 
@@ -183,6 +190,8 @@ def generate(run: Run, label: str) -> int:
     )
     inputs, _ = workspace.inputs(label)
     output = method.run(inputs, context)
+    if output.public_model is not None and not (context.may_publish_model and method.independent_by_construction):
+        raise PopmaskError(f"{label} offers a model for publication, which only a disclosed masking may have.")
     with owner_only(run.candidate_file(label)) as path:
         if inputs.parts is None:
             rows = method.rescaled(pa.concat_tables(output), reference)
@@ -195,7 +204,10 @@ def generate(run: Run, label: str) -> int:
                 path.write_bytes(model)
     if output.evidence is not None:
         write_text(_evidence_file(run, label), output.evidence.model_dump_json())
-    return run.candidate(label).num_rows
+    made = run.candidate(label)
+    if config.makes_cells:  # whose number was not known before
+        require_fit(config.publish.formats, made.num_rows, made)
+    return made.num_rows
 
 
 def assess(run: Run, made: CandidateRecord) -> CandidateRecord:
@@ -254,3 +266,18 @@ def select_among(candidates: list[CandidateRecord], named: str | None, *, leak_f
         least = min(max(c.leak or 0, 0) for c in eligible)
         eligible = [c for c in eligible if (c.leak or 0) <= least + _SIMILAR_LEAK]
     return min(eligible, key=lambda c: float("inf") if c.error is None else c.error, default=None)
+
+
+def require_fit(formats: Collection[Format], rows: int, like: Parts) -> None:
+    """Whether so many rows, with text like this, can be written."""
+    if set(formats) != {"parquet"} and (arrays := [field.name for field in like.schema if is_array(field.type)]):
+        raise InputError(f"Only Parquet can hold the arrays in '{arrays[0]}'. Set publish: {{formats: [parquet]}}.")
+    if "xlsx" in formats and rows > excel.MOST_ROWS:
+        raise InputError(f"publish.formats: a sheet holds {excel.MOST_ROWS:,} rows, not {rows:,}. Leave xlsx out.")
+    if limited := [form for form in formats if form not in ("parquet", "csv")]:
+        limits.require_room(
+            rows, len(like.schema), "publish.formats", f"Leave out {limited[0]}, which is written whole."
+        )
+        for part in like:
+            for form in limited:
+                (excel.require_fit if form == "xlsx" else statistical_writer.require_fit)(part, form)

@@ -43,6 +43,7 @@ def public_facts(
     }
     notes = [*disclosure.notes, *_caveats(config, candidate, statuses, batches)]
     facts: dict[str, Any] = {
+        **disclosure.facts,
         "software_version": installed_version("popmask"),
         "method": method.label,
         "options": disclosure.options,
@@ -53,7 +54,6 @@ def public_facts(
         "verdicts": statuses,
         "notes": notes,
         **({"altered": True} if method.makes is Makes.RECORDS else {}),
-        **disclosure.facts,
     }
     if config.tiers and config.cost:
         name, epsilons = config.tiers.name, config.tiers.epsilons

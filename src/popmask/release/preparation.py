@@ -21,12 +21,11 @@ from popmask.methods.base import Cost
 from popmask.methods.settings import Rehearsal
 from popmask.release.attempts import is_dry
 from popmask.release.budget import charge
-from popmask.release.candidates import shown, workspace_of
+from popmask.release.candidates import require_fit, shown, workspace_of
 from popmask.release.ingest import cells_in
 from popmask.release.inputs import split_rows
 from popmask.release.record import Outcome, RunRecord
 from popmask.release.repeats import make_plan
-from popmask.release.staging import require_fit
 from popmask.release.store import Run
 from popmask.tables.files import file_name
 from popmask.tables.frames import require_moderate

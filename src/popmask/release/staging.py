@@ -1,25 +1,23 @@
 """Writing a release's files, in private, in each format that was asked for."""
 
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
 
-from popmask.core import limits
-from popmask.core.errors import InputError, PopmaskError
+from popmask.core.errors import PopmaskError
 from popmask.core.storage.locations import Location, owner_only_folder, sha256_of
 from popmask.methods.models.storage import MODEL
 from popmask.methods.settings import Format
 from popmask.release.batches import with_earlier_batches
-from popmask.release.candidates import workspace_of
+from popmask.release.candidates import require_fit, workspace_of
 from popmask.release.facts import public_facts
 from popmask.release.ledger.entries import Entry
 from popmask.release.manifest import MANIFEST, Contents, write_manifest
 from popmask.release.reports import public_cells_report, public_report
 from popmask.release.store import Run
-from popmask.tables.arrays import is_array
 from popmask.tables.formats import excel, statistical_writer
 from popmask.tables.labels import Labels
 from popmask.tables.parts import Parts
@@ -79,21 +77,6 @@ def _public_labels(labels: dict[str, Labels], rows: Parts) -> dict[str, Labels]:
     """Only those of the released columns, and of values that they hold."""
     table = rows.table() if labels else None
     return {name: own.occurring_in(table[name]) for name, own in labels.items() if table and name in table.column_names}
-
-
-def require_fit(formats: Collection[Format], rows: int, like: Parts) -> None:
-    """Whether so many rows, with text like this, can be written."""
-    if set(formats) != {"parquet"} and (arrays := [field.name for field in like.schema if is_array(field.type)]):
-        raise InputError(f"Only Parquet can hold the arrays in '{arrays[0]}'. Set publish: {{formats: [parquet]}}.")
-    if "xlsx" in formats and rows > excel.MOST_ROWS:
-        raise InputError(f"publish.formats: a sheet holds {excel.MOST_ROWS:,} rows, not {rows:,}. Leave xlsx out.")
-    if limited := [form for form in formats if form not in ("parquet", "csv")]:
-        limits.require_room(
-            rows, len(like.schema), "publish.formats", f"Leave out {limited[0]}, which is written whole."
-        )
-        for part in like:
-            for form in limited:
-                (excel.require_fit if form == "xlsx" else statistical_writer.require_fit)(part, form)
 
 
 def write_data(form: Format, rows: Parts, labels: Mapping[str, Labels], path: Path) -> pa.Schema:

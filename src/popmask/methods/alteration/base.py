@@ -15,7 +15,7 @@ from popmask.evaluation.figures import Finding
 from popmask.gate.checks import Guarantee
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
-from popmask.marking.households import renumbered
+from popmask.marking.households import in_random_order
 from popmask.methods.alteration.checks import HIDDEN_LABELS
 from popmask.methods.alteration.labels import USUAL_WIDTH, Labelling, labels_of
 from popmask.methods.alteration.probing import Probing
@@ -36,7 +36,6 @@ from popmask.methods.base import (
 )
 from popmask.methods.settings import Settings, TableSpec
 from popmask.tables.arrays import without_arrays
-from popmask.tables.encode import units_of
 from popmask.tables.names import all_spelt_as
 from popmask.tables.parts import Parts
 
@@ -69,6 +68,7 @@ class Origins(BaseModel):
 class Alterer(Method):
     makes = Makes.RECORDS
     generates = False
+    shuffles = True
 
     private: Names = Field([], description="Labels to hide. They are never released, and the gate attacks them.")
     useful: Names = Field([], description="Labels that should stay readable.")
@@ -164,10 +164,7 @@ class Alterer(Method):
         if not context.for_release:
             rows = rows_of(records, labelling)
             return Output(rows, origins=None if labelling.windows else origins, private_model=altered.model)
-        units = units_of(records, inputs.unit)
-        numbers = rng.permutation(units.max() + 1)[units]
-        order = np.argsort(numbers, kind="stable")
-        records = renumbered(records.take(order), inputs.unit, numbers[order]) if inputs.unit else records.take(order)
+        records, order = in_random_order(records, inputs.unit, rng)
         evidence = Origins(
             origins=origins[order], findings=altered.findings, criteria=altered.criteria, chosen=altered.chosen
         )

@@ -47,6 +47,7 @@ class CrossFitting(BaseModel):
 
 class Estimator(Method):
     needs = frozenset({Need.TARGET})
+    shuffles = True
     guarantees = frozenset({INDEPENDENCE, MARGINALS, COMMON_LABELS})
 
     @abstractmethod

@@ -18,6 +18,7 @@ EVERY_SYNTHESIZERS = frozenset({NEW_ROWS, COMMON_LABELS, HIDDEN_MEMBERS, CONSTRA
 
 class Synthesizer(Method):
     guarantees = EVERY_SYNTHESIZERS | {SHAPES}
+    shuffles = True
 
     @abstractmethod
     def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:

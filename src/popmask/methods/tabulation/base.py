@@ -79,6 +79,7 @@ class Tabulated:
 class Tabulator(Method):
     makes = Makes.CELLS
     generates = False
+    shuffles = True  # cells have an order of their own
     counts_by_unit = True
 
     needs_tables: ClassVar[bool] = False
