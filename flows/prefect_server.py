@@ -21,7 +21,7 @@ _PAUSES = (0.1, 0.2, 0.5, 1, 2)
 
 
 class SameOrigin:
-    """Refuses their requests. CORS would only hide the answer to a simple POST, and does not cover WebSockets.
+    """Refuses pages of other origins. CORS would only hide the answer to a simple POST, and misses WebSockets.
 
     A page whose name is made to resolve to this machine is of the same origin, but lacks the password.
     """

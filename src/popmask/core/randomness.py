@@ -48,6 +48,6 @@ def mixed(record_keys: np.ndarray, purpose: str) -> np.ndarray:
     """Other keys for the same records."""
     salt = hashlib.sha256(purpose.encode()).digest()
     digests = b"".join(
-        hashlib.blake2b(own.tobytes(), digest_size=8, key=salt).digest() for own in record_keys.astype("<u8")
+        hashlib.blake2b(record.tobytes(), digest_size=8, key=salt).digest() for record in record_keys.astype("<u8")
     )
     return np.frombuffer(digests, "<u8")

@@ -140,11 +140,11 @@ class Comparison:
         """The one that was given. Rows of unknown origin have no held-out records, so attacks are inconclusive."""
         return self._evaluation or self.measured(Holdout(self.reference.source, self.candidate, None), self.all_rows)
 
-    def measured(self, trial: Holdout, whole: Parts) -> Evaluation:
+    def measured(self, holdout: Holdout, whole: Parts) -> Evaluation:
         reference, marking = self.reference, self.reference.marking
         subject = Subject(reference.described_columns, marking, marking.unit if marking else reference.unit)
         return measure(
-            reference.source, self.candidate, whole, trial, subject, reference.measures, self.generator("evaluation")
+            reference.source, self.candidate, whole, holdout, subject, reference.measures, self.generator("evaluation")
         )
 
     def evidence(self, kind: type[_T]) -> _T:
@@ -246,7 +246,7 @@ class Comparison:
             before, after = self.sides_for(group)
             for label in np.unique(after.strata):
                 candidate, shared = after.rows(after.strata == label), before.strata == label
-                # Gaps that the source does not have must not exempt rows from being compared with it.
+                # Missing values that the source does not have must not exempt rows from being compared with it.
                 source = before.rows(shared) if shared.sum() > 1 else before
                 varying = candidate.exact.varying().names
                 context = candidate.exact.names[len(self.encoder.schema) :]

@@ -483,7 +483,7 @@ def run_gate(comparison: Comparison, checks: Checks) -> Verdict:
     with registered_gate(comparison, checks) as source:
         suite = [_BY_CHECK.get(name, ExpectMaskingCheckToPass)(source=source, check=name) for name in checks]
         results = validate(comparison.rows, suite)
-    return Verdict.of([Check.model_validate(own.result["details"]) for _, own in zip(suite, results, strict=True)])
+    return Verdict.of([Check.model_validate(found.result["details"]) for _, found in zip(suite, results, strict=True)])
 
 
 def _check_in(result: ExpectationValidationResult | None) -> Check | None:

@@ -1,4 +1,4 @@
-"""The gate's statistical policy, in one place."""
+"""The gate's statistical policy, and the limits that a config may set."""
 
 from typing import Annotated
 
@@ -30,7 +30,7 @@ MAX_LEAK_WITHOUT_MARKING = 0.3
 
 # Under this share of changes, even in the category that has the most, PRAM leaves no doubt about a value.
 LEAST_CHANGED = 0.05
-# The share of the source that may go out as it is, where no step promises any protection.
+# The share of the source that may go out as it is, where no step guarantees any protection.
 MOST_COPIED = 0.5
 
 # A sample can support a pass if an effect of this size would have shown in it,

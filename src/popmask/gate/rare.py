@@ -17,7 +17,7 @@ from popmask.tables.kinds import is_text, plain, replace_column
 from popmask.tables.parts import Parts
 from popmask.tables.rare import RECORDS_IN_A_CELL, Labels, has_label, holds_labels, is_pooled, pooled, rare_labels
 
-_MORE_GAPS = 0.01
+_MORE_MISSING = 0.01
 
 
 def check_rare_labels(comparison: Comparison) -> Check:
@@ -66,7 +66,7 @@ def _has_a_pool(candidate: pa.Table, source: pa.Table, name: str) -> bool:
     if not holds_labels(source, name):
         return False
     excess = is_pooled(candidate[name]).mean() - is_pooled(source[name]).mean()
-    return bool(excess > (0 if is_text(source[name].type) else _MORE_GAPS))
+    return bool(excess > (0 if is_text(source[name].type) else _MORE_MISSING))
 
 
 def _rare(comparison: Comparison, names: list[str]) -> Labels:

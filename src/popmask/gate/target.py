@@ -1,4 +1,4 @@
-"""Accepting a target: the masked sample that stands in for a marking."""
+"""Accepting a target: the masked sample that stands in for a marking, and its folds for cross-fitting."""
 
 import numpy as np
 import pyarrow as pa

@@ -60,5 +60,5 @@ def validate_input(rows: Parts, role: str) -> None:
 
 
 def _largest_numbers(part: pa.Table) -> list[float]:
-    ends = (pc.min_max(own).as_py().values() if pa.types.is_floating(own.type) else [0] for own in part.columns)
-    return [max(abs(end or 0.0) for end in own) for own in ends]
+    ends = (pc.min_max(col).as_py().values() if pa.types.is_floating(col.type) else [0] for col in part.columns)
+    return [max(abs(end or 0.0) for end in pair) for pair in ends]

@@ -158,7 +158,7 @@ def _count_outside(fields: list[pa.Field], extents: list[np.ndarray], part: pa.T
 
 
 def check_constraints(comparison: Comparison) -> Check:
-    """For a method that promises to meet them."""
+    """For a method that guarantees them."""
     return _broken("constraints", comparison, 0.0)
 
 

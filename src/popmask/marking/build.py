@@ -1,7 +1,7 @@
 """From a user's description to a marking that is proved on the source.
 
-Such a row has no variables to exchange. Each computed input that it does have is a *remnant*. A remnant tells
-something of the marked variables and of the free ones, so it is dealt out alone, among rows that lack the same inputs.
+A row that lacks a formula's input has no variables to exchange. Each computed input that it does have is a *remnant*,
+which tells of both the marked variables and the free ones, so is dealt out alone, among rows that lack the same inputs.
 """
 
 from collections import Counter

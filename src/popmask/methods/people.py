@@ -22,9 +22,9 @@ def naming_people(table: pa.Table, identifiers: Collection[str], unit: str | Non
 
 def repeating_among(table: pa.Table, names: Collection[str]) -> list[str]:
     columns = {
-        own.name: known_values(table[own.name]).drop_null()
-        for own in table.schema
-        if own.name in names and is_maskable(own.type)
+        field.name: known_values(table[field.name]).drop_null()
+        for field in table.schema
+        if field.name in names and is_maskable(field.type)
     }
     return [name for name, values in columns.items() if len(pc.unique(values)) < len(values)]
 

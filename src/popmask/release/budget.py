@@ -37,29 +37,29 @@ def charge(run: Run, cost: Cost, *, is_dry: bool) -> tuple[Balance, str | None]:
         require_records(run.store, settled_entries(run.store))  # a resumed run may have checked long ago
         charges = spending.charges()
         earlier = [
-            own
-            for own in charges
-            if own.run != run.id and (own.name == tiers.name or _shares(spending, own, spellings))
+            paid
+            for paid in charges
+            if paid.run != run.id and (paid.name == tiers.name or _shares(spending, paid, spellings))
         ]
 
         def balance(epsilons: list[float]) -> Balance:
             return Balance(
-                epsilon=math.fsum([*epsilons, *(own.epsilon for own in earlier)]),
-                delta=math.fsum([len(epsilons) * cost.delta, *(own.delta for own in earlier)]),
+                epsilon=math.fsum([*epsilons, *(paid.epsilon for paid in earlier)]),
+                delta=math.fsum([len(epsilons) * cost.delta, *(paid.delta for paid in earlier)]),
                 runs=len(earlier) + len(epsilons),
                 cap=budget.epsilon,
             )
 
-        if any(own.run == run.id for own in charges):
+        if any(paid.run == run.id for paid in charges):
             return balance([epsilon]), None
         # The later tiers count too, so that a set of them is not left half published.
         later = tiers.epsilons[tiers.epsilons.index(epsilon) + 1 :]
-        wanted = balance([epsilon, *(own for own in later if not _is_made(run, tiers, own))])
+        wanted = balance([epsilon, *(tier for tier in later if not _is_made(run, tiers, tier))])
         if refusal := _refusal(balance([]), wanted, budget, run.source().num_rows, is_stated=config.budget is not None):
             return balance([]), refusal + _why_counted(earlier, tiers.name)
         if is_dry:
             return balance([]), None
-        own = Charge(
+        entered = Charge(
             name=tiers.name,
             release=run.name,
             run=run.id,
@@ -68,7 +68,7 @@ def charge(run: Run, cost: Cost, *, is_dry: bool) -> tuple[Balance, str | None]:
             max_rows=cost.max_rows or 1,
             key_check=ledger.key_check,
         )
-        spending.enter(own, [_views(run, cost, rows) for rows in spellings])
+        spending.enter(entered, [_views(run, cost, rows) for rows in spellings])
         return balance([epsilon]), None
 
 
@@ -90,15 +90,13 @@ def _shares(spending: Spending, earlier: Charge, spellings: list[Fingerprints]) 
 def _is_made(run: Run, tiers: Tiers, epsilon: float) -> bool:
     """Whether that tier would be found unchanged, and so cost nothing."""
     config, name = run.config(), tier_name(tiers.name, epsilon)
-    made = [
-        own for own in settled_entries(run.store) if own.name == name and own.state in (State.PUBLISHED, State.HELD)
-    ]
+    made = [e for e in settled_entries(run.store) if e.name == name and e.state in (State.PUBLISHED, State.HELD)]
     asked = config.model_copy(update={"methods": [config.methods[0].with_epsilon(epsilon)]})
     return bool(made) and made[-1].request == request_of(run, asked)
 
 
 def _why_counted(earlier: list[Charge], name: str) -> str:
-    others = list(dict.fromkeys(own.release for own in earlier if own.name != name))
+    others = list(dict.fromkeys(paid.release for paid in earlier if paid.name != name))
     return f". That counts {quoted(others)}, whose source has rows or identifiers of this one" * bool(others)
 
 

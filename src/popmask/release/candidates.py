@@ -1,6 +1,6 @@
 """A run's candidates: what each is made from, making, assessing and judging one, and choosing among them.
 
-Each of the three writes only to that candidate's own files, so candidates can be worked on side by side.
+Making, assessing and judging write only to that candidate's own files, so candidates can be worked on side by side.
 """
 
 from dataclasses import dataclass, field, replace

@@ -67,7 +67,7 @@ class Config(Settings):
     @property
     def files(self) -> list[str]:
         """Those that count as input, beside the source and the target."""
-        nested = [own.hierarchy for own in self.hierarchies.values() if own.hierarchy]
+        nested = [spec.hierarchy for spec in self.hierarchies.values() if spec.hierarchy]
         return [*(file for method in self.methods for file in method.files), *nested]
 
     @model_validator(mode="before")
@@ -80,11 +80,11 @@ class Config(Settings):
         implied |= {"methods": ["recovery"]} if data.get("target") and not content.get("marking") else {}
         implied |= {"methods": ["cell_suppression"]} if content.get("tables") else {}
         if "household" in data and "unit" not in data:
-            content = content | {"data": {"unit" if key == "household" else key: own for key, own in data.items()}}
+            content = content | {"data": {"unit" if key == "household" else key: value for key, value in data.items()}}
         measured = {new: data[old] for old, new in (("keys", "keys"), ("confidential", "sensitive")) if data.get(old)}
         if measured and isinstance(evaluation := content.get("evaluation", {}), dict):
             content = content | {
-                "evaluation": evaluation | {key: evaluation.get(key) or own for key, own in measured.items()}
+                "evaluation": evaluation | {key: evaluation.get(key) or value for key, value in measured.items()}
             }
         if "steps" in content:
             if "methods" in content:

@@ -60,12 +60,12 @@ def _require_batch(store: Store, entry: Entry) -> None:
 
 def _unaccounted(store: Store, entries: list[Entry]) -> dict[tuple[str, str], Location]:
     """The versions that are or were public, and that the ledger does not have as released."""
-    shelves = [(name, store.private / name / "withdrawn") for name in versions.release_names(store.private)]
-    shelves += [(name, store.public / name) for name in versions.release_names(store.public)]
+    folders = [(name, store.private / name / "withdrawn") for name in versions.release_names(store.private)]
+    folders += [(name, store.public / name) for name in versions.release_names(store.public)]
     released = {(entry.name, entry.version) for entry in entries if entry.is_released}
     return {
         (name, version): folder / version
-        for name, folder in shelves
+        for name, folder in folders
         for version in names_in(folder)
         if versions.is_version(version) and (name, version) not in released and names_in(folder / version)
     }

@@ -17,7 +17,7 @@ def withdraw(store: Store, name: str, version: str, act: Act) -> tuple[Entry, li
     """Move a version to private/. Gives its entry, and the later versions that went with it for holding its rows."""
     _require_store(store)
     with store.ledger_locked():
-        released = {own.version: own for own in settled_entries(store) if own.name == name and own.is_released}
+        released = {e.version: e for e in settled_entries(store) if e.name == name and e.is_released}
         public, kept = store.public / name, store.private / name / "withdrawn"
         entry = released.get(version)
         if entry is None:
@@ -30,13 +30,13 @@ def withdraw(store: Store, name: str, version: str, act: Act) -> tuple[Entry, li
         for later in released.values():
             if any(later.extends == earlier.version for earlier in holding):
                 holding.append(later)
-        still_public = [own for own in holding if own.state is not State.WITHDRAWN]
-        for own in reversed(holding):
+        still_public = [holder for holder in holding if holder.state is not State.WITHDRAWN]
+        for holder in reversed(holding):
             # Even if it is marked withdrawn, since a bucket may have kept its files.
-            versions.take_down(public / own.version, kept / own.version)
-            if own.state is not State.WITHDRAWN and own.version in released:
-                own.state, own.withdrawal = State.WITHDRAWN, act
-                store.ledger.save(own)
+            versions.take_down(public / holder.version, kept / holder.version)
+            if holder.state is not State.WITHDRAWN and holder.version in released:
+                holder.state, holder.withdrawal = State.WITHDRAWN, act
+                store.ledger.save(holder)
     if not still_public:
         raise InputError(f"{entry.title} was withdrawn already, and none of its files is public.")
     return entry, [later for later in still_public if later is not entry]
@@ -51,7 +51,7 @@ def reinstate(store: Store, name: str, version: str) -> Entry:
         entry = entries.get(version)
         if entry is None or not versions.is_whole(kept):
             raise InputError(f"{name} has no withdrawn version '{version}' that is whole.")
-        withdrawn = [own for own in batches_of(entry, [*entries.values()])[:-1] if own.state is State.WITHDRAWN]
+        withdrawn = [batch for batch in batches_of(entry, [*entries.values()])[:-1] if batch.state is State.WITHDRAWN]
         if withdrawn:
             raise InputError(f"{entry.title} holds the withdrawn rows of {withdrawn[0].version}. Reinstate that first.")
         if found := differences(kept, read_manifest(kept)):

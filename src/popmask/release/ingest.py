@@ -186,7 +186,7 @@ def _tables_of(pieces: list[parquet.Piece], size: int) -> Iterator[tuple[pa.Tabl
 def _share_levels(run: Run, taken: list[_Taken], found: list[_Levels]) -> None:
     """One tidy list of categories for all parts, as a table that was read whole has."""
     levels = {
-        name: tidy_levels(*(pa.chunked_array([own[name][side] for own in found]) for side in (0, 1)))
+        name: tidy_levels(*(pa.chunked_array([part[name][side] for part in found]) for side in (0, 1)))
         for name in found[0]
     }
     for _ in spread(partial(_recode, levels), (Run.part_file(run.work, part.name) for part in taken)):

@@ -134,7 +134,7 @@ def _wanted(data: DataConfig, known: list[str]) -> list[str]:
     reasons = reason_columns(known)
 
     def with_reasons(names: list[str]) -> dict[str, None]:
-        return dict.fromkeys(own for name in names for own in (name, reasons.get(name)) if own is not None)
+        return dict.fromkeys(column for name in names for column in (name, reasons.get(name)) if column is not None)
 
     chosen, withheld = with_reasons([*(data.columns or known), *roles.values()]), with_reasons(data.identifiers)
     wanted = [name for name in chosen if name not in withheld or name == data.unit]
@@ -173,12 +173,12 @@ def load_companion(location: str, data: DataConfig, source: pa.Table, *, is_rele
         stored = read(reading.model_copy(update=data.model_dump(include=left_open)))
     given = stored.table.column_names
     names = dict(zip(given, _source_names(given, data, source.column_names), strict=True))
-    _require_settled_beside(stored, [own for own in given if names[own] in source.column_names], shared | left_open)
+    _require_settled_beside(stored, [old for old in given if names[old] in source.column_names], shared | left_open)
     declared = stored.declared_missing
     stored = Stored(
         stored.table.rename_columns(list(names.values())),
-        labels={names[own]: labels for own, labels in stored.labels.items()},
-        declared_missing=declared and {names[own]: codes for own, codes in declared.items()},
+        labels={names[old]: labels for old, labels in stored.labels.items()},
+        declared_missing=declared and {names[old]: codes for old, codes in declared.items()},
     )
     return typed(with_codes_like(stored, source.schema, data.missing, file), Reading(missing=data.missing), file).table
 
@@ -195,7 +195,7 @@ def _source_names(names: list[str], data: DataConfig, known: list[str]) -> list[
     ):
         originals = dict(zip(spelling, known, strict=True))
         # Stata and SPSS files hold reasons as codes, with no column of their own.
-        changed = {own for own, name in originals.items() if name not in reasons} - set(known)
+        changed = {old for old, name in originals.items() if name not in reasons} - set(known)
         if set(names) >= changed != set():
             names = [originals.get(name, name) for name in names]
     respelt = all_spelt_as(names, known)

@@ -45,10 +45,10 @@ def write_manifest(
 ) -> None:
     """`files` has each file's SHA-256. `facts` go under the key `popmask`."""
     resources = [_resource(folder / name, digest, contents) for name, digest in sorted(files.items())]
-    own = {"format_version": FORMAT_VERSION, "rows": contents.rows, **facts}
+    extension = {"format_version": FORMAT_VERSION, "rows": contents.rows, **facts}
     if "data.csv" in files:
-        own["csv_neutralisation"] = NEUTRALISATION
-    package = {**header, "resources": resources, "popmask": own}
+        extension["csv_neutralisation"] = NEUTRALISATION
+    package = {**header, "resources": resources, "popmask": extension}
     (folder / MANIFEST).write_text(json.dumps(package, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 

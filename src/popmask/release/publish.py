@@ -47,7 +47,7 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
     columns, most_rows = run.source().schema.names, _MOST_ROWS_PAST_MEMORY if is_past_memory else None
     with ThreadPoolExecutor(1) as pool:  # staging mostly waits on one hash after another
         staging = pool.submit(copy_context().run, stage, run, label, version, earlier_batches(run, entries))
-        views = [views_of(own, columns, config.data.identifiers, whole, most_rows) for own, whole in spellings]
+        views = [views_of(rows, columns, config.data.identifiers, whole, most_rows) for rows, whole in spellings]
     files, rows = staging.result()
     entry = Entry(
         name=run.name,
@@ -71,8 +71,8 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
     if config.marking and isinstance(config.data.source, str) and not (is_past_memory or entry.is_private):
         copy(run.candidate_file(label), ledger.batch_file(entry))
         entry.batch_sha256 = candidate.sha256
-    for is_labelled, own in zip((False, True), views, strict=False):
-        save_views(own, ledger.views_file(entry, is_labelled=is_labelled))
+    for is_labelled, spelt in zip((False, True), views, strict=False):
+        save_views(spelt, ledger.views_file(entry, is_labelled=is_labelled))
         entry.key_check, entry.has_labelled_views = ledger.key_check, is_labelled
     with run.store.ledger_locked():
         if spellings:  # a run of another name may have got here since the plan was made

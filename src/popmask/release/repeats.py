@@ -62,7 +62,7 @@ def fingerprints_of(run: Run) -> list[tuple[Fingerprints, Fingerprints]]:
     A file with value labels has a second pair, since a copy of it may hold either the codes or the labels.
     """
     spellings, is_new = [cells_in(run)], run.batch()
-    if labels := {name: own for name, own in run.labels().items() if own.values}:
+    if labels := {name: column for name, column in run.labels().items() if column.values}:
         spellings.append(spellings[0].then(partial(with_labels, labels)))
     wholes = [Fingerprints(cells, run.store.ledger.key) for cells in spellings]
     return [(whole if is_new is None else whole.rows(is_new), whole) for whole in wholes]
@@ -92,7 +92,7 @@ def compare(run: Run, plan: Plan, spellings: list[Fingerprints], entries: list[E
             overlaps = [
                 overlap(*pair, is_remainder=is_remainder, masked=masked) for pair in product(earlier, spellings)
             ]
-            shared = max(overlaps, key=lambda own: (own.evidence is not None, own.equal_rows))
+            shared = max(overlaps, key=lambda overlap: (overlap.evidence is not None, overlap.equal_rows))
             found.append((entry, shared))
             plan.compared.append(entry.run)
             plan.shares_rows_with += [entry.run] * bool(shared.evidence)
@@ -106,12 +106,12 @@ def _masked_rows(ledger: Ledger, entry: Entry) -> Fingerprints | None:
 
 
 def _decide(run: Run, plan: Plan, entries: list[Entry]) -> Stop | None:
-    config, own = run.config(), [entry for entry in entries if entry.name == run.name]
-    public = (e for e in reversed(own) if e.state is State.PUBLISHED and versions.is_whole(run.releases / e.version))
+    config, past = run.config(), [entry for entry in entries if entry.name == run.name]
+    public = (e for e in reversed(past) if e.state is State.PUBLISHED and versions.is_whole(run.releases / e.version))
     latest = next(public, None)
     if latest and latest.request == plan.request:
         return Stop(Outcome.UNCHANGED, f"the input and config are those of version {latest.version}", latest)
-    if stop := _asked_before(config, plan, own, entries):
+    if stop := _asked_before(config, plan, past, entries):
         return stop
     if latest and config.refresh == "append":
         stop = _append(run, plan, batches_of(latest, entries))
@@ -122,8 +122,8 @@ def _decide(run: Run, plan: Plan, entries: list[Entry]) -> Stop | None:
     return _judge(config, plan, compare(run, plan, [rows for rows, _ in fingerprints_of(run)], entries))
 
 
-def _asked_before(config: Config, plan: Plan, own: list[Entry], entries: list[Entry]) -> Stop | None:
-    for entry in (entry for entry in own if entry.request == plan.request):
+def _asked_before(config: Config, plan: Plan, past: list[Entry], entries: list[Entry]) -> Stop | None:
+    for entry in (entry for entry in past if entry.request == plan.request):
         same = f"the input and config are those of {entry.title}, which was {entry.state}"
         if entry.state is State.WITHDRAWN:
             return Stop(Outcome.REFUSED, f"{same}. 'popmask releases --reinstate' puts it back")

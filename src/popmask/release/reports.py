@@ -87,7 +87,7 @@ def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str,
     marking = comparison.reference.marking
     labels = [featured, *(label for label in comparisons if label != featured)]
     if marking:
-        # Gaps in a formula's inputs stay linked by design, and would drown the links that masking cuts.
+        # A formula's missing inputs stay linked by design, and would drown the links that masking cuts.
         def complete(compared: Comparison, side: int) -> Encoded:
             rows = (compared.baseline, compared.candidate)[side]
             strata = marking.strata(rows)

@@ -59,7 +59,7 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
         created = datetime.now(UTC).isoformat(timespec="seconds")
         header = {"name": config.name.lower(), "title": config.name, "version": version, "created": created}
         titles = [labels[name].title if name in labels else "" for name in rows.schema.names]
-        if value_labels := {name: own.pairs for name, own in labels.items() if own.pairs}:
+        if value_labels := {name: lab.pairs for name, lab in labels.items() if lab.pairs}:
             facts["value_labels"] = value_labels
         if config.makes_cells:
             report = public_cells_report(rows.num_rows, disclosure.exhibits, header, facts, files)
@@ -78,7 +78,7 @@ def _not_judged(file: Location) -> PopmaskError:
 def _public_labels(labels: dict[str, Labels], rows: Parts) -> dict[str, Labels]:
     """Only those of the released columns, and of values that they hold."""
     table = rows.table() if labels else None
-    return {name: own.occurring_in(table[name]) for name, own in labels.items() if table and name in table.column_names}
+    return {name: lab.occurring_in(table[name]) for name, lab in labels.items() if table and name in table.column_names}
 
 
 def require_fit(formats: Collection[Format], rows: int, like: Parts) -> None:

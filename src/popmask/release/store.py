@@ -199,7 +199,7 @@ class Run:
             originals = json.loads(read_bytes(self.copies / "originals.json"))
         except FileNotFoundError:
             originals = []
-        return self._config({own: str(self.copy_of(number, own)) for number, own in enumerate(originals)})
+        return self._config({path: str(self.copy_of(number, path)) for number, path in enumerate(originals)})
 
     def given_config(self) -> RunConfig:
         """With the holder's own paths, for digests and records."""
@@ -209,7 +209,7 @@ class Run:
         """Once the source is read, its data section spells the column names as the source does."""
 
         def relocated(keys: dict[str, Any]) -> dict[str, Any]:
-            return keys | {key: moved.get(own, own) for key, own in keys.items() if isinstance(own, str)}
+            return keys | {key: moved.get(path, path) for key, path in keys.items() if isinstance(path, str)}
 
         content = json.loads(read_bytes(self.work / "config.json"), object_hook=relocated)
         with suppress(FileNotFoundError):
@@ -273,7 +273,7 @@ class Run:
 
     def describe_source(self, part_sizes: dict[str, int], columns: list[str], labels: dict[str, Labels]) -> None:
         """`columns` are all of the file's."""
-        described = {name: own.model_dump() for name, own in labels.items()}
+        described = {name: column.model_dump() for name, column in labels.items()}
         write_text(
             self.work / "source.json", json.dumps({"parts": part_sizes, "columns": columns, "labels": described})
         )
@@ -285,7 +285,7 @@ class Run:
         return dict(self._described()["parts"])
 
     def labels(self) -> dict[str, Labels]:
-        return {name: Labels.model_validate(own) for name, own in self._described()["labels"].items()}
+        return {name: Labels.model_validate(column) for name, column in self._described()["labels"].items()}
 
     def source(self) -> Parts:
         sizes = self.part_sizes()

@@ -156,8 +156,8 @@ def _around(values: list[float]) -> tuple[float, float]:
 def _series(lines: list[Summary], measure: str, colours: dict[str, str]) -> list[Series]:
     found = []
     for method, colour in colours.items():
-        own = sorted((line for line in lines if line.method == method), key=lambda line: line.case["target_rows"])
-        known = {line.case["target_rows"]: value for line in own if (value := getattr(line, measure))}
+        series = sorted((line for line in lines if line.method == method), key=lambda line: line.case["target_rows"])
+        known = {line.case["target_rows"]: value for line in series if (value := getattr(line, measure))}
         if known and (method, measure) != (TARGET, "leak"):  # a few rows cannot show their own leak
             values, intervals = [e.value for e in known.values()], [(e.low, e.high) for e in known.values()]
             found.append(Series(method, colour, list(known), values, intervals, is_dashed=method in _BASELINES))

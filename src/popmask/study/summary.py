@@ -95,7 +95,7 @@ def _by_case(results: pd.DataFrame) -> list[tuple[dict[str, Any], dict[str, pd.D
     return [
         (
             dict(zip(CASE_KEYS, key, strict=True)),
-            {str(method): own.set_index("seed") for method, own in rows.groupby("method", sort=False)},
+            {str(method): part.set_index("seed") for method, part in rows.groupby("method", sort=False)},
         )
         for key, rows in results.groupby(CASE_KEYS, sort=False)
     ]

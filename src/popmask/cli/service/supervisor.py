@@ -156,7 +156,7 @@ class Service:
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self.home / "ui"),
             "PREFECT_SERVER_UI_API_URL": "/api",
         }
-        own = {
+        fixed = {
             "PREFECT_API_URL": self.api_url,
             CONFIGS: str(self._settings.configs.resolve()),
             OUT: str(self._settings.store.root),
@@ -166,8 +166,8 @@ class Service:
         if self._listener is None:
             del defaults["PREFECT_HOME"]  # the user's profile may hold that server's password
         if password := get_current_settings().api.auth_string:
-            own["PREFECT_API_AUTH_STRING"] = password.get_secret_value()
-        return defaults | inherited | own
+            fixed["PREFECT_API_AUTH_STRING"] = password.get_secret_value()
+        return defaults | inherited | fixed
 
     @contextmanager
     def _serving_downloads(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Who else can read a place."""
+"""Who else can read a location."""
 
 import urllib.error
 import urllib.request

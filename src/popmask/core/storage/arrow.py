@@ -1,4 +1,4 @@
-"""Arrow and Parquet files at a place, whole or a piece at a time."""
+"""Arrow and Parquet files at a location, whole or a piece at a time."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

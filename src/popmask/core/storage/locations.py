@@ -1,4 +1,4 @@
-"""Reading and writing a location, which is a local path or an fsspec URL."""
+"""Reading and writing a location, which is a local path or an fsspec URL, and the random keys kept at one."""
 
 import errno
 import hashlib
@@ -27,7 +27,7 @@ _KEY_BYTES = 32
 
 
 def location_of(location: str | Path) -> Location:
-    """An absolute place."""
+    """An absolute location."""
     text = str(location)
     if "://" not in text or text.startswith(("file://", "local://")):  # fsspec would write these for all to read
         return Path(text.split("://", 1)[-1]).resolve()
@@ -70,7 +70,7 @@ def names_in(folder: Location) -> list[str]:
 
 @contextmanager
 def owner_only(place: Location, *, is_durable: bool = True) -> Iterator[Path]:
-    """A local file to write, which takes the given place only when it is complete."""
+    """A local file to write, which moves to the location only when it is complete."""
     make_folder(place.parent)
     handle, name = tempfile.mkstemp(dir=place.parent if isinstance(place, Path) else None, prefix=".")
     os.close(handle)  # Windows cannot rename an open file
@@ -91,7 +91,7 @@ def owner_only(place: Location, *, is_durable: bool = True) -> Iterator[Path]:
 
 @contextmanager
 def owner_only_folder(place: Location, drafted_in: Location) -> Iterator[Path]:
-    """A local folder to fill, whose files replace the place's and are then read-only."""
+    """A local folder to fill, whose files replace the location's and are then read-only."""
     nearby = drafted_in if isinstance(drafted_in, Path) else None
     with tempfile.TemporaryDirectory(dir=nearby, prefix=".") as parent:
         (draft := Path(parent) / "draft").mkdir(0o700)
@@ -206,6 +206,7 @@ def require_posix() -> None:
 
 
 def stored_key(place: Location, remedy: str) -> bytes:
+    """A random key, made on first use."""
     create(place, json.dumps({"format_version": 1, "key": secrets.token_hex(_KEY_BYTES)}))
     with suppress(ValueError, KeyError, TypeError):
         key = bytes.fromhex(json.loads(place.read_bytes())["key"])

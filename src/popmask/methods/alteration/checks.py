@@ -32,25 +32,25 @@ def check_withheld(comparison: Comparison) -> Check:
 def check_probing(comparison: Comparison) -> Check:
     alteration = comparison.evidence(Alteration)
     probing, tolerance = alteration.probing, comparison.limits.max_nag
-    private = {name: own for name, own in probing.readings.items() if own.role == "private"}
+    private = {name: read for name, read in probing.readings.items() if read.role == "private"}
     if not private:
         summary = "All records are of one group or series, so no attacker could be tested. Name a finer group."
         return Check(name="probing", status=Status.INCONCLUSIVE, summary=summary, tolerance=tolerance)
-    judged = {name: _judged(name, own, tolerance, probing.groups) for name, own in private.items()}
+    judged = {name: _judged(name, read, tolerance, probing.groups) for name, read in private.items()}
     # Even the original seldom tells the detail within a label's bins, so that can fail but need not be conclusive.
     private = {
-        name: own
-        for name, own in private.items()
+        name: read
+        for name, read in private.items()
         if name in alteration.labelling.private or judged[name][0] is Status.FAILED
     }
     findings = [judged[name] for name in private]
     statuses = {status for status, _ in findings}
     verdict = policy.status_of(failed=Status.FAILED in statuses, conclusive=Status.INCONCLUSIVE not in statuses)
-    is_any_read = any(own.balanced.beats_guessing for own in probing.readings.values())
+    is_any_read = any(read.balanced.beats_guessing for read in probing.readings.values())
     if verdict is Status.PASSED and alteration.may_be_misaligned and not is_any_read:
         verdict, findings = Status.INCONCLUSIVE, [(Status.INCONCLUSIVE, _MISALIGNED)]
-    worst = max((own.gain for own in private.values()), key=lambda gain: gain.value or 0)
-    kept = [f"'{name}' ({own.role}): NAG {_shown(own.gain)}" for name, own in probing.readings.items()]
+    worst = max((read.gain for read in private.values()), key=lambda gain: gain.value or 0)
+    kept = [f"'{name}' ({read.role}): NAG {_shown(read.gain)}" for name, read in probing.readings.items()]
     return Check(
         name="probing",
         status=verdict,
@@ -60,10 +60,10 @@ def check_probing(comparison: Comparison) -> Check:
         uncertainty=None if worst.value is None or worst.high is None else worst.high - worst.value,
         details=(*kept, *[f"mNAG {probing.mnag or 0:.1%}"] * (probing.mnag is not None)),
         notes=tuple(
-            f"Counting every class alike, '{name}' keeps a NAG of {_shown(own.balanced)}. The useful labels alone "
-            f"would give {own.entailed:.1%}."
-            for name, own in private.items()
-            if verdict is Status.PASSED and (own.balanced.low or 0) > tolerance
+            f"Counting every class alike, '{name}' keeps a NAG of {_shown(read.balanced)}. The useful labels alone "
+            f"would give {read.entailed:.1%}."
+            for name, read in private.items()
+            if verdict is Status.PASSED and (read.balanced.low or 0) > tolerance
         ),
     )
 
@@ -83,7 +83,7 @@ def check_closeness(comparison: Comparison) -> Check:
         effect=effect,
         tolerance=tolerance,
         uncertainty=chance,
-        details=tuple(f"'{own}': {value:.2f}" for own, value in correlations.items()),
+        details=tuple(f"'{name}': {value:.2f}" for name, value in correlations.items()),
     )
 
 

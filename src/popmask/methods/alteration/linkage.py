@@ -42,7 +42,7 @@ def check_reidentification(comparison: Comparison) -> Check:
         raise InputError("This check is for a classical method.")
     known, rng = list(alteration.known), comparison.generator("reidentification")
     unchanged = intruder.unchanged_among(known)
-    averaged = [name for own in alteration.perturbations if own.is_grouped for name in own.columns]
+    averaged = [name for step in alteration.perturbations if step.is_grouped for name in step.columns]
     found: list[_Measured] = []
     for names in [unchanged] * (0 < len(unchanged) < len(known)) + [known]:
         rare = intruder.rare(names, k, averaged)
@@ -60,8 +60,8 @@ def check_linkage(comparison: Comparison) -> Check:
     alteration, given = comparison.evidence(Alteration), comparison.limits.max_linkage
     limit, rng, found = 1 / LEAST_K if given is None else given, comparison.generator("linkage"), list[_Measured]()
     if intruder := alteration.intruder:
-        for own in alteration.perturbations:
-            found += _of_step(own, alteration, intruder, limit, rng)
+        for step in alteration.perturbations:
+            found += _of_step(step, alteration, intruder, limit, rng)
         found += _of_idle_steps(alteration, intruder, limit, comparison.reference.unit, comparison.reference.weight)
     if intruder is None or given is not None:
         text = f"By all their columns, {alteration.linked:.0%} of the records are nearest to their own original."
@@ -72,17 +72,17 @@ def check_linkage(comparison: Comparison) -> Check:
 
 
 def _check(name: str, found: Sequence[_Measured]) -> Check:
-    worst = max(found, key=lambda own: own.share - own.limit)
-    faults = [own for own in found if own.is_over]
-    by_remedy = {own.remedy: own for own in sorted(faults, key=lambda own: own.share - own.limit)}
-    said = [f"{own.text} The limit is {own.limit:.0%}. {own.remedy}" for own in by_remedy.values()]
+    worst = max(found, key=lambda link: link.share - link.limit)
+    faults = [link for link in found if link.is_over]
+    by_remedy = {link.remedy: link for link in sorted(faults, key=lambda link: link.share - link.limit)}
+    said = [f"{link.text} The limit is {link.limit:.0%}. {link.remedy}" for link in by_remedy.values()]
     return Check(
         name=name,
         status=policy.status_of(failed=bool(faults)),
         summary=" ".join(said or [worst.text]),
         effect=worst.share,
         tolerance=worst.limit,
-        details=tuple(own.text for own in found if own is not worst),
+        details=tuple(link.text for link in found if link is not worst),
     )
 
 
@@ -138,9 +138,9 @@ def _stronger(step: Perturbation, limit: float) -> str:
 
 
 def _remedy_by_keys(alteration: Alteration, names: list[str], unchanged: list[str], k: int) -> str:
-    randomised = [name for own in alteration.perturbations if own.is_categorical for name in own.columns]
+    randomised = [name for step in alteration.perturbations if step.is_categorical for name in step.columns]
     remedy = suppressing = _suppressing([name for name in alteration.known if name in (*names, *randomised)], k)
-    steps = [own for own in alteration.perturbations if not own.is_categorical and set(own.columns) & set(names)]
+    steps = [step for step in alteration.perturbations if not step.is_categorical and set(step.columns) & set(names)]
     if steps and names != unchanged:
         step = steps[-1]
         if step.is_grouped and unchanged and len(steps) == 1:

@@ -71,10 +71,10 @@ class Alteration:
         names = comparable(self.original.schema, self.released.schema)
         if not names:
             return 0
-        before, after = (Features.of(own, names, self.labelling) for own in (self.original, self.released))
-        after.columns |= {name: own for name, own in before.columns.items() if isinstance(own, Category)}
-        for name, own in after.columns.items():
-            after.columns[name] = own.model_copy(update=before.columns[name].model_dump(include={"has_gaps"}))
+        before, after = (Features.of(rows, names, self.labelling) for rows in (self.original, self.released))
+        after.columns |= {name: coder for name, coder in before.columns.items() if isinstance(coder, Category)}
+        for name, coder in after.columns.items():
+            after.columns[name] = coder.model_copy(update=before.columns[name].model_dump(include={"has_gaps"}))
         chosen = sample_rows(self.released.num_rows, _LINKED_RECORDS, self.streams.generator("linkage"))
         known, asked = _flat(before.blocks(self.original)), _flat(after.blocks(self.released.take(chosen)))
         norms, credit = np.square(known).sum(axis=1) / 2, 0.0
@@ -102,9 +102,9 @@ def comparable(source: pa.Schema, released: pa.Schema) -> list[str]:
     """The columns that both have, but for those that were recoded into another kind."""
 
     def kind(field: pa.Field) -> Kind:
-        return Kind.NUMBER if (own := stored_kind(field.type)) is Kind.INTEGER else own
+        return Kind.NUMBER if (stored := stored_kind(field.type)) is Kind.INTEGER else stored
 
-    return [own.name for own in source if own.name in released.names and kind(own) is kind(released.field(own.name))]
+    return [f.name for f in source if f.name in released.names and kind(f) is kind(released.field(f.name))]
 
 
 def _flat(blocks: list[np.ndarray]) -> np.ndarray:

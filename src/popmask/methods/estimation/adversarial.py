@@ -58,7 +58,7 @@ class Adversarial(Estimator):
         device = find_device(self.device)
         estimates = for_each_source(problems, MarkedEstimate)
         drivers = self.drivers(problems, estimates)
-        # A column with gaps takes a coordinate more, so samples of one population can differ in width.
+        # A column with missing values takes a coordinate more, so samples of one population can differ in width.
         batches = defaultdict(list)
         for number, estimate in enumerate(estimates):
             batches[estimate.space.width].append(number)

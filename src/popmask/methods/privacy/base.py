@@ -193,8 +193,8 @@ class PrivateSynthesizer(Synthesizer):
         draw_levels, schema = self.joint(columns, levels, curator, rng), source.schema
 
         def draw(rows: int, rng: np.random.Generator) -> pa.Table:
-            arrays = [column.values(own, rng) for column, own in zip(columns, draw_levels(rows, rng).T, strict=True)]
-            return pa.table(arrays, pa.schema(f.with_type(own.type) for f, own in zip(schema, arrays, strict=True)))
+            arrays = [column.values(at, rng) for column, at in zip(columns, draw_levels(rows, rng).T, strict=True)]
+            return pa.table(arrays, pa.schema(f.with_type(array.type) for f, array in zip(schema, arrays, strict=True)))
 
         return draw
 
@@ -214,9 +214,9 @@ class PrivateSynthesizer(Synthesizer):
     @classmethod
     def _is_positive(cls, epsilon: float | list[float]) -> float | list[float]:
         tiers = epsilon if isinstance(epsilon, list) else [epsilon]
-        if not all(_LEAST_EPSILON <= own <= _MOST_EPSILON for own in tiers):
+        if not all(_LEAST_EPSILON <= tier <= _MOST_EPSILON for tier in tiers):
             raise InputError(f"it must be positive, from {_LEAST_EPSILON} to {_MOST_EPSILON:,.0f}.")
-        if len({f"{own:g}" for own in tiers}) < len(tiers):
+        if len({f"{tier:g}" for tier in tiers}) < len(tiers):
             raise InputError("each tier needs an epsilon of its own.")
         return epsilon
 
@@ -289,7 +289,7 @@ def person_for(
 
     It is the unit, or else the identifier that repeats, whether that is listed or only left out of the release.
     """
-    left_out = [own.name for own in table.schema if own.name not in released and is_maskable(own.type)]
+    left_out = [field.name for field in table.schema if field.name not in released and is_maskable(field.type)]
     # Crowded amounts can look like serial numbers, and a tie among them names no one.
     suspects = [
         name
@@ -304,7 +304,7 @@ def person_for(
             )
         return None
     person, people = found[0], [combination_codes([table[name]]) for name in found]
-    if not all(is_constant_within(people[0], own) and is_constant_within(own, people[0]) for own in people):
+    if not all(is_constant_within(people[0], ids) and is_constant_within(ids, people[0]) for ids in people):
         raise InputError(
             f"{quoted(found)} each repeat, and the guarantee is for a person. "
             "Give the column that names one as data.unit, or unit=."

@@ -1,6 +1,6 @@
 """Select, measure and generate (McKenna et al., 2021 and 2022), with a mixture of products (Liu et al., 2021).
 
-It never sees a row. Unlike a graphical model, its cost does not depend on which pairs were measured.
+The mixture never sees a row. Unlike a graphical model, its cost does not depend on which pairs were measured.
 """
 
 from collections.abc import Sequence
@@ -111,7 +111,7 @@ class Marginals(PrivateSynthesizer):
             for a, b in pairs
         ]
         total = min(self._affordable(curator, len(sizes)) if self.pairs is None else self.pairs, len(pairs))
-        rounds = [len(own) for own in np.array_split(range(total), _MOST_ROUNDS) if len(own)]
+        rounds = [len(part) for part in np.array_split(range(total), _MOST_ROUNDS) if len(part)]
         model, meter = Mixture(columns, curator.rows, _COMPONENTS, rng), Meter("Measuring pairs", len(rounds) + 1)
         share = curator.share_left / max(total, 1)
         choosing, measuring = _SHARE_FOR_CHOOSING * share, (1 - _SHARE_FOR_CHOOSING) * share
@@ -121,7 +121,7 @@ class Marginals(PrivateSynthesizer):
             for count in rounds:
                 fitted = model.tables()
                 misses = [
-                    np.abs(own - fitted[model.block(*pair)]).sum() for pair, own in zip(pairs, tables, strict=True)
+                    np.abs(real - fitted[model.block(*pair)]).sum() for pair, real in zip(pairs, tables, strict=True)
                 ]
                 chosen = curator.choose("choosing pairs", misses - noise, count, count * choosing)
                 counted = curator.count("pairs", [tables[at] for at in chosen], count * measuring)

@@ -49,7 +49,7 @@ class LogLinear:
     def __init__(self, table: pa.Table, bins: int, margins: Sequence[Margin] | None) -> None:
         """By default every two-way margin is fitted, as far as the tables stay small."""
         self._schema, self._variables = table.schema, into_variables(table)
-        self._levels = [own.levels(_LEVELS_OF_A_CATEGORY if own.nominal else bins) for own in self._variables]
+        self._levels = [var.levels(_LEVELS_OF_A_CATEGORY if var.nominal else bins) for var in self._variables]
         self._blocks = self._by_pairs() if margins is None else self._by_margins(margins)
 
     def __call__(self, rows: int, rng: np.random.Generator) -> pa.Table:
@@ -57,7 +57,7 @@ class LogLinear:
         for block in self._blocks:
             drawn |= block.draw(drawn, rows, rng)
         cells = [levels.cells(drawn[at], rng.random(rows)) for at, levels in enumerate(self._levels)]
-        return pa.table([own.column(c, rng) for own, c in zip(self._variables, cells, strict=True)], self._schema)
+        return pa.table([var.column(c, rng) for var, c in zip(self._variables, cells, strict=True)], self._schema)
 
     def _by_pairs(self) -> list[_Block]:
         """One table of as many variables as fit. Each further one is drawn given those most related to it."""
@@ -80,7 +80,7 @@ class LogLinear:
                 f"loglinear: the margins join columns into a table of {cells:,} cells, and the limit is "
                 f"{_MOST_CELLS:,}. Name fewer, lower bins, or leave margins out."
             )
-        return [self._block([], sorted(part), [own for own in margins if own[0] in part]) for part in connected]
+        return [self._block([], sorted(part), [term for term in margins if term[0] in part]) for part in connected]
 
     def _as_many_as_fit(self, positions: list[int]) -> list[int]:
         count = sum(self._cells_of(positions[:end]) <= _BLOCK_CELLS for end in range(1, min(len(positions), 12) + 1))

@@ -1,7 +1,7 @@
 """Synthesis column by column, in synthpop's manner by trees or regressions, or in the Simulacrum's.
 
-A category, and whether a quantity is missing or on a spike, follows a logit. A quantity's other values follow a linear
-model of their normal scores.
+In the regressions, a category, and whether a quantity is missing or on a spike, follows a logit. A quantity's other
+values follow a linear model of their normal scores.
 """
 
 import warnings
@@ -133,7 +133,7 @@ class Simulacrum(Synthesizer):
         variables = into_variables(inputs.source)
         links = most_related(variables, _PARENTS)
         order = [position for position, _ in links]
-        parents = [np.array([order.index(at) for at in own], dtype=np.int64) for _, own in links]
+        parents = [np.array([order.index(at) for at in given], dtype=np.int64) for _, given in links]
         # A tree on the two parents pools the combinations that are most alike, until each leaf is large enough.
         return Cart(inputs.source.schema, fit_steps([variables[at] for at in order], parents, self.min_rows, rng))
 

@@ -169,10 +169,10 @@ class CellMethod(Tabulator):
             errors, are_sensitive = np.abs(values - cube.values), self.are_sensitive(cube)
             errors[errors <= 1e-9 * np.abs(cube.values)] = 0
             for title, cells in cube.tables.items():
-                own, sizes = errors[cells], np.abs(cube.values[cells])
-                shares.append(np.where(np.isnan(own), sizes, own).sum() / (sizes.sum() or 1))
-                counts = len(cells), are_sensitive[cells].sum(), np.isnan(own).sum(), (own > 0).sum()
-                rows.append([title, *map(int, counts), float(np.nan_to_num(own).max()), float(100 * shares[-1])])
+                error, sizes = errors[cells], np.abs(cube.values[cells])
+                shares.append(np.where(np.isnan(error), sizes, error).sum() / (sizes.sum() or 1))
+                counts = len(cells), are_sensitive[cells].sum(), np.isnan(error).sum(), (error > 0).sum()
+                rows.append([title, *map(int, counts), float(np.nan_to_num(error).max()), float(100 * shares[-1])])
         text = (
             f"A cell counts as sensitive if {self.sensitivity}. "
             "Loss is the sum of a table's changes and suppressed values, over the sum of its cells."

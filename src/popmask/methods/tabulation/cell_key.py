@@ -129,7 +129,7 @@ class CellKey(CellMethod):
         rises = keys >= 0.5
         if contributors is not None:
             # One with several rows moves all its cells the same way, or adding them up would average the noise away.
-            own_keys, rows = (own[cube.leaders] for own in np.unique(contributors, return_counts=True))
+            own_keys, rows = (part[cube.leaders] for part in np.unique(contributors, return_counts=True))
             rises = np.where(rows > 1, mixed(own_keys, f"side of {cube.measure}") % 2 == 1, rises)
         return perturbed_sums(cube, keys, rises, self.sum_noise)
 

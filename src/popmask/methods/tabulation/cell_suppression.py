@@ -1,4 +1,4 @@
-"""Suppressing the sensitive cells, and enough others that they cannot be worked out."""
+"""Suppressing the sensitive cells, and enough others that they cannot be worked out, and the checks on that."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Linked tables of one measure, as sums of the same inner cells."""
+"""Linked tables of one measure, as sums of the same inner cells, and their dimensions: codes with their margins."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

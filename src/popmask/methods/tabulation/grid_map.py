@@ -43,7 +43,7 @@ def coarsened(points: np.ndarray, threshold: int, levels: int) -> pd.DataFrame:
     """A quadtree: a block is split only if each of its quarters is empty or safe."""
     blocks = []
     for level in range(levels, 0, -1):
-        quarter, block = (np.unique(points[:, :2] >> own, axis=0, return_inverse=True)[1] for own in (level - 1, level))
+        quarter, block = (np.unique(points[:, :2] >> by, axis=0, return_inverse=True)[1] for by in (level - 1, level))
         stays_whole = np.bincount(block, _support(quarter, points)[quarter] < threshold)[block] > 0
         blocks.append(counted(points[stays_whole], level))
         points = points[~stays_whole]
@@ -125,7 +125,7 @@ class GridMap(Tabulator):
     def squares(self, released: pa.Table) -> pd.DataFrame:
         """In cell numbers again."""
         frame: pd.DataFrame = released.to_pandas()
-        return frame.assign(**{own: (frame[own] / self.size).round().astype("int64") for own in ("x", "y", "side")})
+        return frame.assign(**{key: (frame[key] / self.size).round().astype("int64") for key in ("x", "y", "side")})
 
     def tabulate(self, tabulation: Tabulation, rng: np.random.Generator) -> pa.Table:
         points = self.points(tabulation)
@@ -137,7 +137,7 @@ class GridMap(Tabulator):
         if squares.empty:
             raise InputError(f"grid_map: no square reaches the threshold of {self.threshold:,}. Raise size.")
         squares = squares.sort_values(["x", "y"])
-        places = {own: np.round(squares[own].to_numpy() * self.size, 9) for own in ("x", "y", "side")}
+        places = {key: np.round(squares[key].to_numpy() * self.size, 9) for key in ("x", "y", "side")}
         return pa.table(places | {"count": squares["count"].to_numpy()})
 
     def pictures(self, candidate: Candidate, label: str) -> list[Markup]:

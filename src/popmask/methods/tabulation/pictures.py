@@ -71,7 +71,7 @@ def crossings(released: pa.Table) -> list[Markup]:
         across = list(dict.fromkeys(cells[names[-1]])) if len(names) > 1 else []
         stubs, across = (names[:-1], across) if 0 < len(across) <= _MOST_COLUMNS else (names, [VALUE])
         shown = cells[: _MOST_ROWS * len(across)]
-        values = np.reshape(["x" if np.isnan(own) else f"{own:,.15g}" for own in shown[VALUE]], (-1, len(across)))
+        values = np.reshape(["x" if np.isnan(cell) else f"{cell:,.15g}" for cell in shown[VALUE]], (-1, len(across)))
         rows = np.hstack([shown[stubs].to_numpy()[:: len(across)], values]).tolist()
         found.append(
             _CROSSING.render(

@@ -78,7 +78,7 @@ def check_additivity(comparison: Comparison) -> Check:
 
 def _wrong_margins(cells: np.ndarray, values: np.ndarray, codes: np.ndarray, paths: np.ndarray) -> int:
     """Along one dimension of a table."""
-    others = classes_of(np.column_stack([own for own in cells.T if not np.array_equal(own, codes)] or [0 * codes]))
+    others = classes_of(np.column_stack([dim for dim in cells.T if not np.array_equal(dim, codes)] or [0 * codes]))
     grid = sparse.coo_array((values, (codes, others))).toarray()
     sums = np.zeros_like(grid)
     for level in paths.T:

@@ -1,4 +1,4 @@
-"""Whether a table holds rows that an earlier release was made from.
+"""Whether a table holds rows that an earlier release was made from, even with its columns renamed.
 
 Two people can have equal rows, so the question is whether more rows match than chance explains. Among values that
 occur twice in the two tables together, chance puts a known share of the pairs across the tables, and the rest inside

@@ -107,7 +107,7 @@ def studied(records: pa.Table, labelling: Labelling) -> tuple[list[Label], list[
             title="The best that can be had",
             text=f"{best} This follows from the labels alone, and binds any method.{classes}",
             header=["Private label", "Bits shared with the useful labels", "Useful bits", "Share that can stay"],
-            rows=[[name, own.shared, own.wanted, own.keepable] for name, own in found.items()],
+            rows=[[name, bits.shared, bits.wanted, bits.keepable] for name, bits in found.items()],
         ),
     )
 

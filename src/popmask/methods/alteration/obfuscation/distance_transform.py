@@ -66,10 +66,10 @@ def coefficients(series: "pd.Series[float]") -> "pd.Series[float]":
 
 def _descriptive(phases: dict[str, pd.DataFrame]) -> Finding:
     def statistics(frame: pd.DataFrame) -> pd.DataFrame:
-        modes = frame.apply(lambda own: own.mode().min() if own.dropna().duplicated().any() else np.nan)
+        modes = frame.apply(lambda col: col.mode().min() if col.dropna().duplicated().any() else np.nan)
         return pd.concat([frame.agg(["mean", "median", "max", "min", "std", "var"]), modes.to_frame("mode").T])
 
-    rows = {f"{phase} {name}": own for phase, frame in phases.items() for name, own in statistics(frame).iterrows()}
+    rows = {f"{phase} {name}": row for phase, frame in phases.items() for name, row in statistics(frame).iterrows()}
     return _finding("Descriptive statistics", "After each phase, before rounding.", pd.DataFrame(rows).T)
 
 
@@ -98,7 +98,7 @@ def _clustering(phases: dict[str, pd.DataFrame], clusters: int, rng: np.random.G
                 "mean squared distance": np.mean(found.distances**2),
             }
             columns[phase] |= {
-                f"cluster {at + 1}, {key}": own for key in by_size for at, own in enumerate(by_size[key])
+                f"cluster {at + 1}, {key}": size for key in by_size for at, size in enumerate(by_size[key])
             }
     return _finding("Clustering by k-means", f"Lower is tighter. {_SORTED}", pd.DataFrame(columns))
 
@@ -107,5 +107,5 @@ def _finding(title: str, text: str, frame: pd.DataFrame) -> Finding:
     def cell(title: str, value: float) -> int | float | None:
         return None if not np.isfinite(value) else int(value) if title.endswith("rows") else float(value)
 
-    rows = [[str(title), *(cell(str(title), own) for own in row)] for title, row in frame.iterrows()]
+    rows = [[str(title), *(cell(str(title), value) for value in row)] for title, row in frame.iterrows()]
     return Finding(title=title, text=text, header=["", *frame.columns], rows=rows)

@@ -126,7 +126,7 @@ class Pass(Hider):
             0.2 * len(useful) if self.detail_weight is None else self.detail_weight,
         )
         theirs, meter = (
-            np.column_stack([own.codes_in(substitutes) for own in useful]),
+            np.column_stack([label.codes_in(substitutes) for label in useful]),
             Meter("Training pass", plan.steps),
         )
         train_chooser(chooser, blocks, codes_of(private + useful), theirs, weights, plan, meter.advance)
@@ -152,9 +152,9 @@ class Pass(Hider):
 def randomized_response(private: list[Label], chances: list[np.ndarray]) -> Finding:
     """`chances` are, for each label, classes by substitutes."""
     rows: list[list[str | int | float | None]] = []
-    for label, own in zip(private, chances, strict=True):
-        ratios = np.log(own.max(axis=0) / own.min(axis=0))
-        usual = np.quantile(ratios, _USUAL_DRAWS, weights=label.shares @ own, method="inverted_cdf")
+    for label, chance in zip(private, chances, strict=True):
+        ratios = np.log(chance.max(axis=0) / chance.min(axis=0))
+        usual = np.quantile(ratios, _USUAL_DRAWS, weights=label.shares @ chance, method="inverted_cdf")
         rows.append([label.name, float(ratios.max()), float(usual)])
     return Finding(
         title="Read as randomized response",
@@ -236,10 +236,10 @@ def _from_file(rows: pa.Table, released: pa.Table, labelling: Labelling) -> pa.T
 
 def _apart_from(substitutes: pa.Table, source: pa.Table) -> pa.Table:
     """Without those that equal a unique source record, which would be published whole."""
-    theirs, own = (row_hashes(with_digests(table)) for table in (substitutes, source))
-    hashes, counts = np.unique(own, return_counts=True)
+    theirs, ours = (row_hashes(with_digests(table)) for table in (substitutes, source))
+    hashes, counts = np.unique(ours, return_counts=True)
     is_copy = np.isin(theirs, hashes[counts == 1])
     # A coarse table's common rows are in any sample of the population, so only rare ones are a sign.
-    if is_copy.all() or counts[(counts <= _RARE) & np.isin(hashes, theirs)].sum() > _MOST_OF_THE_SOURCE * len(own):
+    if is_copy.all() or counts[(counts <= _RARE) & np.isin(hashes, theirs)].sum() > _MOST_OF_THE_SOURCE * len(ours):
         raise InputError("The substitutes are records of the source. To publish those, set substitutes: source.")
     return substitutes.filter(~is_copy)

@@ -1,4 +1,4 @@
-"""Checks on what the classical methods promise, worked out again from the rows that would be published."""
+"""Checks on what the classical methods guarantee, worked out again from the rows that would be published."""
 
 from collections import Counter
 
@@ -35,12 +35,12 @@ def check_anonymity(comparison: Comparison) -> Check:
         return not_applicable("anonymity", "The columns that k is promised of are blank in every row.")
     attacked = attacks_on(comparison, Loss.BLANKED)
     broken = [text for is_kept, text in findings if not is_kept]
-    faults = [*broken, *[_ADVICE] * bool(broken), *(own.text for own in attacked if own.is_undone), *remedies(attacked)]
+    faults = [*broken, *[_ADVICE] * bool(broken), *(hit.text for hit in attacked if hit.is_undone), *remedies(attacked)]
     return Check(
         name="anonymity",
         status=policy.status_of(failed=bool(faults)),
         summary=" ".join(faults or [text for _, text in findings]),
-        details=tuple(own.text for own in attacked),
+        details=tuple(hit.text for hit in attacked),
     )
 
 
@@ -70,7 +70,7 @@ def check_areas(comparison: Comparison) -> Check:
         released = alteration.released.select(original.column_names)
         before, after = row_hashes(original), row_hashes(released)
         was_shown, is_shown = (
-            np.asarray((key_codes(own, own.column_names) >= 0).all(axis=1)) for own in (original, released)
+            np.asarray((key_codes(rows, rows.column_names) >= 0).all(axis=1)) for rows in (original, released)
         )
         if not is_shown.any():
             continue

@@ -69,7 +69,7 @@ class Control(Alterer):
 
     @property
     def geographies(self) -> list[list[str]]:
-        """The columns of areas whose counts it promises to keep."""
+        """The columns of areas whose counts it guarantees to keep."""
         return []
 
     @property
@@ -113,8 +113,8 @@ class Control(Alterer):
         if described := [name for name in names if name in reference.described_columns]:
             fields = [reference.source.field(name) for name in names]
             schema = pa.schema(
-                own.with_type(pa.float64()) if pa.types.is_float64(rows.schema.field(own.name).type) else own
-                for own in fields
+                field.with_type(pa.float64()) if pa.types.is_float64(rows.schema.field(field.name).type) else field
+                for field in fields
             )
         else:
             described, schema = rows.schema.names, pa.schema((name, pa.string()) for name in rows.schema.names)
@@ -123,7 +123,7 @@ class Control(Alterer):
             return part.select(schema.names).cast(schema, safe=False)
 
         roles = {
-            key: [own for own in getattr(reference.measures, key) if own in described] for key in ("keys", "sensitive")
+            key: [col for col in getattr(reference.measures, key) if col in described] for key in ("keys", "sensitive")
         }
         whole, measures = reference.whole and reference.whole.then(fitted), reference.measures.model_copy(update=roles)
         return replace(reference, source=fitted(reference.source), whole=whole, measures=measures), rows.then(fitted)
@@ -141,8 +141,8 @@ class Control(Alterer):
             known, perturbations = as_run.recoded(source), self.perturbations(given)
         geographies = [all_spelt_as(names, source.column_names) for names in self.geographies]
         keys = list(dict.fromkeys([*self.keys_among(source), *alteration.keys]))
-        changed = [own for own in concealments if own.loss is Loss.CHANGED]
-        categorical = [name for own in changed for name in (own.column, *own.linked)]
+        changed = [hidden for hidden in concealments if hidden.loss is Loss.CHANGED]
+        categorical = [name for hidden in changed for name in (hidden.column, *hidden.linked)]
         return replace(
             alteration,
             original=original,
@@ -254,7 +254,7 @@ class Linking(Control):
     def own_notes(self) -> list[str]:
         notes, is_blanked = [], self.loss is Loss.BLANKED
         for name, others in self.linked.items():
-            for other in (own for own in others if own.lower() != (self.unit or "").lower()):
+            for other in (column for column in others if column.lower() != (self.unit or "").lower()):
                 is_weight = other.lower() == (self.weight or "").lower()
                 done = "averaged" if is_weight else "blanked" if is_blanked else "averaged or blanked"
                 notes.append(
@@ -303,7 +303,7 @@ class OnNumbers(Control):
             raise InputError(f"{self.name} alters numbers, which '{odd[0]}' does not hold.")
         apart = {*all_spelt_as(self.useful, numbers), *(name for key in ROLES for name in self.named(records, key))}
         confidential = [name for name in self.named(records, "confidential") if name in numbers]
-        meant = self.named(records, "confidential") or [own for own in records.column_names if own not in apart]
+        meant = self.named(records, "confidential") or [name for name in records.column_names if name not in apart]
         for name in () if self.columns else meant:
             if is_text(records[name].type) and holds_amounts(plain(records[name])):
                 raise InputError(
@@ -311,7 +311,7 @@ class OnNumbers(Control):
                     "List its codes for no answer under data.missing, or name the columns to alter under columns."
                 )
         if not (
-            names := self.named(records, "columns") or confidential or [own for own in numbers if own not in apart]
+            names := self.named(records, "columns") or confidential or [name for name in numbers if name not in apart]
         ):
             raise InputError(f"{self.name} finds no column of numbers to alter. Name some under columns.")
         return names

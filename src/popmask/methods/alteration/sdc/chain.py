@@ -19,7 +19,7 @@ from popmask.methods.base import CHAIN, Method
 
 
 class ControlChain(Control):
-    """It makes every step's promises, so the gate refuses one that a later step has broken."""
+    """It gives every step's guarantees, so the gate refuses one that a later step has broken."""
 
     name = CHAIN
     summary = "The records went through several methods of disclosure control."
@@ -30,7 +30,7 @@ class ControlChain(Control):
     def of(cls, steps: list[Control]) -> Self:
         if any(step.labelling.named for step in steps):
             raise InputError("a step cannot have private or useful labels.")
-        roles = {key: next((own for step in steps if (own := getattr(step, key))), None) for key in ("weight", "unit")}
+        roles = {key: next((col for step in steps if (col := getattr(step, key))), None) for key in ("weight", "unit")}
         return cls(steps=tuple(steps)).with_roles(roles)
 
     @property
@@ -39,7 +39,7 @@ class ControlChain(Control):
 
     @property
     def all_guarantees(self) -> frozenset[Guarantee]:
-        return frozenset(promise for step in self.steps for promise in step.all_guarantees)
+        return frozenset(guarantee for step in self.steps for guarantee in step.all_guarantees)
 
     @property
     def as_steps(self) -> Sequence[Method]:
@@ -71,19 +71,19 @@ class ControlChain(Control):
 
     def with_roles(self, roles: Mapping[str, Any]) -> Self:
         return (
-            super().with_roles(roles).model_copy(update={"steps": tuple(own.with_roles(roles) for own in self.steps)})
+            super().with_roles(roles).model_copy(update={"steps": tuple(step.with_roles(roles) for step in self.steps)})
         )
 
     def recoded(self, records: pa.Table) -> pa.Table:
-        return reduce(lambda own, step: step.recoded(own), self.steps, records)
+        return reduce(lambda rows, step: step.recoded(rows), self.steps, records)
 
     def concealments(self, records: pa.Table) -> list[Concealment]:
         steps = self._titled(records)
-        return [replace(own, step=title) for title, step, given in steps for own in step.concealments(given)]
+        return [replace(made, step=title) for title, step, given in steps for made in step.concealments(given)]
 
     def perturbations(self, records: pa.Table) -> list[Perturbation]:
         steps = self._titled(records)
-        return [replace(own, step=title) for title, step, given in steps for own in step.perturbations(given)]
+        return [replace(made, step=title) for title, step, given in steps for made in step.perturbations(given)]
 
     def keys_among(self, records: pa.Table) -> list[str]:
         return list(dict.fromkeys(key for step in self.steps for key in step.keys_among(records)))

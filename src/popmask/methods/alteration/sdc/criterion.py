@@ -1,4 +1,4 @@
-"""What a method promises of the classes of rows that share their keys."""
+"""What a method guarantees of the classes of rows that share their keys."""
 
 from dataclasses import dataclass, field
 

@@ -55,13 +55,13 @@ class Microaggregation(OnNumbers):
                 raise InputError(f"microaggregation: k is {self.k:,}, above the number of units, {units.max() + 1:,}.")
             # Members are grouped inside their units' groups, so that k holds over both kinds of column together.
             by_unit, heads = values.groupby(units).mean(), first_rows(units)
-            alike = [own[heads] for own in strata if is_constant_within(units, own)]
+            alike = [codes[heads] for codes in strata if is_constant_within(units, codes)]
             averaged, groups = self._averaged(by_unit[shared].to_numpy(), by_unit.to_numpy(), alike, [])
             means[shared] = np.where(values[shared].isna(), np.nan, averaged[units])
             homes = [groups[units, None]]
             criteria.append(Criterion(shared, self.k, False, ignores_missing_keys=True, counts_units=True))
         if personal:
-            given = values[[*personal, *shared]].to_numpy()  # since a gap in either kind of column sets a row apart
+            given = values[[*personal, *shared]].to_numpy()  # since a missing value of either kind sets a row apart
             means[personal] = self._averaged(given, given[:, : len(personal)], strata, homes)[0][:, : len(personal)]
             criteria.append(Criterion(personal, self.k, False, ignores_missing_keys=True))
         criteria += [Criterion(names, self.k, False, ignores_missing_keys=True)] * bool(shared and personal)
@@ -91,13 +91,13 @@ class Microaggregation(OnNumbers):
         measured = np.where(np.isnan(measures), np.nan, points)
         for codes in [*within, *apart], apart:
             strata = classes_of(np.hstack([np.zeros((len(values), 1), int), *codes]))
-            # Rows with the same gaps go together, or a mean could be one row's own value.
+            # Rows with the same missing values go together, or a mean could be one row's own value.
             alike, left = classes_of(np.column_stack([has.astype(int), strata])), np.flatnonzero(groups < 0)
             count = groups.max() + 1
             for rows in pd.Series(left).groupby(alike[left]).indices.values():
                 if len(rows := left[rows]) >= self.k:
-                    own = self._groups(points[rows]) if len(rows) >= 2 * self.k else np.zeros(len(rows), np.int64)
-                    groups[rows], count = own + count, count + own.max() + 1
+                    local = self._groups(points[rows]) if len(rows) >= 2 * self.k else np.zeros(len(rows), np.int64)
+                    groups[rows], count = local + count, count + local.max() + 1
             _join_nearest(groups, measured, has, strata, in_full=True)
         _join_nearest(groups, measured, has, strata, in_full=False)
         kept = pd.DataFrame(np.where(has & (groups >= 0)[:, None], values, np.nan))
@@ -120,7 +120,7 @@ def _join_nearest(groups: np.ndarray, points: np.ndarray, has: np.ndarray, strat
     Unless `in_full`, the group need only have the most of them, and the row gives up the rest in `has`.
     """
     hosts = np.flatnonzero(groups >= 0)
-    # The rows that have a group's every column are the k that made it, and those that joined with no gap.
+    # The rows that have a group's every column are the k that made it, and those that joined with none missing.
     widths = pd.Series(has[hosts].sum(axis=1))
     hosts = hosts[widths == widths.groupby(groups[hosts]).transform("max")]
     by_stratum = pd.Series(hosts).groupby(strata[hosts]).indices

@@ -57,7 +57,7 @@ class Perturbing(OnNumbers):
 
     def _is_enough(self, records: pa.Table, altered: pa.Table, rng: np.random.Generator) -> bool:
         names, known = self.numbers_among(records), self.known_among(records)
-        near = (share_near(to_numbers(records[own]), to_numbers(altered[own]), self.interval) for own in names)
+        near = (share_near(to_numbers(records[name]), to_numbers(altered[name]), self.interval) for name in names)
         intruder = Intruder(records, altered, np.arange(records.num_rows), self.units_among(records))
         if max(near) > _MARGIN * MOST_NEAR or intruder.success(names, rng, is_quick=True) > _MARGIN / LEAST_K:
             return False
@@ -93,9 +93,9 @@ class Noise(Perturbing):
             # Under a triangular root, the units' variables take nothing from the draws of single members.
             noise = noise @ (np.linalg.qr(root, "r") if shared else root)
             noise[:, : len(shared)] = noise[first_rows(units)[units], : len(shared)]  # to the last bit
-        for name, own in zip(names, noise.T, strict=True):
+        for name, draws in zip(names, noise.T, strict=True):
             spread = strength * np.nan_to_num(values[name].std())
-            records = with_numbers(records, name, values[name].to_numpy() + spread * own)
+            records = with_numbers(records, name, values[name].to_numpy() + spread * draws)
         return records
 
 
@@ -140,7 +140,7 @@ class Rounding(Perturbing, Linking):
     def strengths(self, records: pa.Table) -> list[dict[str, float]]:
         spreads = {name: _spread(to_numbers(records[name])) for name in self.numbers_among(records)}
         return [
-            {name: _round_number(max(min(_USUAL_BASE, own), share * own)) for name, own in spreads.items()}
+            {name: _round_number(max(min(_USUAL_BASE, spread), share * spread)) for name, spread in spreads.items()}
             for share in _SHARES_OF_SPREAD
         ]
 
@@ -169,7 +169,7 @@ class Rounding(Perturbing, Linking):
         self, bases: float | Mapping[str, float], rng: np.random.Generator | None, records: pa.Table, name: str
     ) -> pa.Table:
         if isinstance(bases, Mapping):
-            base = bases[name] if name in bases else {own.lower(): bases[own] for own in bases}[name.lower()]
+            base = bases[name] if name in bases else {key.lower(): bases[key] for key in bases}[name.lower()]
         else:
             base = bases
         decimals = len(f"{base:.12f}".rstrip("0").split(".")[1])
@@ -189,4 +189,4 @@ def _spread(values: np.ndarray) -> float:
 def _round_number(least: float) -> float:
     """1, 2 or 5 times a power of ten."""
     exponent = int(np.floor(np.log10(least)))
-    return next(own for digit in (1, 2, 5, 10) if (own := float(f"{digit}e{exponent}")) >= least)
+    return next(step for digit in (1, 2, 5, 10) if (step := float(f"{digit}e{exponent}")) >= least)

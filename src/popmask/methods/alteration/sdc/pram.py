@@ -74,8 +74,8 @@ class Pram(Linking):
         if not isinstance(content, dict):
             return content
         return {
-            str(key).lower() if isinstance(key, bool) else str(key): cls._with_text_for_codes(own)
-            for key, own in content.items()
+            str(key).lower() if isinstance(key, bool) else str(key): cls._with_text_for_codes(value)
+            for key, value in content.items()
         }
 
     @model_validator(mode="after")
@@ -86,7 +86,7 @@ class Pram(Linking):
                     raise InputError(
                         f"in the matrix of '{name}', the row '{code}' sums to {sum(row.values()):g}, not 1."
                     )
-                if lacking := [own for own in row if own not in matrix]:
+                if lacking := [code for code in row if code not in matrix]:
                     raise InputError(f"the matrix of '{name}' has no row for '{lacking[0]}'.")
         return self
 

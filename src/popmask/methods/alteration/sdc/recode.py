@@ -92,7 +92,7 @@ def _require_spelt_alike(listed: list[str], records: pa.Table, name: str) -> Non
     if listed and present and present.isdisjoint(listed):
         raise InputError(f"recode: '{name}' has none of the codes in its groups. Write them as the table does.")
     others = {_plainly(code): code for code in sorted(present - set(listed))}
-    for code in (own for own in listed if own not in present):
+    for code in (code for code in listed if code not in present):
         # Codes with digits are often one character apart on purpose.
         cutoff = 1 if any(map(str.isdigit, code)) else _SIMILAR
         for near in difflib.get_close_matches(_plainly(code), others, 1, cutoff):
@@ -110,7 +110,7 @@ def _banded(column: pa.ChunkedArray, breaks: list[float], name: str) -> pa.Chunk
     """A band holds its lower end. Its name does not depend on the values."""
     if not (pa.types.is_integer(kind := plain(column).type) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
         raise InputError(f"recode: breaks are for numbers, which '{name}' does not hold.")
-    ends, values = [f"{own:.15g}" for own in breaks], to_numbers(codes_of(column))
+    ends, values = [f"{end:.15g}" for end in breaks], to_numbers(codes_of(column))
     bands = [f"under {ends[0]}", *(f"{low} to under {high}" for low, high in pairwise(ends)), f"{ends[-1]} and over"]
     return pa.chunked_array([bands]).take(pa.array(np.searchsorted(breaks, values, "right"), mask=np.isnan(values)))
 

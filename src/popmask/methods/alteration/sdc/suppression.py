@@ -1,6 +1,6 @@
 """Local suppression: blanking keys until every row is safe.
 
-Columns come in the order in which they may go, and only the first `count` may.
+In an array of keys, columns come in the order in which they may go, and only the first `count` may.
 """
 
 from itertools import accumulate, groupby, pairwise
@@ -144,7 +144,7 @@ class Suppression(Linking):
             raise InputError(f"suppression, linked: '{both[0]}' is a key, so it is blanked on its own account.")
         # A blank in a household's size would hide nothing, since its rows can be counted.
         sizes = [name for name in names if tells_the_size(key_codes(records, [name])[:, 0], homes)]
-        if sizes and not all(own.are_safe(key_codes(records, sizes)).all() for own in standings):
+        if sizes and not all(standing.are_safe(key_codes(records, sizes)).all() for standing in standings):
             raise InputError(
                 f"suppression: a unit's number of rows tells '{sizes[0]}', so no blank can hide it, and some size is "
                 "too rare for k, l or t. Leave those units out with data.where."
@@ -153,9 +153,9 @@ class Suppression(Linking):
         given, count, is_ranked = key_codes(records, names), len(names) - len(sizes), bool(dearest)
         # Each tier is made safe before the lesser keys are, among its classes: the important keys, then households'.
         tiers = [name if name in dearest else name in shared for name in names[:count]]
-        cuts = [0, *accumulate(len(list(own)) for _, own in groupby(tiers))]
+        cuts = [0, *accumulate(len(list(tier)) for _, tier in groupby(tiers))]
         keys = given.copy()
-        while unmet := [own for own in standings if not own.are_safe(keys).all()]:
+        while unmet := [standing for standing in standings if not standing.are_safe(keys).all()]:
             if unmet[-1].criterion.wildcards:
                 keys = among_wildcards(keys, self.k, count, is_ranked=is_ranked)
             else:
@@ -168,7 +168,7 @@ class Suppression(Linking):
         weight = self.named(records, "weight")
         for name, is_lost in zip(names, (keys != given).T, strict=True):
             records = replace_column(records, name, blank(records[name], is_lost))
-            for other in (own for own in links.get(name, ()) if own != unit):
+            for other in (link for link in links.get(name, ()) if link != unit):
                 records = blanked_along(records, other, is_lost, homes, other in weight)
         return Altered(records, criteria=criteria)
 

@@ -34,7 +34,7 @@ def rank_partners(count: int, reach: int, rng: np.random.Generator) -> np.ndarra
         low, high = (np.searchsorted(free, free[asking] + end) for end in (-reach, reach + 1))
         asked = rng.integers(low, high)
         is_alone = np.bincount(np.append(asking, asked), minlength=len(free)) == 1
-        first, second = (free[own[is_alone[asking] & is_alone[asked]]] for own in (asking, asked))
+        first, second = (free[side[is_alone[asking] & is_alone[asked]]] for side in (asking, asked))
         partners[first], partners[second] = second, first
     return partners
 
@@ -48,8 +48,8 @@ def household_partners(
     `levels`, or is not at risk if that is past the last. Partners agree in the first profile that offers one.
     """
     partners, finest = np.arange(len(areas)), areas.shape[1] - 1
-    within = [[_members(own * (above.max() + 1) + above) for own in profiles] for above in areas.T[:-1]]
-    anywhere, swapped = [_members(own) for own in profiles], 0
+    within = [[_members(profile * (above.max() + 1) + above) for profile in profiles] for above in areas.T[:-1]]
+    anywhere, swapped = [_members(profile) for profile in profiles], 0
 
     def partner_of(home: int, level: int) -> int | None:
         # The nearest move does the least harm to the tables of larger areas.
@@ -146,12 +146,12 @@ class RecordSwap(Control):
         is_moved, is_at_risk = partners != np.arange(len(heads)), levels < len(areas)
         is_stuck = is_at_risk & ~is_moved
         # One that found no partner keeps only the larger areas, in which it is not at risk.
-        for level, name in [*enumerate(areas), *((len(areas), own) for own in carried if own not in areas)]:
+        for level, name in [*enumerate(areas), *((len(areas), col) for col in carried if col not in areas)]:
             is_lost = (is_stuck & (levels <= level))[homes]
             records = blanked_along(records, name, is_lost, homes, name in self.named(records, "weight"))
         counted = {"All": len(heads), "Swapped": is_moved.sum()}
         counted |= {"At risk": is_at_risk.sum(), "At risk with no partner, so blanked": is_stuck.sum()} if keys else {}
-        rows: list[list[str | int | float | None]] = [[title, int(own)] for title, own in counted.items()]
+        rows: list[list[str | int | float | None]] = [[title, int(count)] for title, count in counted.items()]
         text = "Keep the rate secret." + " No keys are named, so nobody's risk was measured." * (not keys)
         header = ["", "Households" if self.unit else "Rows"]
         return Altered(records, [Finding(title="Record swapping", text=text, header=header, rows=rows)])

@@ -46,7 +46,7 @@ def check_households(comparison: Comparison) -> Check:
         summary=f"{is_impossible.sum():,} of {len(is_impossible):,} households are unlike every real one in build.",
         effect=is_impossible.mean(),
         tolerance=0,
-        details=tuple(f"{text}: {own.sum():,} households" for text, own in faults.items() if own.any()),
+        details=tuple(f"{text}: {broken.sum():,} households" for text, broken in faults.items() if broken.any()),
     )
 
 
