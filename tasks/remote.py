@@ -82,7 +82,9 @@ def _wait_for(run: Run, label: str, flow_run_id: UUID, pool: str) -> None:
     progress.info("Waiting for %s on the work pool '%s'", label, pool)
     listener, queued_at = None, started
     with get_client(sync_client=True) as client:
-        while (state := client.read_flow_run(flow_run_id).state) and not state.is_final():
+        while state := client.read_flow_run(flow_run_id).state:
+            if state.is_final():
+                break
             if time.monotonic() - started > seconds:
                 raise InterruptionError(
                     f"{place} took over {seconds:,.0f} s. Raise gpu.timeout, and run again to resume."
@@ -93,7 +95,8 @@ def _wait_for(run: Run, label: str, flow_run_id: UUID, pool: str) -> None:
             elif state.is_pending():
                 is_lost = time.monotonic() - queued_at > _START_SECONDS
             else:
-                is_lost = (listener := listener or Listener(heartbeat_file(run, label))).finds_silence()
+                listener = listener or Listener(heartbeat_file(run, label))
+                is_lost = listener.finds_silence()
             if not state.is_scheduled() and is_lost:  # with its worker dead too, nothing else would end it
                 client.set_flow_run_state(flow_run_id, Crashed(message="Its process stopped responding."), force=True)
             time.sleep(_POLL_SECONDS)
@@ -109,7 +112,8 @@ def close_interrupted(flow_runs: list[str]) -> None:
             children = FlowRunFilter(parent_flow_run_id=FlowRunFilterParentFlowRunId(any_=[flow_run_id]))
             for child in read_all(client.read_flow_runs, flow_run_filter=children):
                 _cancel(client, child)
-            if (state := client.read_flow_run(flow_run_id).state) and not state.is_final():
+            state = client.read_flow_run(flow_run_id).state
+            if state and not state.is_final():
                 client.set_flow_run_state(flow_run_id, Crashed(message="Its process ended early."), force=True)
 
 

@@ -45,7 +45,7 @@ def test_a_rerun_reuses_finished_stages_and_the_seed(mask_survey, survey, monkey
 
 def test_a_changed_table_is_not_resumed_and_its_copy_is_removed(mask_survey, survey, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(publish, "let_out", full_disk)
+        patch.setattr(publish, "make_public", full_disk)
         stopped = mask_survey(survey[:500]).run
     outcome = mask_survey(survey[:501])
     assert (outcome.manifest["popmask"]["rows"], len(outcome.releases)) == (501, 1)

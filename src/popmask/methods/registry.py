@@ -79,14 +79,17 @@ def method_from(entry: object) -> Method:
     """As a config lists it."""
     if isinstance(entry, str):
         return make_method(entry, {})
-    if isinstance(entry, dict) and isinstance(name := entry.get("method", CHAIN if CHAIN in entry else None), str):
-        return make_method(name, {key: value for key, value in entry.items() if key != "method"})
+    options = dict(entry) if isinstance(entry, dict) else {}
+    name = options.pop("method", CHAIN if CHAIN in options else None)
+    if isinstance(name, str):
+        return make_method(name, options)
     raise InputError("write a method's name, {method: NAME, OPTION: VALUE}, or {steps: [NAME, NAME]}.")
 
 
 def make_method(name: str, options: Mapping[str, object]) -> Method:
     if name == CHAIN:
-        if set(options) != {CHAIN} or not isinstance(steps := options[CHAIN], list | tuple):
+        steps = options.get(CHAIN)
+        if set(options) != {CHAIN} or not isinstance(steps, list | tuple):
             raise InputError("steps takes a list of methods and nothing else, as in steps: [cart, swap].")
         return chained([method_from(step) for step in steps])
     return validated(_kind_named(name), options, name, as_options=True)

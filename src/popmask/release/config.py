@@ -82,10 +82,10 @@ class Config(Settings):
         if "household" in data and "unit" not in data:
             content = content | {"data": {"unit" if key == "household" else key: value for key, value in data.items()}}
         measured = {new: data[old] for old, new in (("keys", "keys"), ("confidential", "sensitive")) if data.get(old)}
-        if measured and isinstance(evaluation := content.get("evaluation", {}), dict):
-            content = content | {
-                "evaluation": evaluation | {key: evaluation.get(key) or value for key, value in measured.items()}
-            }
+        evaluation = content.get("evaluation", {})
+        if measured and isinstance(evaluation, dict):
+            roles = {key: evaluation.get(key) or names for key, names in measured.items()}
+            content = content | {"evaluation": evaluation | roles}
         if "steps" in content:
             if "methods" in content:
                 raise InputError("give either steps or methods. Among methods, write a chain as {steps: [A, B]}.")
@@ -116,7 +116,8 @@ class Config(Settings):
                 raise InputError(f"{method.label} needs a marking. Add marking: {{marked: [COLUMN]}}.")
             if Need.TARGET in method.needs and self.data.target is None:
                 raise InputError(f"{method.name} needs data.target: a masked sample, or {{rehearse: 200}}.")
-        if (chosen := self.publish.method) is not None and chosen not in self.candidates:
+        chosen = self.publish.method
+        if chosen is not None and chosen not in self.candidates:
             raise InputError(f"publish.method: '{chosen}' is not among methods. {suggestion(chosen, self.candidates)}")
         marked = [name for group in self.marking.marked_groups for name in group] if self.marking else []
         if both := set(self.data.identifiers) & {*self.data.keep, *marked, self.data.weight or ""}:
@@ -185,10 +186,11 @@ def read_config(path: Path, data_sections: Callable[[dict[str, Any]], object]) -
     sections = data_sections(content)
     for data in sections if isinstance(sections, list) else ():
         for key in ("source", "target") if isinstance(data, dict) else ():
-            if isinstance(data.get(key), str):
-                data[key] = absolute(data[key], path.parent)
-            elif isinstance(drawn := data.get(key), dict) and isinstance(drawn.get("path"), str):
-                drawn["path"] = absolute(drawn["path"], path.parent)
+            given = data.get(key)
+            if isinstance(given, str):
+                data[key] = absolute(given, path.parent)
+            elif isinstance(given, dict) and isinstance(given.get("path"), str):
+                given["path"] = absolute(given["path"], path.parent)
     _make_absolute([content.get(key) for key in ("methods", "steps", "hierarchies")], path.parent)
     return {"name": release_name(path), **content}
 

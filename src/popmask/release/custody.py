@@ -78,7 +78,8 @@ def _implied(store: Store, entries: list[Entry]) -> Iterator[Location]:
     yield from spending.implied([str(entry.run) for entry in entries if entry.is_private])
     for run in (run for name in versions.release_names(store.private) for run in store.runs(name)):
         with suppress(FileNotFoundError, ValueError):  # the ledger does not depend on a run's folder
-            if (record := run.record()).published and record.version:
+            record = run.record()
+            if record.published and record.version:
                 yield ledger.record_file(run.name, record.version)
             elif record.outcome is Outcome.HELD and versions.is_whole(run.staged):
                 yield ledger.record_file(run.name, read_manifest(run.staged).version)

@@ -73,7 +73,8 @@ def public_facts(
 
 
 def weight_note(source: Parts, rows: Parts, weight: str | None) -> Iterator[str]:
-    if weight is None or (name := spelt_as(weight, rows.schema.names)) not in rows.schema.names:
+    name = None if weight is None else spelt_as(weight, rows.schema.names)
+    if name is None or name not in rows.schema.names:
         return
     before, after = (total_weight(table, name) for table in (source, rows))
     if abs(after - before) <= _SAME_TOTAL * before:

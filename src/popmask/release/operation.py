@@ -16,7 +16,8 @@ _DURATION = r"(\d+(?:\.\d+)?) *(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?|w
 
 
 def _as_seconds(value: object) -> object:
-    if isinstance(value, str) and (found := re.fullmatch(_DURATION, value.strip())):
+    found = re.fullmatch(_DURATION, value.strip()) if isinstance(value, str) else None
+    if found:
         return float(found[1]) * _SECONDS[found[2][0]]
     if isinstance(value, str | bool):
         raise InputError("write a number of seconds, or a duration such as 90s, 15m, 6h or 7d.")

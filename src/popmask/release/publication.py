@@ -30,11 +30,12 @@ def run_of(store: Store, entry: Entry) -> Run:
     return Run(store.private / entry.name / str(entry.run))
 
 
-def let_out(store: Store, entry: Entry, entries: list[Entry], assure: Assurance) -> None:
+def make_public(store: Store, entry: Entry, entries: list[Entry], assure: Assurance) -> None:
     """The only way into the public folder. The ledger learns of it first, so that no crash can hide a release."""
     require_records(store, entries)
     require_files(store, entries)
-    if entry.is_pending and (reason := obstacle(entry, entries)):
+    reason = obstacle(entry, entries) if entry.is_pending else None
+    if reason:
         raise RefusedError(f"{entry.title} cannot be published: {reason}.")
     run = run_of(store, entry)
     for name in DESKTOP_LITTER & set(names_in(run.staged)):

@@ -10,7 +10,7 @@ from popmask.release import versions
 from popmask.release.batches import earlier_batches
 from popmask.release.ledger.entries import Entry, State, obstacle
 from popmask.release.ledger.views import save_views, views_of
-from popmask.release.publication import let_out, settled_entries
+from popmask.release.publication import make_public, settled_entries
 from popmask.release.repeats import compare, fingerprints_of, is_fingerprinted, plan_of
 from popmask.release.request import keeps_its_noise
 from popmask.release.staging import stage
@@ -29,12 +29,13 @@ def publish(run: Run, label: str) -> Entry:
     with store.ledger_locked() as assure:
         entries = settled_entries(store)
         entry = next(entry for entry in entries if entry.run == run.id)
-        if entry.is_pending and (reason := obstacle(entry, entries)):
+        reason = obstacle(entry, entries) if entry.is_pending else None
+        if reason:
             store.ledger.forget(entry)
             remove(run.staged)
             raise RefusedError(reason)
         if entry.state in (State.STAGED, State.PUBLISHING):
-            let_out(store, entry, entries, assure)
+            make_public(store, entry, entries, assure)
     return entry
 
 

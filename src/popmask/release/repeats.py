@@ -187,7 +187,8 @@ def new_rows(run: Run, request: Request, batches: list[Entry], rows: Fingerprint
         raise RefusedError(f"the ledger has no masked rows of version {latest.version}")
     if latest.request.masking != request.masking or set(latest.columns) != set(source.column_names):
         raise RefusedError("the columns or the marking have changed")
-    if not (labels := _labels_of(config, latest)) or config.publish.method not in (None, *labels):
+    labels = _labels_of(config, latest)
+    if not labels or config.publish.method not in (None, *labels):
         raise RefusedError(f"the earlier rows were made by {latest.method}, which this run would not publish")
     is_new = _beyond(run.store.ledger, batches, rows)
     if config.data.unit and _share_a_unit(plain(source[config.data.unit]), is_new):

@@ -31,7 +31,8 @@ def request_of(run: Run, config: Config | None = None) -> Request:
         inputs.append(content_hash(run.table("target")).hex())
     inputs += [file_digest(file) for file in run.config().files]
     parts = {"inputs": inputs, "settings": _settings(config), "masking": _masking(config)}
-    if keeps_its_noise(config) and (basis := noise_basis(run, Fingerprints(cells_in(run), ledger.key))):
+    basis = noise_basis(run, Fingerprints(cells_in(run), ledger.key)) if keeps_its_noise(config) else []
+    if basis:
         parts["masking"] = [parts["masking"], basis]
     return Request(**{name: ledger.digest(json.dumps(part, sort_keys=True)) for name, part in parts.items()})
 

@@ -6,7 +6,7 @@ from popmask.core.errors import InputError, RefusedError
 from popmask.core.storage.locations import location_of, names_in, remove, sha256_of
 from popmask.release.config import is_release_name
 from popmask.release.ledger.entries import Act, Entry, State
-from popmask.release.publication import let_out, settled_entries
+from popmask.release.publication import make_public, settled_entries
 from popmask.release.record import Outcome
 from popmask.release.store import Run, Store
 
@@ -41,7 +41,7 @@ def approve(run: Run, act: Act) -> Entry:
             if not file.exists() or sha256_of(file) != judged.sha256:
                 raise RefusedError(f"{file} is not as the gate left it, so it was not published.")
             entry.approval = act
-            let_out(store, entry, entries, assure)
+            make_public(store, entry, entries, assure)
         elif record.outcome is Outcome.PUBLISHED:
             raise InputError(f"Run {run.id} was published already, as {entry.title}.")
         run.save(record.following(entry))

@@ -37,7 +37,8 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
     method = config.candidates[label]
     disclosure = method.disclosure(workspace_of(run).candidate(candidate))
     facts = public_facts(config, record, candidate, disclosure, run.source(), rows, len(earlier) + 1)
-    if drops_unit := config.data.unit in config.data.identifiers and not config.makes_cells:
+    drops_unit = config.data.unit in config.data.identifiers and not config.makes_cells
+    if drops_unit:
         rows = rows.then(lambda part: part.drop_columns(config.data.unit))
     require_fit(config.publish.formats, rows.num_rows, rows)
     # Which of a file's labels apply depends on its rows.
@@ -83,7 +84,8 @@ def _public_labels(labels: dict[str, Labels], rows: Parts) -> dict[str, Labels]:
 
 def require_fit(formats: Collection[Format], rows: int, like: Parts) -> None:
     """Whether so many rows, with text like this, can be written."""
-    if set(formats) != {"parquet"} and (arrays := [field.name for field in like.schema if is_array(field.type)]):
+    arrays = [field.name for field in like.schema if is_array(field.type)]
+    if arrays and set(formats) != {"parquet"}:
         raise InputError(f"Only Parquet can hold the arrays in '{arrays[0]}'. Set publish: {{formats: [parquet]}}.")
     if "xlsx" in formats and rows > excel.MOST_ROWS:
         raise InputError(f"publish.formats: a sheet holds {excel.MOST_ROWS:,} rows, not {rows:,}. Leave xlsx out.")

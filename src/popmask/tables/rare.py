@@ -106,7 +106,7 @@ def pooled(column: pa.ChunkedArray, where: np.ndarray) -> pa.ChunkedArray:
 
 def pooled_like(table: pa.Table, model: pa.Table) -> pa.Table:
     """Where the model's table has a pool, the labels that it lacks go into it."""
-    for name in (field.name for field in model.schema if is_text(field.type) and is_pooled(model[field.name]).any()):
+    for name in (f.name for f in model.schema if is_text(f.type) and is_pooled(model[f.name]).any()):
         is_other = np.asarray(table[name].is_valid()) & ~has_label(table[name], pc.unique(plain(model[name])))
         table = replace_column(table, name, pooled(table[name], is_other))
     return table
@@ -123,10 +123,10 @@ def for_comparing(source: pa.Table) -> pa.Table:
 
 def holds_labels(table: pa.Table, name: str) -> bool:
     """Integers beyond a float's reach count too, since a model can only repeat them."""
-    field = table.field(name)
-    if pa.types.is_nested(field.type) or isinstance(field.type, pa.BaseExtensionType) or pa.types.is_null(field.type):
+    col = table.field(name)
+    if pa.types.is_nested(col.type) or isinstance(col.type, pa.BaseExtensionType) or pa.types.is_null(col.type):
         return False
-    return not kind_of(field).is_quantity or (pa.types.is_integer(field.type) and _is_ranked(table.select([name])))
+    return not kind_of(col).is_quantity or (pa.types.is_integer(col.type) and _is_ranked(table.select([name])))
 
 
 def _fewest_to_keep(column: pa.Table, units: list[pa.ChunkedArray]) -> int:

@@ -125,9 +125,8 @@ class _Downloads:
         is_data = place.suffix not in (".html", ".json")
         if isinstance(place, Path):
             return FileResponse(place, media_type=media_type, filename=name if is_data else None)
-        if is_data and (url := signed_url(place, _LINK_SECONDS)):
-            return RedirectResponse(url)
-        return _remote_file(place, media_type, request)
+        url = signed_url(place, _LINK_SECONDS) if is_data else None
+        return RedirectResponse(url) if url else _remote_file(place, media_type, request)
 
     def archive(self, request: Request) -> Response:
         version = self._version(request)

@@ -206,8 +206,8 @@ class PrivateSynthesizer(Synthesizer):
                 "it needs a domain, such as {pay: {min: 0, max: 100}, job: {values: [a, b]}}. Take that from a "
                 "codebook or the questionnaire, since bounds and values found in the rows would give rows away."
             )
-        if isinstance(content, dict) and isinstance(domain := content["domain"], dict):
-            return content | {"domain": {str(name): entry for name, entry in domain.items()}}
+        if isinstance(content, dict) and isinstance(content["domain"], dict):
+            return content | {"domain": {str(name): entry for name, entry in content["domain"].items()}}
         return content
 
     @field_validator("epsilon")

@@ -141,7 +141,8 @@ class Pass(Hider):
     @model_validator(mode="before")
     @classmethod
     def _with_the_models_labels(cls, content: Any) -> Any:
-        if not isinstance(content, dict) or not isinstance(model := content.get("model"), str | os.PathLike):
+        model = content.get("model") if isinstance(content, dict) else None
+        if not isinstance(model, str | os.PathLike):
             return content
         if content.get("substitutes") is not None:
             raise InputError("a saved model brings its own substitutes.")

@@ -310,8 +310,7 @@ class OnNumbers(Control):
                     f"{self.name} would leave '{name}' as it is, since words or signs among its amounts make it text. "
                     "List its codes for no answer under data.missing, or name the columns to alter under columns."
                 )
-        if not (
-            names := self.named(records, "columns") or confidential or [name for name in numbers if name not in apart]
-        ):
+        names = self.named(records, "columns") or confidential or [name for name in numbers if name not in apart]
+        if not names:
             raise InputError(f"{self.name} finds no column of numbers to alter. Name some under columns.")
         return names

@@ -108,7 +108,8 @@ def _plainly(code: str) -> str:
 
 def _banded(column: pa.ChunkedArray, breaks: list[float], name: str) -> pa.ChunkedArray:
     """A band holds its lower end. Its name does not depend on the values."""
-    if not (pa.types.is_integer(kind := plain(column).type) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
+    kind = plain(column).type
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
         raise InputError(f"recode: breaks are for numbers, which '{name}' does not hold.")
     ends, values = [f"{end:.15g}" for end in breaks], to_numbers(codes_of(column))
     bands = [f"under {ends[0]}", *(f"{low} to under {high}" for low, high in pairwise(ends)), f"{ends[-1]} and over"]
@@ -141,7 +142,9 @@ class TopBottom(OnNumbers, Linking):
         ends = (known[cut], known[-1 - cut]) if self.share else (self.bottom, self.top)
         coded, are_new = values.copy(), np.zeros(len(values), dtype=bool)
         for end, beyond in zip(ends, (np.less, np.greater), strict=True):
-            if end is not None and (tail := beyond(values, end)).any():
+            if end is None:
+                continue
+            if (tail := beyond(values, end)).any():
                 if self.replacement == "mean" and tail.sum() < 3:
                     warn(f"top_bottom: a tail of '{name}' has under 3 values to hide in a mean, so gets the limit.")
                 by_mean = self.replacement == "mean" and tail.sum() >= 3

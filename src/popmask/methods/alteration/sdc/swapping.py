@@ -67,7 +67,8 @@ def household_partners(
     for home in np.lexsort([rng.random(len(areas)), levels]):
         if levels[home] > finest and swapped >= rate * len(areas):
             break
-        if partners[home] == home and (other := partner_of(home, min(levels[home], finest))) is not None:
+        other = partner_of(home, min(levels[home], finest)) if partners[home] == home else None
+        if other is not None:
             partners[home], partners[other], swapped = other, home, swapped + 2
     return partners
 
