@@ -60,12 +60,12 @@ def _require_batch(store: Store, entry: Entry) -> None:
 
 def _unaccounted(store: Store, entries: list[Entry]) -> dict[tuple[str, str], Location]:
     """The versions that are or were public, and that the ledger does not have as released."""
-    shelves = [(name, store.private / name / "withdrawn") for name in versions.release_names(store.private)]
-    shelves += [(name, store.public / name) for name in versions.release_names(store.public)]
+    folders = [(name, store.private / name / "withdrawn") for name in versions.release_names(store.private)]
+    folders += [(name, store.public / name) for name in versions.release_names(store.public)]
     released = {(entry.name, entry.version) for entry in entries if entry.is_released}
     return {
         (name, version): folder / version
-        for name, folder in shelves
+        for name, folder in folders
         for version in names_in(folder)
         if versions.is_version(version) and (name, version) not in released and names_in(folder / version)
     }
@@ -78,7 +78,8 @@ def _implied(store: Store, entries: list[Entry]) -> Iterator[Location]:
     yield from spending.implied([str(entry.run) for entry in entries if entry.is_private])
     for run in (run for name in versions.release_names(store.private) for run in store.runs(name)):
         with suppress(FileNotFoundError, ValueError):  # the ledger does not depend on a run's folder
-            if (record := run.record()).published and record.version:
+            record = run.record()
+            if record.published and record.version:
                 yield ledger.record_file(run.name, record.version)
             elif record.outcome is Outcome.HELD and versions.is_whole(run.staged):
                 yield ledger.record_file(run.name, read_manifest(run.staged).version)

@@ -10,7 +10,7 @@ from popmask.release import versions
 from popmask.release.batches import earlier_batches
 from popmask.release.ledger.entries import Entry, State, obstacle
 from popmask.release.ledger.views import save_views, views_of
-from popmask.release.publication import let_out, settled_entries
+from popmask.release.publication import make_public, settled_entries
 from popmask.release.repeats import compare, fingerprints_of, is_fingerprinted, plan_of
 from popmask.release.request import keeps_its_noise
 from popmask.release.staging import stage
@@ -29,12 +29,13 @@ def publish(run: Run, label: str) -> Entry:
     with store.ledger_locked() as assure:
         entries = settled_entries(store)
         entry = next(entry for entry in entries if entry.run == run.id)
-        if entry.is_pending and (reason := obstacle(entry, entries)):
+        reason = obstacle(entry, entries) if entry.is_pending else None
+        if reason:
             store.ledger.forget(entry)
             remove(run.staged)
             raise RefusedError(reason)
         if entry.state in (State.STAGED, State.PUBLISHING):
-            let_out(store, entry, entries, assure)
+            make_public(store, entry, entries, assure)
     return entry
 
 
@@ -47,7 +48,7 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
     columns, most_rows = run.source().schema.names, _MOST_ROWS_PAST_MEMORY if is_past_memory else None
     with ThreadPoolExecutor(1) as pool:  # staging mostly waits on one hash after another
         staging = pool.submit(copy_context().run, stage, run, label, version, earlier_batches(run, entries))
-        views = [views_of(own, columns, config.data.identifiers, whole, most_rows) for own, whole in spellings]
+        views = [views_of(rows, columns, config.data.identifiers, whole, most_rows) for rows, whole in spellings]
     files, rows = staging.result()
     entry = Entry(
         name=run.name,
@@ -71,8 +72,8 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
     if config.marking and isinstance(config.data.source, str) and not (is_past_memory or entry.is_private):
         copy(run.candidate_file(label), ledger.batch_file(entry))
         entry.batch_sha256 = candidate.sha256
-    for is_labelled, own in zip((False, True), views, strict=False):
-        save_views(own, ledger.views_file(entry, is_labelled=is_labelled))
+    for is_labelled, spelt in zip((False, True), views, strict=False):
+        save_views(spelt, ledger.views_file(entry, is_labelled=is_labelled))
         entry.key_check, entry.has_labelled_views = ledger.key_check, is_labelled
     with run.store.ledger_locked():
         if spellings:  # a run of another name may have got here since the plan was made

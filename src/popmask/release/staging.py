@@ -35,7 +35,8 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
     method = config.candidates[label]
     disclosure = method.disclosure(workspace_of(run).candidate(candidate))
     facts = public_facts(config, record, candidate, disclosure, run.source(), rows, len(earlier) + 1)
-    if drops_unit := config.data.unit in config.data.identifiers and not config.makes_cells:
+    drops_unit = config.data.unit in config.data.identifiers and not config.makes_cells
+    if drops_unit:
         rows = rows.then(lambda part: part.drop_columns(config.data.unit))
     require_fit(config.publish.formats, rows.num_rows, rows)
     # Which of a file's labels apply depends on its rows.
@@ -57,7 +58,7 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
         created = datetime.now(UTC).isoformat(timespec="seconds")
         header = {"name": config.name.lower(), "title": config.name, "version": version, "created": created}
         titles = [labels[name].title if name in labels else "" for name in rows.schema.names]
-        if value_labels := {name: own.pairs for name, own in labels.items() if own.pairs}:
+        if value_labels := {name: lab.pairs for name, lab in labels.items() if lab.pairs}:
             facts["value_labels"] = value_labels
         if config.makes_cells:
             report = public_cells_report(rows.num_rows, disclosure.exhibits, header, facts, files)
@@ -76,7 +77,7 @@ def _not_judged(file: Location) -> PopmaskError:
 def _public_labels(labels: dict[str, Labels], rows: Parts) -> dict[str, Labels]:
     """Only those of the released columns, and of values that they hold."""
     table = rows.table() if labels else None
-    return {name: own.occurring_in(table[name]) for name, own in labels.items() if table and name in table.column_names}
+    return {name: lab.occurring_in(table[name]) for name, lab in labels.items() if table and name in table.column_names}
 
 
 def write_data(form: Format, rows: Parts, labels: Mapping[str, Labels], path: Path) -> pa.Schema:
