@@ -6,13 +6,14 @@ Each input that is found is saved in the current folder.
 import faulthandler
 import gzip
 import random
+import re
 import sys
 import tempfile
 import time
 import traceback
 import warnings
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -47,16 +48,41 @@ FILE_PIECES = [
 _HANG_SECONDS = 20
 
 
+def refusable(is_valid):
+    """A plain refusal is the right answer only to what is not known to be valid."""
+    return nullcontext() if is_valid else suppress(InputError)
+
+
+def is_arithmetic(text):
+    """By a grammar of its own, which covers less than the language: terms are reduced until one is left."""
+    if len(text) > 100:
+        return False
+    text = re.sub(r"`b c`|\b(a|pi|[01])\b", "§", text).replace(" ", "\t").strip()
+    term = r"(?<![\w§)])\t*(log)?\(\t*§\t*\)|§\t*(\*\*|//|[-+*/%])\t*§|(?<![§)\t])\t*[-+]\t*§"
+    while (shorter := re.sub(term, "§", text)) != text:
+        text = shorter
+    return text == "§"
+
+
+def is_plain_csv(content):
+    """Distinct names above two or more full rows of small whole numbers."""
+    lines = [line.split(b",") for line in content.splitlines()]
+    is_even = len(lines) > 2 and {len(line) for line in lines} == {len(set(lines[0]))}
+    return is_even and re.fullmatch(rb"[ab]+(,[ab]+)+(\r?\n1{1,9}(,1{1,9})+)+(\r?\n)?", content) is not None
+
+
 def try_formula(text):
-    with suppress(InputError):
-        assert set(parse_formula(text, TABLE.column_names, "key").names) <= set(TABLE.column_names)
-    with suppress(InputError):
+    with refusable(is_arithmetic(text)):
+        formula = parse_formula(text, TABLE.column_names, "key")
+        assert formula(dict.fromkeys(TABLE.column_names, np.ones(2))).dtype == float
+    left, _, right = re.sub(r" (==|!=) ", " < ", text).partition(" < ")
+    with refusable(is_arithmetic(left) and is_arithmetic(right)):
         assert len(evaluate_condition(text, TABLE, "key")) == TABLE.num_rows
 
 
-def try_file(content, path):
+def try_file(content, path, is_whole=False):
     path.write_bytes(content)
-    with suppress(InputError):
+    with refusable(is_whole or is_plain_csv(content)):
         table = read_file(path)
         table.validate(full=True)
         assert table.num_rows
@@ -97,7 +123,7 @@ def main(seconds):
             content, tried[kind] = kinds[kind](), tried[kind] + 1
             faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
             try:
-                try_formula(content.decode()) if kind == "formula" else try_file(content, current)
+                try_formula(content.decode()) if kind == "formula" else try_file(content, current, content in files)
             except Exception as error:
                 own = [frame for frame in traceback.extract_tb(error.__traceback__) if "popmask" in frame.filename]
                 place = f"{type(error).__name__}-{Path(own[-1].filename).stem}-{own[-1].lineno}" if own else repr(error)

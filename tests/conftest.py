@@ -6,10 +6,12 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     OMP_NUM_THREADS="1",
     OPENBLAS_NUM_THREADS="1",
-    PREFECT_HOME=(_PREFECT_HOME := tempfile.TemporaryDirectory(prefix="popmask-tests-")).name,
     PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL",
 )
 os.environ.pop("PREFECT_API_URL", None)
+if "PYTEST_XDIST_WORKER" not in os.environ:  # a worker shares its controller's, with the server's password in it
+    _PREFECT_HOME = tempfile.TemporaryDirectory(prefix="popmask-tests-")
+    os.environ["PREFECT_HOME"] = _PREFECT_HOME.name
 
 import gc
 import json
@@ -28,6 +30,8 @@ from typer.testing import CliRunner
 
 from benchmarks import planted, public_data
 from popmask.cli import app
+from tests.samples import fix_key
+from tests.service.running import until
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -37,6 +41,26 @@ gc.set_threshold(100_000)  # the libraries make millions of lasting objects, whi
 def pytest_make_parametrize_id(val, argname):
     """A compressed file holds its time, so as an id it could differ between the test processes."""
     return argname if isinstance(val, bytes) else None
+
+
+def pytest_configure_node(node):
+    """The controller starts one Prefect server for all the test processes, while they collect."""
+    from popmask.flows.server import embedded_server
+
+    node.workerinput["prefect_api"] = embedded_server()[1]
+
+
+def pytest_collection_modifyitems(items):
+    """A file stays in one process, which makes its fixtures once. The long files go first, so both end together."""
+    with_flows = {item.path for item in items if "prefect_server" in item.fixturenames}
+    items.sort(key=lambda item: (item.path.parent.name != "service", item.path not in with_flows))
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture
@@ -64,11 +88,35 @@ def public_table():
 
 
 @pytest.fixture(scope="session")
-def prefect_server():
-    from popmask.flows.server import prefect_api
+def prefect_server(pytestconfig):
+    """The server's folder. Another process uses the server meanwhile, so a test must look only at its own runs."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    with prefect_api():
+    from popmask.flows.server import answers, prefect_api
+
+    url = getattr(pytestconfig, "workerinput", {}).get("prefect_api")
+    if url:
+        until(lambda: answers(url))
+    with temporary_settings({PREFECT_API_URL: url}), prefect_api():
         yield Path(os.environ["PREFECT_HOME"])
+
+
+@pytest.fixture
+def own_runs(prefect_server):
+    """Gives a filter for this test's flow runs, once the server has recorded their tasks."""
+    from prefect import get_client, tags
+    from prefect.client.schemas.filters import FlowRunFilter
+
+    from popmask.flows.server import _settle
+
+    def recorded():
+        own = FlowRunFilter(tags={"all_": [tag]})
+        with get_client(sync_client=True) as client:
+            _settle([run.id for run in client.read_flow_runs(flow_run_filter=own)])
+        return own
+
+    with tags(tag := secrets.token_hex(8)):
+        yield recorded
 
 
 @pytest.fixture(scope="session")
@@ -114,10 +162,7 @@ def run_in(prefect_server, cli):
             source = "source.csv"
         content = {"name": "test", "data": {"source": str(source), **(data or {})}, "seed": 1, **config}
         (folder / "config.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
-        key = folder / "out/private/.key.json"
-        if not key.exists():  # a fixed key, so that a test sees the same draws every time
-            key.parent.mkdir(parents=True)
-            key.write_text(json.dumps({"format_version": 1, "key": "00" * 32}))
+        fix_key(folder / "out")
         result = cli("run", folder / "config.yaml", "--out", folder / "out", *flags)
         return Outcome(result.exit_code, result.stdout, result.stderr, folder / "out")
 

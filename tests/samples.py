@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import json
 
 import numpy as np
 import pandas as pd
@@ -74,3 +75,11 @@ PEOPLE_DOMAIN = {
     "weight": {"min": 30, "max": 200},
     "smoker": {"values": [True, False]},
 }
+
+
+def fix_key(out):
+    """Give a new store a known key, so that a test sees the same draws every time."""
+    key = out / "private/.key.json"
+    if not key.exists():
+        key.parent.mkdir(parents=True, exist_ok=True)
+        key.write_text(json.dumps({"format_version": 1, "key": "00" * 32}))

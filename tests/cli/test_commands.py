@@ -21,7 +21,6 @@ def test_help_loads_no_heavy_library():
     assert not loaded & {"numpy", "pandas", "pyarrow", "prefect", "pydantic", "great_expectations"}
 
 
-@pytest.mark.xdist_group("prefect")
 @pytest.mark.drill
 def test_demo(cli, prefect_server, tmp_path, monkeypatch):
     config = releasing.demo_config()
@@ -34,7 +33,6 @@ def test_demo(cli, prefect_server, tmp_path, monkeypatch):
     assert cli("verify", result["release"]).exit_code == 0
 
 
-@pytest.mark.xdist_group("prefect")
 def test_init_writes_a_config_that_runs(cli, prefect_server, tmp_path, rng, monkeypatch):
     monkeypatch.chdir(tmp_path)
     every_type(rng).assign(id=range(600)).rename(columns={"flag": "a: #b"}).to_csv("my survey.csv", index=False)

@@ -20,7 +20,6 @@ def full_disk():
     raise OSError(28, "No space left")
 
 
-@pytest.mark.xdist_group("prefect")
 @pytest.mark.parametrize(
     ("stop", "cause"),
     [

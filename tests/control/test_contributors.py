@@ -276,13 +276,11 @@ def test_only_the_holder_knows_which_of_several_identifiers_it_is(identifiers):
         contributors_of(IDENTIFIERS, identifiers, None)
 
 
-@pytest.mark.xdist_group("prefect")
 def test_a_run_counts_a_firm_once(run_flow, monthly):
     outcome = run_flow(monthly, {"identifiers": "firm", "unit": "FIRM"}, tables=[{"by": "r", "sum": "pay"}])
     assert pd.read_csv(outcome.release / "data.csv").query("status == 'suppressed'").r.tolist() == ["a", "b", "c"]
 
 
-@pytest.mark.xdist_group("prefect")
 def test_noise_for_firms_lasts_only_while_their_rows_do(run_flow, monthly):
     config = {"data": {"identifiers": "firm"}, "methods": ["cell_key"]}
     first = run_flow(monthly, tables=[{"by": "r", "sum": "pay"}], **config)

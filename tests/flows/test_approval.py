@@ -3,7 +3,6 @@ import shutil
 
 import pytest
 
-pytestmark = pytest.mark.xdist_group("prefect")
 HELD = {"publish": {"approval": "required"}}
 
 

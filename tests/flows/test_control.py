@@ -3,8 +3,6 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-pytestmark = pytest.mark.xdist_group("prefect")
-
 KEYS = {"identifiers": "id", "keys": ["sex", "age"]}
 BANDS = {"method": "recode", "columns": {"age": {"breaks": [21, 50]}}}
 

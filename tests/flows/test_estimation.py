@@ -7,14 +7,14 @@ from prefect import get_client
 from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterType
 
 import popmask
-from popmask.flows import server
 from tests.samples import correlated
 
-pytestmark = pytest.mark.xdist_group("prefect")
 TARGET = {"target": "target.csv"}
 
 
-def test_with_no_marking_the_best_safe_estimate_is_published(run_flow, tmp_path, rng, prefect_server, cli, monkeypatch):
+def test_with_no_marking_the_best_safe_estimate_is_published(
+    run_flow, tmp_path, rng, prefect_server, own_runs, cli, monkeypatch
+):
     names = {"x": "hidden-7c1e"}
     correlated(rng, 400, 0).rename(columns=names).to_csv(tmp_path / "target.csv", index=False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
@@ -39,9 +39,9 @@ def test_with_no_marking_the_best_safe_estimate_is_published(run_flow, tmp_path,
 
     assert "recovery found the marking" in (outcome.run / "report.html").read_text()
     with get_client(sync_client=True) as client:
-        server._settle([run.id for run in client.read_flow_runs()])
         only_bars = ArtifactFilter(type=ArtifactFilterType(any_=["progress"]))
-        bars = {found.description: found.data for found in client.read_artifacts(artifact_filter=only_bars)}
+        found = client.read_artifacts(artifact_filter=only_bars, flow_run_filter=own_runs())
+    bars = {artifact.description: artifact.data for artifact in found}
     assert bars["Training gan"] == bars["Inferring the marking"] == 100
     stored = b"".join(path.read_bytes() for path in prefect_server.rglob("*") if path.is_file())
     assert b"hidden-7c1e" not in stored

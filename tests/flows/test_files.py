@@ -18,8 +18,6 @@ from popmask.release import publish
 from popmask.tables import parts
 from tests.samples import same_rows
 
-pytestmark = pytest.mark.xdist_group("prefect")
-
 
 @pytest.fixture
 def in_parts(monkeypatch):

@@ -1,15 +1,8 @@
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 
-from benchmarks import public_data
-from popmask.release.config import load_config
 from tests.hiding.records import LABELS, QUICK, arrays, mixed, series
-
-pytestmark = pytest.mark.xdist_group("prefect")
 
 PASS = {"method": "pass", **LABELS, **QUICK}
 
@@ -91,20 +84,3 @@ def test_the_distance_transform_is_shown_to_stay_close(run_flow, people):
 def test_what_could_release_a_private_label_is_refused(config, message, run_flow, rng):
     outcome = run_flow(mixed(rng, 50), **config)
     assert (outcome.status, message in outcome.error) == (2, True)
-
-
-@pytest.mark.drill
-@pytest.mark.parametrize("name", ["audiomnist", "celeba"])
-def test_the_embedding_configs_run_on_made_up_files(name, run_flow, rng, tmp_path):
-    shutil.copy(public_data.CONFIGS / f"hiding/{name}.yaml", tmp_path)
-    columns = load_config(tmp_path / f"{name}.yaml").data.columns
-    config = yaml.safe_load((tmp_path / f"{name}.yaml").read_text())
-    (method,) = config["methods"]
-    for file in "source", "consenting":
-        frame = pd.DataFrame({own: rng.integers(2, size=1500) for own in columns})
-        vectors = frame.to_numpy() @ np.eye(len(columns), 20) + rng.normal(0, 0.1, (1500, 20))
-        frame.assign(embedding=list(vectors), **{method["group"]: frame.index // 20}).to_parquet(
-            tmp_path / f"{file}.parquet"
-        )
-    config["data"]["source"], method["substitutes"] = "source.parquet", "consenting.parquet"
-    assert run_flow("", **config).status == 0

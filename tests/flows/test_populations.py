@@ -9,7 +9,6 @@ from benchmarks import planted
 from popmask.cli import sampling
 from popmask.methods.synthesis.sequential import CartSynthesis
 
-pytestmark = pytest.mark.xdist_group("prefect")
 BMI = {"marked": ["bmi"], "variables": planted.BMI}
 
 

@@ -9,8 +9,6 @@ from popmask.methods.privacy.marginals import Marginals
 from popmask.tasks import candidates
 from tests.samples import PEOPLE_DOMAIN
 
-pytestmark = pytest.mark.xdist_group("prefect")
-
 
 def private(epsilon=1, **options):
     return {"method": "marginals", "epsilon": epsilon, "domain": PEOPLE_DOMAIN, "steps": 20, **options}

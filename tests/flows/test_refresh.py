@@ -10,7 +10,6 @@ from benchmarks import planted
 from popmask.release.store import Store
 from tests.samples import correlated, same_rows
 
-pytestmark = pytest.mark.xdist_group("prefect")
 APPEND = {"refresh": "append"}
 FORMAT_1 = Path(__file__).parents[1] / "release/format-1"
 

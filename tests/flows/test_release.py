@@ -7,18 +7,13 @@ import sys
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-import yaml
 from prefect import get_client
 from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterKey
-from prefect.client.schemas.sorting import FlowRunSort
 
 import popmask
-from benchmarks import public_data
-from popmask.flows import server
 from popmask.methods.masking import Swap
 from tests.samples import correlated, every_type, same_rows, ten_people
 
-pytestmark = pytest.mark.xdist_group("prefect")
 WEIGHT = {"marked": ["weight"]}
 
 
@@ -153,7 +148,7 @@ def test_the_seed_reproduces_only_with_the_stores_key(run_flow, people, tmp_path
     assert not first.equals(rows())
 
 
-def test_no_cell_seed_or_key_reaches_prefect(run_flow, people, prefect_server, monkeypatch, tmp_path):
+def test_no_cell_seed_or_key_reaches_prefect(run_flow, people, prefect_server, own_runs, monkeypatch, tmp_path):
     marker, seed = "MARKER-7f3a9c", 918273645546372819
     frame = people.astype({"age": str})
     frame.loc[5, "region"] = marker
@@ -172,10 +167,9 @@ def test_no_cell_seed_or_key_reaches_prefect(run_flow, people, prefect_server, m
     assert [outcome.status for outcome in outcomes] == [0, 2, 2, 1]
 
     with get_client(sync_client=True) as client:
-        server._settle([run.id for run in client.read_flow_runs(sort=FlowRunSort.START_TIME_DESC, limit=4)])
-        # Unfiltered, the server gives 200 of every test's artifacts, in no fixed order.
-        own = ArtifactFilter(key=ArtifactFilterKey(any_=["verdicts-planted"]))
-        verdicts = [json.loads(found.data) for found in client.read_artifacts(artifact_filter=own)]
+        tables = ArtifactFilter(key=ArtifactFilterKey(any_=["verdicts-planted"]))
+        found = client.read_artifacts(artifact_filter=tables, flow_run_filter=own_runs())
+    verdicts = [json.loads(artifact.data) for artifact in found]
     stored = b"".join(path.read_bytes() for path in prefect_server.rglob("*") if path.is_file())
     assert b"Unexpected RuntimeError" in stored
     assert any({"candidate": "swap", "check": "independence", "status": "passed"} in table for table in verdicts)
@@ -186,30 +180,6 @@ def test_no_cell_seed_or_key_reaches_prefect(run_flow, people, prefect_server, m
         assert secret == marker or secret.encode() not in public
 
 
-QUICK_EXAMPLES = {"bmi", "classical", "map", "normal"}
-
-
-@pytest.mark.parametrize(
-    "example",
-    [
-        pytest.param(path.stem, marks=() if path.stem in QUICK_EXAMPLES else pytest.mark.drill)
-        for path in sorted(public_data.CONFIGS.glob("*.yaml"))
-    ],
-)
-@pytest.mark.drill
-def test_the_examples_publish(example, run_flow, public_table):
-    config = yaml.safe_load((public_data.CONFIGS / f"{example}.yaml").read_text())
-    if isinstance(source := config["data"]["source"], str):
-        path = public_data.CONFIGS / source
-        config["data"]["source"] = str(public_table(path.name) if "nhanes" in example else path)
-    outcome = run_flow("", **config)
-    assert (outcome.status, outcome.manifest["popmask"]["verdict"]) == (0, "passed")
-    assert [candidate["failure"] for candidate in outcome.metrics["candidates"]] == [None] * len(
-        config.get("methods", ["steps"])
-    )
-
-
-@pytest.mark.xdist_group("embedded")
 @pytest.mark.drill
 def test_the_embedded_server_keeps_every_task_run(tmp_path, people):
     people.to_csv(tmp_path / "people.csv", index=False)

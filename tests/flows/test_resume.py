@@ -15,8 +15,6 @@ from popmask.release.attempts import attempt_of
 from popmask.release.store import Run
 from popmask.tasks import preparation
 
-pytestmark = pytest.mark.xdist_group("prefect")
-
 
 def full_disk(*_, **__):
     raise OSError(errno.ENOSPC, "No space left on device")

@@ -16,8 +16,6 @@ from popmask.release.request import request_of
 from popmask.release.store import Store
 from popmask.tasks.preparation import ingest
 
-pytestmark = pytest.mark.xdist_group("prefect")
-
 
 def started(out, data, **keys):
     config = validated(Config, {"name": "test", "data": data, **(keys or {"marking": {"marked": ["weight"]}})})

@@ -9,8 +9,6 @@ from benchmarks import planted
 from popmask.methods.synthesis.simulacrum import Simulacrum
 from popmask.tables.kinds import replace_column
 
-pytestmark = pytest.mark.xdist_group("prefect")
-
 
 def test_near_copies_are_refused_though_their_error_is_least(run_flow, people, monkeypatch):
     def barely_changed(self, inputs, rng):

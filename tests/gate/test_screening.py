@@ -123,7 +123,6 @@ def test_the_gate_tells_a_masking_by_rows_from_one_by_households(rng):
     assert statuses == ["passed", "failed"]
 
 
-@pytest.mark.xdist_group("prefect")
 def test_the_flags_that_a_refusal_prints_work(cli, prefect_server, rng, tmp_path):
     households(rng).rename(columns={"hid": "home id"}).to_csv(tmp_path / "homes.csv", index=False)
     command = ["mask", tmp_path / "homes.csv", "--marked", "rent", "--out", tmp_path / "out"]

@@ -15,7 +15,6 @@ def test_a_held_run_is_not_approved_while_the_ledger_lacks_a_part(cli, tmp_path,
     assert (result.exit_code, "Restore it" in result.stderr, (store / "public/held").exists()) == (1, True, False)
 
 
-@pytest.mark.xdist_group("prefect")
 def test_a_lost_ledger_stops_releases_until_a_new_one_is_started(mask_survey, survey, cli):
     first = mask_survey(survey[:500])
     assert cli("releases", "--new-ledger", "--out", first.out).exit_code == 2

@@ -3,8 +3,6 @@ import datetime
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from popmask import InputError
 from popmask.marking.condition import columns_in, evaluate_condition
@@ -61,15 +59,6 @@ def test_code_is_refused_and_not_run(text, tmp_path):
 def test_mistakes_get_a_hint(text, hint):
     with pytest.raises(InputError, match=hint):
         parse_formula(text, VALUES, "key")
-
-
-@given(st.text("ab`'() +-*/.,1e_[]\n\0", max_size=12))
-def test_any_text_is_a_formula_or_an_input_error(text):
-    try:
-        formula = parse_formula(text, VALUES, "key")
-    except InputError:
-        return
-    assert formula(VALUES).dtype == float
 
 
 TABLE = pa.table(

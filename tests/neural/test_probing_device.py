@@ -1,11 +1,9 @@
-import pytest
 import torch
 
 from popmask.methods.neural import trainer
 from tests.hiding.records import LABELS, mixed
 
 
-@pytest.mark.xdist_group("prefect")
 def test_the_gate_keeps_off_the_gpu_if_the_method_does(run_flow, rng, monkeypatch):
     asked = []
     monkeypatch.setattr(trainer, "find_device", lambda name: asked.append(name) or torch.device("cpu"))

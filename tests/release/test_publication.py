@@ -15,7 +15,6 @@ from popmask.release.record import RunRecord
 from popmask.release.versions import put_in_place
 from tests.browser import browsing, needs_chromium
 
-pytestmark = pytest.mark.xdist_group("prefect")
 HOSTILE = '<img src="x" onerror="document.title=1">'
 MARKING = {"marked": ["hidden_index"], "variables": {"hidden_index": planted.BMI["bmi"], "bulk": "height * weight"}}
 

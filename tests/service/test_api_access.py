@@ -17,7 +17,6 @@ from popmask.flows import passwords, server
 from popmask.flows.origins import SameOrigin
 from tests.service.running import dead_proxy
 
-pytestmark = pytest.mark.xdist_group("prefect")
 FOREIGN = "http://example.test"
 
 
@@ -128,9 +127,9 @@ def test_other_options_keep_the_server_and_prefects_own_gets_a_password(prefect_
     def password():
         return get_current_settings().api.auth_string.get_secret_value()
 
-    flow = server.public_flow(password).with_options(name="renamed")
+    flow, shared = server.public_flow(password).with_options(name="renamed"), password()
     with temporary_settings({PREFECT_API_AUTH_STRING: None}):
-        assert flow() == passwords.PROCESS_PASSWORD
+        assert flow() == shared
     root = prefect.context.GLOBAL_SETTINGS_CONTEXT.settings.to_environment_variables(exclude_unset=True)
     assert root["PREFECT_SERVER_API_AUTH_STRING"] == root["PREFECT_API_AUTH_STRING"] == passwords.PROCESS_PASSWORD
 

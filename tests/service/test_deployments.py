@@ -12,7 +12,7 @@ from popmask.release.review import approve
 from popmask.release.store import Run, Store
 from tests.service.running import write_config
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("work pools")
 NIGHTLY = {"schedule": {"cron": "0 3 * * *"}}
 
 

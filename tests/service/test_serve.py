@@ -23,7 +23,6 @@ COMMAND = "from popmask.flows.server import prefect_api\nwith prefect_api(): pas
 
 
 @needs_chromium
-@pytest.mark.xdist_group("service")
 def test_from_the_form_to_a_verified_download(tmp_path, survey, cli):
     marker = "MARKER-51c2"
     write_config(tmp_path, "job", survey[:600].replace({"male": marker}), methods=["swap", "resample"])

@@ -22,7 +22,6 @@ def release_to(bucket, prefect_server, cli, tmp_path):
     return run
 
 
-@pytest.mark.xdist_group("prefect")
 @pytest.mark.drill
 def test_a_store_in_a_bucket(release_to, bucket, survey, cli, tmp_path, monkeypatch):
     out, copy, copied = f"{bucket.url}/out", versions.copy, []

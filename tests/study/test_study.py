@@ -40,7 +40,6 @@ def run(config, tmp_path):
     return run
 
 
-@pytest.mark.xdist_group("prefect")
 @pytest.mark.drill
 def test_the_command_writes_a_table_and_a_report(cli, prefect_server, config, tmp_path):
     methods = [*SMALL["methods"], "population", {"method": "gan", "steps": 30, "learning_rate": 99}]

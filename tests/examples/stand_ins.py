@@ -1,0 +1,226 @@
+"""Made-up tables in place of the files that the configs and the manual name, and quicker forms of the configs."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyreadstat
+import yaml
+
+from benchmarks import planted
+from benchmarks.public_data import CONFIGS
+
+ROOT = CONFIGS.parent
+TRAINED = {"gan": ["steps"], "augmentation": ["steps"], "hybrid": ["steps"], "transfer": ["steps", "source_steps"]}
+
+
+def people(rows):
+    return planted.people(np.random.default_rng(0), rows)
+
+
+def nhanes_2017(rng):
+    table = people(800)
+    return pd.DataFrame(
+        {
+            "BMXHT": table.height,
+            "BMXWT": table.weight,
+            "RIDAGEYR": table.age - 5,
+            "RIAGENDR": 1 + (table.sex == "female"),
+            "RIDRETH3": rng.choice([1, 3, 4], 800),
+            "INDFMPIR": rng.uniform(0, 5, 800).round(2),
+            "WTINT2YR": rng.uniform(20_000, 30_000, 800).round(2),
+        }
+    )
+
+
+def nhanes_2009(rng):
+    table = people(1600)[["height", "weight", "age"]].rename(columns=str.capitalize)
+    return table.assign(**{name: rng.integers(60, 160, 1600) for name in ("BPSysAve", "Pulse", "TotChol")})
+
+
+def adult(rng):
+    table = people(1600)[["age", "sex"]]
+    return table.assign(
+        relationship=np.where(rng.random(1600) < 0.3, "?", table.sex.map({"female": "Wife", "male": "Husband"})),
+        income=np.where(table.age + rng.normal(0, 10, 1600) > 55, ">50K", "<=50K"),
+        **{"fnlwgt": rng.integers(10_000, 900_000, 1600), "education-num": rng.integers(1, 17, 1600)},
+    )
+
+
+def motionsense(rng):
+    """Each activity has its own tempo, and each subject leans in their own way."""
+    index = pd.MultiIndex.from_product([range(4), range(3), range(16 * 61)], names=["subject", "trial", "t"])
+    table = index.to_frame(index=False)
+    table = table.assign(gender=table.subject % 2, activity=np.array(["wlk", "jog", "sit"])[table.trial])
+    motion = np.sin(table.t * (0.2 + table.trial)), 0.3 * table.subject, 0
+    return table.assign(
+        **{
+            f"userAcceleration.{axis}": own + rng.normal(0, 0.1, len(table))
+            for axis, own in zip("xyz", motion, strict=True)
+        }
+    )
+
+
+def embeddings(group, *labels):
+    def make(rng):
+        table = pd.DataFrame({label: rng.integers(2, size=600) for label in labels})
+        vectors = table.to_numpy() @ np.eye(len(labels), 8) + rng.normal(0, 0.1, (600, 8))
+        return table.assign(embedding=list(vectors), **{group: table.index // 20})
+
+    return make
+
+
+def survey(rng):
+    table = people(600)[["sex", "age", "region"]]
+    return table.assign(
+        id=range(600),
+        income=(rng.lognormal(6, 0.3, 600) * table.age).round(-1),
+        health=rng.integers(1, 6, 600),
+    )
+
+
+def household_survey(rng):
+    homes = pd.DataFrame({"region": rng.choice(["north", "south"], 300, p=[0.4, 0.6]), "size": rng.integers(1, 3, 300)})
+    table = homes.loc[homes.index.repeat(homes["size"]), ["region"]].reset_index(names="household")
+    age = rng.integers(20, 81, len(table))
+    wages, pensions = ((rng.lognormal(6, 0.3, len(table)) * has).round(-1) for has in (age < 65, age >= 65))
+    return table.assign(
+        sex=rng.choice(["f", "m"], len(table)),
+        age=age,
+        wages=wages,
+        pensions=pensions,
+        income=wages + pensions,
+        final_weight=400.0,
+    )
+
+
+def firms(rng):
+    return pd.DataFrame(
+        {
+            "id": range(300),
+            "town": rng.choice(list("abcd"), 300, p=[0.5, 0.3, 0.15, 0.05]),
+            "trade": rng.choice([111, 112, 121, 211], 300, p=[0.5, 0.3, 0.15, 0.05]),
+            "size": rng.choice(["small", "large"], 300),
+            "turnover": rng.lognormal(6, 0.5, 300).round(),
+        }
+    )
+
+
+def masked(table, column, rng):
+    return table.assign(**{column: rng.permutation(table[column])})
+
+
+_AUDIO = embeddings("speaker", "gender", "digit", "accent")
+_FACES = embeddings("identity", "Male", "Smiling", "Young", "Attractive", "Mouth_Slightly_Open", "High_Cheekbones")
+TABLES = {
+    "nhanes_2017_2018.csv.gz": nhanes_2017,
+    "nhanes_2009_2012.csv.gz": nhanes_2009,
+    "adult.csv.gz": adult,
+    "motionsense.parquet": motionsense,
+    "audiomnist.parquet": _AUDIO,
+    "audiomnist-consenting.parquet": _AUDIO,
+    "celeba.parquet": _FACES,
+    "celeba-consenting.parquet": _FACES,
+    "survey.csv": survey,
+    "silc.csv": household_survey,
+    "firms.csv": firms,
+    "places.csv": lambda _: pd.DataFrame({"town": list("abcd"), "county": list("xxyy")}),
+    "people.csv": lambda _: people(900)[:700][["sex", "height", "weight"]],
+    "masked-sample.csv": lambda rng: masked(people(900)[700:][["sex", "height", "weight"]], "weight", rng),
+    "original.csv": lambda rng: survey(rng)[:300].drop(columns="id"),
+    "released.csv": lambda rng: masked(survey(rng)[:300].drop(columns="id"), "income", rng),
+    "other.csv": lambda rng: survey(rng)[300:].drop(columns="id"),
+    "visits.csv": lambda rng: pd.DataFrame(
+        {"visit": range(900), "person": rng.integers(0, 400, 900), "ward": rng.choice(["a", "b"], 900)}
+    ),
+    "claims/": lambda rng: people(600)[["sex", "age"]].assign(
+        year=rng.choice([2023, 2024], 600), diagnosis=rng.choice(list("abc"), 600)
+    ),
+    "kunden.csv": lambda rng: pd.DataFrame(
+        {"seit": [f"{day:02}.03.2020" for day in rng.integers(1, 13, 400)], "gehalt": rng.integers(20, 90, 400) * 50}
+    ),
+    "adult.test": adult,
+    "DEMO_J.xpt": lambda rng: nhanes_2017(rng)[["RIDAGEYR"]].reset_index(names="SEQN"),
+    "BMX_J.xpt": lambda rng: nhanes_2017(rng)[["BMXHT", "BMXWT"]].reset_index(names="SEQN"),
+}
+
+
+def supply(text, folder):
+    """Write to the folder a stand-in for each file that the text names."""
+    for number, (name, make) in enumerate(TABLES.items()):
+        if name not in text or (path := folder / name).exists():
+            continue
+        table = make(np.random.default_rng(number))
+        if name.endswith("/"):
+            table.to_parquet(path, index=False, partition_cols=["year"])
+        elif name.endswith(".parquet"):
+            table.to_parquet(path, index=False)
+        elif name.endswith(".xpt"):
+            pyreadstat.write_xport(table, str(path))
+        elif name.endswith(".test"):
+            path.write_text("|A title\n" + table.to_csv(index=False, header=False))
+        else:
+            table.to_csv(path, index=False)
+
+
+def quick_study(study):
+    """With every population, marking and method, at the smallest sizes."""
+
+    def brief(method):
+        options = {"method": method} if isinstance(method, str) else method
+        keys = TRAINED.get(options["method"], [])
+        return options | {key: max(options.get(key, 700) // 200, 1) for key in keys}
+
+    for section in study, *study["populations"]:
+        section |= {"source_rows": 200, "target_rows": 40}
+        if "methods" in section:
+            section["methods"] = [brief(method) for method in section["methods"]]
+    return study | {"seeds": 2, "draws": 1000}
+
+
+BRIEF_PASS = {"steps": 120, "width": 8, "batch": 64, "pool": 100}
+SMALLER = {
+    "body-measures-height-free": {"rows": 1000},
+    "cube": {"data": {"source": {"rows": 1000}}},
+    "moving-average": {"data": {"source": {"rows": 600}}},
+    "normal": {"data": {"source": {"rows": 1000}}},
+    "towns": {"data": {"source": {"rows": 2000}}},
+    "digits": {"data": {"source": {"rows": 600}}, "methods": [BRIEF_PASS]},
+    "motionsense": {"methods": [BRIEF_PASS | {"windows": {"length": 16, "stride": 16}}]},
+    "audiomnist": {"methods": [BRIEF_PASS]},
+    "celeba": {"methods": [BRIEF_PASS]},
+}
+"""By the config's name. Every other release keeps its keys."""
+
+
+def merged(base, changes):
+    if isinstance(base, dict) and isinstance(changes, dict):
+        return base | {key: merged(base.get(key), value) for key, value in changes.items()}
+    if isinstance(base, list) and isinstance(changes, list):
+        return [merged(own, change) for own, change in zip(base, changes, strict=True)]
+    return changes
+
+
+def quick(config):
+    """A seed is added, so that a test sees the same draws every time."""
+    if "populations" in config:
+        return quick_study(config)
+    config = config | {"dask": {"workers": 1}} if "dask" in config else config
+    return merged(config, SMALLER.get(config.get("name"), {})) | {"seed": 1}
+
+
+def place(config: Path, folder: Path):
+    """Put the quick form of a file of configs/, and its data, where they lie in a checkout. Gives its path and keys."""
+    content, copy = quick(yaml.safe_load(config.read_text())), folder / config.relative_to(ROOT)
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    copy.write_text(text := yaml.safe_dump(content, sort_keys=False))
+    supply(text, data_folder(folder, rows=700))
+    return copy, content
+
+
+def data_folder(folder, rows=None):
+    (folder / "data").mkdir(exist_ok=True)
+    header, *lines = (ROOT / "data/people.csv").read_text().splitlines(keepends=True)
+    (folder / "data/people.csv").write_text(header + "".join(lines[:rows]))
+    return folder / "data"
