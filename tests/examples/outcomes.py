@@ -30,10 +30,10 @@ def require_success(cli, path, config, out):
 def _require_results(results, study):
     """The source and the target are measured beside the methods. From a small target, recovery may decline."""
     assert results.groupby(["population", "marking"]).method.nunique().to_dict() == {
-        (population["name"], marking): 2 + len(population.get("methods", study["methods"]))
+        (population["name"], marking): 2 + len(population["methods"])
         for population in study["populations"]
         for marking in population["markings"]
     }
     measured = results[results.declined.ne(True)]
     assert (measured.failure.dropna().tolist(), measured.error.notna().all()) == ([], True)
-    assert set(measured.method) == set(results.method)
+    assert set(results.method) - set(measured.method) <= {"recovery"}

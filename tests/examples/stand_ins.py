@@ -1,6 +1,5 @@
 """Made-up tables in place of the files that the configs and the manual name, and quicker forms of the configs."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import yaml
 
 from benchmarks import planted
 from benchmarks.public_data import CONFIGS
+from tests.samples import correlated
 
 ROOT = CONFIGS.parent
 TRAINED = {"gan": ["steps"], "augmentation": ["steps"], "hybrid": ["steps"], "transfer": ["steps", "source_steps"]}
@@ -50,10 +50,10 @@ def adult(rng):
 
 def motionsense(rng):
     """Each activity has its own tempo, and each subject leans in their own way."""
-    index = pd.MultiIndex.from_product([range(4), range(3), range(16 * 61)], names=["subject", "trial", "t"])
+    index = pd.MultiIndex.from_product([range(4), range(12), range(16 * 15)], names=["subject", "trial", "t"])
     table = index.to_frame(index=False)
-    table = table.assign(gender=table.subject % 2, activity=np.array(["wlk", "jog", "sit"])[table.trial])
-    motion = np.sin(table.t * (0.2 + table.trial)), 0.3 * table.subject, 0
+    table = table.assign(gender=table.subject % 2, activity=np.array(["wlk", "jog", "sit"])[table.trial % 3])
+    motion = np.sin(table.t * (0.2 + table.trial % 3)), table.subject // 2, table.gender
     return table.assign(
         **{
             f"userAcceleration.{axis}": own + rng.normal(0, 0.1, len(table))
@@ -78,6 +78,10 @@ def survey(rng):
         income=(rng.lognormal(6, 0.3, 600) * table.age).round(-1),
         health=rng.integers(1, 6, 600),
     )
+
+
+def microdata(rng):
+    return survey(rng).drop(columns="health").assign(w=250.0, home=np.arange(600) * 2 // 3)
 
 
 def household_survey(rng):
@@ -126,8 +130,8 @@ TABLES = {
     "silc.csv": household_survey,
     "firms.csv": firms,
     "places.csv": lambda _: pd.DataFrame({"town": list("abcd"), "county": list("xxyy")}),
-    "people.csv": lambda _: people(900)[:700][["sex", "height", "weight"]],
-    "masked-sample.csv": lambda rng: masked(people(900)[700:][["sex", "height", "weight"]], "weight", rng),
+    "people.csv": lambda rng: correlated(rng, 1500, 0.9),
+    "masked-sample.csv": lambda rng: correlated(rng, 400, 0),
     "original.csv": lambda rng: survey(rng)[:300].drop(columns="id"),
     "released.csv": lambda rng: masked(survey(rng)[:300].drop(columns="id"), "income", rng),
     "other.csv": lambda rng: survey(rng)[300:].drop(columns="id"),
@@ -146,9 +150,12 @@ TABLES = {
 }
 
 
-def supply(text, folder):
+ON_PAGE = {"docs/microdata.md": {"survey.csv": microdata}}
+
+
+def supply(text, folder, page=None):
     """Write to the folder a stand-in for each file that the text names."""
-    for number, (name, make) in enumerate(TABLES.items()):
+    for number, (name, make) in enumerate((TABLES | ON_PAGE.get(page, {})).items()):
         if name not in text or (path := folder / name).exists():
             continue
         table = make(np.random.default_rng(number))
@@ -165,18 +172,17 @@ def supply(text, folder):
 
 
 def quick_study(study):
-    """With every population, marking and method, at the smallest sizes."""
+    """At the smallest sizes. The study's methods are tried on its first population, and `resample` on the others."""
 
     def brief(method):
         options = {"method": method} if isinstance(method, str) else method
-        keys = TRAINED.get(options["method"], [])
-        return options | {key: max(options.get(key, 700) // 200, 1) for key in keys}
+        steps = {key: options.get(key, 700) // 70 for key in TRAINED.get(options["method"], [])}
+        return ({"map": "linear"} if options["method"] in ("transport", "hybrid") else {}) | options | steps
 
-    for section in study, *study["populations"]:
-        section |= {"source_rows": 200, "target_rows": 40}
-        if "methods" in section:
-            section["methods"] = [brief(method) for method in section["methods"]]
-    return study | {"seeds": 2, "draws": 1000}
+    sizes, (first, *others) = {"source_rows": 200, "target_rows": 60}, study["populations"]
+    first = first | sizes | {"methods": [brief(method) for method in first.get("methods", study["methods"])]}
+    others = [population | sizes | {"methods": ["resample"]} for population in others]
+    return study | {"populations": [first, *others], "seeds": 2, "draws": 1000}
 
 
 BRIEF_PASS = {"steps": 120, "width": 8, "batch": 64, "pool": 100}

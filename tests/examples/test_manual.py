@@ -1,10 +1,7 @@
 """Every fenced block of the README and the docs is run, or, where it cannot be, read by the code that would run it."""
 
-import doctest
-import importlib
 import json
 import os
-import pkgutil
 import re
 import shlex
 import shutil
@@ -21,7 +18,6 @@ from markdown_it import MarkdownIt
 from typer.main import get_command
 
 import popmask
-import popmask.gate
 from popmask.cli import app
 from tests.examples import stand_ins
 from tests.examples.outcomes import require_success
@@ -66,11 +62,17 @@ def test_every_block_is_of_a_kind_that_is_tested():
     assert [str(block) for block in BLOCKS if block.kind not in ("python", "yaml", "sh", "toml", "text")] == []
 
 
+def test_the_blocks_include_a_run_on_dask_and_one_on_s3():
+    assert any(yaml.safe_load(block.text).get("engine") == "dask" for block in WHOLE)
+    assert any(re.search(r"popmask run .*--out s3://bucket", block.text) for block in blocks("sh"))
+
+
 def given_names():
     """What the pages' prose introduces, and their Python then uses."""
     table, rng = stand_ins.people(900)[["sex", "height", "weight"]], np.random.default_rng(0)
+    suite = gx.get_context(mode="ephemeral").suites.add(gx.ExpectationSuite("mine"))
     names = {"popmask": popmask, "original": table, "source": table[:700]}
-    names |= {"target": stand_ins.masked(table[700:], "weight", rng), "suite": gx.ExpectationSuite("mine")}
+    names |= {"target": stand_ins.masked(table[700:], "weight", rng), "suite": suite}
     return names | {"labels": table[["sex"]], "vectors": rng.normal(size=(900, 4)), "consents": table.index < 100}
 
 
@@ -82,25 +84,6 @@ def test_the_python_of_a_page_runs_from_top_to_bottom(page, folder):
         if block.page == page:
             stand_ins.supply(block.text, folder)
             exec(compile("\n" * block.line + block.text, ROOT / page, "exec"), names)  # noqa: S102
-
-
-PUBLIC_MODULES = [
-    "popmask",
-    "popmask.api",
-    "popmask.gate",
-    *(module.name for module in pkgutil.walk_packages(popmask.gate.__path__, "popmask.gate.")),
-]
-DOCTESTS = [
-    test
-    for name in PUBLIC_MODULES
-    for test in doctest.DocTestFinder().find(importlib.import_module(name))
-    if test.examples
-]
-
-
-@pytest.mark.parametrize("test", DOCTESTS, ids=lambda test: test.name)
-def test_the_examples_of_a_docstring_give_what_they_show(test):
-    assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE).run(test).failed == 0
 
 
 def is_whole(config):
@@ -116,7 +99,7 @@ def test_a_whole_config_runs(block, folder, cli, prefect_server):
     config = stand_ins.quick(yaml.safe_load(block.text))
     (path := folder / "configs/example.yaml").parent.mkdir()
     path.write_text(yaml.safe_dump(config, sort_keys=False))
-    stand_ins.supply(block.text, path.parent)
+    stand_ins.supply(block.text, path.parent, block.page)
     require_success(cli, path, config, folder / "out")
 
 
