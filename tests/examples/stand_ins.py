@@ -137,7 +137,7 @@ TABLES = {
     "other.csv": lambda rng: survey(rng)[300:].drop(columns="id"),
     "visits.csv": lambda rng: pd.DataFrame(
         {"visit": range(900), "person": rng.integers(0, 400, 900), "ward": rng.choice(["a", "b"], 900)}
-    ),
+    ).assign(days=rng.integers(0, 31, 900)),
     "claims/": lambda rng: people(600)[["sex", "age"]].assign(
         year=rng.choice([2023, 2024], 600), diagnosis=rng.choice(list("abc"), 600)
     ),

@@ -44,9 +44,9 @@ def test_a_neural_method_is_trained_by_the_worker_of_its_pool(worker, client, ru
     answer = json.loads(outcome.text)
     assert (outcome.status, answer.get("outcome")) == (0, "published"), answer
     assert {own["label"]: (own["failure"], own["rows"]) for own in answer["candidates"]} == {
-        "swap": (None, 500),
-        "gan": (None, 500),
+        "swap": (None, 600),
+        "gan": (None, 600),
     }
-    assert any("GPU worker has no CUDA" in text for text in answer["notes"] + answer["warnings"])
+    assert any("GPU worker has no CUDA" in text for text in answer["findings"])
     (remote,) = client.read_flow_runs(work_pool_filter=WorkPoolFilter(name={"any_": [POOL]}))
     assert (remote.name, remote.state.is_completed()) == ("test-gan", True)
