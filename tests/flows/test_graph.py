@@ -16,8 +16,6 @@ from popmask.flows.server import _settle
 from popmask.methods import Guarantee
 from popmask.methods.masking import Resample, Swap
 
-pytestmark = pytest.mark.xdist_group("prefect")
-
 
 def after(step, fit):
     return lambda *arguments: (step(), fit(*arguments))[1]

@@ -14,8 +14,6 @@ from popmask.release import ingest, publish
 from popmask.release.attempts import attempt_of
 from popmask.release.store import Run
 
-pytestmark = pytest.mark.xdist_group("prefect")
-
 
 def full_disk(*_, **__):
     raise OSError(errno.ENOSPC, "No space left on device")

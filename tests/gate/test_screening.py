@@ -133,7 +133,6 @@ def test_a_check_finds_the_households_by_an_identifier_that_was_dropped(cli, rng
     assert (result.exit_code, "failed clusters" in result.stderr) == (3, True)
 
 
-@pytest.mark.xdist_group("prefect")
 def test_the_flags_that_a_refusal_prints_work(cli, prefect_server, rng, tmp_path):
     households(rng).rename(columns={"hid": "home id"}).to_csv(tmp_path / "homes.csv", index=False)
     command = ["mask", tmp_path / "homes.csv", "--marked", "rent", "--out", tmp_path / "out"]

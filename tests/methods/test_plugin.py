@@ -12,7 +12,6 @@ from popmask import InputError
 from popmask.methods import Guarantee, Need, Output
 from popmask.methods.registry import make_method
 
-pytestmark = pytest.mark.xdist_group("prefect")
 EXAMPLE = Path(__file__).parents[2] / "examples/randomized-response"
 METHODS = [{"method": "randomized_response", "column": "smoker"}]
 
