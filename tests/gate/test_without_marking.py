@@ -11,7 +11,7 @@ from popmask.gate.error import error_of
 from popmask.gate.reference import reference_for_frame
 from popmask.gate.verdict import Check, Verdict
 from popmask.methods.estimation.base import Problem, fold_problems, pooled
-from popmask.release.candidates import select
+from popmask.release.candidates import select_among
 from popmask.release.populations import generate
 from popmask.release.record import CandidateRecord
 from popmask.tables.frames import from_frame
@@ -107,9 +107,9 @@ def test_an_estimated_leak_decides_before_error():
         return CandidateRecord(label=label, method=label, error=error, verdict=verdict, publishable=True)
 
     candidates = [candidate("leaky", 0.1, 0.25), candidate("clean", 0.3, 0.0), candidate("nearly", 0.2, 0.05)]
-    assert select(candidates, None, leak_first=True).label == "nearly"
-    assert select(candidates, None, leak_first=False).label == "leaky"
-    assert select(candidates, "leaky", leak_first=True).label == "leaky"
+    assert select_among(candidates, None, leak_first=True).label == "nearly"
+    assert select_among(candidates, None, leak_first=False).label == "leaky"
+    assert select_among(candidates, "leaky", leak_first=True).label == "leaky"
 
 
 @pytest.mark.parametrize("change", [lambda z: z + 2, lambda z: z.where(z > 1)], ids=["shifted", "blanked"])

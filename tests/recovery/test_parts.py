@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 from popmask.marking.inference import partitions
 from popmask.marking.inference.moments import Moments
 from popmask.marking.inference.search import Links
-from popmask.metrics.divergences import Normal
+from popmask.metrics.normals import Normal
 from popmask.metrics.rank_basis import RankBasis
 from popmask.tables.encode import Encoded
 
