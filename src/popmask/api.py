@@ -49,6 +49,8 @@ from popmask.tables.reading import Reading
 
 Columns = str | Sequence[str]
 """One column's name, or several."""
+Strata = str | Mapping[str, Sequence[float]] | Sequence[str | Mapping[str, Sequence[float]]]
+"""Columns, conditions, and for a column the numbers at which its bands start."""
 Steps = Sequence[str | Mapping[str, Any]]
 """Methods in a row, each as its name or as a mapping of `method` and its options."""
 
@@ -125,7 +127,10 @@ def mask(
     marked: Columns = (),
     *,
     groups: Sequence[Columns] | None = None,
-    within: Columns | None = None,
+    within: Strata | None = None,
+    thin: Literal["refuse", "merge"] | None = None,
+    given: Columns | None = None,
+    skips: Literal["keep", "ignore"] | Mapping[str, str] | None = None,
     variables: Mapping[str, str] | None = None,
     inverse: Mapping[str, str] | None = None,
     map: str | None = None,
@@ -155,8 +160,14 @@ def mask(
         The columns, or variables, to separate from the rest.
     groups
         Further groups to separate from each other and from the rest.
-    within
-        Mask only among rows that agree on these columns.
+    within, thin
+        Mask only among rows that agree on these columns, conditions or bands, such as
+        ``["sex", "age >= 15", {"rooms": [3, 6]}]``. With ``thin="merge"``, a stratum of too few rows joins a neighbour.
+    given
+        Columns to which the marked variables keep their relation. They tell nothing more about the others.
+    skips
+        By default a variable is masked only among the rows to which it applies, by the rules that the rows show.
+        ``"ignore"`` masks that too, and a mapping gives, for a column, the condition under which it is skipped.
     variables, inverse
         Formulas that replace the columns that they use, and those columns in terms of the variables if the inverse
         cannot be derived.
@@ -171,7 +182,7 @@ def mask(
     min_stratum
         The fewest rows that may exchange values among themselves, by default 10.
     method
-        ``"swap"``, which is the default, ``"resample"``, which is the default with weights, or ``"population"``.
+        ``"swap"``, which is the default, ``"resample"``, or ``"population"``.
     steps
         A chain in place of one method, such as ``["cart", "swap"]``.
     rows
@@ -189,8 +200,8 @@ def mask(
     Raises
     ------
     RefusedError
-        For what a run refuses before its work: an identifier, a proxy, a stratum too small to hide in, or a
-        household's value with no `unit`.
+        For what a run refuses before its work: an identifier, a proxy, a stratum too small to hide in, or a survey
+        weight or household that was not named.
 
     Examples
     --------
@@ -201,12 +212,13 @@ def mask(
     >>> bool(abs(masked.weight.corr(masked.height)) < 0.1 < people.weight.corr(people.height))
     True
     """
-    name = method or (CHAIN if steps is not None else "swap" if weight is None else "resample")
+    name = method or (CHAIN if steps is not None else "swap" if weight is None or rows is None else "resample")
     chosen = _method_that_needs({Need.MARKING}, name, method_options | _given(steps=steps))
     if chosen.cost:
         raise InputError(f"Draw rows with synthesize(frame, '{chosen.as_steps[0].name}', ...), and then mask those.")
     described = _given(
-        marked=marked, groups=groups, within=within, variables=variables, inverse=inverse, map=map, columns=columns,
+        marked=marked, groups=groups, within=within, thin=thin, given=given, skips=skips,
+        variables=variables, inverse=inverse, map=map, columns=columns,
         angle=angle, matrix=matrix, options=options, weight=weight, unit=unit, identifiers=identifiers, keep=keep,
         allow_proxies=allow_proxies, min_stratum=min_stratum,
     )  # fmt: skip
@@ -219,7 +231,14 @@ def mask(
     inputs = Inputs(source, marking, unit=marking.unit, weight=marking.weight, rows=count)
     inputs = _admitted(chosen, inputs, frame, overrides)
     # Two markings under one permutation would give each other away.
-    roles = marking.groups, marking.spec.variables, marking.spec.map_options, marking.spec.within, marking.unit
+    roles: tuple[object, ...] = (
+        marking.groups,
+        marking.spec.variables,
+        marking.spec.map_options,
+        marking.spec.within,
+        marking.unit,
+    )
+    roles += (*marking.spec.given, *marking.learnt)
     output = chosen.run(inputs, Context(reference.streams.generator("method", name, repr(roles))))
     template = _template(frame, inputs, overrides)
     if marking.weight and chosen.generates:
@@ -233,7 +252,10 @@ def check(
     marked: Columns = (),
     *,
     groups: Sequence[Columns] | None = None,
-    within: Columns | None = None,
+    within: Strata | None = None,
+    thin: Literal["refuse", "merge"] | None = None,
+    given: Columns | None = None,
+    skips: Literal["keep", "ignore"] | Mapping[str, str] | None = None,
     variables: Mapping[str, str] | None = None,
     inverse: Mapping[str, str] | None = None,
     map: str | None = None,
@@ -277,7 +299,7 @@ def check(
     ----------
     original, released
         The confidential table, and the rows that would be published.
-    marked, groups, within, variables, inverse, map, columns, angle, matrix, options, weight, unit
+    marked, groups, within, thin, given, skips, variables, inverse, map, columns, angle, matrix, options, weight, unit
         The marking, as for `mask`.
     target
         Masked rows that the release was not fitted to.
@@ -325,7 +347,8 @@ def check(
     from popmask.methods.alteration.audit import audit_alteration
 
     described = _given(
-        groups=groups, within=within, variables=variables, inverse=inverse, map=map, columns=columns, angle=angle,
+        groups=groups, within=within, thin=thin, given=given, skips=skips,
+        variables=variables, inverse=inverse, map=map, columns=columns, angle=angle,
         matrix=matrix, options=options, weight=weight, unit=unit, target=target, evaluation=evaluation,
     )  # fmt: skip
     limits = other_limits | _given(
@@ -363,7 +386,10 @@ def evaluate(
     unit: str | None = None,
     marked: Columns | None = None,
     groups: Sequence[Columns] | None = None,
-    within: Columns | None = None,
+    within: Strata | None = None,
+    thin: Literal["refuse", "merge"] | None = None,
+    given: Columns | None = None,
+    skips: Literal["keep", "ignore"] | Mapping[str, str] | None = None,
     variables: Mapping[str, str] | None = None,
     inverse: Mapping[str, str] | None = None,
     map: str | None = None,
@@ -390,7 +416,7 @@ def evaluate(
         How many columns each compared marginal has.
     weight, unit
         The column of survey weights, and the one that names each row's household.
-    marked, groups, within, variables, inverse, map, columns, angle, matrix, options
+    marked, groups, within, thin, given, skips, variables, inverse, map, columns, angle, matrix, options
         The marking of a masked release, as for `mask`, so that the result can say which losses were meant.
     seed
         For the measures' own sampling.
@@ -411,7 +437,8 @@ def evaluate(
     source, rows = from_frame(original, "The original"), from_frame(released, "The release")
     unit, weight = _column_named(unit, source, "unit"), _column_named(weight, source, "weight")
     described = _given(
-        marked=marked, groups=groups, within=within, variables=variables, inverse=inverse, map=map, columns=columns,
+        marked=marked, groups=groups, within=within, thin=thin, given=given, skips=skips,
+        variables=variables, inverse=inverse, map=map, columns=columns,
         angle=angle, matrix=matrix, options=options,
     )  # fmt: skip
     marking = build_marking(source, validated(MarkingSpec, described), weight, unit) if described else None

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -29,7 +30,21 @@ Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="For the privat
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")]
 Marked = Annotated[list[str] | None, typer.Option(metavar="A,B", help="The columns to separate from the rest.")]
 Identifiers = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Columns never to release.")]
-Keep = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Release these, which look like identifiers.")]
+Keep = Annotated[
+    list[str] | None, typer.Option(metavar="A,B", help="Release these as ordinary columns, whatever they look like.")
+]
+Weight = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of survey weights.")]
+Within = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="A,B", help="Mask only among rows that agree on these columns, conditions or bands(AGE, 18, 65)."
+    ),
+]
+Given = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Keep the marked columns' relation to these.")]
+Skips = Annotated[
+    str | None, typer.Option(metavar="keep|ignore", help="Whether a column is masked only where it applies.")
+]
+Thin = Annotated[str | None, typer.Option(metavar="refuse|merge", help="What to do with a stratum of too few rows.")]
 Unit = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that names each row's household.")]
 Missing = Annotated[list[str] | None, typer.Option(metavar="CODE", help="Codes that mean no value, such as '?'.")]
 Read = Annotated[
@@ -87,7 +102,12 @@ def mask(
     out: Out = "out",
     identifiers: Identifiers = None,
     keep: Keep = None,
+    weight: Weight = None,
     unit: Unit = None,
+    within: Within = None,
+    given: Given = None,
+    skips: Skips = None,
+    thin: Thin = None,
     missing: Missing = None,
     read: Read = None,
     allow_proxies: AllowProxies = False,
@@ -103,8 +123,10 @@ def mask(
         from popmask.cli.releasing import mask_config, release_from
 
         settings = reading_from(read, _names(missing)).model_dump(mode="json", exclude_defaults=True)
-        settings |= {"identifiers": _names(identifiers), "keep": _names(keep), "unit": unit}
-        content = mask_config(data, _names(marked), settings, allow_proxies, allow_repeats)
+        settings |= {"identifiers": _names(identifiers), "keep": _names(keep), "weight": weight, "unit": unit}
+        content = mask_config(
+            data, _marking(marked, within, given, skips, thin), settings, allow_proxies, allow_repeats
+        )
         release_from(content, out, output, dry_run=dry_run)
 
 
@@ -119,7 +141,12 @@ def check(
     ] = None,
     identifiers: Identifiers = None,
     keep: Keep = None,
+    weight: Weight = None,
     unit: Unit = None,
+    within: Within = None,
+    given: Given = None,
+    skips: Skips = None,
+    thin: Thin = None,
     missing: Missing = None,
     read: Read = None,
     allow_proxies: AllowProxies = False,
@@ -131,8 +158,18 @@ def check(
         from popmask.cli.reading import reading_from
 
         reading = reading_from(read, _names(missing))
-        roles = {"identifiers": _names(identifiers), "keep": _names(keep), "unit": unit}
-        check_files(original, released, _names(marked), config, target, reading, roles, allow_proxies, output)
+        roles = {"identifiers": _names(identifiers), "keep": _names(keep), "weight": weight, "unit": unit}
+        check_files(
+            original,
+            released,
+            _marking(marked, within, given, skips, thin),
+            config,
+            target,
+            reading,
+            roles,
+            allow_proxies,
+            output,
+        )
 
 
 @app.command()
@@ -305,6 +342,19 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a column name must not stop an ASCII terminal
     app(prog_name="popmask")
+
+
+def _marking(
+    marked: list[str] | None, within: list[str] | None, given: list[str] | None, skips: str | None, thin: str | None
+) -> dict[str, object]:
+    """The keys of a marking that the flags give. A comma inside brackets belongs to its formula."""
+    strata = [
+        entry.strip()
+        for text in within or ()
+        for entry in (re.split(r",(?![^(\[]*[)\]])", text) if re.search(r"[(\[<>=]", text) else _names([text]))
+    ]
+    keys = {"marked": _names(marked), "within": strata, "given": _names(given), "skips": skips, "thin": thin}
+    return {key: value for key, value in keys.items() if value}
 
 
 def _names(options: list[str] | None) -> list[str]:

@@ -30,7 +30,7 @@ from popmask.tables.reading import Reading
 def check_files(
     original: str,
     released: str,
-    marked: list[str],
+    flags: dict[str, object],
     config: Path | None,
     target: str | None,
     reading: Reading,
@@ -38,10 +38,11 @@ def check_files(
     allow_proxies: bool,
     output: Output,
 ) -> None:
-    if bool(marked) == bool(config or target):
+    """`flags` are keys of the marking, and `roles` of the data section."""
+    if ("marked" in flags) == bool(config or target) or (flags and "marked" not in flags):
         raise InputError("Say what is marked with either --marked or --config, or give a masked sample as --target.")
     data, limits = DataConfig(source=original), GateConfig()
-    described: MarkingSpec | None = MarkingSpec(marked=marked)
+    described: MarkingSpec | None = validated(MarkingSpec, flags)
     loaded = load_config(config) if config else None
     if loaded:
         data, described, limits = loaded.data, loaded.marking, loaded.gate

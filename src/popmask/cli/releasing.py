@@ -33,14 +33,14 @@ def demo_config() -> dict[str, Any]:
 
 
 def mask_config(
-    data: str, marked: list[str], settings: dict[str, Any], allow_proxies: bool, allow_repeats: bool
+    data: str, marking: dict[str, object], settings: dict[str, Any], allow_proxies: bool, allow_repeats: bool
 ) -> dict[str, Any]:
-    if not marked:
+    if "marked" not in marking:
         raise InputError("Nothing is marked. Name at least one column, as in --marked income,health.")
     return {
         "name": release_name(data),
         "data": {"source": absolute(data, Path.cwd()), **settings},
-        "marking": {"marked": marked},
+        "marking": marking,
         "gate": {"allow_proxies": allow_proxies},
         "publish": {"allow_repeats": allow_repeats},
     }

@@ -12,8 +12,16 @@ from popmask.gate.checks import INDEPENDENCE, MARGINALS, checks_for, named
 from popmask.gate.comparison import Comparison
 from popmask.gate.expectations import run_gate
 from popmask.gate.reference import Reference, sampled
-from popmask.gate.screening import check_clusters, check_identifiers, identifiers_in, require_variation
+from popmask.gate.screening import (
+    check_clusters,
+    check_design,
+    check_identifiers,
+    identifiers_in,
+    require_variation,
+    unnamed_design,
+)
 from popmask.gate.verdict import Verdict
+from popmask.marking.build import build_marking
 from popmask.tables.conform import conform
 from popmask.tables.kinds import is_maskable
 from popmask.tables.parts import Parts
@@ -44,7 +52,11 @@ def audit(
         if 0 < len(dropped) < len(marking.free):
             source = reference.source.drop_columns(dropped)
             groups = tuple(name for name in marking.free if name not in dropped), *marking.groups[1:]
-            reference = replace(reference, source=source, marking=replace(marking, schema=source.schema, groups=groups))
+            marking = replace(marking, schema=source.schema, groups=groups)
+            if marking.skips:  # which may rest on a dropped column
+                fewest = reference.limits.min_stratum
+                marking = build_marking(source, marking.spec, marking.weight, marking.unit, min_stratum=fewest)
+            reference = replace(reference, source=source, marking=marking)
         require_variation(reference)
     owed = {**checks_for([INDEPENDENCE, MARGINALS], reference), **(named("proxies") if marking else {})}
     comparison = _comparison(reference, released, labels)
@@ -52,7 +64,9 @@ def audit(
     if comparison.is_comparable:
         shown = {name: reason for name, reason in suspects.items() if name in released.column_names}
         checks.append(check_identifiers(shown, reference.overrides, marking))
-        checks += [check_clusters(reference, codes, (), comparison.all_rows.table())] if marking else []
+        if marking:
+            checks.append(check_clusters(reference, codes, (), comparison.all_rows.table()))
+            checks.append(check_design(unnamed_design(reference, pa.table({}), shown), reference.overrides))
     return Verdict.of(checks)
 
 

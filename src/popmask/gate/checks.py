@@ -13,6 +13,7 @@ from popmask.gate.order import check_order
 from popmask.gate.proxies import check_proxies
 from popmask.gate.rare import check_copies
 from popmask.gate.reference import Reference
+from popmask.gate.skips import check_skips
 from popmask.gate.strata import check_strata, check_units
 from popmask.gate.surviving import check_surviving_pairs
 from popmask.gate.verdict import Check, Status
@@ -33,6 +34,7 @@ CHECKS: Checks = {
     "surviving_pairs": check_surviving_pairs,
     "order": check_order,
     "strata": check_strata,
+    "skips": check_skips,
     "units": check_units,
     "weights": validity.check_weights,
     "precision": digits.check_precision,
@@ -49,7 +51,7 @@ CHECKS: Checks = {
     "broken_constraints": validity.count_broken_constraints,
     "thresholds": risk.check_thresholds,
 }
-_NEED_A_MARKING = ["surviving_pairs", "order", "strata", "units", "weights", "precision", "heaping"]
+_NEED_A_MARKING = ["surviving_pairs", "order", "strata", "skips", "units", "weights", "precision", "heaping"]
 
 
 def named(*names: str) -> Checks:
@@ -100,6 +102,7 @@ def checks_for(guarantees: Collection[Guarantee], reference: Reference) -> Check
     applies = {
         **dict.fromkeys(_NEED_A_MARKING, reference.marking),
         "weights": reference.marking and reference.marking.weight,
+        "skips": reference.marking and reference.marking.skips,
         "membership": limits.max_membership is not None,
         "constraints": reference.constraints or reference.condition,
         "broken_constraints": reference.constraints and CONSTRAINTS not in owed,

@@ -59,6 +59,7 @@ class Split:
     share: float
     """The share of the candidate that lies in this stratum."""
     is_by_unit: bool
+    given: Group
 
     @property
     def place(self) -> str:
@@ -66,7 +67,9 @@ class Split:
 
     def groups(self, table: Encoded) -> Groups:
         cells = row_keys(table.select(self.within).values) if self.within else None
-        return Groups(table.select(self.marked), table.select(self.free), cells)
+        return Groups(
+            table.select(self.marked), table.select(self.free), cells, table.select(self.given) if self.given else None
+        )
 
     def could_show(self, resolution: float) -> bool:
         """Whether finding nothing here means anything, given the smallest effect that would have shown."""
@@ -243,20 +246,29 @@ class Comparison:
         for position, group in enumerate(marking.all_groups[1:], 1):
             remnants = tuple(name for (name,) in marking.all_groups[len(marking.groups) : position])
             earlier = [*marking.groups[:position], remnants]  # as one, since a wide map has many
-            before, after = self.sides_for(group)
+            before, after = (self._asked(side, group) for side in self.sides_for(group))
+            within, given = marking.strata_of(group), tuple(marking.spec.given)
             for label in np.unique(after.strata):
                 candidate, shared = after.rows(after.strata == label), before.strata == label
                 # Missing values that the source does not have must not exempt rows from being compared with it.
                 source = before.rows(shared) if shared.sum() > 1 else before
-                varying = candidate.exact.varying().names
+                varying = set(candidate.exact.varying().names).difference(given, marking.learnt)
                 context = candidate.exact.names[len(self.encoder.schema) :]
                 for other in earlier if pairwise else [(*(name for names in earlier for name in names), *context)]:
                     marked, free = (tuple(name for name in names if name in varying) for names in (group, other))
                     if marked and free:
-                        share, within = len(candidate.exact) / len(after.exact), tuple(marking.spec.within)
-                        by_unit = group in marking.unit_groups
-                        splits.append(Split(marked, free, int(label), within, source, candidate, share, by_unit))
+                        share, by_unit = len(candidate.exact) / len(after.exact), group in marking.unit_groups
+                        splits.append(Split(marked, free, int(label), within, source, candidate, share, by_unit, given))
         return splits
+
+    def _asked(self, side: Side, group: Group) -> Side:
+        """Without the rows that skip the whole group, which would pass for evidence."""
+        flags = self.reference.require_marking().group_strata.get(group)
+        if not flags:
+            return side
+        patterns, values = (row_keys(side.exact.select(names).values) for names in (flags, group))
+        varies = pd.Series(values).groupby(patterns).transform("nunique").to_numpy() > 1
+        return side.rows(varies | (side.exact.select(flags).values == 0).all(axis=1))
 
     @cached_property
     def variables(self) -> list[pa.Table]:
@@ -269,7 +281,9 @@ class Comparison:
         if marking and marking.unit:
             units = marking.units(table)
             # A marked value can be tied to who else is in the unit, which no single row shows.
-            context = fellow_members(smooth.select(marking.free), units)
+            context = fellow_members(
+                smooth.select([name for name in marking.free if name not in marking.learnt]), units
+            )
             exact, smooth = exact.beside(context), smooth.beside(context)
             # Chosen by the free values, so that the same member stands for a unit in every table.
             order = np.argsort(row_keys(exact.select(marking.free).values))

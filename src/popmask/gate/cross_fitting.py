@@ -132,7 +132,7 @@ class CrossFittedScores:
         found = []
         for spec in (self._finding.marking.spec, *self._finding.rivals) if self._finding else ():
             with suppress(InputError):  # not a marking of this source, then
-                marking = build_marking(self._source, spec)
+                marking = build_marking(self._source, spec, finds_skips=False)
                 variables = marking.forward(self._source)
                 encoder = Encoder(variables)
                 scale = encoder.encode(variables)

@@ -103,6 +103,9 @@ class ExpectMaskingCheckToPass(BatchExpectation):
     marked: _Names = None
     groups: list[list[str] | str] | _SuiteParameter | None = None
     within: _Names = None
+    thin: str | None = None
+    given: _Names = None
+    skips: str | dict[str, str] | None = None
     variables: dict[str, str] | None = None
     inverse: dict[str, str] | None = None
     map: str | None = None

@@ -73,7 +73,9 @@ class _Linked:
         self.source, self.candidate = (
             table.rows(rows) for table, rows in zip(comparison.in_given_order, self.rows, strict=True)
         )
-        self.cells = [self.marking.cell_hashes(table)[rows] for table, rows in zip(tables, self.rows, strict=True)]
+        self.cells = [
+            self.marking.cell_hashes(table, group)[rows] for table, rows in zip(tables, self.rows, strict=True)
+        ]
         rng = comparison.generator("exposure")
         self.marked = [comparison.blurred(table.select(group), rng) for table in (self.source, self.candidate)]
 

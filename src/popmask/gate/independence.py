@@ -1,12 +1,13 @@
 """The check that the groups are independent when the marking is known, and whether the source's are already."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from popmask.core.errors import quoted
 from popmask.gate import policy
-from popmask.gate.comparison import Comparison, Split
+from popmask.gate.comparison import Comparison, Side, Split
 from popmask.gate.reference import Reference
 from popmask.gate.verdict import Check, Status
 from popmask.metrics.dependence import Finding, Groups, adversary_dependence, distance_dependence
@@ -17,6 +18,7 @@ from popmask.metrics.trees import rows_for_trees
 NO_VARIATION = "In each stratum one group never varies, so nothing could be tested."
 _DISTANCE_ROWS = 2000
 _MODEL_ROWS = 20_000
+_FEWEST_BY_WEIGHT = 100
 Answer = Literal["yes", "no", "cannot tell"]
 
 
@@ -68,22 +70,40 @@ def shows_dependence(groups: Groups, alpha: float, seed: int) -> bool:
 
 def _findings(split: Split, alpha: float, seed: int) -> list[Finding]:
     source, candidate = (split.groups(side.blurred).head(_MODEL_ROWS) for side in (split.source, split.candidate))
-    distances = [distance_dependence(groups.head(_DISTANCE_ROWS), alpha / 5) for groups in (source, candidate)]
+    findings = []
+    # Distances know no strata, but skip rules leave most rows in one.
+    if split.given == () and (candidate.cells is None or 2 * len(candidate.in_largest_cell()) > len(candidate)):
+        heads = (groups.in_largest_cell().head(_DISTANCE_ROWS) for groups in (source, candidate))
+        before, after = (distance_dependence(groups, alpha / 5) for groups in heads)
+        findings.append(Finding("distance correlation", before, after))
+    weighted = [_by_weight(split, side, seed) for side in (split.source, split.candidate)]
+    is_weighted = _FEWEST_BY_WEIGHT <= len(weighted[1]) < len(split.candidate.exact) and len(weighted[0]) > 1
+    level = 3 * alpha / 5 / (1 + is_weighted)
+    findings += scan(source, candidate, level)
+    if is_weighted:
+        found = scan(weighted[0].head(_MODEL_ROWS), weighted[1].head(_MODEL_ROWS), level)
+        findings += [replace(finding, statistic=f"weighted {finding.statistic}") for finding in found]
     after = adversary_dependence(candidate, alpha / 5, seed)
     # The source's figure matters only as the baseline for something found.
     before = adversary_dependence(source, alpha / 5, seed) if after.is_shown else Measure(np.nan, np.nan)
-    return [
-        *[Finding("distance correlation", distances[0], distances[1])] * (not split.within),
-        *scan(source, candidate, 3 * alpha / 5),
-        Finding("boosted trees", before, after),
-    ]
+    return [*findings, Finding("boosted trees", before, after)]
+
+
+def _by_weight(split: Split, side: Side, seed: int) -> Groups:
+    """Rows chosen in proportion to weight, so that a leak counts for as much of the population as it stands for."""
+    chances = np.random.default_rng(seed).random(len(side.weights)) * np.quantile(side.weights, 0.95)
+    return split.groups(side.blurred).rows(chances < side.weights)
 
 
 def _describe(split: Split, worst: Finding, unjudged: int) -> str:
     if unjudged:
         return f"{unjudged:,} rows are too few to show that the groups are independent; {policy.ENOUGH_ROWS} would do."
     if not worst.candidate.is_shown:
-        return "No dependence between the groups is left beyond chance."
+        return (
+            "No dependence between the groups is left beyond chance"
+            + " and the given variables" * bool(split.given)
+            + "."
+        )
     where = split.place + f", seen in {quoted(worst.about)}" * bool(worst.about)
     if not worst.source.is_shown:
         return f"The groups are dependent{where} (by {worst.statistic})."

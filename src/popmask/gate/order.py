@@ -62,7 +62,9 @@ class Tracing:
     def hidden(self) -> dict[str, np.ndarray]:
         """The source's values of the other groups' variables, as standardised ranks."""
         names = [name for other in reversed(self.marking.all_groups) if other != self.group for name in other]
-        varying = self.source.select([name for name in names if name not in self.marking.spec.within]).varying()
+        varying = self.source.select(
+            [name for name in names if name not in (*self.marking.within, *self.marking.derived)]
+        ).varying()
         return {name: scores(values) for name, values, _ in varying.variables()[:MOST_VARIABLES]}
 
     @cached_property

@@ -15,7 +15,11 @@ from popmask.core.sections import Names, Section, validated
 from popmask.tables.frames import require_frame
 from popmask.tables.names import all_spelt_as, spelt_as
 
-_SECTIONS = {"identifiers": "data", "keep": "data", "unit": "data", "marked": "marking", "allow_proxies": "gate"}
+_SECTIONS = {
+    **dict.fromkeys(("identifiers", "keep", "unit", "weight"), "data"),
+    **dict.fromkeys(("marked", "given", "skips", "thin"), "marking"),
+    "allow_proxies": "gate",
+}
 
 
 class _Keywords(Section):

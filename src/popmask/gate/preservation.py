@@ -234,11 +234,11 @@ def _exact(name: str, tolerance: float, unchanged: float = 0.0) -> Check:
 
 def _areas_by_group(comparison: Comparison) -> dict[str, Measure]:
     groups, marking = _groups(comparison), comparison.reference.marking
-    within = tuple(marking.spec.within) if marking else ()
     areas = {}
     for position, group in enumerate(groups):
         # The free group holds its weights and strata. The others must keep their relation to the strata.
-        names, is_weighted = group + within * bool(position), bool(position and marking and marking.weight)
+        names = group + marking.strata_of(group) if marking and position else group
+        is_weighted = bool(position and marking and marking.weight)
         if len(names) > 1:
             title = quoted(names, 4) if position else "the free group" if marking else "the rows"
             alpha = policy.JOINT_ALPHA / len(groups)

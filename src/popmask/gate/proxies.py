@@ -13,6 +13,7 @@ from popmask.gate.reference import Reference
 from popmask.gate.verdict import Check, Status
 from popmask.marking.marking import Marking
 from popmask.marking.pairing import first_rows, is_constant_within
+from popmask.marking.skips import holds
 from popmask.metrics.arithmetic import shared_combination
 from popmask.metrics.features import bins
 from popmask.metrics.identifiers import repeats_in_clusters
@@ -21,6 +22,7 @@ from popmask.metrics.proxies import Proxy, Route, find_proxies
 from popmask.metrics.trees import rows_for_trees
 from popmask.tables.encode import Encoder
 from popmask.tables.hashes import value_hashes
+from popmask.tables.kinds import blank, replace_column
 
 _PROXY_ROWS = 10_000
 _ONE_QUANTITY = 0.995
@@ -39,8 +41,8 @@ def check_proxies(reference: Reference, leaving: Collection[str] = ()) -> Check:
 
     `leaving` names columns that the holder has been told to drop already.
     """
-    marking = reference.require_marking()
-    variables, rows = _searched_rows(reference)
+    marking = as_written(reference.require_marking())
+    variables, rows = searched_rows(reference)
     proxies, problems = _search(variables, marking.free, marking.groups[1:])
     scored = [proxy for proxy in proxies if proxy.route is not Route.LEVELS]
     best = max(scored, key=lambda proxy: proxy.score, default=None)
@@ -74,6 +76,11 @@ def check_proxies(reference: Reference, leaving: Collection[str] = ()) -> Check:
     )
 
 
+def as_written(marking: Marking) -> Marking:
+    """Without the variables that it has learnt, which only restate the free columns."""
+    return marking.deriving({name: how for name, how in marking.derived.items() if name not in marking.learnt})
+
+
 def _search(
     variables: pa.Table, free: Sequence[str], marked: Sequence[Sequence[str]]
 ) -> tuple[list[Proxy], list[_Problem]]:
@@ -101,9 +108,13 @@ def _search(
 
 def _remedy(reference: Reference, variables: pa.Table, problems: list[_Problem], leaving: Collection[str]) -> str:
     """Advice that mends the problems. One proxy often stands behind another, so it is tried before it is offered."""
-    marking, overrides = reference.require_marking(), reference.overrides
+    marking, overrides = as_written(reference.require_marking()), reference.overrides
     accept = f"or accept it with {overrides.line('allow_proxies', True)}."
-    movable = [name for name in marking.free if name not in (*marking.spec.within, marking.weight, marking.unit)]
+    for problem in problems:
+        if problem.given and set(problem.given) <= set(marking.spec.given):
+            return f"As a given variable, the release itself would show that. Mark or drop {quoted(problem.given)} instead."
+    fixed = *marking.spec.within, *marking.spec.given, marking.weight, marking.unit
+    movable = [name for name in marking.free if name not in fixed]
     culprits = _culprits(variables, marking, problems, movable, leaving)
     if culprits is None:
         return f"Choose another marking, {accept}"
@@ -159,7 +170,7 @@ def _culprits(
     return None
 
 
-def _searched_rows(reference: Reference) -> tuple[pa.Table, int]:
+def searched_rows(reference: Reference) -> tuple[pa.Table, int]:
     """A sample of the source's variables in random order, and how many rows it was drawn from.
 
     The seed is fixed, so that every command judges one table alike. Nothing that is released depends on it.
@@ -168,11 +179,22 @@ def _searched_rows(reference: Reference) -> tuple[pa.Table, int]:
     count = rows_for_trees(_PROXY_ROWS, len(source.schema))
     if not marking.unit:
         sample = source.take(np.sort(sample_rows(source.num_rows, count, rng)))
-        return marking.forward(shuffled(sample, rng)), source.num_rows
+        return _answers(marking, shuffled(sample, rng)), source.num_rows
     # One member of each unit, or a model would "predict" a unit's value from having seen a fellow member.
     rows = rng.permutation(source.num_rows)
     rows = rows[np.sort(first_rows(marking.units(reference.source)[rows]))]
-    return marking.forward(reference.source).take(rows[:count]), len(rows)
+    return _answers(marking, reference.source).take(rows[:count]), len(rows)
+
+
+def _answers(marking: Marking, table: pa.Table) -> pa.Table:
+    """The variables, blank where a skip rule puts its code: to know who was not asked is not to know an answer."""
+    variables = marking.forward(table)
+    for skip in marking.skips:
+        column = variables[skip.variable]
+        variables = replace_column(
+            variables, skip.variable, blank(column, skip.covers(table) & holds(column, skip.code))
+        )
+    return variables
 
 
 def _describe(proxy: Proxy) -> str:

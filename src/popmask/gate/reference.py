@@ -145,7 +145,7 @@ def can_be_sampled(rows: Parts, marking: Marking | None) -> bool:
         return False
     seen = np.empty(0, dtype=np.uint64)
     cells: Callable[[pa.Table], np.ndarray] = partial(_cells, marking)
-    for found in rows.map(cells) if marking.spec.within else ():
+    for found in rows.map(cells) if marking.strata_of() else ():
         if len(seen := np.union1d(seen, found)) > policy.MOST_SAMPLED_STRATA:
             return False
     return True

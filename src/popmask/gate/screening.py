@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from popmask.core.errors import InputError, quoted
@@ -12,8 +13,11 @@ from popmask.gate.overrides import Overrides
 from popmask.gate.proxies import check_proxies
 from popmask.gate.reference import Reference
 from popmask.gate.strata import small_strata
-from popmask.gate.verdict import Check, Status, not_applicable
+from popmask.gate.verdict import Check, Status, Verdict, not_applicable
+from popmask.marking.learning import rules_on_marked, studied_rows
 from popmask.marking.marking import Marking
+from popmask.marking.pairing import is_constant_within
+from popmask.metrics.design import household_columns, is_called_a_household, weight_columns
 from popmask.metrics.identifiers import counts_members, counts_survive, identifier_columns, repeats_in_clusters
 from popmask.tables.encode import Encoder
 from popmask.tables.hashes import MISSING, value_hashes
@@ -28,14 +32,74 @@ def screen(reference: Reference, dropped: pa.Table) -> list[Check]:
     marking = reference.require_marking()
     suspects = identifiers_in(reference.all_rows, marking.unit)
     refused = [name for name in suspects if name not in reference.overrides.keep]
-    clusters = check_clusters(reference, dropped, suspects)
-    checks = [check_identifiers(suspects, reference.overrides, marking), clusters]
+    clusters, unnamed = check_clusters(reference, dropped, suspects), unnamed_design(reference, dropped, suspects)
+    others = {name: reason for name, reason in suspects.items() if name not in unnamed.values()}
+    checks = [
+        check_identifiers(others, reference.overrides, marking),
+        check_design(unnamed, reference.overrides),
+        clusters,
+    ]
     # Until the unit is named, whatever else a household shares would seem to give its value back.
-    if clusters.status is not Status.FAILED:
+    if clusters.status is not Status.FAILED and "unit" not in unnamed:
         checks.append(check_proxies(reference, refused))
     if problems := small_strata(reference):
         checks.append(Check(name="strata", status=Status.FAILED, summary=" ".join(problems)))
+    if Verdict.of(checks).status is not Status.FAILED:
+        require_no_rule_on_marked(reference)
     return checks
+
+
+def unnamed_design(reference: Reference, dropped: pa.Table, suspects: Collection[str]) -> dict[str, str]:
+    """The column that looks like the survey's weight, and like its household, where the holder has named none."""
+    marking, rows = reference.require_marking(), reference.all_rows.head(policy.SAMPLE_ROWS)
+    ordinary = {*reference.overrides.keep, *(name for name in rows.column_names if name not in marking.free)}
+    ordinary |= {*marking.spec.within, *marking.spec.given}
+    found = {"weight": [] if marking.weight else [name for name in weight_columns(rows) if name not in ordinary]}
+    if not marking.unit:
+        named = [name for name in rows.column_names if name in suspects or is_called_a_household(name)]
+        hashes = {name: value_hashes(rows[name]) for name in named if name not in ordinary}
+        # Once its number is dropped, a household matters only to a marked value that its members share.
+        marked = [value_hashes(column) for column in marking.forward(rows).select(marking.marked).columns]
+        for name in dropped.column_names:
+            codes = value_hashes(dropped[name][: len(rows)])
+            if any(is_constant_within(pd.factorize(codes)[0], values) for values in marked):
+                hashes[name] = codes
+        found["unit"] = household_columns(hashes, [*suspects, *dropped.column_names])
+    return {role: names[0] for role, names in found.items() if names}
+
+
+def check_design(unnamed: Mapping[str, str], overrides: Overrides) -> Check:
+    harms = {
+        "weight": "a survey weight, and weighted totals would be wrong",
+        "unit": "the number of a household or other unit, whose members would be torn apart",
+    }
+    sentences = [
+        f"'{name}' looks like {harms[role]}. Name it with {overrides.line(role, name)}"
+        + f", or say that it is an ordinary column with {overrides.keeping([name])}"
+        * (name not in overrides.identifiers)
+        + "."
+        for role, name in unnamed.items()
+    ]
+    summary = " ".join(sentences) or "No survey weight or household is left unnamed."
+    return Check(name="design", status=policy.status_of(failed=bool(unnamed)), summary=summary)
+
+
+def require_no_rule_on_marked(reference: Reference) -> None:
+    """Refuse to mask a variable that decides to whom another applies, without that other."""
+    marking, overrides = reference.require_marking(), reference.overrides
+    if marking.spec.skips == "ignore" or reference.limits.allow_proxies:
+        return
+    rules = rules_on_marked(marking, studied_rows(marking, reference.all_rows))
+    if rules:
+        followers = list(dict.fromkeys(rule.variable for rule, _ in rules))
+        together = list(
+            dict.fromkeys([*marking.spec.marked, *(name for _, names in rules for name in names), *followers])
+        )
+        raise InputError(
+            f"Whether {quoted(followers)} applies depends on the marked {quoted(rules[0][1])}, so masking would make "
+            f"impossible records. Mask them together with {overrides.line('marked', together)}, or accept that with "
+            f"{overrides.line('skips', 'ignore')}."
+        )
 
 
 def identifiers_in(source: Parts, unit: str | None = None) -> dict[str, str]:

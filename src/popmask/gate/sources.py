@@ -55,7 +55,10 @@ def register_source(
     *,
     name: str | None = None,
     groups: Sequence[Sequence[str]] | None = None,
-    within: Sequence[str] | None = None,
+    within: Sequence[str | Mapping[str, Sequence[float]]] | None = None,
+    thin: str | None = None,
+    given: Sequence[str] | None = None,
+    skips: str | Mapping[str, str] | None = None,
     variables: Mapping[str, str] | None = None,
     inverse: Mapping[str, str] | None = None,
     map: str | None = None,
@@ -96,7 +99,7 @@ def register_source(
     name : str, optional
         What expectations give as their `source`. A saved suite runs in any process that registers this name, and
         registering it again replaces the source. By default the name is random.
-    groups, within, variables, inverse, map, columns, angle, matrix, options : optional
+    groups, within, thin, given, skips, variables, inverse, map, columns, angle, matrix, options : optional
         The other keys of a config's `marking` section.
     weight, unit : str, optional
         The column of survey weights, and the one that names each row's household or person.

@@ -11,7 +11,7 @@ from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
 from popmask.gate.verdict import Check, not_applicable
 from popmask.marking.marking import Marking
-from popmask.marking.pairing import first_rows, is_constant_within
+from popmask.marking.pairing import is_constant_within
 from popmask.metrics.features import row_keys
 from popmask.tables.kinds import missing_mask
 from popmask.tables.parts import Parts
@@ -37,6 +37,10 @@ def check_strata(comparison: Comparison) -> Check:
             )
     if within := marking.spec.within:
         notes.append(f"Masking stays within {quoted(within)}, so the marked variables' link to that remains visible.")
+    if given := marking.spec.given:
+        notes.append(
+            f"The marked variables keep their relation to {quoted(given)}, and with it what those tell of others."
+        )
     return Check(
         name="strata",
         status=policy.status_of(failed=bool(problems)),
@@ -60,8 +64,15 @@ def small_strata(reference: Reference) -> list[str]:
                 f"{sizes[small].sum():,} {'unit' if group in marking.unit_groups else 'row'}(s) are in "
                 f"{small.sum():,} stratum(s) of fewer than {fewest}, which hides no one."
             )
-            if within := marking.spec.within:
-                return [f"{problem} Merge levels of {quoted(within)}, or leave those rows out with data.where."]
+            if marking.spec.within and marking.spec.thin != "merge":
+                line = reference.overrides.line("thin", "merge")
+                return [f"{problem} Merge levels of {quoted(marking.spec.within)}, or have that done with {line}."]
+            if group in marking.group_strata:
+                skipped = quoted(dict.fromkeys(skip.variable for skip in marking.skips if skip.variable in group))
+                return [
+                    f"{problem} The skip rules of {skipped} leave so few. Leave those rows out with data.where, or "
+                    f"mask across the rules with {reference.overrides.line('skips', 'ignore')}."
+                ]
             return [problem + " Too few have all the inputs of the formulas." * (len(sizes) > 1)]
     return []
 
@@ -71,11 +82,13 @@ def _tally_cells(marking: Marking, part: pa.Table) -> list[_Tally]:
     part, tallies = marking.blanked(part), []
     variables = marking.forward(part)
     for group in marking.groups[1:]:
-        rows = first_rows(marking.units(part)) if group in marking.unit_groups else slice(None)
-        hashes = marking.cell_hashes(part, by_missing=marking.is_split_by_missing(group))[rows]
+        rows = marking.cases(part, group)
+        hashes = marking.pooled(marking.cell_hashes(part, group)[rows], group)
         distinct = np.unique(hashes)
         cells = np.searchsorted(distinct, hashes)
-        has_value = np.any([~missing_mask(variables[name]) for name in group], axis=0)[rows]
+        has_value = np.any([~missing_mask(variables[name]) & marking.applies(name, part) for name in group], axis=0)[
+            rows
+        ]
         tallies.append((distinct, np.bincount(cells), np.bincount(cells, has_value)))
     return tallies
 

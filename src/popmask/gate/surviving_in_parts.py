@@ -66,7 +66,8 @@ def search_all_rows(comparison: Comparison) -> tuple[list[tuple[pairs.Search, Me
     """Each search's share of surviving pairs, and how each group matches by itself, the free one first."""
     reference = comparison.reference
     marking, sample = reference.require_marking(), comparison.in_given_order[0]
-    records, within = [reference.unrounded(marking.free), *marking.groups[1:]], tuple(marking.spec.within)
+    within = marking.strata_of()
+    records = [(reference.unrounded(marking.free), within), *((g, marking.strata_of(g)) for g in marking.groups[1:])]
     searches = [
         search
         for free, marked in combinations(marking.all_groups, 2)
@@ -84,7 +85,7 @@ def search_all_rows(comparison: Comparison) -> tuple[list[tuple[pairs.Search, Me
         )
         return _AgainstRepairing(tuple(sides), cells, level)
 
-    questions: list[Question[Any]] = [*map(question, searches), *(Matching((record, within)) for record in records)]
+    questions: list[Question[Any]] = [*map(question, searches), *map(Matching, records)]
     answers = look_up(questions, reference.all_rows, comparison.all_rows, marking)
     return list(zip(searches, answers, strict=False)), answers[len(searches) :]
 

@@ -15,11 +15,13 @@ import pyarrow as pa
 from popmask.core.errors import InputError, quoted, require_columns
 from popmask.marking import pairing
 from popmask.marking.equations import formula_equations, require_fine_steps
-from popmask.marking.formula import Formula, is_stepped, parse_formula
+from popmask.marking.learning import studied_rows, with_blocks, with_hosts, with_skips, with_thin_strata_merged
 from popmask.marking.maps import make_map
 from popmask.marking.marking import Group, Marking, remnant_of, size_of
 from popmask.marking.spec import MarkingSpec
-from popmask.marking.system import Equations, System, confirm, prove, require_quantities, rows_named
+from popmask.marking.strata import derived_within
+from popmask.marking.system import Equations, System, confirm, prove, rows_named
+from popmask.metrics.design import weight_columns
 from popmask.tables.encode import combination_codes
 from popmask.tables.kinds import Kind, is_text, kind_of, missing_mask, stored_kind, to_numbers
 from popmask.tables.labels import reason_columns
@@ -28,10 +30,11 @@ from popmask.tables.parts import Parts
 
 MIN_STRATUM = 10
 _MANY_VALUES = 20
+_MOST_OTHER_WEIGHTS = 2
 _NUMERIC = (Kind.NUMBER, Kind.INTEGER)
 
 
-def with_missing_inputs_settled(marking: Marking, source: Parts, min_stratum: int) -> Marking:
+def _with_missing_inputs_settled(marking: Marking, source: Parts, min_stratum: int) -> Marking:
     """The marking with the cells that are large enough to keep their values, and the remnants that those hold."""
     if not marking.systems:
         return marking
@@ -86,21 +89,33 @@ def build_marking(
     spec: MarkingSpec,
     weight: str | None = None,
     unit: str | None = None,
-    positions: np.ndarray | None = None,
     *,
     min_stratum: int = MIN_STRATUM,
+    finds_skips: bool = True,
+) -> Marking:
+    """Build a marking from its spec, prove it on the source, and settle what depends on the rows."""
+    marking = described_marking(source, spec, weight, unit)
+    return settled(marking, Parts.single(source), min_stratum, finds_skips=finds_skips)
+
+
+def described_marking(
+    source: pa.Table,
+    spec: MarkingSpec,
+    weight: str | None = None,
+    unit: str | None = None,
+    positions: np.ndarray | None = None,
+    *,
     is_stored: bool = False,
 ) -> Marking:
-    """Build a marking from its spec, and prove it on the source.
+    """The marking as its spec describes it, proved on these rows.
 
-    `positions` says that these rows are a sample, and where they lie. `confirmed_marking` then sees to the others.
+    `positions` says that they are a sample, and where they lie. `confirm_on` then sees to the others.
     A stored marking was accepted on its source, and is only rebuilt from these rows.
     """
     columns = source.column_names
     spec = spec.spelt_as(columns)
     weight, unit = (name and spelt_as(name, columns) for name in (weight, unit))
-    bands = _bands(spec, source.schema)
-    within = [name for entry in spec.within for name in (bands[entry].names if entry in bands else [entry])]
+    derived, within = derived_within(spec, source)
     roles = _roles(source, within, weight, unit, positions)
     equations = formula_equations(spec.variables, spec.inverse, columns)
     aliases: Mapping[str, Sequence[str]] = {}
@@ -126,6 +141,7 @@ def build_marking(
     for name, key in roles.items():
         if group_of.get(name) != 0 or (name in replaced and not _stands(name, systems)):
             raise InputError(f"{key}: '{name}' must stay free and unchanged, so it cannot be marked or replaced.")
+    _require_given_free(spec, group_of, replaced, unit)
     for name, text in spec.variables.items():
         if group_of[name] and not is_stored:
             require_fine_steps(name, text, source)
@@ -139,19 +155,39 @@ def build_marking(
             group_of = _with_reasons(group_of | dict.fromkeys(system.inputs, sides.pop()))
     if unit:
         group_of[size_of(unit)] = group_of.pop(unit)
-    group_of |= dict.fromkeys(bands, 0)
+    group_of |= dict.fromkeys(derived, 0)
     groups = [tuple(name for name in group_of if group_of[name] == side) for side in sorted(set(group_of.values()))]
-    marking = Marking(spec, source.schema, tuple(groups), tuple(straddling), weight, unit, bands=bands)
-    marking = _split_by_level(marking, source) if unit else marking
-    return marking if is_stored else with_missing_inputs_settled(marking, Parts.single(source), min_stratum)
+    marking = Marking(
+        spec, source.schema, tuple(groups), tuple(straddling), weight, unit, derived=derived, within=tuple(spec.within)
+    )
+    return _split_by_level(marking, source) if unit else marking
 
 
-def confirmed_marking(marking: Marking, source: Parts, min_stratum: int) -> Marking:
-    """A marking that was built on a sample, proved on every row and settled for all their missing inputs."""
+def settled(
+    marking: Marking, source: Parts, fewest: int, *, finds_skips: bool = True, whole: Parts | None = None
+) -> Marking:
+    """A described marking with all that it learns from the rows. `whole` is the table of which they are a batch."""
+    spec = marking.spec
+    if spec.skips != "ignore" or spec.given or marking.weight:
+        studied = studied_rows(marking, source if whole is None else whole)
+    if spec.skips != "ignore":
+        marking = with_skips(marking, studied, fewest, finds=finds_skips)
+    if marking.weight:
+        others = [name for name in weight_columns(studied) if name != marking.weight and name in marking.free]
+        marking = replace(marking, other_weights=tuple(others[:_MOST_OTHER_WEIGHTS]))
+    if spec.thin == "merge" and spec.within:
+        marking = with_thin_strata_merged(marking, source, fewest)
+    marking = _with_missing_inputs_settled(marking, source, fewest)
+    if spec.given:
+        marking = with_blocks(marking, studied if whole is None else studied_rows(marking, source), fewest)
+    return with_hosts(marking, source, fewest)
+
+
+def confirm_on(marking: Marking, source: Parts) -> None:
+    """Prove on every row a marking that was described on a sample."""
     if marking.systems or marking.weight:
         for _ in source.map(partial(_confirm_part, marking), source.starts):
             pass
-    return with_missing_inputs_settled(marking, source, min_stratum)
 
 
 def _confirm_part(marking: Marking, part: pa.Table, start: int) -> None:
@@ -170,20 +206,6 @@ def _require_weights(name: str, table: pa.Table, positions: np.ndarray | None) -
                 f"data.weight: '{name}' is {problem} in {rows_named(rows, positions)}. "
                 "Correct them, or leave them out with data.where."
             )
-
-
-def _bands(spec: MarkingSpec, schema: pa.Schema) -> dict[str, Formula]:
-    """The entries of `within` that are formulas."""
-    key, bands = "marking.within", {}
-    for entry in spec.within:
-        if is_stepped(spec.variables.get(entry, ""), schema.names):
-            raise InputError(f"{key}: write the formula of '{entry}' here itself, and not under marking.variables.")
-        if entry not in schema.names and is_stepped(entry, schema.names):
-            bands[entry] = parse_formula(entry, schema.names, key)
-            if not bands[entry].names:
-                raise InputError(f"{key}: a formula must use a column.")
-            require_quantities(bands[entry].names, schema, key)
-    return bands
 
 
 def _roles(
@@ -208,6 +230,24 @@ def _roles(
         if unit in (weight, *within) or not (is_text(source[unit].type) or stored_kind(source[unit].type) in _NUMERIC):
             raise InputError(f"data.unit: '{unit}' must be a number or text, and have no other role.")
     return roles
+
+
+def _require_given_free(spec: MarkingSpec, group_of: Mapping[str, int], replaced: set[str], unit: str | None) -> None:
+    for name in spec.given:
+        if group_of.get(name):
+            raise InputError(f"marking.given: '{name}' is marked, so it cannot be given too. Take it out of one.")
+        if (name in spec.variables and name not in replaced) or (name in replaced and name not in group_of):
+            raise InputError(
+                f"marking.given: '{name}' is a formula, or is recomputed by one. Give a column that stays as it is."
+            )
+        require_columns([name], group_of, "marking.given")
+        if name == unit:
+            raise InputError(
+                f"marking.given: '{name}' names the units, and values would never leave them. Take it out."
+            )
+    free = [name for name, side in group_of.items() if not side and name != unit]
+    if spec.given and set(free) <= set(spec.given) and len(spec.marked_groups) == 1:
+        raise InputError("marking.given lists every free column, so no link is left to cut. Take out those to hide.")
 
 
 def _stands(column: str, systems: list[System]) -> bool:
@@ -269,7 +309,7 @@ def _split_by_level(marking: Marking, source: pa.Table) -> Marking:
         unit_groups += [shared] * bool(shared)
     marking = replace(marking, groups=tuple(groups), unit_groups=tuple(unit_groups))
     for group in unit_groups:
-        if not pairing.is_constant_within(units, marking.cells(source, by_missing=marking.is_split_by_missing(group))):
+        if not pairing.is_constant_within(units, marking.cells(source, group)):
             raise InputError(
                 f"{quoted(group)} moves with whole units, but one '{marking.unit}' has members in different strata. "
                 "Use only the unit's own columns in marking.within, and give its members the same formula inputs."

@@ -31,6 +31,10 @@ def evaluate_condition(condition: str, table: pa.Table, key: str) -> pa.ChunkedA
     return _Evaluator(table, key).truth(parse_tree(condition, table.column_names, key))
 
 
+def rows_meeting(condition: str, table: pa.Table, key: str) -> np.ndarray:
+    return np.asarray(evaluate_condition(condition, table, key).fill_null(False))
+
+
 class _Evaluator:
     def __init__(self, table: pa.Table, key: str) -> None:
         self.table, self.key = table, key

@@ -39,7 +39,7 @@ def representative(values: pa.Table, cells: np.ndarray, weights: np.ndarray, rng
     np.maximum.at(most, cells[rare], expected[rare])
     counts = _systematic(expected / most[cells], cells, np.lexsort((alike, leaves, cells)), rng)
     stands_for = (np.bincount(cells, weights) / np.bincount(cells, counts))[cells]
-    margins = [leaves[rare], *(_levels(column, nominal, _BALANCED_BINS) for _, column, nominal in variables)]
+    margins = [leaves[rare], *(levels_of(column, nominal, _BALANCED_BINS) for _, column, nominal in variables)]
     counts[rare] = _balanced(counts[rare] > 0, margins, cells[rare], stands_for[rare], weights[rare], rng)
     return np.repeat(rows, counts)
 
@@ -53,7 +53,7 @@ def _smoothed(
     """
     from sklearn.tree import DecisionTreeRegressor
 
-    margins = [_levels(column, nominal, _RAKED_BINS) for _, column, nominal in variables]
+    margins = [levels_of(column, nominal, _RAKED_BINS) for _, column, nominal in variables]
     features = [
         _means(levels, weights) if nominal else pd.Series(column).rank().to_numpy()
         for (_, column, nominal), levels in zip(variables, margins, strict=True)
@@ -67,7 +67,7 @@ def _smoothed(
     return smooth, leaves
 
 
-def _levels(column: np.ndarray, nominal: bool, bins: int) -> np.ndarray:
+def levels_of(column: np.ndarray, nominal: bool, bins: int) -> np.ndarray:
     """Categories, or at most so many bins of a quantity, with the small ones pooled."""
     if not nominal:
         column = np.ceil(pd.Series(column).rank(pct=True).to_numpy() * min(bins, np.sqrt(len(column)) // 2))

@@ -23,6 +23,7 @@ _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "asin": np.arcsin,
     "atan": np.arctan,
     "atan2": np.arctan2,
+    "bands": lambda values, *starts: sum((values >= start for start in starts), 0 * values),
     "cbrt": np.cbrt,
     "ceil": np.ceil,
     "cos": np.cos,
@@ -42,9 +43,9 @@ _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "tan": np.tan,
     "tanh": np.tanh,
 }
-_ARGUMENTS = {"atan2": (2, 2), "hypot": (2, 2), "max": (2, np.inf), "min": (2, np.inf), "round": (1, 2)}
+_ARGUMENTS = {"atan2": (2, 2), "hypot": (2, 2), "round": (1, 2), **dict.fromkeys(("bands", "max", "min"), (2, np.inf))}
 """The fewest and the most, where that is not one."""
-_STEPS = ("ceil", "floor", "max", "min", "round")
+_STEPS = ("bands", "ceil", "floor", "max", "min", "round")
 _OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -170,6 +171,11 @@ def _objection(node: ast.expr) -> str:
         case ast.Constant(value=str()):
             return "text is not allowed in arithmetic. Put `backticks`, not quotes, around a column name."
     return f"this is not allowed in a formula. Use columns, numbers, + - * / // ** % and {', '.join(_FUNCTIONS)}."
+
+
+def as_name(column: str) -> str:
+    """A column's name as a formula spells it."""
+    return column if column.isascii() and column.isidentifier() and not keyword.iskeyword(column) else f"`{column}`"
 
 
 def _needs_quoting(name: str) -> bool:

@@ -1,22 +1,26 @@
 """The map g from a table's columns to groups of variables, and back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from popmask.marking import pairing
+from popmask.marking.calibration import Totals
 from popmask.marking.donors import representative
-from popmask.marking.formula import Formula
 from popmask.marking.heaping import jittered
+from popmask.marking.skips import Skip
 from popmask.marking.spec import MarkingSpec
+from popmask.marking.strata import Derived
 from popmask.marking.system import System
 from popmask.tables.encode import combination_codes
 from popmask.tables.hashes import combined, row_hashes
 from popmask.tables.kinds import blank, plain, replace_column, to_numbers
+from popmask.tables.labels import reason_column
 
 Group = tuple[str, ...]
 
@@ -33,8 +37,19 @@ class Marking:
     unit: str | None = None
     unit_groups: tuple[Group, ...] = ()
     """The marked groups that are constant within each unit, and so are masked once for each."""
-    bands: Mapping[str, Formula] = field(default_factory=dict)
-    """The entries of `within` that are formulas, such as age // 10. Each is a free variable, named by its text."""
+    derived: Mapping[str, Derived] = field(default_factory=dict)
+    """The free variables that are computed to say which rows may exchange values, such as age // 10."""
+    within: Group = ()
+    """The variables that make the strata of every group."""
+    skips: tuple[Skip, ...] = ()
+    group_strata: Mapping[Group, Group] = field(default_factory=dict)
+    """For a group with skip rules, the derived variables that say to whom each of its own applies."""
+    blocks: Mapping[Group, str] = field(default_factory=dict)
+    """For a group that the given variables tell about, the derived variable that has its blocks."""
+    hosts: Mapping[Group, Mapping[int, int]] = field(default_factory=dict)
+    """For a cell that skip rules leave too thin, the one that it exchanges values in. Both are hashes."""
+    other_weights: Group = ()
+    """Further survey weights, whose totals are held as far as chance allows."""
     remnants: tuple[str, ...] = ()
     """The computed inputs that some incomplete rows hold. There each is a variable, and a group, of its own."""
     kept_cells: tuple[int, ...] | None = None
@@ -52,6 +67,36 @@ class Marking:
     def all_groups(self) -> tuple[Group, ...]:
         """Everything that moves apart: the groups, and then the remnants."""
         return *self.groups, *((remnant_of(name),) for name in self.remnants)
+
+    @property
+    def learnt(self) -> Group:
+        """The derived variables that the holder did not write."""
+        return tuple(name for name in self.derived if name not in self.spec.within)
+
+    @property
+    def can_be_shuffled_in_parts(self) -> bool:
+        return not (self.weight or self.hosts) and len(set(map(self.strata_of, self.all_groups[1:]))) == 1
+
+    def deriving(self, derived: Mapping[str, Derived]) -> Self:
+        free = dict.fromkeys([*(name for name in self.free if name not in self.derived), *derived])
+        return replace(self, derived=derived, groups=(tuple(free), *self.groups[1:]))
+
+    def without_blocks(self) -> Self:
+        derived = {name: compute for name, compute in self.derived.items() if name not in self.blocks.values()}
+        return replace(self.deriving(derived), blocks={})
+
+    def strata_of(self, group: Group | None = None) -> Group:
+        """The free variables that a group's values stay within. With no group, those of them all."""
+        groups = self.all_groups if group in (None, self.free) else [group]
+        flags = [name for each in groups for name in self.group_strata.get(each, ())]
+        return tuple(
+            dict.fromkeys([*self.within, *flags, *(self.blocks[each] for each in groups if each in self.blocks)])
+        )
+
+    def applies(self, name: str, table: pa.Table) -> np.ndarray:
+        """Whether each row is outside the variable's rules that have no exception."""
+        covered = [skip.covers(table) for skip in self.skips if skip.variable == name and not skip.exceptions]
+        return np.asarray(~np.any([np.zeros(table.num_rows, dtype=bool), *covered], axis=0))
 
     def is_split_by_missing(self, group: Group) -> bool:
         """Whether the group is masked only among rows that lack the same inputs. A unit's own columns are not."""
@@ -88,31 +133,46 @@ class Marking:
         is_incomplete = self.strata(table) != 0
         if not is_incomplete.any():
             return np.asarray(is_incomplete)
-        return np.asarray(is_incomplete & ~np.isin(self.cell_hashes(table), np.array(self.kept_cells, dtype=np.uint64)))
+        cells = self.without_blocks().cell_hashes(table)
+        return np.asarray(is_incomplete & ~np.isin(cells, np.array(self.kept_cells, dtype=np.uint64)))
 
     def strata(self, table: pa.Table) -> np.ndarray:
         """A positive label for each row's pattern of missing inputs, or 0 where it lacks none."""
         hashes = combined((system.missing_pattern(table) for system in self.systems), table.num_rows)
         return np.asarray((hashes >> np.uint64(1)).view(np.int64))
 
-    def cells(self, table: pa.Table, *, by_missing: bool = True) -> np.ndarray:
-        """Each row's cell, within which rows exchange values: its stratum, split further by the `within` columns."""
-        if not (self.systems or self.spec.within):
-            return np.zeros(table.num_rows, dtype=np.int64)
-        return combination_codes([pa.chunked_array([self.strata(table) * by_missing]), *self._within(table).columns])
+    def cells(self, table: pa.Table, group: Group | None = None) -> np.ndarray:
+        """Each row's cell, within which a group's values are exchanged: rows with the same strata and missing inputs."""
+        return self._cells_of_derived(self.with_derived(table), group)
 
-    def cell_hashes(self, table: pa.Table, *, by_missing: bool = True) -> np.ndarray:
+    def cell_hashes(self, table: pa.Table, group: Group | None = None) -> np.ndarray:
         """A hash of each row's cell. Unlike the cells' numbers, these are the same in every part of a table."""
-        return np.asarray(row_hashes(self._within(table)) + (self.strata(table) * by_missing).astype(np.uint64))
+        return self.hashes_of_derived(self.with_derived(table), group)
 
-    def _within(self, table: pa.Table) -> pa.Table:
-        return self._with_bands(table).select(self.spec.within)
+    def _cells_of_derived(self, table: pa.Table, group: Group | None) -> np.ndarray:
+        if not (self.systems or self.strata_of(group)):
+            return np.zeros(table.num_rows, dtype=np.int64)
+        lacking = self.strata(table) * (group is None or self.is_split_by_missing(group))
+        return combination_codes([pa.chunked_array([lacking]), *table.select(self.strata_of(group)).columns])
 
-    def _with_bands(self, table: pa.Table) -> pa.Table:
-        for text, formula in self.bands.items():
-            values = formula({name: to_numbers(table[name]) for name in formula.names}) + 0.0  # -0.0 hashes apart
-            table = table.append_column(text, pa.array(values, mask=~np.isfinite(values)))
+    def hashes_of_derived(self, table: pa.Table, group: Group | None = None) -> np.ndarray:
+        lacking = self.strata(table) * (group is None or self.is_split_by_missing(group))
+        return np.asarray(row_hashes(table.select(self.strata_of(group))) + lacking.astype(np.uint64))
+
+    def pooled(self, hashes: np.ndarray, group: Group) -> np.ndarray:
+        """The cells' hashes, with each thin one's host in its place."""
+        for guest, host in self.hosts.get(group, {}).items():
+            hashes = np.where(hashes == np.uint64(guest), np.uint64(host), hashes)
+        return hashes
+
+    def with_derived(self, table: pa.Table) -> pa.Table:
+        for name, compute in self.derived.items():
+            table = table.append_column(name, compute(table))
         return table
+
+    def cases(self, table: pa.Table, group: Group) -> np.ndarray:
+        """The rows that have a value of the group's to give: all, or one for each unit."""
+        return pairing.first_rows(self.units(table)) if group in self.unit_groups else np.arange(table.num_rows)
 
     def units(self, table: pa.Table) -> np.ndarray:
         return combination_codes([table[self.unit]]) if self.unit else np.arange(table.num_rows)
@@ -123,7 +183,7 @@ class Marking:
     def forward(self, table: pa.Table, jitter: np.random.Generator | None = None) -> pa.Table:
         """The variables. Given a generator, heaped inputs are first spread out. A unit stands as its size."""
         table, units = self.blanked(table), self.units(table)
-        variables = self._with_bands(table).drop_columns([name for system in self.systems for name in system.inputs])
+        variables = self.with_derived(table).drop_columns([name for system in self.systems for name in system.inputs])
         for system in self.systems:
             inputs = _spread_out(table, system, units, jitter) if jitter else table
             for name, column in system.forward(inputs).items():
@@ -146,34 +206,44 @@ class Marking:
     def paired_anew(self, table: pa.Table, rng: np.random.Generator, rows: int | None = None) -> pa.Table:
         """Variables in random order, with each marked group from a donor in the same cell, and units renumbered.
 
-        Donors are used once each, unless there are weights or a number of `rows` to draw.
+        Donors are used once each, unless their values depend on the weights, or there is a number of `rows` to draw.
         """
         table = self.blanked(table)
-        variables, units, weights = self.forward(table, jitter=rng), self.units(table), self.weights(table)
+        variables, units = self.forward(table, jitter=rng), self.units(table)
         takers, new_units = pairing.recipients(units, rows, rng)
-        donors_of = dict.fromkeys(self.free, takers)
-        cells_of = cache(lambda by_missing: self.cells(table, by_missing=by_missing))
-
-        def donors(group: Group, taking: np.ndarray, giving: np.ndarray, weights: np.ndarray) -> np.ndarray:
-            cells, pair = cells_of(self.is_split_by_missing(group)), pairing.dealt if rows is None else pairing.drawn
-            if self.weight:
-                giving = giving[representative(variables.select(group).take(giving), cells[giving], weights, rng)]
-                pair = pairing.dealt_in_rounds
-            return np.asarray(giving[pair(cells[taking], cells[giving], rng)])
-
+        donors_of, described = dict.fromkeys(self.free, takers), self.with_derived(table)
         for group in self.all_groups[1:]:
-            if group in self.unit_groups:
-                unit_weights = np.bincount(units, weights) / np.bincount(units)
-                taking, giving = takers[pairing.first_rows(new_units)], pairing.first_rows(units)
-                chosen = donors(group, taking, giving, unit_weights)[new_units]
+            cells = self._cells_of_derived(described, group)
+            if group in self.hosts:
+                cells = pd.factorize(self.pooled(self.hashes_of_derived(described, group), group))[0]
+            by_unit, giving = group in self.unit_groups, self.cases(table, group)
+            taking = units[takers[pairing.first_rows(new_units)]] if by_unit else takers
+            if self.weight:
+                values, weights = variables.select(group).take(giving), self._weightings(table, group)
+                chosen = _weighted_donors(values, cells[giving], weights, taking, rng, is_swap=rows is None)
             else:
-                chosen = donors(group, takers, np.arange(table.num_rows), weights)
-            donors_of |= dict.fromkeys(group, chosen)
+                chosen = (pairing.dealt if rows is None else pairing.drawn)(cells[giving][taking], cells[giving], rng)
+            for name in group:
+                donors = chosen
+                if group in self.hosts:
+                    applies = self.applies(name.removesuffix(reason_column("")), table)[giving]
+                    donors = pairing.matched(taking, chosen, 2 * cells[giving] + applies, rng)
+                donors_of[name] = giving[donors][new_units] if by_unit else donors
         paired = pa.table([variables[name].take(donors_of[name]) for name in variables.column_names], variables.schema)
         if self.unit:
             numbers = pa.array(new_units + 1).cast(plain(table[self.unit]).type)
             paired = paired.append_column(self.unit, numbers.cast(table[self.unit].type))
         return paired
+
+    def _weightings(self, table: pa.Table, group: Group) -> np.ndarray:
+        """Each case's weight, and then its others. A unit's value is also added up over its members."""
+        weights = np.nan_to_num(
+            np.column_stack([to_numbers(table[name]) for name in (self.weight, *self.other_weights)])
+        )
+        if group not in self.unit_groups:
+            return np.asarray(weights)
+        by_unit = pd.DataFrame(weights).groupby(self.units(table))
+        return np.hstack([by_unit.mean(), by_unit.sum()])
 
     def masked(self, table: pa.Table, rng: np.random.Generator, rows: int | None = None) -> pa.Table:
         return self.inverse(self.paired_anew(table, rng, rows))
@@ -185,6 +255,24 @@ def remnant_of(name: str) -> str:
 
 def size_of(unit: str) -> str:
     return f"rows in its {unit}"
+
+
+def _weighted_donors(
+    values: pa.Table,
+    cells: np.ndarray,
+    weights: np.ndarray,
+    takers: np.ndarray,
+    rng: np.random.Generator,
+    *,
+    is_swap: bool,
+) -> np.ndarray:
+    """A donor for each taker, such that the values keep their weighted distribution and owe nothing to the weights."""
+    totals = Totals(values, cells, weights) if is_swap else None
+    givers = np.arange(len(cells))
+    if totals is None or totals.depend_on_the_weights():
+        givers = representative(values, cells, weights[:, 0], rng)
+    donors = givers[pairing.dealt_in_rounds(cells[takers], cells[givers], rng)]
+    return np.asarray(totals.calibrated(takers, donors, rng) if totals else donors)
 
 
 def _spread_out(table: pa.Table, system: System, units: np.ndarray, rng: np.random.Generator) -> pa.Table:

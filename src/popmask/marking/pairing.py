@@ -45,6 +45,17 @@ def dealt_in_rounds(taker_cells: np.ndarray, donor_cells: np.ndarray, rng: np.ra
     return np.asarray(shuffled_within(donor_cells, rng)[_starts(sizes)[taker_cells] + turns % sizes[taker_cells]])
 
 
+def matched(takers: np.ndarray, donors: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The donors, with those whose label is not their taker's dealt again, so that each taker gets its own label."""
+    donors, wrong = donors.copy(), np.flatnonzero(labels[takers] != labels[donors])
+    wanted, offered = labels[takers[wrong]], labels[donors[wrong]]
+    if np.array_equal(np.sort(wanted), np.sort(offered)):
+        donors[wrong] = donors[wrong][dealt(wanted, offered, rng)]
+    else:
+        donors[wrong] = drawn(wanted, labels, rng)
+    return donors
+
+
 def shares_within(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each row's share of its cell's weight; equal shares where the cell has none."""
     weights = np.where(np.bincount(cells, weights)[cells] > 0, weights, 1)

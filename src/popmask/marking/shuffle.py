@@ -21,7 +21,7 @@ from popmask.tables.parts import Parts, rows_per_part
 
 
 def masked_in_parts(source: Parts, marking: Marking, scratch: Location, rng: np.random.Generator) -> Iterator[pa.Table]:
-    """What `Marking.masked` gives, a bucket at a time. The marking has no unit and no weight."""
+    """What `Marking.masked` gives, a bucket at a time. The marking has no unit, and allows it."""
     cells, counts = cell_counts(source, marking)
     buckets = -(-source.num_rows // rows_per_part(len(source.schema)))
     totals = rng.multinomial(counts.sum(axis=0), np.full(buckets, 1 / buckets))

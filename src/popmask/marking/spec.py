@@ -1,19 +1,57 @@
 """A marking as a user describes it."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, Self
+from itertools import pairwise
+from numbers import Real
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from popmask.core.errors import InputError
 from popmask.core.sections import Names, Section, as_list
+from popmask.marking.formula import as_name
 from popmask.tables.names import all_spelt_as, spelt_as
+
+
+def _with_bands_as_formulas(within: object) -> object:
+    """{age: [18, 65]} is bands(age, 18, 65)."""
+    entries = [within] if isinstance(within, dict) else as_list(within)
+    if not isinstance(entries, list | tuple):
+        return entries
+    return [
+        text
+        for entry in entries
+        for text in ([*map(_bands, entry, entry.values())] if isinstance(entry, dict) else [entry])
+    ]
+
+
+def _bands(column: object, starts: object) -> str:
+    starts = as_list(starts)
+    are_numbers = isinstance(starts, list | tuple | range) and all(isinstance(start, Real) for start in starts)
+    if not (
+        isinstance(starts, list | tuple | range) and are_numbers and starts and all(a < b for a, b in pairwise(starts))
+    ):
+        raise InputError(f"give the numbers at which the bands of '{column}' start, rising, as in [18, 35, 65].")
+    return f"bands({as_name(str(column))}, {', '.join(map(str, starts))})"
+
+
+def _as_skips(skips: object) -> object:
+    if skips in ("keep", "ignore") or isinstance(skips, dict):
+        return skips
+    raise InputError("write keep, ignore, or for a marked column the condition under which it is skipped.")
 
 
 class MarkingSpec(Section):
     marked: Names = Field([], description="The columns or variables to separate from the rest.")
     groups: list[Names] = Field([], description="Groups to separate from each other and from the rest.")
-    within: Names = Field([], description="Mask only among rows that agree on these columns, or formulas that round.")
+    within: Annotated[list[str], BeforeValidator(_with_bands_as_formulas)] = Field(
+        [], description="Mask only among rows that agree on these columns, conditions or bands."
+    )
+    thin: Literal["refuse", "merge"] = Field("refuse", description="What to do with a stratum of too few rows.")
+    given: Names = Field([], description="Columns to which the marked variables keep their relation.")
+    skips: Annotated[Literal["keep", "ignore"] | dict[str, str], BeforeValidator(_as_skips)] = Field(
+        "keep", description="Whether to mask only among the rows to which a variable applies."
+    )
     variables: dict[str, str] = Field({}, description="Formulas that replace the columns they use.")
     inverse: dict[str, str] = Field({}, description="Each replaced column in terms of the variables.")
     map: str | None = Field(None, description="linear, spherical, fourier, or an installed map.")
@@ -40,6 +78,10 @@ class MarkingSpec(Section):
                 "marked": all_spelt_as(self.marked, names),
                 "groups": [all_spelt_as(group, names) for group in self.groups],
                 "within": all_spelt_as(self.within, columns),
+                "given": list(dict.fromkeys(all_spelt_as(self.given, names))),
+                "skips": self.skips
+                if isinstance(self.skips, str)
+                else {spelt_as(name, columns): text for name, text in self.skips.items()},
                 "inverse": {spelt_as(name, columns): text for name, text in self.inverse.items()},
                 "columns": self.columns and all_spelt_as(self.columns, columns),
             }

@@ -37,7 +37,7 @@ class Swap(Method):
         if inputs.parts is None or context.scratch is None:
             return super().generate(inputs, context)
         marking = inputs.require_marking()
-        if marking.weight:  # its donors are chosen from the whole table
+        if not marking.can_be_shuffled_in_parts:
             return Output(Parts.of(marking.masked(inputs.parts.table(), context.rng)))
         return Output(masked_in_parts(inputs.parts, marking, context.scratch / "shuffle", context.rng))
 

@@ -23,13 +23,25 @@ class Groups:
     marked: Encoded
     free: Encoded
     cells: np.ndarray | None = None
-    """Where given, only dependence among rows with the same label counts."""
+    """If there are any, only dependence among rows with the same label counts."""
+    given: Encoded | None = None
+    """If there are any, only what the free variables tell beyond these counts."""
 
     def __len__(self) -> int:
         return len(self.marked)
 
     def rows(self, which: np.ndarray) -> "Groups":
-        return Groups(self.marked.rows(which), self.free.rows(which), None if self.cells is None else self.cells[which])
+        cells, given = (
+            None if self.cells is None else self.cells[which],
+            None if self.given is None else self.given.rows(which),
+        )
+        return Groups(self.marked.rows(which), self.free.rows(which), cells, given)
+
+    def in_largest_cell(self) -> "Groups":
+        if self.cells is None:
+            return self
+        rows = max(rows_by_cell(self.cells, len(self)), key=len)
+        return Groups(self.marked.rows(rows), self.free.rows(rows))
 
     def head(self, count: int) -> "Groups":
         return self.rows(np.arange(min(count, len(self))))
@@ -98,6 +110,10 @@ def adversary_dependence(groups: Groups, alpha: float, seed: int) -> Measure:
     if len(groups.marked.names) > 1:
         directions.append((groups.marked, groups.free))
     tasks = [(tree_inputs(seen), _outcomes(hidden, rng)) for seen, hidden in directions]
+    given = None if groups.given is None else tree_inputs(groups.given)
+    if given is not None:  # a link may turn on a given variable, and what those explain is no link
+        free = np.hstack([tasks[0][0], given])
+        tasks = [(free, tasks[0][1])]
     first_half = np.arange(len(groups)) < len(groups) // 2
     measures = [Measure(0.0, np.inf)]
     for inputs, outcomes in tasks:
@@ -108,6 +124,8 @@ def adversary_dependence(groups: Groups, alpha: float, seed: int) -> Measure:
             # The halves are tested apart: each was trained on the other, so their errors are related.
             for train in first_half, ~first_half:
                 guess = BoostedTrees().fit(inputs[train], outcome[train]).predict(inputs[~train])
+                if given is not None:
+                    guess -= BoostedTrees(rounds=50).fit(given[~train], guess).predict(given[~train])
                 pair = standardised(np.column_stack([outcome[~train], guess]))
                 measures.append(paired_product(pair[:, :1], pair[:, 1:], level, groups.rows(~train).cells))
     return max(measures, key=lambda measure: measure.value / measure.critical_value)

@@ -41,6 +41,10 @@ def identifier_columns(table: pa.Table) -> dict[str, str]:
     return {name: reason for name, reason in reasons.items() if reason}
 
 
+def words_in(name: str) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
 def _reason(name: str, values: pa.ChunkedArray) -> str | None:
     kind, rows = stored_kind(values.type), len(values)
     if not rows or not (is_text(values.type) or kind in (Kind.INTEGER, Kind.NUMBER)):
@@ -48,7 +52,7 @@ def _reason(name: str, values: pa.ChunkedArray) -> str | None:
     if kind is Kind.NUMBER and (to_numbers(values) % 1).any():
         return None
     distinct = pc.unique(values)
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    words = words_in(name)
     ending = words[-2:] if words[-1:] in (["number"], ["no"], ["line"]) else words[-1:]
     if _TELLING_WORDS.intersection(ending) and (len(distinct) > max(5, rows / 10) or len(distinct) == rows):
         return "its name says so"

@@ -19,6 +19,7 @@ _TERMS_IN_GROUP = 600
 _FACTORS = 40
 _PATTERN_PAIRS = 24
 _RANK_STEPS = 512
+_ROWS_A_REGRESSOR = 8
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class _Side:
     peaks: np.ndarray
 
     @classmethod
-    def of(cls, features: np.ndarray, cells: np.ndarray | None) -> "_Side":
+    def of(cls, features: np.ndarray, cells: np.ndarray | None, given: Encoded | None = None) -> "_Side":
+        """With `given`, what is left of the features once those variables have explained what they can."""
         if cells is None:
             features = _standardised(features)
         else:
@@ -37,12 +39,15 @@ class _Side:
             for rows in rows_by_cell(cells, len(cells)):
                 # Re-pairing m rows gives their products a variance of m² / (m - 1), which this brings to m.
                 features[:, rows] = _standardised(features[:, rows]) * (1 - 1 / len(rows)) ** 0.25
+        if given is not None:
+            features = _unexplained(features, cells, given)
         return cls(features, np.maximum(features.max(axis=1), -features.min(axis=1)))
 
 
 class _Correlations:
-    def __init__(self, marked: np.ndarray, free: np.ndarray, cells: np.ndarray | None, alpha: float) -> None:
-        self.marked, self.free, self.cells = _Side.of(marked, cells), _Side.of(free, cells), cells
+    def __init__(self, marked: np.ndarray, free: np.ndarray, groups: Groups, alpha: float) -> None:
+        self.cells = groups.cells
+        self.marked, self.free = _Side.of(marked, self.cells), _Side.of(free, self.cells, groups.given)
         self.rows = marked.shape[1]
         self.values = (self.marked.features @ self.free.features.T / self.rows).ravel()
         self._level = alpha / (2 * self.values.size)
@@ -77,8 +82,8 @@ def scan(source: Groups, candidate: Groups, alpha: float) -> list[Finding]:
     marked, marked_names = _features(source.marked.stacked_on(candidate.marked))
     free, free_names = _features(source.free.stacked_on(candidate.free))
     count = len(source)
-    before = _Correlations(marked[:, :count], free[:, :count], source.cells, alpha / 2)
-    after = _Correlations(marked[:, count:], free[:, count:], candidate.cells, alpha / 2)
+    before = _Correlations(marked[:, :count], free[:, :count], source, alpha / 2)
+    after = _Correlations(marked[:, count:], free[:, count:], candidate, alpha / 2)
 
     def about(pair: int) -> tuple[str, ...]:
         row, column = before.split(np.asarray(pair))
@@ -103,16 +108,30 @@ def scan(source: Groups, candidate: Groups, alpha: float) -> list[Finding]:
 
 
 def finds_a_link(groups: Groups, alpha: float) -> bool:
-    return len(_Correlations(_features(groups.marked)[0], _features(groups.free)[0], groups.cells, alpha).shown) > 0
+    return len(_Correlations(_features(groups.marked)[0], _features(groups.free)[0], groups, alpha).shown) > 0
 
 
 def strongest_link(groups: Groups, alpha: float) -> tuple[Measure, str]:
     """The greatest correlation that is beyond chance, if any is, and its marked variable."""
     marked, names = _features(groups.marked)
-    found = _Correlations(marked, _features(groups.free)[0], groups.cells, alpha)
+    found = _Correlations(marked, _features(groups.free)[0], groups, alpha)
     pairs = found.shown if len(found.shown) else np.arange(len(found.values))
     pair = int(pairs[np.abs(found.values[pairs]).argmax()])
     return found.measure(pair), names[found.split(np.asarray(pair))[0]][0]
+
+
+def _unexplained(features: np.ndarray, cells: np.ndarray | None, given: Encoded) -> np.ndarray:
+    """The residuals from a regression on the given variables' features, as in Shah and Peters (2020).
+
+    The cells' blocks are popmask's own. This is what lets a release pass that kept a finer relation than they do.
+    """
+    basis = _features(given)[0][: features.shape[1] // _ROWS_A_REGRESSOR].astype(np.float64)
+    for rows in rows_by_cell(cells, features.shape[1]):
+        basis[:, rows] -= basis[:, rows].mean(axis=1, keepdims=True)
+    coefficients = np.linalg.lstsq(basis @ basis.T, basis @ features.T, rcond=1e-8)[0]
+    residuals = features - (coefficients.T @ basis).astype(np.float32)
+    before, after = (np.sqrt(np.mean(side**2, axis=1, keepdims=True)) for side in (features, residuals))
+    return np.asarray(residuals * np.where(after > 0.05 * before, before / np.maximum(after, 1e-9), 0))
 
 
 def _standardised(features: np.ndarray) -> np.ndarray:

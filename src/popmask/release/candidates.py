@@ -21,7 +21,7 @@ from popmask.gate.holdout import split_off_holdout
 from popmask.gate.overrides import Overrides
 from popmask.gate.reference import Reference, can_be_sampled, sample_positions
 from popmask.gate.verdict import Status, Verdict
-from popmask.marking.build import build_marking, confirmed_marking
+from popmask.marking.build import confirm_on, described_marking, settled
 from popmask.marking.constraints import units_meeting
 from popmask.marking.households import in_random_order
 from popmask.marking.marking import Marking
@@ -75,8 +75,20 @@ class Workspace:
         data, fewest = config.data, config.gate.min_stratum
 
         def marking_on(table: pa.Table, positions: np.ndarray | None = None) -> Marking | None:
-            spec = config.marking
-            return build_marking(table, spec, data.weight, data.unit, positions, min_stratum=fewest) if spec else None
+            if config.marking is None:
+                return None
+            marking = described_marking(table, config.marking, data.weight, data.unit, positions)
+            if positions is not None:
+                confirm_on(marking, rows)
+            whole = None if self.run.batch() is None else self.run.source()
+            # A rule that was found in the rows would reach a private release outside its budget.
+            return settled(
+                marking,
+                rows if positions is not None else Parts.single(table),
+                fewest,
+                finds_skips=not config.cost,
+                whole=whole,
+            )
 
         reference_to = partial(
             Reference,
@@ -96,8 +108,13 @@ class Workspace:
         if rows.num_rows > policy.LARGE_ROWS and target is None and data.unit is None:
             positions = sample_positions(rows.num_rows, streams)
             marking = marking_on(sample := rows.take(positions), positions)
+            if config.engine == "dask" and marking and not marking.can_be_shuffled_in_parts:
+                raise InputError(
+                    "engine: dask needs the same strata for every marked group, and none that skip rules leave thin. "
+                    "Leave engine out."
+                )
             if can_be_sampled(rows, marking):
-                return reference_to(sample, marking=marking and confirmed_marking(marking, rows, fewest), whole=rows)
+                return reference_to(sample, marking=marking, whole=rows)
             if config.engine == "dask":
                 raise InputError(
                     f"marking.within makes more than {policy.MOST_SAMPLED_STRATA} strata, the limit for engine: dask. "

@@ -76,7 +76,7 @@ class Config(Settings):
         data = content.get("data") if isinstance(content, dict) else None
         if not isinstance(data, dict):
             return content
-        implied: dict[str, Any] = {"methods": ["resample"]} if data.get("weight") else {}
+        implied: dict[str, Any] = {"methods": ["resample"]} if data.get("weight") and content.get("rows") else {}
         implied |= {"methods": ["recovery"]} if data.get("target") and not content.get("marking") else {}
         implied |= {"methods": ["cell_suppression"]} if content.get("tables") else {}
         if "household" in data and "unit" not in data:

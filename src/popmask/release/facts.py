@@ -20,7 +20,7 @@ from popmask.tables.names import spelt_as
 from popmask.tables.parts import Parts
 
 # That one of these applied would hint at the marking.
-_OF_THE_MARKING = {"precision", "heaping", "units"}
+_OF_THE_MARKING = {"precision", "heaping", "units", "skips"}
 _SAME_TOTAL, _NEAR_TOTAL = 1e-4, 0.05
 
 

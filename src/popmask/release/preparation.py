@@ -92,6 +92,7 @@ def mark(run: Run, record: RunRecord) -> RunRecord:
             _rehearse(run, reference.all_rows, reference.marking, config.data.target.rehearse, rng)
         record = record.updated(inherently_masked=is_inherently_masked(reference))
         notes += published_summary_note(reference)
+        notes += [f"Skip pattern kept, and so disclosed by the rows: {skip}." for skip in reference.marking.skips]
     record = record.updated(screening=screening).told([], list(filter(None, notes)))
     return record if screening.passed else record.refused(f"the source {screening.objection}")
 

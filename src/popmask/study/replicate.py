@@ -35,7 +35,7 @@ class Replicate:
         self.seed = seed
         self.streams = Streams.derive(study.seed, f"{case.population}\0{case.marking}\0{seed}".encode())
         self.source, rest = _samples(case, table, study.draws, self.streams.generator("samples"))
-        self.marking, rng = build_marking(self.source, case.spec), self.streams.generator("masking")
+        self.marking, rng = build_marking(self.source, case.spec, finds_skips=False), self.streams.generator("masking")
         self.target = self.marking.masked(rest, rng)[: case.target_rows]
         maskings = min(-(-study.draws // rest.num_rows), _MOST_MASKINGS)
         self._truth = pa.concat_tables(self.marking.masked(rest, rng) for _ in range(maskings))[: study.draws]

@@ -146,7 +146,7 @@ class _Frame:
 
     def __init__(self, source: pa.Table, proposal: Proposal) -> None:
         spec = MarkingSpec(marked=list(proposal.apart[0]), **proposal.coordinates)
-        self._marking = build_marking(source, spec) if proposal.coordinates else None
+        self._marking = build_marking(source, spec, finds_skips=False) if proposal.coordinates else None
         variables = self._variables(source)
         self._encoder = Encoder(variables)
         self.encoded = self._encoder.encode(variables)
@@ -307,7 +307,7 @@ class Search:
     def _weigh(self, spec: MarkingSpec) -> tuple[Marking, Ratio]:
         key = spec.model_dump_json()
         if key not in self._weighed:
-            marking = build_marking(self._source, spec)
+            marking = build_marking(self._source, spec, finds_skips=False)
             self._weighed[key] = marking, Ratio(marking, self._source, self._rng)
         return self._weighed[key]
 

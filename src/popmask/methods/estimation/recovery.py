@@ -56,7 +56,7 @@ def _fitter(source: pa.Table, rng: np.random.Generator) -> Callable[[MarkingSpec
 
     def fit(spec: MarkingSpec) -> Sampler:
         if (key := spec.model_dump_json()) not in models:
-            models[key] = fit_population(source, build_marking(source, spec), MIN_LEAF, rng)
+            models[key] = fit_population(source, build_marking(source, spec, finds_skips=False), MIN_LEAF, rng)
         return models[key]
 
     return fit

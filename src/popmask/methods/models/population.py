@@ -10,7 +10,10 @@ from popmask.marking.donors import representative
 from popmask.marking.marking import Marking
 from popmask.methods.models.binned import require_enough_records
 from popmask.methods.models.cart import Cart, fit_cart
+from popmask.tables.hashes import row_hashes
 from popmask.tables.rare import Labels, without_rare_labels
+
+_DRAWS = 60
 
 
 @dataclass(frozen=True)
@@ -24,22 +27,37 @@ class MaskedPopulation:
 
     def __call__(self, rows: int, rng: np.random.Generator) -> pa.Table:
         cells = rng.choice(len(self.cell_sizes), rows, p=self.cell_sizes / self.cell_sizes.sum())
-        groups = [model.draw(cells, rng) for model in self.models]
+        groups = [self._free_records(cells, rng), *(model.draw(cells, rng) for model in self.models[1:])]
         return self.marking.inverse(pa.table({name: group[name] for group in groups for name in group.column_names}))
+
+    def _free_records(self, cells: np.ndarray, rng: np.random.Generator, draws_left: int = _DRAWS) -> pa.Table:
+        """A new value can fall outside the band that it was drawn for, and its record is then drawn again."""
+        rows, names = self.models[0].draw(cells, rng), list(self.marking.derived)
+        if not (names and draws_left):
+            return rows
+        computed = self.marking.with_derived(rows.drop_columns(names)).select(names)
+        strays = np.flatnonzero(row_hashes(computed) != row_hashes(rows.select(names)))
+        if not len(strays):
+            return rows
+        places = np.arange(len(cells))
+        places[strays] = len(cells) + np.arange(len(strays))
+        return pa.concat_tables([rows, self._free_records(cells[strays], rng, draws_left - 1)]).take(places)
 
 
 def fit_population(
     source: pa.Table, marking: Marking, min_leaf: int, rng: np.random.Generator, rare: Labels | None = None
 ) -> MaskedPopulation:
     require_enough_records(source.num_rows)
-    if marking.bands:
+    if marking.spec.given:
         raise InputError(
-            "marking.within: a model's new values could leave the band of a formula. Add the band to the source as a "
-            "column, or use steps: [cart, swap]."
+            "marking.given: population fits each group apart, so it cannot keep their relation. Use steps: [cart, swap]."
         )
     source = without_rare_labels(source, rng, rare)
+    # The models share their strata. A group with wider ones is first masked in those, so as to keep no narrower link.
+    if marking.hosts or len(set(map(marking.strata_of, marking.all_groups[1:]))) > 1:
+        source = marking.masked(source, rng)
     variables, cells = marking.forward(source, jitter=rng), marking.cells(marking.blanked(source))
-    models = [fit_cart(variables.select(marking.free), rng, min_leaf, strata=cells, exact=marking.spec.within)]
+    models = [fit_cart(variables.select(marking.free), rng, min_leaf, strata=cells, exact=marking.strata_of())]
     # The free group carries its weights as a column. A marked model sees only a sample that needs none: weighted
     # and unweighted counts side by side would tell each value's mean weight, and the weight is a free variable.
     weights = marking.weights(source)

@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 
 from popmask.core.errors import InputError
 from popmask.core.storage.locations import Location, read_parquet
-from popmask.marking.build import build_marking
+from popmask.marking.build import described_marking
 from popmask.marking.equations import formula_equations
 from popmask.marking.marking import Marking
 from popmask.marking.spec import MarkingSpec
+from popmask.marking.strata import FirstMet
 from popmask.marking.system import as_matrix
 from popmask.methods.models.cart import Cart, Step
 from popmask.methods.models.cells import Cells
@@ -60,6 +61,7 @@ def save_population(population: MaskedPopulation, path: Path, rng: np.random.Gen
         "schema": _schema_text(marking.schema),
         "marking": marking.spec.model_dump(exclude_defaults=True),
         "weight": marking.weight,
+        "skips": {name: flag.conditions for name, flag in marking.derived.items() if isinstance(flag, FirstMet)},
         "total_weight": population.total_weight,
         "grids": {name: grid and asdict(grid) for system in marking.systems for name, grid in system.grids.items()},
         "groups": [
@@ -114,7 +116,9 @@ def _marking(description: dict[str, Any], arrays: dict[str, pa.Array]) -> Markin
     probe = {key.removeprefix("probe/"): array for key, array in arrays.items() if key.startswith("probe/")}
     rows = max(map(len, probe.values()), default=0)
     table = pa.table([probe.get(field.name, pa.nulls(rows, field.type)) for field in schema], schema)
-    marking = build_marking(table, MarkingSpec(**description["marking"]), is_stored=True)
+    marking = described_marking(table, MarkingSpec(**description["marking"]), is_stored=True)
+    flags = {name: FirstMet(tuple(conditions)) for name, conditions in description.get("skips", {}).items()}
+    marking = marking.deriving({**marking.derived, **flags})
     grids = {name: grid and Grid(**grid) for name, grid in description["grids"].items()}
     systems = [replace(system, grids={name: grids[name] for name in system.grids}) for system in marking.systems]
     return replace(marking, systems=tuple(systems), weight=description.get("weight"))

@@ -102,6 +102,8 @@ class PrivateSynthesizer(Synthesizer):
             "evaluation.holdout: it is fitted to every row": settings.evaluation.holdout,
             "a marking with formulas or a map: those take their precision from the source": marking
             and (marking.variables or marking.map),
+            "marking.given, thin or skip rules: those are fitted to the source": marking
+            and (marking.given or marking.thin == "merge" or isinstance(marking.skips, dict)),
             f"a marking, unless swap follows: steps: [{self.name}, swap]": marking and self in methods,
         }
         if found := first_given(excluded):

@@ -1,0 +1,202 @@
+"""Skip patterns: the rules that say to whom a variable does not apply, such as an income to a child."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popmask.core.errors import InputError
+from popmask.marking.condition import rows_meeting
+from popmask.marking.formula import as_name
+from popmask.metrics.regions import Levels, Region, Term, pure_regions
+from popmask.tables.kinds import Kind, is_text, kind_of, missing_mask, plain, stored_kind, to_numbers
+
+KEY = "marking.skips"
+FEWEST_ROWS = 20
+_EXCEPTIONS = 0.05
+_EXCEPTIONS_TO_ZERO = 0.01
+_MANY_AMOUNTS = 12
+_NEARLY_ALL = 0.9
+_NOT_APPLICABLE = (
+    r"(?i)\W*|n|n/?a|niu|iap|none|missing|skip(ped)?|inapplicable|does not apply|not (applicable|asked|in universe).*"
+    r"|-\d+|9{2,}\d"
+)
+_NINES = r"9+[6-9]|([678])\1+|9{2,}\d"
+
+Code = str | float | None
+"""What a variable holds where it does not apply. None is a missing value."""
+
+
+@dataclass(frozen=True)
+class Skip:
+    """One rule, with its counts in the rows that it was found in. The condition may quote a value, so it is private."""
+
+    variable: str
+    code: Code
+    condition: str
+    rows: int = 0
+    exceptions: int = 0
+    """Rows that meet the condition and have a value all the same."""
+    others: int = 0
+    """Rows that do not meet it and hold the code all the same."""
+
+    def covers(self, table: pa.Table) -> np.ndarray:
+        return rows_meeting(self.condition, table, KEY)
+
+    def counted_in(self, table: pa.Table) -> "Skip":
+        covered, has_code = self.covers(table), holds(table[self.variable], self.code)
+        counts = covered, covered & ~has_code, has_code & ~covered
+        rows, exceptions, others = (int(np.count_nonzero(rows)) for rows in counts)
+        return replace(self, rows=rows, exceptions=exceptions, others=others)
+
+    @property
+    def statement(self) -> str:
+        return f"'{self.variable}' is {'missing' if self.code is None else _literal(self.code)} where {self.condition}"
+
+    def __str__(self) -> str:
+        but = f", but for {self.exceptions:,}" * bool(self.exceptions)
+        return f"{self.statement} ({self.rows:,} rows{but})"
+
+
+def holds(column: pa.ChunkedArray, code: Code) -> np.ndarray:
+    if code is None:
+        return missing_mask(column)
+    if isinstance(code, str):
+        return np.asarray(pc.equal(plain(column), code).fill_null(False))
+    return np.asarray(to_numbers(column) == code)
+
+
+def declared_skip(table: pa.Table, variable: str, condition: str) -> Skip:
+    """The rule that the holder states, with the code that its rows have."""
+    column = plain(table[variable]).filter(rows_meeting(condition, table, KEY))
+    if len(column) < FEWEST_ROWS:
+        raise InputError(f"{KEY}.{variable}: only {len(column):,} rows meet the condition, too few to be a rule.")
+    commonest = max(pc.value_counts(column).to_pylist(), key=lambda level: level["counts"])["values"]
+    is_plain = commonest is None or isinstance(commonest, str)
+    code = commonest if is_plain else float(to_numbers(pa.chunked_array([[commonest]], column.type))[0])
+    skip = Skip(variable, code, condition).counted_in(table)
+    if skip.exceptions > (1 - _NEARLY_ALL) * skip.rows:
+        raise InputError(
+            f"{KEY}.{variable}: the rows that meet the condition do not share one code, so it is no skip pattern. "
+            "Write the condition under which the question is skipped, or put it under marking.within."
+        )
+    return skip
+
+
+class SkipFinder:
+    """Finds, for any column, the rules that some other columns give."""
+
+    def __init__(self, table: pa.Table, causes: Sequence[str], fewest: int = FEWEST_ROWS) -> None:
+        self._table, self._fewest = table, max(fewest, FEWEST_ROWS)
+        self._causes = [name for name in causes if _can_be_written(table.field(name))]
+
+    @cached_property
+    def _values(self) -> dict[str, pa.Array]:
+        return {name: pc.unique(plain(self._table[name])).drop_null().sort() for name in self._causes}
+
+    @cached_property
+    def _levels(self) -> list[Levels]:
+        return [
+            Levels(
+                name,
+                pc.index_in(plain(self._table[name]), values).fill_null(len(values)).to_numpy().astype(np.intp),
+                len(values),
+                kind_of(self._table.field(name)).is_quantity,
+            )
+            for name, values in self._values.items()
+        ]
+
+    def rules_for(self, variable: str) -> list[Skip]:
+        """For each code, those without an exception as one rule, and the others as a second."""
+        column, rules = self._table[variable], []
+        for code, must_explain_all in _codes(column, self._fewest):
+            has_code, exceptions = holds(column, code), _EXCEPTIONS_TO_ZERO if code == 0 else _EXCEPTIONS
+            regions = list(pure_regions(has_code, self._levels, self._fewest, exceptions))
+            found = [
+                Skip(variable, code, " or ".join(texts)).counted_in(self._table)
+                for wanted in (True, False)
+                if (texts := [self._condition(region) for region, is_exact in regions if is_exact == wanted])
+            ]
+            if not must_explain_all or explained_share(found, self._table) >= _NEARLY_ALL:
+                rules += found
+        return rules
+
+    def _condition(self, region: Region) -> str:
+        texts = [self._term(term) for term in region]
+        return " and ".join(f"({text})" if " or missing(" in text and len(texts) > 1 else text for text in texts)
+
+    def _term(self, term: Term) -> str:
+        name, values, chosen = as_name(term.variable.name), self._values[term.variable.name], term.chosen[:-1]
+        inside, outside = (values.filter(side) for side in (chosen, ~chosen))
+        if not len(inside):
+            return f"missing({name})"
+        if not len(outside):
+            return f"not missing({name})"
+        if len(inside) == 1:
+            text = f"{name} == {_literal(inside[0].as_py())}"
+        elif term.variable.is_ordered and chosen[: len(inside)].all():
+            text = f"{name} < {_literal(outside[0].as_py())}"
+        elif term.variable.is_ordered and chosen[len(outside) :].all():
+            text = f"{name} >= {_literal(inside[0].as_py())}"
+        elif len(outside) == 1:
+            text = f"{name} != {_literal(outside[0].as_py())}"
+        else:
+            text = f"{name} in [{', '.join(map(_literal, inside.to_pylist()))}]"
+        return text + f" or missing({name})" * bool(term.chosen[-1])
+
+
+def explained_share(rules: Collection[Skip], table: pa.Table) -> float:
+    """The share of one variable's codes that lie where its rules say."""
+    if not rules:
+        return 0.0
+    has_code = np.any([holds(table[rule.variable], rule.code) for rule in rules], axis=0)
+    return float(np.any([rule.covers(table) for rule in rules], axis=0)[has_code].mean())
+
+
+def _codes(column: pa.ChunkedArray, fewest: int) -> Iterator[tuple[Code, bool]]:
+    """What could mean "does not apply", each with whether a rule must account for nearly all the rows that hold it.
+
+    An ordinary answer never does: were all of one clinic's patients to have one diagnosis, that is the link to cut.
+    """
+    if column.null_count >= fewest:
+        yield None, False
+    column = plain(column).drop_null()
+    if not (is_text(column.type) or stored_kind(column.type) in (Kind.NUMBER, Kind.INTEGER)):
+        return
+    counts = pc.value_counts(column)
+    values, is_common = counts.field("values"), counts.field("counts").to_numpy() >= fewest
+    if len(values) < 3:  # with two answers, a rule would tell every row's
+        return
+    if is_text(column.type):
+        words = values.filter(is_common).sort().to_pylist()
+        yield from ((word, word.lower() == "none") for word in words if re.fullmatch(_NOT_APPLICABLE, word))
+        return
+    numbers = to_numbers(pa.chunked_array([values]))
+    is_whole = is_common & (numbers % 1 == 0)
+    for code in np.sort(numbers[is_whole]).tolist():
+        lower, higher = numbers[numbers < code], numbers[numbers > code]
+        if code == 0:
+            yield 0.0, len(numbers) <= _MANY_AMOUNTS
+        elif (code < 0 and np.count_nonzero(numbers < 0) < min(_MANY_AMOUNTS, np.count_nonzero(numbers > 0))) or (
+            re.fullmatch(_NINES, f"{abs(code):.0f}") and min(len(lower), len(higher)) < 3
+        ):
+            yield code, False
+
+
+def _can_be_written(field: pa.Field) -> bool:
+    """Whether a condition can name the column and its values."""
+    is_known = is_text(field.type) or stored_kind(field.type) is not Kind.CATEGORY
+    return is_known and stored_kind(field.type) is not Kind.DATETIME and field.name != "" and "`" not in field.name
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return f"{value:.0f}"
+    return (
+        json.dumps(str(value), ensure_ascii=False) if isinstance(value, str) or hasattr(value, "year") else str(value)
+    )

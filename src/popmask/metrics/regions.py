@@ -1,0 +1,186 @@
+"""Finding the rows, described by one or two variables, in which something is always so."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr, xlogy
+
+_LISTED_LEVELS = 24
+_MOST_LISTED = 40
+_FEWEST_IN_A_LEVEL = 10
+_EDGE_ROWS = 30
+_BY_CHANCE = 1e-10
+_CONTRAST = 10
+_FIRST_PARTS = 3
+_MOST_REGIONS = 4
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A variable as codes that ascend with its values. The code `count` is for a missing value."""
+
+    name: str
+    codes: np.ndarray
+    count: int
+    is_ordered: bool
+
+
+@dataclass(frozen=True)
+class Term:
+    """Some levels of one variable."""
+
+    variable: Levels
+    chosen: np.ndarray
+    """For each code."""
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.asarray(self.chosen[self.variable.codes])
+
+
+Region = tuple[Term, ...]
+"""The rows that meet every term."""
+
+
+def rows_in(region: Region) -> np.ndarray:
+    return np.asarray(np.all([term.rows for term in region], axis=0))
+
+
+def pure_regions(
+    is_so: np.ndarray, variables: Sequence[Levels], fewest: int, exceptions: float
+) -> Iterator[tuple[Region, bool]]:
+    """Regions of at least `fewest` rows where it is so, each with whether that has no exception.
+
+    Each is sought among the rows that the earlier ones leave. `exceptions` is the share that a region may have.
+    """
+    left = np.ones(len(is_so), dtype=bool)
+    for _ in range(_MOST_REGIONS):
+        search = _Search(is_so, variables, left, fewest)
+        if min(search.so, search.rows - search.so) < fewest:
+            return
+        loose = search.best_region(exceptions)
+        if not loose:
+            return
+        # Were a few ages with exceptions joined to a rule that has none, masking would spread them over it.
+        exact = loose if search.is_exact(loose) else search.best_region(0)
+        region = exact if exact and search.size(exact) >= 0.8 * search.size(loose) else loose
+        yield region, search.is_exact(region)
+        left = left & ~rows_in(region)
+
+
+class _Search:
+    def __init__(self, is_so: np.ndarray, variables: Sequence[Levels], among: np.ndarray, fewest: int) -> None:
+        self._is_so, self._variables, self._among, self._fewest = is_so, variables, among, fewest
+        self._hits, self._misses = np.flatnonzero(among & is_so), np.flatnonzero(among & ~is_so)
+        self.so, self.rows = len(self._hits), len(self._hits) + len(self._misses)
+
+    def size(self, region: Region) -> int:
+        return int(rows_in(region)[self._hits].sum()) if region else 0
+
+    def is_exact(self, region: Region) -> bool:
+        return not rows_in(region)[self._misses].any()
+
+    def best_region(self, exceptions: float) -> Region:
+        """The largest of one term or, failing that, of two."""
+        single = self._best_term(self._variables, exceptions)
+        if single:
+            return (single,)
+        pairs = []
+        for rough in self._promising_terms():
+            others = [variable for variable in self._variables if variable is not rough.variable]
+            second = self._inside(rough)._best_term(others, exceptions)
+            # The first term only had to lead the way. Its true bounds show once the second is known.
+            first = second and self._inside(second)._best_term([rough.variable], exceptions)
+            second = first and self._inside(first)._best_term(others, exceptions)
+            pairs += [(first, second)] if first and second else []
+        return max(pairs, key=self.size, default=())
+
+    def _inside(self, term: Term) -> "_Search":
+        return _Search(self._is_so, self._variables, self._among & term.rows, self._fewest)
+
+    def _counts(self, variable: Levels) -> tuple[np.ndarray, np.ndarray]:
+        hits, misses = (
+            np.bincount(variable.codes[rows], None, variable.count + 1) for rows in (self._hits, self._misses)
+        )
+        return hits, misses
+
+    def _best_term(self, variables: Sequence[Levels], exceptions: float) -> Term | None:
+        if min(self.so, self.rows - self.so) < self._fewest:
+            return None
+        best, most = None, 0.0
+        for variable in variables:
+            hits, misses = self._counts(variable)
+            # A level is worth having while its exceptions stay under their share.
+            worth = hits - misses * (1 / exceptions - 1 if exceptions else self.rows)
+            for chosen in self._pure_levels(variable, hits, misses, worth):
+                inside, breaking = hits[chosen].sum(), misses[chosen].sum()
+                # Of equals, a cause such as age says more than another question that it made people skip.
+                score = worth[chosen].sum() - 0.5 * chosen[-1] - 0.25 * (not variable.is_ordered)
+                if score > most and inside >= self._fewest and self._stands_out(inside, breaking, _BY_CHANCE):
+                    best, most = Term(variable, chosen), score
+        return best
+
+    def _pure_levels(
+        self, variable: Levels, hits: np.ndarray, misses: np.ndarray, worth: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        is_pure = (worth > 0) & (hits > 0)
+        is_short_list = np.count_nonzero(hits + misses) <= min(_LISTED_LEVELS, self.rows / _FEWEST_IN_A_LEVEL)
+        # A small level can be pure by chance, unless the variable sorts the rows perfectly.
+        if not (is_short_list and hits[~is_pure].sum() == 0):
+            is_pure &= (hits >= _FEWEST_IN_A_LEVEL) & ((self.so / self.rows) ** hits < 1e-3)
+        for step in (1, -1) if variable.is_ordered and variable.count else ():
+            in_order = np.arange(variable.count)[::step]
+            end = int(np.cumsum(worth[in_order]).argmax()) + 1
+            if _has_an_edge(hits[in_order], misses[in_order], end):
+                chosen = np.zeros(len(worth), dtype=bool)
+                chosen[in_order[:end]], chosen[-1] = True, is_pure[-1] or (hits[-1] > 0 and misses[-1] == 0)
+                yield chosen
+        if variable.is_ordered and variable.count > _LISTED_LEVELS:
+            is_pure[:-1] = False
+        if 0 < is_pure.sum() <= _MOST_LISTED:
+            yield is_pure
+
+    def _stands_out(self, inside: int, breaking: int, level: float) -> bool:
+        size = inside + breaking
+        outside = (len(self._misses) - breaking) / max(self.rows - size, 1)
+        is_beyond_chance = bdtr(breaking, size, len(self._misses) / self.rows) < level
+        return bool(is_beyond_chance and _CONTRAST * breaking / size <= outside)
+
+    def _promising_terms(self) -> list[Term]:
+        """For a few variables, the levels in which it is more often so, where that is far beyond chance."""
+        found = []
+        for variable in self._variables:
+            hits, misses = self._counts(variable)
+            rates = (hits + self.so / self.rows * _FEWEST_IN_A_LEVEL) / (hits + misses + _FEWEST_IN_A_LEVEL)
+            if variable.is_ordered:
+                orders = [np.arange(variable.count + 1), np.arange(-1, variable.count)[::-1]]
+            else:
+                orders = [np.argsort(-rates, kind="stable")] * (variable.count <= self.rows / _EDGE_ROWS)
+            for order in orders:
+                so, other = np.cumsum(hits[order]), np.cumsum(misses[order])
+                gains = _fit(so, other) + _fit(so[-1] - so, other[-1] - other) - _fit(so[-1], other[-1])
+                gains *= so * self.rows > (so + other) * self.so
+                end = int(gains.argmax())
+                found.append((gains[end], Term(variable, np.isin(np.arange(len(hits)), order[: end + 1]))))
+        found.sort(key=lambda entry: -entry[0])
+        return [term for gain, term in found[:_FIRST_PARTS] if gain > -np.log(_BY_CHANCE)]
+
+
+def _has_an_edge(hits: np.ndarray, misses: np.ndarray, end: int) -> bool:
+    """Whether the rate jumps after so many levels. Any steep trend is pure at its far end, and is no rule."""
+
+    def nearest(side: slice) -> tuple[int, int]:
+        sizes = np.cumsum((hits + misses)[side])
+        last = min(int(np.searchsorted(sizes, _EDGE_ROWS)), len(sizes) - 1)
+        return int(misses[side][: last + 1].sum()), int(sizes[last])
+
+    if end == len(hits):
+        return False
+    (broken, inside), (other, outside) = nearest(slice(end - 1, None, -1)), nearest(slice(end, None))
+    return outside > 0 and other >= 0.15 * outside and bool(bdtr(broken, inside, other / outside) < 1e-6)
+
+
+def _fit(so: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The log-likelihood of the counts at their own rate."""
+    return np.asarray(xlogy(so, so) + xlogy(other, other) - xlogy(so + other, so + other))
