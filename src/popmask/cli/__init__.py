@@ -69,16 +69,28 @@ def init(
     data: Data,
     config: Annotated[Path | None, typer.Option("--output", metavar="FILE", help="By default NAME.yaml.")] = None,
     marked: Marked = None,
+    identifiers: Identifiers = None,
+    keep: Keep = None,
+    weight: Weight = None,
+    unit: Unit = None,
+    within: Within = None,
+    given: Given = None,
+    skips: Skips = None,
     missing: Missing = None,
     read: Read = None,
     as_json: Json = False,
 ) -> None:
-    """Write a commented config for a table."""
+    """Study a table, say what masking means for it, and write a config that gives a sound release."""
     with reporting(as_json) as output:
         from popmask.cli.reading import reading_from
         from popmask.cli.starter import write_starter
+        from popmask.core.sections import validated
+        from popmask.marking.spec import MarkingSpec
+        from popmask.release.adviser import Advice
 
-        write_starter(data, config, _names(marked), reading_from(read, _names(missing)), output)
+        spec = validated(MarkingSpec, _marking(marked, within, given, skips, None))
+        told = Advice(spec, weight, unit, dict.fromkeys(_names(identifiers), "as you said"), _names(keep))
+        write_starter(data, config, told, reading_from(read, _names(missing)), output)
 
 
 @app.command()

@@ -1,26 +1,30 @@
-"""The init command: a commented config with the types that were inferred."""
+"""The init command: a commented config with the adviser's settings and the types that were inferred."""
 
 import json
 import os
 import re
+import textwrap
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from popmask.cli.output import Output
-from popmask.core.errors import InputError, quoted, require_columns
-from popmask.metrics.identifiers import identifier_columns
+from popmask.core.errors import InputError, quoted
+from popmask.release.adviser import Advice, advise
 from popmask.release.config import release_name
 from popmask.tables.codes import with_codes_read
 from popmask.tables.files import file_name, files_under, is_url
 from popmask.tables.formats import parquet
-from popmask.tables.kinds import Kind, is_text, kind_of, plain
+from popmask.tables.kinds import Kind, is_text, kind_of, plain, replace_column
 from popmask.tables.names import all_spelt_as
 from popmask.tables.read import read_stored, typed, without_index
 from popmask.tables.reading import Reading
 from popmask.tables.stored import Guess, Stored
 from popmask.tables.text import NO_VALUE, NUMBER, holds_amounts, matches
+from popmask.tables.typed import without_codes
 
 _MOST_CELLS = 100_000_000
 _STRETCHES = 5
@@ -32,20 +36,19 @@ _NUMBER_CODES = {
     *range(-9, 0),
     *(sign * (10**digits - less) for sign in (1, -1) for digits in range(2, 9) for less in (1, 2, 3)),
 }
+_WIDTH = 112
 _TEMPLATE = """\
-name: {name}
+{findings}name: {name}
 
 data:
   source: {source}
   # Never released. To release one after all, move it to `keep`.
   identifiers:{identifiers}
-  keep: []
+  keep: {keep}
   # Codes that mean no value, such as ["?", -8]. An empty cell always does.
   missing: {missing}
-{settings}  # weight: w                   # survey weights
-  # unit: household             # rows that belong together
+{settings}{roles}
   # columns: [a, b]             # use only these columns
-  # where: age >= 20            # use only these rows
   # target: {{rehearse: 200}}     # or a masked sample's path; estimators need one
 
   # As inferred. To change a type, uncomment `types` and its line.
@@ -56,7 +59,7 @@ data:
 marking:
   # The columns to make independent of all the others.
   marked: {marked}
-  # within: [age_group]         # mask only among rows that agree on these
+{marking}
   # To mark a formula, define as many variables as the columns that they use, and mark it by name:
   # variables:
   #   bmi: weight / (height / 100) ** 2
@@ -65,50 +68,112 @@ marking:
 methods: [swap]                 # also resample, population, or {{steps: [cart, swap]}}
 {engine}# rows: 100000                  # for every method but swap
 
+# Your own estimates, which the private report shows on the source and on the release.
+analyses:{analyses}
+{design}
 publish:
   formats: [parquet, csv]       # also xlsx, dta and sav
-  disclose_marking: false       # whether recipients are told what is marked
+{publish}
+  # title: ...                  # also description, licence and contact
 """
 
 
-def write_starter(data: str, path: Path | None, marked: list[str], reading: Reading, output: Output) -> None:
+def write_starter(data: str, path: Path | None, told: Advice, reading: Reading, output: Output) -> None:
+    """`told` has what the holder's flags say."""
     name = release_name(data)
     path = path or Path(f"{name}.yaml")
+    if path.exists():
+        raise InputError(f"{path} exists already. Choose another name with --output.")
     stored, rows, engine = _read(data, reading)
     guesses, table = stored.guesses, typed(stored, reading, file_name(data)).table
-    marked = all_spelt_as(marked, table.column_names)
-    doubts = {field.name: found for field in table.schema if (found := _type_hints(table[field.name], field))}
-    require_columns(marked, table.column_names, "--marked")
-    identifiers = {column: why for column, why in identifier_columns(table).items() if column not in marked}
+    words, numbers = _missing_codes(table, all_spelt_as(told.marking.marked, table.column_names))
+    if words or numbers:
+        reading = reading.model_copy(update={"missing": [*reading.missing, *words]})
+        stored, rows, engine = _read(data, reading)
+        guesses, table = stored.guesses, typed(stored, reading, file_name(data)).table
+        for column, codes in numbers.items():
+            table = replace_column(table, column, without_codes(table[column], list(map(str, codes))))
+        found = [f"{quoted(words)} means no value."] * bool(words)
+        found += [f"{', '.join(map(str, codes))} means no value in '{column}'." for column, codes in numbers.items()]
+        told.say("Missing codes", *found, "The release spells them as the source does.")
+    doubts = {field.name: hints for field in table.schema if (hints := _type_hints(table[field.name], field))}
+    is_unsettled, marked = any(guess.choices for guess in guesses), told.marking.marked
+    output.progress("Studying the table")
+    advice = advise(table, told, studies_marking=not is_unsettled)
+    spec, codebook = advice.marking, {column: {"missing": codes} for column, codes in numbers.items()}
+    findings = _wrapped(advice.findings)
     text = _TEMPLATE.format(
+        findings="".join(f"# {_one_line(line)}".rstrip() + "\n" for line in findings) + "\n" * bool(findings),
         name=_yaml(name),
         source=_yaml(data if is_url(data) else os.path.relpath(Path(data).resolve(), path.resolve().parent)),
-        identifiers="".join(f"\n    - {_yaml(column)}  # {why}" for column, why in identifiers.items()) or " []",
-        missing=_yaml_list(reading.missing),
+        identifiers="".join(f"\n    - {_yaml(column)}  # {why}" for column, why in advice.identifiers.items()) or " []",
+        keep=_flow(advice.keep),
+        missing=_flow(reading.missing),
         settings=_settings(reading, guesses),
+        roles=_lines(
+            ("codebook", codebook, "codebook.yaml", "labels, notes and a column's own missing codes"),
+            ("weight", advice.weight, "w", "survey weights"),
+            ("unit", advice.unit, "household", "rows that belong together"),
+            ("where", advice.where, "age >= 20", "use only these rows"),
+        ),
         types="\n".join(_type_line(table, field, doubts.get(field.name, [])) for field in table.schema),
-        marked=_yaml_list(marked),
+        marked=_flow(spec.marked),
+        marking=_lines(
+            ("given", spec.given, _flow(advice.could_be_given or ["age", "sex"]), "keep their relation to these"),
+            ("within", spec.within, "[{age: [18, 65]}]", "mask only among rows that agree on these"),
+            ("thin", spec.thin == "merge" and spec.thin, "merge", "join a thin stratum to its neighbour"),
+            ("skips", spec.skips == "ignore" and spec.skips, "ignore", "mask to whom a column applies as well"),
+        ),
         engine=engine,
+        analyses="".join(f"\n  - {_flow(analysis)}" for analysis in advice.analyses) or " []",
+        design=f"design: {_flow(advice.design)}\n" * bool(advice.design),
+        publish=_lines(
+            ("disclose_marking", bool(marked), "true", "tell recipients what is marked"),
+            ("missing_codes", bool(reading.missing or numbers), "true", "write missing codes as the source does"),
+        ),
     )
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
-    except FileExistsError:
-        raise InputError(f"{path} exists already. Choose another name with --output.") from None
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-    types = {field.name: kind_of(field) for field in table.schema}
-    output.facts |= {"config": path, "rows": rows, "types": types, "identifiers": list(identifiers)}
-    flagged = [guess.message for guess in guesses] + [
-        f"'{name}': {'. '.join(hints)}." for name, hints in doubts.items()
-    ]
-    output.facts["guesses"] = flagged
+    flagged = [guess.message for guess in guesses]
+    flagged += [f"'{name}': {'. '.join(hints)}." for name, hints in doubts.items()]
+    output.facts |= {
+        "config": path,
+        "rows": rows,
+        "types": {field.name: kind_of(field) for field in table.schema},
+        "identifiers": list(advice.identifiers),
+        "weight": advice.weight,
+        "unit": advice.unit,
+        "marked": spec.marked,
+        "findings": advice.findings,
+        "guesses": flagged,
+    }
+    step = "Check it" if advice.is_sound else "Mend what would be refused"
     output.say(
+        *map(_one_line, findings),
+        *[""] * bool(findings),
         f"Wrote {path} for {rows:,} rows and {table.num_columns} columns.",
         *(f"Choose before you run it: {guess.message}" for guess in guesses if guess.choices),
         *[f"It flags {len(flagged)} guess(es), each with the word GUESS."] * bool(flagged),
-        f"Check it{'' if marked else ', fill in marking.marked'}, then: popmask run {path}",
+        f"{step}{'' if marked else ', fill in marking.marked'}, then: popmask run {path}",
     )
+
+
+def _wrapped(findings: dict[str, list[str]]) -> list[str]:
+    lines = []
+    for topic, sentences in findings.items():
+        lines.append(topic)
+        for sentence in sentences:
+            lines += textwrap.wrap(sentence, _WIDTH, initial_indent="  ", subsequent_indent="    ")
+    return lines
+
+
+def _lines(*keys: tuple[str, object, str, str]) -> str:
+    """For each key with its value, an example and its meaning: the setting or, with no value, the example."""
+    entries = {f"{key}: {_flow(value)}" if value else f"# {key}: {example}": why for key, value, example, why in keys}
+    return "\n".join(f"  {entry:<29} # {why}" for entry, why in entries.items())
 
 
 def _read(data: str, reading: Reading) -> tuple[Stored, int, str]:
@@ -168,6 +233,30 @@ def _type_hints(column: pa.ChunkedArray, field: pa.Field) -> list[str]:
     return found
 
 
+def _missing_codes(table: pa.Table, marked: list[str]) -> tuple[list[str], dict[str, list[int]]]:
+    """The codes that are beyond doubt: words for the whole table, and numbers for single columns.
+
+    A word is one if it stands among numbers, or is "?", and is no answer anywhere. A number is one if several columns
+    have it far from their other values, or a marked one does, where it would otherwise count towards a total.
+    """
+    doubtful, sure, numbers = set[str](), set[str](), dict[str, list[int]]()
+    for field in table.schema:
+        distinct = pc.unique(plain(table[field.name])).drop_null()
+        if is_text(field.type):
+            held = [code for code in _TEXT_CODES if pc.index(distinct, code).as_py() >= 0]
+            is_numeric = 0 < matches(distinct, NUMBER).sum() == len(distinct) - len(held)
+            for code in held:
+                (sure if is_numeric or code == "?" else doubtful).add(code)
+        elif kind_of(field) in (Kind.INTEGER, Kind.NUMBER):
+            numbers[field.name] = _outlying_codes(distinct.sort().cast(pa.float64(), safe=False))
+    columns = Counter(code for codes in numbers.values() for code in codes)
+    numbers = {
+        name: [code for code in codes if name in marked or (code < 0 and columns[code] > 1)]
+        for name, codes in numbers.items()
+    }
+    return sorted(sure - doubtful), {name: codes for name, codes in numbers.items() if codes}
+
+
 def _of_text(distinct: pa.Array) -> list[str]:
     found = []
     if matches(distinct, NUMBER).all():
@@ -215,5 +304,10 @@ def _yaml(text: str) -> str:
     return text if is_plain else json.dumps(text, ensure_ascii=False)
 
 
-def _yaml_list(texts: list[str]) -> str:
-    return f"[{', '.join(map(_yaml, texts))}]"
+def _flow(value: object) -> str:
+    """YAML on one line."""
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{_yaml(key)}: {_flow(inner)}' for key, inner in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_flow, value))}]"
+    return _yaml(value) if isinstance(value, str) else json.dumps(value)

@@ -4,6 +4,8 @@ Dealing at random leaves them off by sampling error. Random exchanges, each kept
 They never remove more than chance could have put there, since that would be to restore a link to the weights.
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -40,10 +42,16 @@ class Totals:
             levels.append(sparse.csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))))
         quantities = np.array(amounts).reshape(len(amounts), len(cells)).T
         features = sparse.hstack([sparse.csr_array(quantities), *levels], format="csr")
-        self._features = features[:, : min(_MOST_TOTALS, len(cells) // _ROWS_A_TOTAL)] / _TOLERANCE
+        self._features: Any = features[:, : min(_MOST_TOTALS, len(cells) // _ROWS_A_TOTAL)] / _TOLERANCE
         # To place a value or a weight that outweighs the rest by the totals would be to put it back.
         self._is_dominant_value = (np.abs(quantities) > _dominant(np.abs(quantities))).any(axis=1)
         self._is_dominant_weight = (self._weights > _dominant(self._weights)).any(axis=1)
+        # Two weights that are nearly the same may differ by a free variable, so each is held by what it adds.
+        centred = self._weights - pd.DataFrame(self._weights).groupby(self._cells).transform("mean").to_numpy()
+        for at in range(1, weights.shape[1]):
+            slopes = np.linalg.lstsq(centred[:, :at], centred[:, at], rcond=1e-6)[0]
+            for matrix in centred, self._weights:
+                matrix[:, at] -= matrix[:, :at] @ slopes
 
     def depend_on_the_weights(self) -> bool:
         """Whether weighting moves any of them further than chance would."""
@@ -74,9 +82,9 @@ class Totals:
             moved = (self._features[donors[right]] - self._features[donors[left]]).toarray()
             totals, weightings = np.nonzero(is_held)
             changes = moved[:, totals] * (self._weights[takers[left]] - self._weights[takers[right]])[:, weightings]
-            helpful = np.flatnonzero(2 * changes @ errors + (changes**2).sum(axis=1) < 0)
+            helpful = np.flatnonzero(_loss(errors + changes) < _loss(errors))
             after = errors + np.cumsum(np.vstack([0 * errors, changes[helpful]]), axis=0)
-            count = int((after**2).sum(axis=1).argmin())
+            count = int(_loss(after).argmin())
             kept, errors = pairs[helpful[:count]], after[count]
             donors[kept] = donors[kept[:, ::-1]]
         return donors
@@ -88,13 +96,18 @@ class Totals:
     def _by_chance(self, takers: np.ndarray, donors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The totals' means and standard deviations, were these donors dealt at random inside the cells."""
         cells = self._cells[takers]
-        members = sparse.csc_array((np.ones(len(cells)), cells, np.arange(len(cells) + 1)))
+        members: Any = sparse.csc_array((np.ones(len(cells)), cells, np.arange(len(cells) + 1)))
         sizes = np.maximum(np.bincount(cells), 1)[:, None]
         features, weights = self._features[donors], self._weights[takers]
         sums, weight_sums = (members @ features).toarray(), members @ weights
         spreads = np.maximum((members @ features.power(2)).toarray() - sums**2 / sizes, 0)
         weight_spreads = np.maximum(members @ weights**2 - weight_sums**2 / sizes, 0)
         return (sums / sizes).T @ weight_sums, np.sqrt((spreads / np.maximum(sizes - 1, 1)).T @ weight_spreads)
+
+
+def _loss(errors: np.ndarray) -> np.ndarray:
+    """An error well inside its tolerance is left to chance."""
+    return np.asarray((np.maximum(np.abs(errors) - 0.5, 0) ** 2).sum(axis=-1))
 
 
 def _dominant(sizes: np.ndarray) -> np.ndarray:

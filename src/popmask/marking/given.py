@@ -55,7 +55,7 @@ class Blocks:
     models: list[Any]
     partitions: dict[int, Any]
     """For each stratum that is split, a tree from the predictions to its blocks."""
-    _known: "pd.Series[int]" = field(default_factory=lambda: pd.Series([], np.empty(0, np.uint64), np.int32))
+    _known: "pd.Series[Any]" = field(default_factory=lambda: pd.Series([], pd.Index([], np.uint64), np.int32))
 
     def __call__(self, table: pa.Table) -> pa.Array:
         """Each row's block. Predicting is slow and the gate asks often, so the answers are remembered."""
@@ -100,7 +100,7 @@ def fit_blocks(
     inputs, cells = inputs[rows], cells_of(table)[rows]
     fewest = max(fewest, FEWEST_IN_A_BLOCK, len(rows) // _MOST_BLOCKS)
     outcomes = _outcomes(Encoder(marked).encode(marked.take(rows)), cells)
-    varying = outcomes.any(axis=1)
+    varying = np.asarray(outcomes.any(axis=1))
     if varying.sum() < 2 * fewest:
         return None
     models = [_boosted(inputs[varying], outcome, are_nominal) for outcome in outcomes[varying].T]
@@ -125,7 +125,7 @@ def _outcomes(marked: Encoded, cells: np.ndarray) -> np.ndarray:
             scores = ndtri(ranks(values))
             # The amounts too, since a skewed one has most of its variance in its tail.
             amounts = np.clip(standardised(values[:, None])[:, 0], -6, 6) + 0 * values
-            features = [(scores, 1.0), (np.abs(scores), 0.5), *[(amounts, 1.0)] * (np.nanmean(amounts**4) > 6)]
+            features = [(scores, 1.0), (np.abs(scores), 0.5), *[(amounts, 1.0)] * bool(np.nanmean(amounts**4) > 6)]
         for feature, weight in [*features, (1.0 * np.isnan(values), 0.5)]:
             centred = feature - pd.Series(feature).groupby(cells).transform("mean").to_numpy()
             columns.append(np.nan_to_num(centred).round(9))

@@ -142,7 +142,7 @@ class Marking:
         return np.asarray((hashes >> np.uint64(1)).view(np.int64))
 
     def cells(self, table: pa.Table, group: Group | None = None) -> np.ndarray:
-        """Each row's cell, within which a group's values are exchanged: rows with the same strata and missing inputs."""
+        """Each row's cell, in which a group's values are exchanged: rows with the same strata and missing inputs."""
         return self._cells_of_derived(self.with_derived(table), group)
 
     def cell_hashes(self, table: pa.Table, group: Group | None = None) -> np.ndarray:

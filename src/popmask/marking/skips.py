@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 from popmask.core.errors import InputError
 from popmask.marking.condition import rows_meeting
 from popmask.marking.formula import as_name
-from popmask.metrics.regions import Levels, Region, Term, pure_regions
+from popmask.metrics.regions import Levels, Region, Term, pure_regions, rows_in
 from popmask.tables.kinds import Kind, is_text, kind_of, missing_mask, plain, stored_kind, to_numbers
 
 KEY = "marking.skips"
 FEWEST_ROWS = 20
 _EXCEPTIONS = 0.05
-_EXCEPTIONS_TO_ZERO = 0.01
+_EXCEPTIONS_TO_AN_ANSWER = 0.02
 _MANY_AMOUNTS = 12
 _NEARLY_ALL = 0.9
 _NOT_APPLICABLE = (
@@ -114,16 +114,17 @@ class SkipFinder:
     def rules_for(self, variable: str) -> list[Skip]:
         """For each code, those without an exception as one rule, and the others as a second."""
         column, rules = self._table[variable], []
-        for code, must_explain_all in _codes(column, self._fewest):
-            has_code, exceptions = holds(column, code), _EXCEPTIONS_TO_ZERO if code == 0 else _EXCEPTIONS
+        for code in _codes(column, self._fewest):
+            has_code, is_also_an_answer = holds(column, code), str(code).lower() in ("0.0", "none")
+            exceptions = _EXCEPTIONS_TO_AN_ANSWER if is_also_an_answer else _EXCEPTIONS
             regions = list(pure_regions(has_code, self._levels, self._fewest, exceptions))
-            found = [
+            if is_also_an_answer:
+                regions = _beyond_a_tendency(regions, has_code, missing_mask(column), len(pc.unique(column)))
+            rules += [
                 Skip(variable, code, " or ".join(texts)).counted_in(self._table)
                 for wanted in (True, False)
                 if (texts := [self._condition(region) for region, is_exact in regions if is_exact == wanted])
             ]
-            if not must_explain_all or explained_share(found, self._table) >= _NEARLY_ALL:
-                rules += found
         return rules
 
     def _condition(self, region: Region) -> str:
@@ -158,13 +159,29 @@ def explained_share(rules: Collection[Skip], table: pa.Table) -> float:
     return float(np.any([rule.covers(table) for rule in rules], axis=0)[has_code].mean())
 
 
-def _codes(column: pa.ChunkedArray, fewest: int) -> Iterator[tuple[Code, bool]]:
-    """What could mean "does not apply", each with whether a rule must account for nearly all the rows that hold it.
+def _beyond_a_tendency(
+    regions: list[tuple[Region, bool]], has_code: np.ndarray, is_missing: np.ndarray, values: int
+) -> list[tuple[Region, bool]]:
+    """The regions in which a 0 or a "none" is the questionnaire's doing. Elsewhere it is an answer, to be masked.
+
+    They must hold nearly all of them or, for an amount, be as plain as no wage under 15.
+    """
+    plain_ones = [(region, True) for region, is_exact in regions if is_exact and len(region) == 1]
+    for chosen, least in (regions, _NEARLY_ALL), (plain_ones * (values > _MANY_AMOUNTS), 0):
+        outside = ~np.any([is_missing, *(rows_in(region) for region, _ in chosen)], axis=0)
+        left = np.count_nonzero(has_code & outside)
+        if left <= (1 - least) * has_code.sum() and left <= outside.sum() / 2:
+            return chosen
+    return []
+
+
+def _codes(column: pa.ChunkedArray, fewest: int) -> Iterator[Code]:
+    """What could mean "does not apply".
 
     An ordinary answer never does: were all of one clinic's patients to have one diagnosis, that is the link to cut.
     """
     if column.null_count >= fewest:
-        yield None, False
+        yield None
     column = plain(column).drop_null()
     if not (is_text(column.type) or stored_kind(column.type) in (Kind.NUMBER, Kind.INTEGER)):
         return
@@ -174,18 +191,14 @@ def _codes(column: pa.ChunkedArray, fewest: int) -> Iterator[tuple[Code, bool]]:
         return
     if is_text(column.type):
         words = values.filter(is_common).sort().to_pylist()
-        yield from ((word, word.lower() == "none") for word in words if re.fullmatch(_NOT_APPLICABLE, word))
+        yield from (word for word in words if re.fullmatch(_NOT_APPLICABLE, word))
         return
     numbers = to_numbers(pa.chunked_array([values]))
-    is_whole = is_common & (numbers % 1 == 0)
-    for code in np.sort(numbers[is_whole]).tolist():
-        lower, higher = numbers[numbers < code], numbers[numbers > code]
-        if code == 0:
-            yield 0.0, len(numbers) <= _MANY_AMOUNTS
-        elif (code < 0 and np.count_nonzero(numbers < 0) < min(_MANY_AMOUNTS, np.count_nonzero(numbers > 0))) or (
-            re.fullmatch(_NINES, f"{abs(code):.0f}") and min(len(lower), len(higher)) < 3
-        ):
-            yield code, False
+    has_few_negatives = int((numbers < 0).sum()) < min(_MANY_AMOUNTS, int((numbers > 0).sum()))
+    for code in np.sort(numbers[is_common & (numbers % 1 == 0)]).tolist():
+        is_at_an_end = min(int((numbers < code).sum()), int((numbers > code).sum())) < 3
+        if code == 0 or (code < 0 and has_few_negatives) or (is_at_an_end and re.fullmatch(_NINES, f"{abs(code):.0f}")):
+            yield code + 0.0
 
 
 def _can_be_written(field: pa.Field) -> bool:

@@ -4,6 +4,7 @@ import ast
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -57,7 +58,7 @@ class Merged:
     """A number for each stratum, which thin ones share with a neighbour."""
 
     names: tuple[str, ...]
-    numbers: "pd.Series[int]"
+    numbers: "pd.Series[Any]"
     """By the hash of the unmerged stratum."""
 
     def __call__(self, table: pa.Table) -> pa.Array:

@@ -14,7 +14,7 @@ from popmask.tables.kinds import Kind, kind_of, to_numbers
 
 _SURVEY_WEIGHT = (
     r".*(wgt|wght|expansion|grossing|ponder|hochrech|raking).*|wt[a-z]{2}.*|(rb05|db09|pb04)0"
-    r"|.*(sampl|survey|design|final|person|household|hh|base|calibrat|analy|populat|cross|longit|rep)[a-z]* ?(wt|weight).*"
+    r"|.*(sampl|survey|design|final|person|household|hh|calibrat|analy|populat|cross|longit|rep)[a-z]* ?(wt|weight).*"
     r"|.*(wt|weight)s? ?(final|person|hh|household|design|sampl|survey).*|[pdfaiw] ?(wt|weights?)|pw|(per|asec|fin)wt"
 )
 _ANY_WEIGHT = r".*(weight|gewicht|poids|peso|(?<![a-z])wt|wt(?![a-z])).*"

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeClassifier
 
-from popmask.metrics.features import ranks, standardised
+from popmask.metrics.features import bins, ranks, standardised
 from popmask.metrics.trees import BoostedTrees, tree_inputs
 from popmask.tables.encode import Encoded
 
@@ -24,7 +24,9 @@ _FEWEST_FILLED = 300
 Guess = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
-def predictability(values: np.ndarray, is_class: bool, known: Encoded) -> tuple[tuple[str, ...], float, float]:
+def predictability(
+    values: np.ndarray, is_class: bool, known: Encoded, *, pares: bool = True
+) -> tuple[tuple[str, ...], float, float]:
     """The variables needed, if they give the values back; the best model's score; and the share of rows that it is on.
 
     The models are trees, and a regression for what trees only approximate. Rows must be in random order.
@@ -59,9 +61,33 @@ def predictability(values: np.ndarray, is_class: bool, known: Encoded) -> tuple[
     if found.max() < GIVEN_BACK:
         return (), max(*(float(fit[0][0]) for fit in fits), 0.0), 1.0
     at = 0 if found[0] >= max(found.max() - 0.005, GIVEN_BACK) else int(found.argmax())
+    if not pares:
+        return tuple(names), float(found[at]), float(subsets[at].mean())
     goal = min(EXACT if found[at] > EXACT else GIVEN_BACK, score(names)[at] - 0.005)
     needed = _needed(names, lambda rest: float(score(rest)[at]), goal)
     return needed, float(found[at]), float(subsets[at].mean())
+
+
+def most_telling(hidden: Encoded, known: Encoded, staying: Encoded) -> list[str]:
+    """The known variables, ordered so that the first few are the best to do without, by a linear model.
+
+    It works from the other end: beside those that stay, it takes in whichever adds least, until none is left.
+    """
+    ((_, values, is_class),) = hidden.variables()
+    outcome = standardised((values == 0 if is_class else ndtri(ranks(values)))[:, None] * 1.0)[:, 0]
+    features = []
+    for _, column, nominal in (*known.variables(), *staying.variables()):
+        by_level = pd.Series(outcome).groupby(bins(column, nominal, 20)).transform("mean").to_numpy()
+        straight = standardised(ndtri(ranks(column))[:, None])[:, 0]
+        features.append(by_level if nominal or by_level.var() > np.mean(straight * outcome) ** 2 + 0.1 else straight)
+    matrix = standardised(np.column_stack([*features, outcome]))
+    moments = matrix.T @ matrix / len(matrix) + 1e-6 * np.eye(matrix.shape[1])
+    waiting, left, order = list(range(len(known.names), len(features))), list(range(len(known.names))), list[str]()
+    while left:
+        at = waiting.pop() if waiting else left.pop(int((moments[left, -1] ** 2 / moments[left, left]).argmin()))
+        order += known.names[at : at + 1]
+        moments -= np.outer(moments[at], moments[at]) / moments[at, at]
+    return order[::-1]
 
 
 def _scores(

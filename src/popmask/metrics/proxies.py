@@ -93,10 +93,10 @@ class Proxy:
         return self.is_complete or (self.route is Route.LEVELS and self.score >= _MUCH_TOLD)
 
 
-def find_proxies(table: pa.Table, names: Sequence[str], others: Sequence[str]) -> list[Proxy]:
+def find_proxies(table: pa.Table, names: Sequence[str], others: Sequence[str], *, pares: bool = True) -> list[Proxy]:
     """For each named variable, a way in which the others give it back, or else how near they come.
 
-    Rows must be in random order.
+    Rows must be in random order. With `pares`, a prediction names only the variables that it needs, which is slow.
     """
     encoded = Encoder(table).encode(table)
     known = encoded.select(others)
@@ -107,7 +107,9 @@ def find_proxies(table: pa.Table, names: Sequence[str], others: Sequence[str]) -
     for name in names:
         present = ~np.isnan(encoded.column(name))
         near = []
-        for proxy in _ways(encoded.select([name]).rows(present), known.rows(present).varying(), table.filter(present)):
+        for proxy in _ways(
+            encoded.select([name]).rows(present), known.rows(present).varying(), table.filter(present), pares
+        ):
             near.append(replace(proxy, given=tuple(dict.fromkeys(part.split(_PART)[0] for part in proxy.given))))
             if proxy.is_complete and proxy.share > 0.5:
                 break
@@ -116,11 +118,10 @@ def find_proxies(table: pa.Table, names: Sequence[str], others: Sequence[str]) -
     return found
 
 
-def _ways(hidden: Encoded, known: Encoded, table: pa.Table) -> Iterator[Proxy]:
+def _ways(hidden: Encoded, known: Encoded, table: pa.Table, pares: bool) -> Iterator[Proxy]:
     """The ways in which the known variables give the hidden one back. The plainest, the best to name, is first."""
     ((name, values, nominal),) = hidden.variables()
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) < 2 or not known.names:
+    if len(np.unique(values)) < 2 or not known.names:
         return
     for other in known.names:
         if _PART not in other and can_hold_a_value(table[other]):
@@ -134,15 +135,25 @@ def _ways(hidden: Encoded, known: Encoded, table: pa.Table) -> Iterator[Proxy]:
                 yield Proxy(name, (other,), 1.0, share, Route.COPY)
     yield from _by_presence(name, values, known)
     yield from filter(None, [_by_lookup(name, values, known)])
-    # Telling who has no wage does not give a wage back, so an amount is judged on the rows that have one.
-    rows = np.ones(len(values), dtype=bool)
-    if not nominal and len(distinct) > _MANY_VALUES and counts.max() > _HEAP * len(values):
-        rows = values != distinct[counts.argmax()]
+    rows = _off_the_heap(values, nominal)
     if rows.sum() >= _TELLING_ROWS:
         yield from _by_band(name, table[name].filter(rows), known.rows(rows), nominal)
-        yield Proxy(
-            name, *predictability(values[rows], nominal or len(distinct) == 2, known.rows(rows)), Route.PREDICTION
-        )
+        yield predicted(hidden, known, pares=pares)
+
+
+def predicted(hidden: Encoded, known: Encoded, *, pares: bool) -> Proxy:
+    """How well models predict one variable, which has no missing value."""
+    ((name, values, nominal),) = hidden.variables()
+    rows, is_class = _off_the_heap(values, nominal), nominal or len(np.unique(values)) == 2
+    return Proxy(name, *predictability(values[rows], is_class, known.rows(rows), pares=pares), Route.PREDICTION)
+
+
+def _off_the_heap(values: np.ndarray, nominal: bool) -> np.ndarray:
+    """Telling who has no wage does not give a wage back, so an amount is judged on the rows that have one."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if not nominal and len(distinct) > _MANY_VALUES and counts.max() > _HEAP * len(values):
+        return np.asarray(values != distinct[counts.argmax()])
+    return np.ones(len(values), dtype=bool)
 
 
 def _by_band(name: str, column: pa.ChunkedArray, known: Encoded, nominal: bool) -> Iterator[Proxy]:

@@ -8,12 +8,13 @@ from scipy.special import bdtr, xlogy
 
 _LISTED_LEVELS = 24
 _MOST_LISTED = 40
+_FINE = 120
 _FEWEST_IN_A_LEVEL = 10
 _EDGE_ROWS = 30
 _BY_CHANCE = 1e-10
 _CONTRAST = 10
 _FIRST_PARTS = 3
-_MOST_REGIONS = 4
+_MOST_REGIONS = 6
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,11 @@ def pure_regions(
         loose = search.best_region(exceptions)
         if not loose:
             return
-        # Were a few ages with exceptions joined to a rule that has none, masking would spread them over it.
+        # Were a rule that has no exception lost in a wider one that has some, masking would spread them over it.
         exact = loose if search.is_exact(loose) else search.best_region(0)
-        region = exact if exact and search.size(exact) >= 0.8 * search.size(loose) else loose
+        size, wider = search.size(exact), search.size(loose)
+        by_chance = (wider / (rows_in(loose) & left).sum()) ** size
+        region = exact if exact and (size >= 0.4 * wider or by_chance < 0.02) else loose
         yield region, search.is_exact(region)
         left = left & ~rows_in(region)
 
@@ -115,8 +118,9 @@ class _Search:
             worth = hits - misses * (1 / exceptions - 1 if exceptions else self.rows)
             for chosen in self._pure_levels(variable, hits, misses, worth):
                 inside, breaking = hits[chosen].sum(), misses[chosen].sum()
-                # Of equals, a cause such as age says more than another question that it made people skip.
-                score = worth[chosen].sum() - 0.5 * chosen[-1] - 0.25 * (not variable.is_ordered)
+                # A cause such as age says more than another question that it made people skip. A variable with
+                # hundreds of values can gain a row or two by luck.
+                score = worth[chosen].sum() - 0.5 * chosen[-1] - 3 * (variable.count > _FINE and chosen[:-1].sum() > 1)
                 if score > most and inside >= self._fewest and self._stands_out(inside, breaking, _BY_CHANCE):
                     best, most = Term(variable, chosen), score
         return best

@@ -50,7 +50,7 @@ def fit_population(
     require_enough_records(source.num_rows)
     if marking.spec.given:
         raise InputError(
-            "marking.given: population fits each group apart, so it cannot keep their relation. Use steps: [cart, swap]."
+            "marking.given: population fits each group apart, so it cannot keep a relation. Use steps: [cart, swap]."
         )
     source = without_rare_labels(source, rng, rare)
     # The models share their strata. A group with wider ones is first masked in those, so as to keep no narrower link.
