@@ -94,7 +94,8 @@ def write_starter(data: str, path: Path | None, told: Advice, reading: Reading, 
         for column, codes in numbers.items():
             table = replace_column(table, column, without_codes(table[column], list(map(str, codes))))
         found = [f"{quoted(words)} means no value."] * bool(words)
-        found += [f"{', '.join(map(str, codes))} means no value in '{column}'." for column, codes in numbers.items()]
+        for code in sorted({code for codes in numbers.values() for code in codes}):
+            found.append(f"{code} means no value in {quoted(name for name in numbers if code in numbers[name])}.")
         told.say("Missing codes", *found, "The release spells them as the source does.")
     doubts = {field.name: hints for field in table.schema if (hints := _type_hints(table[field.name], field))}
     is_unsettled, marked = any(guess.choices for guess in guesses), told.marking.marked

@@ -19,16 +19,17 @@ from popmask.metrics.arithmetic import shared_combination
 from popmask.metrics.features import bins
 from popmask.metrics.identifiers import repeats_in_clusters
 from popmask.metrics.prediction import EXACT, GIVEN_BACK, most_telling
-from popmask.metrics.proxies import Proxy, Route, find_proxies, predicted
+from popmask.metrics.proxies import Proxy, Route, find_proxies, predicted, total_of
 from popmask.metrics.trees import rows_for_trees
 from popmask.tables.encode import Encoded, Encoder
 from popmask.tables.hashes import value_hashes
-from popmask.tables.kinds import blank, replace_column
+from popmask.tables.kinds import Kind, blank, kind_of, replace_column, to_numbers
 
 _PROXY_ROWS = 10_000
 _ONE_QUANTITY = 0.995
 _ROUNDS = 15
 _FEW_COLUMNS = 3
+_FEW_ROWS = 0.05
 _MARGIN = 0.01
 """Dropping a column changes which rows are searched, and so the score a little."""
 
@@ -142,7 +143,8 @@ class ProxySearch:
                 name: bins(values, nominal, 10)
                 for name, values, nominal in table.select([problem.variable, *movable]).variables()
             }
-            return sorted(movable, key=lambda name: -mutual_info_score(deciles[name], deciles[problem.variable]))[:1]
+            order = sorted(movable, key=lambda name: -mutual_info_score(deciles[name], deciles[problem.variable]))
+            return self._enough_terms(problem.variable, order) if problem.route is Route.FORMULA else order[:1]
         table = table.rows(~np.isnan(table.column(problem.variable)))
         hidden = table.select([problem.variable])
         order = most_telling(
@@ -150,13 +152,30 @@ class ProxySearch:
         )
 
         def is_enough(count: int) -> bool:
-            known = table.select([name for name in free if name not in order[:count]]).varying()
+            left = [name for name in free if name not in order[:count]]
+            known = table.select([*left, *(name for name in map(total_of, left) if name in table.names)]).varying()
             return not known.names or predicted(hidden, known, pares=False).score < GIVEN_BACK - _MARGIN
 
         high = 1
         while high < len(order) and not is_enough(high):
             high *= 2
         return order[: bisect_left(range(len(order)), True, high // 2 + 1, min(high, len(order)), key=is_enough)]
+
+    def _enough_terms(self, variable: str, terms: list[str]) -> list[str]:
+        """Without one term, a sum still holds wherever that term is 0. So more go, until few such rows are left."""
+        table = self._encoded
+        is_exposed, chosen = np.nan_to_num(table.column(variable)) != 0, list[str]()
+        present = {
+            name: np.nan_to_num(table.column(total_of(name) if total_of(name) in table.names else name)) != 0
+            for name in terms
+        }
+        is_a_sum, rows = len(terms) > 1 and not any(table.select(terms).nominal), is_exposed.sum()
+        for name in terms:
+            if not chosen or (is_a_sum and is_exposed.sum() > _FEW_ROWS * rows):
+                rest = [term for term in terms if term not in chosen]
+                chosen.append(max(rest, key=lambda term: (present[term] & is_exposed).sum()) if chosen else name)
+                is_exposed &= ~present[chosen[-1]]
+        return chosen
 
     def _search(
         self, free: Sequence[str], marked: Sequence[Sequence[str]], *, pares: bool = True
@@ -194,7 +213,14 @@ def _searched_rows(reference: Reference) -> tuple[pa.Table, int]:
     # One member of each unit, or a model would "predict" a unit's value from having seen a fellow member.
     rows = rng.permutation(source.num_rows)
     rows = rows[np.sort(first_rows(marking.units(reference.source)[rows]))]
-    return _answers(marking, reference.source).take(rows[:count]), len(rows)
+    variables, units = _answers(marking, reference.source), marking.units(reference.source)
+    # A unit's own value may be a sum over its members, whom the release keeps together.
+    for name in marking.free if marking.unit_groups else ():
+        if name in marking.schema.names and kind_of(variables.field(name)) in (Kind.NUMBER, Kind.INTEGER):
+            values = np.nan_to_num(to_numbers(variables[name]))
+            if not is_constant_within(units, values):
+                variables = variables.append_column(total_of(name), [np.bincount(units, values)[units]])
+    return variables.take(rows[:count]), len(rows)
 
 
 def _answers(marking: Marking, table: pa.Table) -> pa.Table:

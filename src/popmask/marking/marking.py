@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from popmask.marking import pairing
-from popmask.marking.calibration import Totals
+from popmask.marking.calibration import weighted_swap
 from popmask.marking.donors import representative
 from popmask.marking.heaping import jittered
 from popmask.marking.skips import Skip
@@ -218,11 +218,9 @@ class Marking:
                 cells = pd.factorize(self.pooled(self.hashes_of_derived(described, group), group))[0]
             by_unit, giving = group in self.unit_groups, self.cases(table, group)
             taking = units[takers[pairing.first_rows(new_units)]] if by_unit else takers
-            if self.weight:
-                values, weights = variables.select(group).take(giving), self._weightings(table, group)
-                chosen = _weighted_donors(values, cells[giving], weights, taking, rng, is_swap=rows is None)
-            else:
-                chosen = (pairing.dealt if rows is None else pairing.drawn)(cells[giving][taking], cells[giving], rng)
+            chosen = self._donors(
+                table, group, variables.select(group).take(giving), cells[giving], taking, rng, is_swap=rows is None
+            )
             for name in group:
                 donors = chosen
                 if group in self.hosts:
@@ -235,15 +233,30 @@ class Marking:
             paired = paired.append_column(self.unit, numbers.cast(table[self.unit].type))
         return paired
 
-    def _weightings(self, table: pa.Table, group: Group) -> np.ndarray:
-        """Each case's weight, and then its others. A unit's value is also added up over its members."""
+    def _donors(
+        self,
+        table: pa.Table,
+        group: Group,
+        values: pa.Table,
+        cells: np.ndarray,
+        takers: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        is_swap: bool,
+    ) -> np.ndarray:
+        """For each taker among the group's cases, the case whose values it gets."""
+        if not self.weight:
+            return (pairing.dealt if is_swap else pairing.drawn)(cells[takers], cells, rng)
         weights = np.nan_to_num(
             np.column_stack([to_numbers(table[name]) for name in (self.weight, *self.other_weights)])
         )
-        if group not in self.unit_groups:
-            return np.asarray(weights)
-        by_unit = pd.DataFrame(weights).groupby(self.units(table))
-        return np.hstack([by_unit.mean(), by_unit.sum()])
+        if group in self.unit_groups:  # whose values are also added up over the members
+            by_unit = pd.DataFrame(weights).groupby(self.units(table))
+            weights = np.hstack([by_unit.mean(), by_unit.sum()])
+        if is_swap:
+            return weighted_swap(values, cells, weights, takers, rng)
+        givers = representative(values, cells, weights[:, 0], rng)
+        return np.asarray(givers[pairing.dealt_in_rounds(cells[takers], cells[givers], rng)])
 
     def masked(self, table: pa.Table, rng: np.random.Generator, rows: int | None = None) -> pa.Table:
         return self.inverse(self.paired_anew(table, rng, rows))
@@ -255,24 +268,6 @@ def remnant_of(name: str) -> str:
 
 def size_of(unit: str) -> str:
     return f"rows in its {unit}"
-
-
-def _weighted_donors(
-    values: pa.Table,
-    cells: np.ndarray,
-    weights: np.ndarray,
-    takers: np.ndarray,
-    rng: np.random.Generator,
-    *,
-    is_swap: bool,
-) -> np.ndarray:
-    """A donor for each taker, such that the values keep their weighted distribution and owe nothing to the weights."""
-    totals = Totals(values, cells, weights) if is_swap else None
-    givers = np.arange(len(cells))
-    if totals is None or totals.depend_on_the_weights():
-        givers = representative(values, cells, weights[:, 0], rng)
-    donors = givers[pairing.dealt_in_rounds(cells[takers], cells[givers], rng)]
-    return np.asarray(totals.calibrated(takers, donors, rng) if totals else donors)
 
 
 def _spread_out(table: pa.Table, system: System, units: np.ndarray, rng: np.random.Generator) -> pa.Table:

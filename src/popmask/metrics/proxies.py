@@ -23,6 +23,7 @@ _MANY_VALUES = 50
 _HEAP = 0.25
 _FEW_ROWS = 0.05
 _MOST_CODES = 12
+_MOST_SIZES = 3
 _MUCH_TOLD = 0.2
 _PART = "\0"
 
@@ -93,13 +94,19 @@ class Proxy:
         return self.is_complete or (self.route is Route.LEVELS and self.score >= _MUCH_TOLD)
 
 
+def total_of(name: str) -> str:
+    """The name for a variable's sum over the members of a unit. A search reports it as the variable itself."""
+    return f"{name}{_PART}total"
+
+
 def find_proxies(table: pa.Table, names: Sequence[str], others: Sequence[str], *, pares: bool = True) -> list[Proxy]:
     """For each named variable, a way in which the others give it back, or else how near they come.
 
     Rows must be in random order. With `pares`, a prediction names only the variables that it needs, which is slow.
     """
     encoded = Encoder(table).encode(table)
-    known = encoded.select(others)
+    totals = [total_of(other) for other in others if total_of(other) in encoded.names]
+    known = encoded.select([*others, *totals])
     for other in others:
         for at, numbers in enumerate(numbers_in(table[other]) if known.nominal[known.names.index(other)] else ()):
             known = known.beside(Encoded(numbers[:, None], (f"{other}{_PART}{at}",), (False,)))
@@ -130,6 +137,9 @@ def _ways(hidden: Encoded, known: Encoded, table: pa.Table, pares: bool) -> Iter
     if not nominal:
         formulas = sorted(formulas_for(values, known, EXACT), key=lambda formula: -formula[1])
         yield from (Proxy(name, *formula, Route.FORMULA) for formula in formulas)
+        for size in _sizes(known):  # as for an income for each head
+            for terms, score, share in formulas_for(values * known.column(size), known, EXACT):
+                yield from [Proxy(name, (*terms, size), score, share, Route.FORMULA)] * (size not in terms)
         for other, column, is_nominal in known.variables():
             if share := 0 if is_nominal else equalled(values, column):
                 yield Proxy(name, (other,), 1.0, share, Route.COPY)
@@ -139,6 +149,17 @@ def _ways(hidden: Encoded, known: Encoded, table: pa.Table, pares: bool) -> Iter
     if rows.sum() >= _TELLING_ROWS:
         yield from _by_band(name, table[name].filter(rows), known.rows(rows), nominal)
         yield predicted(hidden, known, pares=pares)
+
+
+def _sizes(known: Encoded) -> list[str]:
+    """Where there are units, the variables that could count their members, and have the most values."""
+    if not any(name.endswith(total_of("")) for name in known.names):
+        return []
+    levels = {
+        name: np.unique(values) for name, values, nominal in known.variables() if not nominal and _PART not in name
+    }
+    sizes = [name for name, found in levels.items() if found[0] == 1 and found[-1] <= _FEW_VALUES and len(found) > 2]
+    return sorted(sizes, key=lambda name: -len(levels[name]))[:_MOST_SIZES]
 
 
 def predicted(hidden: Encoded, known: Encoded, *, pares: bool) -> Proxy:

@@ -205,7 +205,7 @@ def _ranking(search: ProxySearch, remedy: Remedy) -> Iterator[str]:
         "score as it is, and the release itself then shows what is under 'if given'."
     )
     if remedy.marked:
-        yield f"{quoted(remedy.marked)} is marked too, and so keeps its relation to {quoted(search.marking.marked)}."
+        yield f"What is marked too keeps its relation to {quoted(search.marking.marked)}, and loses that to the rest."
 
 
 def _describe(reference: Reference, advice: Advice) -> None:
