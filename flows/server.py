@@ -22,7 +22,7 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, get_current_settings, temporary_settings
 
 from popmask.core.errors import InputError, PopmaskError
-from popmask.core.storage.locations import require_posix
+from popmask.core.limits import require_posix
 from popmask.flows.parts import Part
 from popmask.flows.passwords import (
     PROCESS_PASSWORD,

@@ -7,6 +7,7 @@ import pkgutil
 import pytest
 
 import popmask.gate
+from tests.examples.stand_ins import data_folder
 
 PUBLIC_MODULES = [
     "popmask",
@@ -25,4 +26,6 @@ DOCTESTS = [
 @pytest.mark.parametrize("test", DOCTESTS, ids=lambda test: test.name)
 def test_the_examples_of_a_docstring_give_what_they_show(test, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    data_folder(tmp_path)
+    test.globs["popmask"] = popmask
     assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE).run(test).failed == 0

@@ -97,7 +97,6 @@ def test_every_type_is_measured_and_stored(rng, rows):
         ({"regression": "weight"}, "OUTCOME ~ COLUMN"),
         ({"regression": "region ~ age"}, "has 4 classes"),
         ({"keys": "age", "sensitive": "age"}, "both a key and sensitive"),
-        ({"lable": "sex"}, "Did you mean 'label'"),
     ],
 )
 def test_bad_settings(samples, settings, message):

@@ -85,7 +85,7 @@ def microdata(rng):
 
 
 def household_survey(rng):
-    homes = pd.DataFrame({"region": rng.choice(["north", "south"], 300, p=[0.4, 0.6]), "size": rng.integers(1, 3, 300)})
+    homes = pd.DataFrame({"region": rng.choice(["north", "south"], 600, p=[0.4, 0.6]), "size": rng.integers(1, 3, 600)})
     table = homes.loc[homes.index.repeat(homes["size"]), ["region"]].reset_index(names="household")
     age = rng.integers(20, 81, len(table))
     wages, pensions = ((rng.lognormal(6, 0.3, len(table)) * has).round(-1) for has in (age < 65, age >= 65))
@@ -95,7 +95,7 @@ def household_survey(rng):
         wages=wages,
         pensions=pensions,
         income=wages + pensions,
-        final_weight=400.0,
+        final_weight=270.0,
     )
 
 
@@ -150,7 +150,13 @@ TABLES = {
 }
 
 
-ON_PAGE = {"docs/microdata.md": {"survey.csv": microdata}}
+ON_PAGE = {
+    "docs/microdata.md": {"survey.csv": microdata},
+    "docs/gate.md": {
+        "people.csv": lambda _: people(600)[["height", "weight"]],
+        "release.csv": lambda rng: masked(people(600)[["height", "weight"]], "weight", rng),
+    },
+}
 
 
 def supply(text, folder, page=None):
@@ -221,7 +227,7 @@ def place(config: Path, folder: Path):
     content, copy = quick(yaml.safe_load(config.read_text())), folder / config.relative_to(ROOT)
     copy.parent.mkdir(parents=True, exist_ok=True)
     copy.write_text(text := yaml.safe_dump(content, sort_keys=False))
-    supply(text, data_folder(folder, rows=700))
+    supply(text, data_folder(folder, rows=None if "at_most" in text else 700))  # a threshold is set for the whole file
     return copy, content
 
 

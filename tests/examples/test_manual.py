@@ -82,7 +82,7 @@ def test_the_python_of_a_page_runs_from_top_to_bottom(page, folder):
     names = {"__name__": "__main__", **given_names()}
     for block in blocks("python"):
         if block.page == page:
-            stand_ins.supply(block.text, folder)
+            stand_ins.supply(block.text, folder, page)
             exec(compile("\n" * block.line + block.text, ROOT / page, "exec"), names)  # noqa: S102
 
 
@@ -164,6 +164,8 @@ class Terminal:
         if "VERSION" in line:
             versions = [*Path("out/private").glob("*/withdrawn/*")] or [self.version()]
             line = line.replace("VERSION", versions[0].name)
+        if "[NAME]" in line:
+            self.version()
         if "--new-ledger" in line:
             self.version()
             shutil.rmtree("out/private/.ledger")

@@ -13,8 +13,8 @@ from typing import Any
 import typer
 
 from popmask.core.errors import PopmaskError, PopmaskWarning, safe_message
+from popmask.core.limits import require_posix
 from popmask.core.progress import progress
-from popmask.core.storage.locations import require_posix
 
 
 class Output:

@@ -1,6 +1,7 @@
 """Limits on input. They lie above real use, and turn a mistake that would take hours into a quick refusal."""
 
 import os
+import sys
 from pathlib import Path
 
 from popmask.core.errors import InputError
@@ -62,3 +63,12 @@ def memory_bytes() -> float:
     if allowed.isdigit():
         bounds.append(int(allowed))
     return min(bound for bound in bounds if bound > 0)
+
+
+def require_posix() -> None:
+    """A store relies on owner-only modes and on renaming open files, and its servers on signals and process groups."""
+    if sys.platform == "win32":
+        raise InputError(
+            "Stores and the service need Linux or macOS. On Windows, run this in WSL: "
+            "https://learn.microsoft.com/windows/wsl/install"
+        )

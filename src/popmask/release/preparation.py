@@ -48,9 +48,10 @@ def validate(run: Run) -> None:
     if config.rows and any(method.generates for method in config.methods):
         require_room(config.rows, len(source.schema), "rows")
     rows = max(method.require_suitable(source, config) for method in config.methods)
-    if config.makes_cells:
-        return
     measured = shown(config, source)
+    if config.makes_cells:
+        require_fit(config.publish.formats, 0, measured)
+        return
     require_suitable(config.evaluation.spelt_as(measured.schema.names), measured.stretches(_SUITABLE_ROWS))
     if 2 * (config.evaluation.holdout or 0) > source.num_rows:
         raise InputError(f"evaluation.holdout can take at most half of the source, which is {source.num_rows // 2:,}.")

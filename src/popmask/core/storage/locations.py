@@ -6,7 +6,6 @@ import json
 import os
 import secrets
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -194,15 +193,6 @@ def signed_url(place: Location, seconds: int) -> str | None:
     with suppress(NotImplementedError):
         return str(place.fs.sign(place.path, expiration=seconds))
     return None
-
-
-def require_posix() -> None:
-    """A store relies on owner-only modes and on renaming open files, and its servers on signals and process groups."""
-    if sys.platform == "win32":
-        raise InputError(
-            "Stores and the service need Linux or macOS. On Windows, run this in WSL: "
-            "https://learn.microsoft.com/windows/wsl/install"
-        )
 
 
 def stored_key(place: Location, remedy: str) -> bytes:
