@@ -8,6 +8,8 @@ import pytest
 import popmask
 from benchmarks import planted
 from benchmarks.populations import weight_from_count
+from benchmarks.surveys import made_up
+from popmask.marking.calibration import weighted_swap
 from popmask.marking.donors import representative
 from popmask.marking.weights import on_source_scale, with_total
 from popmask.release.batches import adding_up
@@ -127,3 +129,41 @@ def test_donors_keep_interactions_rare_groups_and_small_strata(rng):
     for group, error in (are_both, 0.03), (is_rare, 0.4):
         share = np.average(group, weights=weights)
         assert np.average(group[rows], weights=stands_for) == pytest.approx(share, rel=error)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("given", [None, ["age", "sex"]])
+def test_swap_holds_weighted_totals_and_shares(seed, given):
+    frame = made_up(np.random.default_rng(seed), 3000)
+    masked = popmask.mask(frame, ["income", "region"], weight="factor", given=given, seed=seed)
+    totals, shares = zip(
+        *(((t.income * t.factor).sum(), t.groupby("region").factor.sum() / t.factor.sum()) for t in (frame, masked)),
+        strict=True,
+    )
+    assert totals[1] == pytest.approx(totals[0], rel=0.005)
+    assert (shares[1] - shares[0]).abs().max() < 0.005
+    assert abs(masked.factor.corr(masked.region == "city")) < 0.1 < frame.factor.corr(frame.region == "city")
+
+
+def test_values_that_are_unrelated_to_the_weights_are_each_used_once(survey, rng):
+    masked = popmask.mask(survey.assign(factor=rng.permutation(survey.factor)), ["secret"], weight="factor", seed=0)
+    assert same_rows(masked[["secret"]], survey[["secret"]])
+
+
+def test_the_totals_do_not_put_a_dominant_value_back_on_its_weight(rng):
+    values, weights = np.r_[1e6, rng.random(499)], np.r_[5.0, rng.uniform(1, 9, 499)][:, None]
+    everyone, cells = np.arange(500), np.zeros(500, dtype=int)
+    dealt = [weighted_swap(pa.table({"x": values}), cells, weights, everyone, rng) for _ in range(40)]
+    assert np.concatenate([weights[donors == 0, 0] for donors in dealt]).std() > 1.5
+
+
+def test_a_leak_among_the_heaviest_rows_counts_by_their_weight(rng):
+    def table(is_linked):
+        x, noise = rng.normal(size=(2, 8000))
+        return pd.DataFrame(
+            {"x": x, "y": np.where(is_linked, x + noise / 2, noise), "factor": np.where(is_heavy, 200, 1)}
+        )
+
+    is_heavy = np.arange(8000) < 500
+    check = judged("independence", table(True), table(is_heavy), ["y"], weight="factor")
+    assert (check.status, check.effect > 0.7) == ("failed", True)

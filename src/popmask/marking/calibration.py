@@ -39,7 +39,7 @@ def weighted_swap(
         chosen = representative(values, cells, weights[:, 0], rng)
         uses = np.bincount(chosen[dealt_in_rounds(cells, cells[chosen], rng)], minlength=len(cells))
         givers = np.repeat(totals.balanced(uses, rng), uses)
-    return totals.calibrated(givers[dealt(cells, cells[givers], rng)], rng)[takers]
+    return np.asarray(totals.calibrated(givers[dealt(cells, cells[givers], rng)], rng)[takers])
 
 
 class _Totals:

@@ -55,7 +55,7 @@ class Blocks:
     models: list[Any]
     partitions: dict[int, Any]
     """For each stratum that is split, a tree from the predictions to its blocks."""
-    _known: "pd.Series[Any]" = field(default_factory=lambda: pd.Series([], pd.Index([], np.uint64), np.int32))
+    _known: "pd.Series[Any]" = field(default_factory=lambda: pd.Series([], pd.Index(np.empty(0, np.uint64)), np.int32))
 
     def __call__(self, table: pa.Table) -> pa.Array:
         """Each row's block. Predicting is slow and the gate asks often, so the answers are remembered."""

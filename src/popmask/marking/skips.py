@@ -166,7 +166,9 @@ def _beyond_a_tendency(
 
     They must hold nearly all of them or, for an amount, be as plain as no wage under 15.
     """
-    plain_ones = [(region, True) for region, is_exact in regions if is_exact and len(region) == 1]
+    plain_ones: list[tuple[Region, bool]] = [
+        (region, True) for region, is_exact in regions if is_exact and len(region) == 1
+    ]
     for chosen, least in (regions, _NEARLY_ALL), (plain_ones * (values > _MANY_AMOUNTS), 0):
         outside = ~np.any([is_missing, *(rows_in(region) for region, _ in chosen)], axis=0)
         left = np.count_nonzero(has_code & outside)

@@ -3,7 +3,7 @@
 It asks what a run would ask, of the same rows, so a config that it writes is not refused.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,7 +63,11 @@ def advise(table: pa.Table, advice: Advice, *, studies_marking: bool = True) -> 
     advice.weight, advice.unit = (name and spelt_as(name, names) for name in (advice.weight, advice.unit))
     advice.identifiers = {spelt_as(name, names): reason for name, reason in advice.identifiers.items()}
     advice.keep = all_spelt_as(advice.keep, names)
-    roles = {"marked": advice.marking.marked, "weight": [advice.weight], "unit": [advice.unit]}
+    roles: dict[str, Iterable[str | None]] = {
+        "marked": advice.marking.marked,
+        "weight": [advice.weight],
+        "unit": [advice.unit],
+    }
     for flag, given in (roles | {"identifiers": advice.identifiers, "keep": advice.keep}).items():
         require_columns(filter(None, given), names, f"--{flag}")
     _find_units(table, advice)
