@@ -1,4 +1,4 @@
-"""The analyses that the holder names, run on the original and on the release."""
+"""The models that the evaluation section names, fitted to the original and to the release."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,16 +6,18 @@ import pyarrow as pa
 from popmask.core.errors import InputError
 from popmask.evaluation.figures import Figure
 from popmask.evaluation.spec import EvaluationSpec
+from popmask.metrics import estimators
 from popmask.metrics.analyses import (
     Examples,
     cluster_quality,
-    coefficient_intervals,
     interval_overlaps,
     model_scores,
     ranking_agreement,
 )
+from popmask.metrics.design import Domains, Survey
 from popmask.metrics.features import points
 from popmask.tables.encode import Encoded, Encoder
+from popmask.tables.parts import Parts
 
 _MODEL_ROWS = 10_000
 _TESTED_SHARE = 0.3
@@ -89,15 +91,13 @@ def regression(real: Encoded, released: Encoded, names: list[str]) -> dict[str, 
             table.column(name) if level is None else table.column(name) == level for name, level in terms.values()
         ]
         outcome = table.column(names[0])
-        found = coefficient_intervals(
-            np.column_stack([np.ones(len(table)), *columns]),
-            1.0 * (outcome == outcomes[1]) if len(outcomes) == 2 else outcome,
-            is_binary=len(outcomes) == 2,
-        )
-        if found is None:
+        variables = [1.0 * (outcome == outcomes[1]) if len(outcomes) == 2 else outcome, *columns]
+        rows = Survey(Parts.single(pa.table(variables, names=list(map(str, range(len(variables)))))))
+        (found,) = estimators.regression(Domains(rows, _as_one_domain), is_binary=len(outcomes) == 2)
+        if np.isnan(found).any():
             remark = f"The regression cannot be fitted to the {title}: a term is constant, or follows from the others."
             return {"interval_overlap": Figure(remark=remark)}
-        intervals.append(found)
+        intervals.append(found[:, 1:])
     overlaps = interval_overlaps(*intervals)
     details = dict(zip(["intercept", *terms], overlaps.tolist(), strict=True))
     return {"interval_overlap": Figure(value=overlaps.mean(), details=details)}
@@ -117,3 +117,7 @@ def clustering(real: Encoded, released: Encoded, clusters: int) -> dict[str, Fig
 
 def _levels(values: np.ndarray) -> np.ndarray:
     return np.asarray(np.unique(values[~np.isnan(values)]))
+
+
+def _as_one_domain(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    return np.zeros(table.num_rows), np.column_stack(table.columns).astype(float)

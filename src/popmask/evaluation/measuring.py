@@ -1,6 +1,6 @@
 """Every measure that a spec asks for, on one release."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +14,7 @@ from popmask.evaluation import analyses, utility
 from popmask.evaluation.anonymity import anonymity
 from popmask.evaluation.attacks import Attacks, Holdout
 from popmask.evaluation.figures import Evaluation, Figure
+from popmask.evaluation.intent import meant_change
 from popmask.evaluation.spec import EvaluationSpec
 from popmask.marking.marking import Marking
 from popmask.metrics.features import twin_keys
@@ -144,16 +145,11 @@ def _broken(marking: Marking | None, spec: EvaluationSpec) -> list[str]:
     if marking is None:
         return []
     rewritten = {name for system in marking.systems for name in system.inputs}
-
-    def is_broken(names: Collection[str]) -> bool:
-        groups = {at for at, group in enumerate(marking.groups) for name in names if name in group}
-        return len(groups) > 1 or not rewritten.isdisjoint(names)
-
     asked = {
         "trend_error, marginal_error, pmse and detection": True,
         "shape_error": bool(rewritten),
         "model_score and ranking_agreement": spec.label,
-        "interval_overlap": is_broken(spec.regression_columns),
+        "interval_overlap": meant_change(marking, spec.regression_columns),
         "the clusters": spec.clusters,
     }
     return [

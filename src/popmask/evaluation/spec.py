@@ -49,6 +49,17 @@ MEASURES = {
 }
 
 
+def regression_terms(formula: str) -> list[str]:
+    """The outcome, then the predictors."""
+    outcome, _, predictors = formula.partition("~")
+    return [name.strip().strip("`") for name in (outcome, *predictors.split("+"))]
+
+
+def require_regression(columns: list[str]) -> None:
+    if not all(columns) or len(set(columns)) < len(columns):
+        raise InputError("write the regression as OUTCOME ~ COLUMN + COLUMN, with each column once.")
+
+
 class EvaluationSpec(Section):
     keys: Names = Field([], description="The columns that an intruder knows.")
     sensitive: Names = Field([], description="The columns that an intruder wants.")
@@ -61,8 +72,7 @@ class EvaluationSpec(Section):
     @property
     def regression_columns(self) -> list[str]:
         """The outcome, then the predictors."""
-        outcome, _, predictors = (self.regression or "").partition("~")
-        return [name.strip().strip("`") for name in (outcome, *predictors.split("+"))] if self.regression else []
+        return regression_terms(self.regression) if self.regression else []
 
     def spelt_as(self, columns: Collection[str]) -> Self:
         """The spec with names in the letter case of the table's columns, which must include them all."""
@@ -75,9 +85,7 @@ class EvaluationSpec(Section):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        terms = self.regression_columns
-        if not all(terms) or len(set(terms)) < len(terms):
-            raise InputError("write the regression as OUTCOME ~ COLUMN + COLUMN, with each column once.")
+        require_regression(self.regression_columns)
         if both := set(self.keys) & set(self.sensitive):
             raise InputError(f"'{min(both)}' cannot be both a key and sensitive.")
         return self

@@ -1,4 +1,4 @@
-"""An analyst's regression, clustering and models (Jordon et al., 2018), to run on an original and its release."""
+"""An analyst's intervals, clustering and models (Jordon et al., 2018), to run on an original and its release."""
 
 import warnings
 from collections.abc import Sequence
@@ -17,29 +17,15 @@ _TREE = {"min_samples_leaf": 20, "random_state": 0}
 _BOOSTING = {"max_iter": 50, "early_stopping": False, "random_state": 0}
 
 
-def coefficient_intervals(design: np.ndarray, outcome: np.ndarray, *, is_binary: bool) -> np.ndarray | None:
-    """The two ends of each term's 95% interval, by least squares or a logit. None where the fit is not determined."""
-    from statsmodels.discrete.discrete_model import Logit
-    from statsmodels.regression.linear_model import OLS
-
-    scales = np.abs(design).max(axis=0, initial=1e-300)
-    if len(design) <= design.shape[1] or not np.ptp(outcome) or np.linalg.matrix_rank(design / scales) < len(scales):
-        return None
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            fitted = (
-                Logit(outcome, design / scales).fit(disp=False) if is_binary else OLS(outcome, design / scales).fit()
-            )
-            return np.asarray(fitted.conf_int() / scales[:, None])
-    except np.linalg.LinAlgError:
-        return None
-
-
 def interval_overlaps(real: np.ndarray, released: np.ndarray) -> np.ndarray:
-    """The shared length as a mean share of both lengths (Karr et al., 2006), and 0 for intervals that do not meet."""
+    """The shared length as a mean share of both lengths (Karr et al., 2006), and 0 for intervals that do not meet.
+
+    An interval of no length is shared wholly or not at all.
+    """
     shared = np.minimum(real[:, 1], released[:, 1]) - np.maximum(real[:, 0], released[:, 0])
+    lengths = np.hstack([np.diff(real), np.diff(released)]).T
     with np.errstate(all="ignore"):
-        overlaps = (shared / np.diff(real)[:, 0] + shared / np.diff(released)[:, 0]) / 2
+        overlaps = np.where(lengths > 0, shared / lengths, shared >= 0).mean(axis=0)
     return np.asarray(np.clip(np.nan_to_num(overlaps), 0, 1))
 
 

@@ -27,6 +27,7 @@ from popmask.marking.households import in_random_order
 from popmask.marking.marking import Marking
 from popmask.methods.base import Candidate, Context, Inputs, Method, Need, inputs_on, rare_for
 from popmask.methods.settings import Format
+from popmask.release.analyses import analysed, columns_used
 from popmask.release.attempts import is_dry
 from popmask.release.batches import check_batches, earlier_batches, with_earlier_batches
 from popmask.release.ingest import PEOPLE
@@ -214,7 +215,12 @@ def assess(run: Run, made: CandidateRecord) -> CandidateRecord:
     workspace = workspace_of(run)
     method, candidate = workspace.config.candidates[made.label], workspace.candidate(made)
     found = method.assess(candidate, method.compare(candidate))
-    figures = {"error": found.error, "evaluation": found.evaluation, "findings": found.findings}
+    figures: dict[str, object] = {"error": found.error, "evaluation": found.evaluation, "findings": found.findings}
+    if workspace.config.analyses:
+        config, reference = workspace.config, workspace.reference
+        rows = candidate.rows.then(partial(_only, columns_used(config, reference.all_rows.schema.names)))
+        rows = _decoded(rows, run.scratch(made.label) / "analysed") if len(rows) > 1 else Parts.of(rows.table())
+        figures["analyses"] = analysed(config, reference, rows)
     return CandidateRecord.model_validate(found.details | dict(made) | figures)
 
 
@@ -241,8 +247,12 @@ def _evidence_file(run: Run, label: str) -> Location:
     return run.scratch(label) / "evidence.json"
 
 
+def _only(names: Collection[str], part: pa.Table) -> pa.Table:
+    return part.select([name for name in part.column_names if name in names])
+
+
 def _decoded(rows: Parts, folder: Location) -> Parts:
-    """The checks pass over the rows several times, and Arrow files are far quicker to read than Parquet."""
+    """Checks and analyses pass over the rows many times, and Arrow files are far quicker to read than Parquet."""
     files = [folder / f"{number}.arrow" for number in range(len(rows))]
     for _ in rows.map(partial(write_arrow, is_durable=False), files):
         pass

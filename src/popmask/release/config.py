@@ -17,6 +17,7 @@ from popmask.core import limits
 from popmask.core.errors import InputError, suggestion
 from popmask.core.sections import as_list, validated
 from popmask.core.yaml_file import read_yaml
+from popmask.evaluation.analysis_spec import Analysis, DesignSpec
 from popmask.gate.checks import CONSTRAINTS
 from popmask.methods.base import Cost, Makes, Method, Need, first_given
 from popmask.methods.registry import make_method, method_from
@@ -40,6 +41,8 @@ class Config(Settings):
     methods: Annotated[list[MethodEntry], BeforeValidator(as_list)] = Field(
         default_factory=lambda: [make_method("swap", {})], min_length=1
     )
+    analyses: list[Analysis] = Field([], description="Estimates to compare on source and release, in private.")
+    design: DesignSpec | None = Field(None, description="The strata and primary sampling units, for their intervals.")
     schedule: Schedule | None = None
     dask: Cluster | None = Field(None, description="By default two local workers.")
     gpu: GpuConfig = GpuConfig()
@@ -132,6 +135,10 @@ class Config(Settings):
             raise InputError("budget caps differential privacy, which none of the methods has. Use marginals.")
         if (self.tables or self.hierarchies) and not self.makes_cells:
             raise InputError(f"{self.methods[0].label} publishes records, so it cannot go with tables or maps.")
+        if self.analyses and self.makes_cells:
+            raise InputError(f"analyses are made from records, and {self.methods[0].label} has none. Leave them out.")
+        if self.design and not self.analyses:
+            raise InputError("design gives the intervals of analyses. Add one, such as analyses: [{mean: COLUMN}].")
         if self.dask and self.engine != "dask":
             raise InputError("dask describes the cluster of engine: dask, so set that too.")
         needing_memory = {

@@ -19,6 +19,7 @@ from popmask.marking.constraints import bind, require_met
 from popmask.marking.marking import Marking
 from popmask.methods.base import Cost
 from popmask.methods.settings import Rehearsal
+from popmask.release.analyses import require_analysable
 from popmask.release.attempts import is_dry
 from popmask.release.budget import charge
 from popmask.release.candidates import require_fit, shown, workspace_of
@@ -52,6 +53,8 @@ def validate(run: Run) -> None:
         return
     measured = shown(config, source)
     require_suitable(config.evaluation.spelt_as(measured.schema.names), measured.stretches(_SUITABLE_ROWS))
+    if config.analyses:
+        require_analysable(config, measured, cells_in(run).schema.names)
     if 2 * (config.evaluation.holdout or 0) > source.num_rows:
         raise InputError(f"evaluation.holdout can take at most half of the source, which is {source.num_rows // 2:,}.")
     if config.constraints:

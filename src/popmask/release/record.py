@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field, computed_field, model_validator
 
+from popmask.evaluation.analysis_results import Analyses
 from popmask.evaluation.figures import Evaluation, Finding
 from popmask.gate.verdict import Verdict
 from popmask.release.ledger.entries import Act, Entry, State
@@ -45,6 +46,7 @@ class CandidateRecord(BaseModel, frozen=True, extra="allow"):
     """Why the method gave no candidate."""
     evaluation: _Optional[Evaluation] = None
     findings: _Optional[list[Finding]] = None
+    analyses: _Optional[Analyses] = None
 
     @model_validator(mode="before")
     @classmethod
