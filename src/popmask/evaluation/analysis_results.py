@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import groupby
+from statistics import median_low
 
 from pydantic import BaseModel
 
@@ -10,7 +11,8 @@ from popmask.evaluation.analysis_spec import Statistic
 
 _LITTLE_OVERLAP = 0.5
 _FIGURES, _MOST_FIGURES, _MOST_DECIMALS = 4, 7, 7
-_ABSENT = "–"  # noqa: RUF001
+_MILLION, _SHOWN_IN_MILLIONS = 1e6, 1e8
+_ABSENT = "\N{EN DASH}"
 
 
 class Estimate(BaseModel, frozen=True):
@@ -32,22 +34,19 @@ class Compared(BaseModel, frozen=True):
     release: Estimate
     overlap: float | None = None
 
-    @property
-    def is_apart(self) -> bool:
-        return self.overlap is not None and self.overlap < _LITTLE_OVERLAP
-
-    @property
-    def row_counts(self) -> str:
-        return _row_counts(self.source.rows, self.release.rows)
-
 
 @dataclass(frozen=True)
-class Shown:
+class Line:
+    """A row of the report's table."""
+
+    label: str
+    rows: str
     source: tuple[str, str]
     release: tuple[str, str]
     """The value and its interval."""
     change: str
     overlap: str
+    is_amiss: bool
 
 
 class Result(BaseModel, frozen=True):
@@ -63,38 +62,51 @@ class Result(BaseModel, frozen=True):
     remark: str = ""
 
     @property
-    def basis(self) -> str:
-        """How many rows it rests on."""
-        domains = {estimate.domain: estimate for estimate in self.estimates}.values()
-        counts = sum(own.source.rows for own in domains), sum(own.release.rows for own in domains)
-        return f"({_row_counts(*counts)})" * bool(domains)
+    def unit(self) -> tuple[str, float]:
+        """What the figures are shown in, and its size."""
+        if self.statistic == "table":
+            return "percent", 0.01
+        largest = max((abs(estimate.source.value or 0) for estimate in self.estimates), default=0)
+        return ("millions", _MILLION) if self.statistic != "regression" and largest >= _SHOWN_IN_MILLIONS else ("", 1)
 
     @property
-    def by_domain(self) -> list[tuple[str, list[Compared]]]:
-        """Each domain that needs a heading, with its estimates."""
-        headed = groupby(self.estimates, lambda estimate: estimate.domain if estimate.term else "")
-        return [(domain, list(estimates)) for domain, estimates in headed]
+    def blocks(self) -> list[tuple[str, list[Line]]]:
+        """The lines under each heading. Each is rounded to about two figures of its margin of error."""
+        size, blocks = self.unit[1], []
+        usual = median_low(_decimals(estimate, size) for estimate in self.estimates)
+        for heading, estimates in groupby(self.estimates, lambda estimate: estimate.domain if estimate.term else ""):
+            lines: list[Line] = []
+            for estimate in estimates:
+                own = _decimals(estimate, size)
+                decimals = usual if self.statistic != "regression" and abs(own - usual) <= 1 else own
+                lines.append(self._line(estimate, size, decimals, has_rows=not (lines and estimate.term)))
+            blocks.append((heading, lines))
+        return blocks
 
-    def shown(self, estimate: Compared) -> Shown:
-        """Rounded alike, to two figures of the margin of error. A share is in percent."""
-        scale, unit = (100, "%") if self.statistic == "table" else (1, "")
-        source, release = sides = estimate.source, estimate.release
-        decimals = _decimals(sides, scale)
-
+    def _line(self, estimate: Compared, size: float, decimals: int, *, has_rows: bool) -> Line:
         def side(own: Estimate) -> tuple[str, str]:
             value, low, high = (
-                "" if x is None else _rounded(x * scale, decimals) for x in (own.value, own.low, own.high)
+                _ABSENT if number is None else _rounded(number / size, decimals)
+                for number in (own.value, own.low, own.high)
             )
-            return value + unit if value else _ABSENT, f"{low} to {high}" if low and high else ""
+            return value, f"{low} to {high}" * (own.low is not None)
 
+        source, release, overlap = estimate.source, estimate.release, estimate.overlap
         if source.value is None or release.value is None:
             change = _ABSENT
         elif self.statistic not in ("table", "regression") and (source.low or 0) > 0:
             change = _rounded(100 * (release.value / source.value - 1), 1, "+") + "%"
         else:
-            change = _rounded((release.value - source.value) * scale, decimals, "+") + " points" * bool(unit)
-        overlap = _ABSENT if estimate.overlap is None else f"{estimate.overlap:.2f}"
-        return Shown(side(source), side(release), change, overlap)
+            change = _rounded((release.value - source.value) / size, decimals, "+")
+        return Line(
+            label=estimate.term or estimate.domain or "All",
+            rows=" / ".join(f"{rows:,}" for rows in dict.fromkeys([source.rows, release.rows])) * has_rows,
+            source=side(source),
+            release=side(release),
+            change=change,
+            overlap=_ABSENT if overlap is None else f"{overlap:.2f}",
+            is_amiss=self.is_change_meant is False and overlap is not None and overlap < _LITTLE_OVERLAP,
+        )
 
 
 class Analyses(BaseModel, frozen=True):
@@ -105,14 +117,11 @@ class Analyses(BaseModel, frozen=True):
     """How the intervals were made."""
 
 
-def _row_counts(source: int, release: int) -> str:
-    return f"n = {source:,}" + f"; {release:,} in the release" * (release != source)
-
-
-def _decimals(sides: tuple[Estimate, Estimate], scale: float) -> int:
+def _decimals(estimate: Compared, size: float) -> int:
     """Negative for tens, hundreds and so on."""
-    largest = scale * max(abs(own.value or 0) for own in sides)
-    margins = [scale * (own.high - own.low) / 2 for own in sides if own.high is not None and own.low is not None]
+    sides = estimate.source, estimate.release
+    largest = max(abs(own.value or 0) for own in sides) / size
+    margins = [(own.high - own.low) / 2 / size for own in sides if own.high is not None and own.low is not None]
     margin = next((margin for margin in margins if margin > 0), 0)
     if not largest and not margin:
         return 0

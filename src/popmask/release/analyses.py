@@ -1,5 +1,6 @@
 """A config's `analyses` in a run: refusing those that cannot be made, and comparing the rest on source and release."""
 
+import re
 from collections.abc import Collection
 from dataclasses import astuple, replace
 from typing import Any
@@ -20,6 +21,8 @@ from popmask.tables.arrays import is_array
 from popmask.tables.kinds import is_text
 from popmask.tables.names import spelt_as
 from popmask.tables.parts import Parts
+
+_OPERATOR = re.compile(r"[*:(^/]")
 
 
 def require_analysable(config: RunConfig, shown: Parts, in_file: list[str]) -> None:
@@ -42,6 +45,8 @@ def require_analysable(config: RunConfig, shown: Parts, in_file: list[str]) -> N
         )
     for number, analysis in enumerate(config.analyses, 1):
         key = _key(number)
+        if analysis.regression and any(map(_OPERATOR.search, set(analysis.variables(known)).difference(known))):
+            raise InputError(f"{key}: write OUTCOME ~ COLUMN + C(COLUMN). It takes no interactions or other functions.")
         for name in analysis.columns(known, key):
             _require_released(name, config, shown.schema, in_file, key)
             if name == config.data.unit:
@@ -129,7 +134,7 @@ def _result(analysis: Analysis, key: str, reference: Reference, source: Survey, 
         raise_if_interrupted(error, "evaluate")
         return result.model_copy(update={"remark": f"It could not be made. {safe_message(error)}"})
     if not remark and any(None in (own.source.low, own.release.low) for own in estimates):
-        remark = "A blank is a figure that the rows do not determine: there are too few, or they do not vary."
+        remark = "Some figures are left out, since their rows are too few or do not vary enough."
     return result.model_copy(update={"title": estimand.title, "estimates": estimates, "remark": remark})
 
 
