@@ -94,7 +94,9 @@ def test_a_slope_does_not_depend_on_its_predictors_origin_or_scale(sample):
 
 def test_what_the_rows_do_not_determine_is_left_out(sample):
     separated = sample.assign(high=sample.high * (sample.g != "c"))
-    assert np.isnan(estimated(separated, FULL, regression="high ~ x + g")[:, 0]).tolist() == [False] * 3 + [True]
+    for design in Design(), FULL:
+        found = estimated(separated, design, regression="high ~ x + g")
+        assert np.isfinite(found).any(axis=1).tolist() == [True, True, True, False]
     assert np.isnan(estimated(sample.assign(z=sample.x * 2 + 1), FULL, regression="y ~ x + z")).all()
     lacking = estimated(sample[(sample.g != "b") | (sample.high == 1)], FULL, regression="y ~ g", by="high")
     assert np.isnan(lacking[:, 0]).tolist() == [False, True, False] + [False] * 3
@@ -117,9 +119,10 @@ def test_a_share_that_falls_on_a_value_takes_that_value():
     assert estimated(rows, Design("w"), quantiles="y", at=[0.3, 0.5, 0.8])[:, 0].tolist() == [3, 5, 8]
 
 
-def test_many_clusters_are_taken_a_few_estimates_at_a_time(sample, monkeypatch):
+def test_the_result_is_the_same_however_the_work_is_divided(sample, monkeypatch):
     whole = estimated(sample, FULL, part_rows=900, table="g", by="high")
     monkeypatch.setattr("popmask.metrics.design._TOTALS_AT_ONCE", 100)
+    monkeypatch.setattr("popmask.tables.parts._ROWS_IN_CACHE", 64)
     assert estimated(sample, FULL, table="g", by="high") == pytest.approx(whole)
 
 

@@ -94,7 +94,7 @@ def regression(real: Encoded, released: Encoded, names: list[str]) -> dict[str, 
         variables = [1.0 * (outcome == outcomes[1]) if len(outcomes) == 2 else outcome, *columns]
         rows = Survey(Parts.single(pa.table(variables, names=list(map(str, range(len(variables)))))))
         (found,) = estimators.regression(Domains(rows, _as_one_domain), is_binary=len(outcomes) == 2)
-        if np.isnan(found).any():
+        if np.isnan(found[:, 1:]).any():
             remark = f"The regression cannot be fitted to the {title}: a term is constant, or follows from the others."
             return {"interval_overlap": Figure(remark=remark)}
         intervals.append(found[:, 1:])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from popmask.core.errors import InputError, quoted
 from popmask.evaluation.analysis_spec import Analysis
@@ -46,10 +47,10 @@ class _Levels:
 
     def codes(self, table: pa.Table) -> np.ndarray:
         """Each row's place among them, or -1."""
-        known, hashes = np.array(list(self.found), dtype=np.uint64), row_hashes(table.select(self.columns))
-        order = np.argsort(known)
-        places = order.take(np.searchsorted(known, hashes, sorter=order), mode="clip")
-        return np.where(known[places] == hashes, places, -1)
+        if not self.columns:
+            return np.zeros(table.num_rows, dtype=np.int32)
+        places = pc.index_in(pa.array(row_hashes(table.select(self.columns))), pa.array([*self.found], pa.uint64()))
+        return np.asarray(places.fill_null(-1))
 
 
 @dataclass(frozen=True)

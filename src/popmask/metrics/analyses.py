@@ -25,7 +25,7 @@ def interval_overlaps(real: np.ndarray, released: np.ndarray) -> np.ndarray:
     shared = np.minimum(real[:, 1], released[:, 1]) - np.maximum(real[:, 0], released[:, 0])
     lengths = np.hstack([np.diff(real), np.diff(released)]).T
     with np.errstate(all="ignore"):
-        overlaps = np.where(lengths > 0, shared / lengths, shared >= 0).mean(axis=0)
+        overlaps = np.where(shared == lengths, 1, shared / lengths).mean(axis=0)
     return np.asarray(np.clip(np.nan_to_num(overlaps), 0, 1))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from popmask.tables.hashes import row_hashes
 from popmask.tables.kinds import to_numbers
@@ -125,7 +126,7 @@ class _Stage:
 
     columns: list[str]
     hashes: np.ndarray
-    """Of each group's values in those columns, ascending."""
+    """Of each group's values in those columns."""
     strata: np.ndarray
     """Of each group."""
     psus: np.ndarray
@@ -186,8 +187,9 @@ def _sums(read: Reader, design: Design, terms: Sequence[Term], part: pa.Table) -
 def _group_totals(read: Reader, design: Design, stage: _Stage, terms: Sequence[Term], part: pa.Table) -> np.ndarray:
     """For each term, the sums of its values and of their squares, by group."""
     totals = np.zeros((len(terms), 2, len(stage.hashes)))
+    left = np.asarray(pc.index_in(pa.array(row_hashes(part.select(stage.columns))), pa.array(stage.hashes)))
     for table in slices_in_cache(part):
-        groups = np.searchsorted(stage.hashes, row_hashes(table.select(stage.columns)))
+        groups, left = np.split(left, [table.num_rows])
         for (sums, squares), (at, values) in zip(totals, _evaluated(read, design, terms, table), strict=True):
             np.add.at(sums, groups[at], values)
             np.add.at(squares, groups[at], values**2)

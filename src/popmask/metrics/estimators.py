@@ -59,7 +59,8 @@ def quantiles(domains: Domains, at: Sequence[float]) -> np.ndarray:
 def regression(domains: Domains, *, is_binary: bool) -> np.ndarray:
     """The intercept and then each other variable's coefficient, by weighted least squares or a logit.
 
-    The errors are Binder's sandwich or, with no design, the textbook's. A variable that is 0 throughout is left out.
+    The errors are Binder's sandwich or, with no design, the textbook's. A variable that is 0 throughout is left out,
+    and one that separates the outcomes has no value and an endless interval.
     """
     moments = domains.sums(domains.for_each(_variable_moments))
     centres = [sums[1:] / (sums[0] or 1) for sums in moments]
@@ -80,10 +81,10 @@ def regression(domains: Domains, *, is_binary: bool) -> np.ndarray:
             variances = np.diag(fit.uncentred @ fit.bread @ fit.uncentred.T) * dispersion * survey.surplus
         else:
             variances, freedom = np.fromiter(sandwiches, float, len(values)), domains.freedom[domain]
-            if is_binary:  # the sandwich would give a coefficient that has no limit a narrow interval
-                reach = np.abs(fit.uncentred @ fit.step) * fit.spans
-                values = np.where(reach > _RUNNING_OFF, np.nan, values)
         found[domain, fit.used] = _around(values, stats.t.ppf(_UPPER_TAIL, freedom) * np.sqrt(variances))
+        if is_binary:  # the sandwich would give a coefficient that has no limit a narrow interval
+            is_unbounded = np.abs(fit.uncentred @ fit.step) * fit.spans > _RUNNING_OFF
+            found[domain, fit.used[is_unbounded]] = np.nan, -np.inf, np.inf
     return found
 
 

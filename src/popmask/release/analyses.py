@@ -37,8 +37,7 @@ def require_analysable(config: RunConfig, shown: Parts, in_file: list[str]) -> N
                 raise InputError(
                     f"design.{role}: '{name}' is missing in {gaps:,} row(s). Leave them out with data.where."
                 )
-    survey = Survey(shown, design)
-    if design.psu and (survey.first_stage.psus == 1).all():
+    if design.psu and (Survey(shown, design).first_stage.psus == 1).all():
         raise InputError(
             f"design.psu: '{design.psu}' has only one value{' in each stratum' * bool(design.strata)}, so no interval "
             "can be made. Name the column of the clusters that were drawn, or leave psu out."
@@ -52,7 +51,7 @@ def require_analysable(config: RunConfig, shown: Parts, in_file: list[str]) -> N
             if name == config.data.unit:
                 raise InputError(f"{key}: '{name}' is data.unit, whose values are not released. Choose another column.")
         estimand = estimand_of(analysis, [shown], key)
-        if analysis.regression and np.isnan(estimand.on(survey)[0]).all():
+        if analysis.regression and np.isnan(estimand.on(Survey(shown))[0][:, 0]).all():
             raise InputError(
                 f"{key}: the regression cannot be fitted. One of {quoted(estimand.variables)} is constant or follows "
                 "from the others, or there are too few rows. Leave a term out."
@@ -183,8 +182,8 @@ def _notes(config: RunConfig, source: Survey, release: Survey) -> list[str]:
         f"The intervals allow for the design: {', '.join(features)}.": features,
         "No weight or design is named, so the intervals are those of a simple random sample.": not features,
         f"{alone:,} of the strata have one PSU. Each is compared with the mean of all, which widens intervals.": alone,
-        "Marked values no longer follow the clusters and strata, so their intervals in the release can be "
-        "narrower than the survey warrants.": config.marking and (cluster or design.strata),
+        "Where masking cuts a marked variable's link to the clusters or strata, its interval in the release "
+        "can be narrower than the survey warrants.": config.marking and (cluster or design.strata),
         f"The release has {sizes[1]:,} rows, and knows no more than the source's {sizes[0]:,}. Its intervals "
         "are widened to that number.": sizes[1] > sizes[0],
         "With no weight, the release's totals are scaled to the source's number of rows.": sizes[0] != sizes[1]
