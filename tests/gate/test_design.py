@@ -10,7 +10,7 @@ import pytest
 import popmask
 from benchmarks.surveys import made_up
 from popmask import RefusedError
-from popmask.metrics.design import weight_columns
+from popmask.metrics.roles import weight_columns
 from tests.gate.test_disclosure import following_remedies
 from tests.samples import same_rows
 

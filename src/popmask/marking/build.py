@@ -21,7 +21,7 @@ from popmask.marking.marking import Group, Marking, remnant_of, size_of
 from popmask.marking.spec import MarkingSpec
 from popmask.marking.strata import derived_within
 from popmask.marking.system import Equations, System, confirm, prove, rows_named
-from popmask.metrics.design import weight_columns
+from popmask.metrics.roles import weight_columns
 from popmask.tables.encode import combination_codes
 from popmask.tables.kinds import Kind, is_text, kind_of, missing_mask, stored_kind, to_numbers
 from popmask.tables.labels import reason_columns

@@ -1,92 +1,204 @@
-"""Recognising the columns of a survey's design: its weights, households, strata and sampling units."""
+"""A survey's design, and the standard errors that it gives an estimate, by Taylor linearisation.
 
-import re
-from collections import Counter
-from collections.abc import Collection, Mapping
+Strata are taken to be sampled with replacement. With n primary sampling units (PSUs) in a stratum, in which the
+estimate's influence values add up to t_1 ... t_n, the stratum's variance is n / (n - 1) * sum((t_j - mean(t)) ** 2).
+Everything is a sum over the table's parts, so no more than a few are in memory at once.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from popmask.metrics.identifiers import words_in
-from popmask.tables.hashes import MISSING
-from popmask.tables.kinds import Kind, kind_of, to_numbers
+from popmask.tables.hashes import row_hashes
+from popmask.tables.kinds import to_numbers
+from popmask.tables.parts import Parts, slices_in_cache
 
-_SURVEY_WEIGHT = (
-    r".*(wgt|wght|expansion|grossing|ponder|hochrech|raking).*|wt[a-z]{2}.*|(rb05|db09|pb04)0"
-    r"|.*(sampl|survey|design|final|person|household|hh|calibrat|analy|populat|cross|longit|rep)[a-z]* ?(wt|weight).*"
-    r"|.*(wt|weight)s? ?(final|person|hh|household|design|sampl|survey).*|[pdfaiw] ?(wt|weights?)|pw|(per|asec|fin)wt"
-)
-_ANY_WEIGHT = r".*(weight|gewicht|poids|peso|(?<![a-z])wt|wt(?![a-z])).*"
-_OF_A_THING = {"body", "birth", "net", "gross", "kg", "lb", "lbs", "pounds", "g", "grams", "gain", "loss", "curb"}
-_OF_A_SIZE = r".*(height|length|bmi|waist|(?<![a-z])ht|(?<!ig)ht(?![a-z])).*"
-_HOUSEHOLD = (
-    r"(.* )?((hh|h|hhld|house ?hold|home|fam|family|dwelling) ?(id|no|nr|num|number|key|serial)|hh|house ?hold|db030"
-    r"|serial ?(no)?)"
-)
-_STRATA, _CLUSTERS = r"sdmvstra|.*strat(a|um)|v?strat|db050", r".*psu|clust(er)?|db060"
-_FEWEST_REPLICATES = 10
-_FEWEST_UNITS, _LARGEST_UNIT = 20, 30
+_TOTALS_AT_ONCE = 4_000_000
 
 
-def weight_columns(table: pa.Table) -> list[str]:
-    """The columns that look like survey weights, the likeliest main one first. Replicate weights are left out."""
-    has_sizes = any(re.fullmatch(_OF_A_SIZE, " ".join(words_in(name))) for name in table.column_names)
-    found = [field.name for field in table.schema if _is_weight(field, table[field.name], has_sizes=has_sizes)]
-    replicates = replicate_columns(found)
+@dataclass(frozen=True)
+class Design:
+    """The columns that say how a sample was drawn."""
 
-    def doubt(name: str) -> tuple[bool, bool]:
-        is_of_households = re.search(r"(?i)^(wgtp|db090)$|h(ouse)?h", name) is not None
-        return not (to_numbers(table[name]) > 0).all(), is_of_households
+    weight: str | None = None
+    strata: str | None = None
+    psu: str | None = None
+    unit: str | None = None
+    """Its rows were drawn together, so it is the PSU where none is named."""
 
-    return sorted((name for name in found if name not in replicates), key=doubt)
-
-
-def replicate_columns(names: Collection[str]) -> list[str]:
-    """Of these, the ones that are numbered in a long series."""
-    stems = {name: match[1] for name in names if (match := re.fullmatch(r"(.*\D)\d{1,3}", name))}
-    counts = Counter(stems.values())
-    series = [stem for stem, count in counts.items() if count >= _FEWEST_REPLICATES]
-    return [name for name, stem in stems.items() if stem in series and re.search(r"(?i)w(g|eigh)?t|rep", stem)]
+    def weights(self, table: pa.Table) -> np.ndarray:
+        return np.nan_to_num(to_numbers(table[self.weight])) if self.weight else np.ones(table.num_rows)
 
 
-def _is_weight(field: pa.Field, column: pa.ChunkedArray, *, has_sizes: bool) -> bool:
-    words = words_in(field.name)
-    is_certain = any(re.fullmatch(_SURVEY_WEIGHT, name) for name in (field.name.lower(), " ".join(words)))
-    if not (is_certain or re.fullmatch(_ANY_WEIGHT, " ".join(words))) or _OF_A_THING.intersection(words):
-        return False
-    if kind_of(field) not in (Kind.NUMBER, Kind.INTEGER):
-        return False
-    values = to_numbers(column)
-    positive = values[values > 0]
-    if (values < 0).any() or 2 * len(positive) < len(values) or len(np.unique(positive)) < 2 + (not is_certain):
-        return False
-    if is_certain or abs(positive.mean() - 1) < 0.02:
-        return True
-    # A plain "weight" is a measurement if some rows lack it, if it varies little, or if it fits a body with a height.
-    low, middle, high = np.quantile(positive, [0.1, 0.5, 0.9])
-    is_of_bodies = has_sizes and (positive.max() < 1000 or high < 3 * low)
-    return not (column.null_count or is_of_bodies or high - low < 0.8 * middle)
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of one domain."""
+
+    values: np.ndarray
+    """Rows by variables."""
+    weights: np.ndarray
 
 
-def household_columns(hashes: Mapping[str, np.ndarray], identifiers: Collection[str]) -> list[str]:
-    """The columns whose values each name a few rows, and that are called households or look like identifiers."""
-    found = []
-    for name, values in hashes.items():
-        if name in identifiers or is_called_a_household(name):
-            codes = pd.factorize(values[values != MISSING])[0]
-            sizes = np.bincount(codes)
-            is_shared = (sizes > 1) & (sizes <= _LARGEST_UNIT)
-            if len(codes) == len(values) and is_shared.sum() >= _FEWEST_UNITS and is_shared[codes].mean() >= 0.25:
-                found.append(name)
-    return sorted(found, key=lambda name: not is_called_a_household(name))
+Reader = Callable[[pa.Table], tuple[np.ndarray, np.ndarray]]
+"""Gives each row's domain, which is negative if it is in none, and the rows' values."""
+Term = tuple[int, Callable[[Rows], Any]]
+"""A domain, and a function of its rows that can be pickled."""
 
 
-def is_called_a_household(name: str) -> bool:
-    return any(re.fullmatch(_HOUSEHOLD, spelling) for spelling in (name.lower(), " ".join(words_in(name))))
+@dataclass(frozen=True)
+class Survey:
+    """A table and its design."""
+
+    parts: Parts
+    design: Design = Design()
+    surplus: float = 1
+    """Its rows for each one that was observed. Drawing more rows from a sample adds no knowledge."""
+
+    @property
+    def is_simple(self) -> bool:
+        return self.design == Design()
+
+    @cached_property
+    def first_stage(self) -> "_Stage":
+        return _stage(self.parts, self.design.strata, self.design.psu or self.design.unit)
+
+    @cached_property
+    def last_stage(self) -> "_Stage":
+        """As if units, or rows, had been drawn directly."""
+        return _stage(self.parts, self.design.strata, self.design.unit) if self.design.psu else self.first_stage
 
 
-def sampling_columns(names: Collection[str]) -> dict[str, str]:
-    """The columns that are called strata and primary sampling units."""
-    patterns = {"strata": _STRATA, "psu": _CLUSTERS}
-    return {role: name for role, pattern in patterns.items() for name in names if re.fullmatch(pattern, name.lower())}
+@dataclass(frozen=True)
+class Domains:
+    """Subpopulations of a survey. Rows outside them still count in its design."""
+
+    survey: Survey
+    read: Reader
+    count: int = 1
+
+    def sums(self, terms: Sequence[Term]) -> list[Any]:
+        """Each term's number or array, added up over its domain."""
+        found = self.survey.parts.map(partial(_sums, self.read, self.survey.design, terms))
+        return reduce(lambda sums, more: [a + b for a, b in zip(sums, more, strict=True)], found)
+
+    def for_each(self, function: Callable[[Rows], Any]) -> list[Term]:
+        return [(domain, function) for domain in range(self.count)]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The rows of each domain that have any weight."""
+        return np.array(self.sums(self.for_each(_size)))
+
+    def variances(self, influences: Sequence[Term]) -> np.ndarray:
+        """Of the estimates whose errors are, to first order, the sums of these functions."""
+        survey = self.survey
+        found = self._by_group(survey.first_stage, influences, _Stage.variance)
+        if survey.surplus == 1 or not survey.design.psu:
+            return np.asarray(found * survey.surplus)
+        # Added rows shrink the variance within PSUs, and not that between them.
+        within = self._by_group(survey.last_stage, influences, _Stage.variance)
+        return np.asarray(np.maximum(found, within * survey.surplus))
+
+    @cached_property
+    def freedom(self) -> np.ndarray:
+        """Each domain's degrees of freedom: the PSUs in which it has rows, less the strata. NaN if it has one PSU."""
+        found = self._by_group(self.survey.first_stage, self.for_each(_ones), _Stage.freedom)
+        return np.asarray(np.maximum(found / (1 if self.survey.design.psu else self.survey.surplus), 1))
+
+    def _by_group(
+        self, stage: "_Stage", terms: Sequence[Term], summary: Callable[["_Stage", np.ndarray, np.ndarray], float]
+    ) -> np.ndarray:
+        found, step = [], max(_TOTALS_AT_ONCE // len(stage.hashes), 1)
+        for start in range(0, len(terms), step):
+            totals = partial(_group_totals, self.read, self.survey.design, stage, terms[start : start + step])
+            found += [summary(stage, *pair) for pair in reduce(np.add, self.survey.parts.map(totals))]
+        return np.array(found)
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """The groups in which influence values are added up: clusters or, where each row is a PSU, strata."""
+
+    columns: list[str]
+    hashes: np.ndarray
+    """Of each group's values in those columns."""
+    strata: np.ndarray
+    """Of each group."""
+    psus: np.ndarray
+    """In each stratum."""
+    is_clustered: bool
+
+    def variance(self, totals: np.ndarray, squares: np.ndarray) -> float:
+        sums, n = np.bincount(self.strata, totals), self.psus
+        squares = np.bincount(self.strata, totals**2 if self.is_clustered else squares)
+        # A stratum's only PSU is compared with the mean of all PSUs, which errs on the wide side.
+        alone = (sums - sums.sum() / n.sum()) ** 2
+        return float(np.where(n > 1, np.maximum(n * squares - sums**2, 0) / np.maximum(n - 1, 1), alone).sum())
+
+    def freedom(self, rows: np.ndarray, _: np.ndarray) -> float:
+        """The strata with one PSU share a mean, and so count as one."""
+        met = np.bincount(self.strata, rows > 0 if self.is_clustered else rows)
+        strata = np.count_nonzero(met[self.psus > 1]) + met[self.psus == 1].any()
+        return float(met.sum() - strata) if met.sum() > 1 else np.nan
+
+
+def _stage(parts: Parts, strata: str | None, cluster: str | None) -> _Stage:
+    outer = [strata] if strata else []
+    columns = list(dict.fromkeys([*outer, *([cluster] if cluster else [])]))
+    hashes, of_strata, rows = reduce(_merged, parts.map(partial(_groups, columns, outer)))
+    numbers = np.unique(of_strata, return_inverse=True)[1]
+    return _Stage(columns, hashes, numbers, np.bincount(numbers, None if cluster else rows), bool(cluster))
+
+
+_Groups = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The hash of each, that of its stratum, and its rows."""
+
+
+def _groups(columns: list[str], strata: list[str], part: pa.Table) -> _Groups:
+    return _merged((row_hashes(part.select(columns)), row_hashes(part.select(strata)), np.ones(part.num_rows)))
+
+
+def _merged(*groups: _Groups) -> _Groups:
+    hashes, strata, rows = map(np.concatenate, zip(*groups, strict=True))
+    distinct, first, numbers = np.unique(hashes, return_index=True, return_inverse=True)
+    return distinct, strata[first], np.bincount(numbers, rows)
+
+
+def _evaluated(read: Reader, design: Design, terms: Sequence[Term], table: pa.Table) -> Iterator[tuple[Any, Any]]:
+    """For each term, the positions of its domain's rows and its value on them."""
+    (domains, values), weights = read(table), design.weights(table)
+    chosen = {domain: np.flatnonzero((domains == domain) & (weights > 0)) for domain in dict(terms)}
+    rows = {domain: Rows(values[at], weights[at]) for domain, at in chosen.items()}
+    return ((chosen[domain], function(rows[domain])) for domain, function in terms)
+
+
+def _sums(read: Reader, design: Design, terms: Sequence[Term], part: pa.Table) -> list[Any]:
+    sums: list[Any] = [0] * len(terms)
+    for table in slices_in_cache(part):
+        sums = [total + more for total, (_, more) in zip(sums, _evaluated(read, design, terms, table), strict=True)]
+    return sums
+
+
+def _group_totals(read: Reader, design: Design, stage: _Stage, terms: Sequence[Term], part: pa.Table) -> np.ndarray:
+    """For each term, the sums of its values and of their squares, by group."""
+    totals = np.zeros((len(terms), 2, len(stage.hashes)))
+    left = np.asarray(pc.index_in(pa.array(row_hashes(part.select(stage.columns))), pa.array(stage.hashes)))
+    for table in slices_in_cache(part):
+        groups, left = np.split(left, [table.num_rows])
+        for (sums, squares), (at, values) in zip(totals, _evaluated(read, design, terms, table), strict=True):
+            np.add.at(sums, groups[at], values)
+            np.add.at(squares, groups[at], values**2)
+    return totals
+
+
+def _size(rows: Rows) -> int:
+    return len(rows.weights)
+
+
+def _ones(rows: Rows) -> np.ndarray:
+    return np.ones(len(rows.weights))

@@ -19,7 +19,7 @@ from popmask.marking.build import build_marking
 from popmask.marking.learning import rules_on_marked, studied_rows
 from popmask.marking.marking import Marking
 from popmask.marking.spec import MarkingSpec
-from popmask.metrics.design import household_columns, replicate_columns, sampling_columns, weight_columns
+from popmask.metrics.roles import household_columns, replicate_columns, sampling_columns, weight_columns
 from popmask.metrics.identifiers import identifier_columns
 from popmask.metrics.implausible import Values, implausible_pairs
 from popmask.tables.encode import Encoder
