@@ -42,7 +42,7 @@ def survey(save, rng):
 def released(path, form, folder):
     """The cells and dictionary of a release that holds the source as it is, once that has been read back alike."""
     source = read_source(data := DataConfig(source=path), None)
-    labels = {name: own.occurring_in(source.table[name]) for name, own in source.labels.items()}
+    labels = {name: own.only(own.used_in(source.table[name])) for name, own in source.labels.items()}
     write_data(form, Parts.of(source.table), labels, out := folder / f"out.{form}")
     assert conform(load_companion(str(out), data, source.table, is_release=True), source.table, "") == source.table
     return getattr(pyreadstat, f"read_{form}")(str(out), user_missing=True, output_format="dict")

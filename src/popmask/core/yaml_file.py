@@ -48,13 +48,14 @@ _StrictLoader.add_constructor("tag:yaml.org,2002:int", _StrictLoader.construct_y
 _StrictLoader.add_constructor("tag:yaml.org,2002:bool", _StrictLoader.construct_yaml_bool)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, what: str = "config") -> dict[str, Any]:
+    remedy = " 'popmask init DATA' writes one." * (what == "config")
     if path.stat().st_size > limits.CONFIG_BYTES:
-        raise InputError(f"{path.name} is over the limit of 1 MiB for a config. 'popmask init DATA' writes one.")
+        raise InputError(f"{path.name} is over the limit of 1 MiB for a {what}.{remedy}")
     try:
         content = yaml.load(path.read_bytes(), _StrictLoader)
     except RecursionError:
-        raise InputError(f"{path.name} nests its values too deeply to be a config.") from None
+        raise InputError(f"{path.name} nests its values too deeply to be a {what}.") from None
     except InputError as error:
         raise InputError(f"{path.name}, {error}") from None
     except (yaml.YAMLError, ValueError) as error:
@@ -64,5 +65,5 @@ def read_yaml(path: Path) -> dict[str, Any]:
             "Indent with spaces, and put quotes around a value that starts with a backtick or holds ': '."
         ) from None
     if not isinstance(content, dict):
-        raise InputError(f"{path.name} is not a config: it has no keys. 'popmask init DATA' writes one.")
+        raise InputError(f"{path.name} is not a {what}: it has no keys.{remedy}")
     return {str(key): value for key, value in content.items() if value is not None}

@@ -21,6 +21,7 @@ from popmask.evaluation.spec import EvaluationSpec
 from popmask.gate.policy import GateConfig
 from popmask.marking.constraints import Constraints
 from popmask.marking.spec import MarkingSpec
+from popmask.tables.codebook import Text
 from popmask.tables.files import file_name
 from popmask.tables.names import all_spelt_as, spelt_as
 from popmask.tables.reading import Reading
@@ -108,6 +109,20 @@ class PublishConfig(Section):
     disclose_marking: bool = False
     approval: Literal["none", "required"] = Field("none", description="Whether a person must approve each version.")
     allow_repeats: bool = Field(False, description="Accept the risk of releasing the same source rows again.")
+    title: Text = Field("", description="By default the config's name.")
+    description: Text = ""
+    licence: Text = Field("", description="An identifier such as CC-BY-4.0, a URL, or the terms in words.")
+    contact: Text = Field("", description="Whom recipients may ask: a name, an e-mail address, a URL, or all three.")
+    missing_codes: bool = Field(False, description="Write missing values as the source spelt them, not as blanks.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_either_spelling(cls, content: Any) -> Any:
+        if not (isinstance(content, dict) and "license" in content):
+            return content
+        if "licence" in content:
+            raise InputError("give either licence or license.")
+        return {"licence" if key == "license" else key: value for key, value in content.items()}
 
 
 class Budget(Section):

@@ -13,7 +13,7 @@ from popmask.gate.expectations import run_gate
 from popmask.gate.verdict import Check, Status
 from popmask.marking.pairing import recipients
 from popmask.marking.weights import total_weight, with_total
-from popmask.release.ledger.entries import Entry, batches_of
+from popmask.release.ledger.entries import Entry, masked_batches
 from popmask.release.publication import settled_entries
 from popmask.release.repeats import plan_of
 from popmask.release.store import Run
@@ -29,7 +29,7 @@ def earlier_batches(run: Run, entries: list[Entry] | None = None) -> list[Entry]
     if entries is None:
         with run.store.ledger_locked():
             entries = settled_entries(run.store)
-    return batches_of(next(e for e in entries if (e.name, e.version) == (run.name, version)), entries)
+    return masked_batches(next(e for e in entries if (e.name, e.version) == (run.name, version)), entries)
 
 
 def with_earlier_batches(run: Run, label: str, earlier: list[Entry]) -> pa.Table:

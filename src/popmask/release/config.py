@@ -27,6 +27,7 @@ from popmask.methods.settings import (
 )
 from popmask.release.operation import Cluster, GpuConfig, Retention, Schedule
 from popmask.release.populations import find_population
+from popmask.tables.codebook_file import read_codebook
 from popmask.tables.files import absolute, file_name, require_file
 
 MethodEntry = Annotated[
@@ -180,11 +181,13 @@ def load_config(path: Path) -> Config:
 
 
 def read_config(path: Path, data_sections: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
-    """A config's keys, with a name, and with absolute paths in the list of sections that the function picks out."""
+    """A config's keys, with a name. The sections that the function picks out get absolute paths and their codebook."""
     require_file(path)
     content = read_yaml(path)
     sections = data_sections(content)
     for data in sections if isinstance(sections, list) else ():
+        if isinstance(data, dict) and isinstance(data.get("codebook"), str):
+            data["codebook"] = read_codebook(absolute(data["codebook"], path.parent))
         for key in ("source", "target") if isinstance(data, dict) else ():
             given = data.get(key)
             if isinstance(given, str):

@@ -4,7 +4,7 @@ Effects and summaries describe the source, so they stay out.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version as installed_version
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from popmask.gate.verdict import Status, Verdict
 from popmask.marking.weights import total_weight
 from popmask.methods.base import Disclosure, Makes
+from popmask.release.columns import Column
 from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.tiers import RunConfig, tier_name
 from popmask.tables.encode import units_of
@@ -70,6 +71,17 @@ def public_facts(
         strata = [check for check in combined.checks if check.name == "strata" and not config.cost]
         notes += [note for check in strata for note in check.notes]
     return facts
+
+
+def code_facts(columns: Sequence[Column]) -> dict[str, Any]:
+    """The manifest's lists of codes, by column: those of values, and those that blanks stand for."""
+    labels = {
+        column.name: [(code, column.labels.shown(code, label) or label) for code, label in column.labels.pairs]
+        for column in columns
+    }
+    lists = {"value_labels": labels, "missing_codes": {column.name: column.missing for column in columns}}
+    filled = {key: {name: pairs for name, pairs in found.items() if pairs} for key, found in lists.items()}
+    return {key: found for key, found in filled.items() if found}
 
 
 def weight_note(source: Parts, rows: Parts, weight: str | None) -> Iterator[str]:

@@ -19,11 +19,14 @@ from popmask.release.ledger.fingerprints import cells_of
 from popmask.release.snapshots import snapshots
 from popmask.release.store import Run
 from popmask.tables.arrays import digests, is_array
+from popmask.tables.codebook import Entry, require_described
 from popmask.tables.engine import spread
 from popmask.tables.files import files_under
 from popmask.tables.formats import parquet
 from popmask.tables.frames import content_hash
 from popmask.tables.kinds import is_maskable, replace_column
+from popmask.tables.labels import Labels
+from popmask.tables.missing import Kinds, needless_reasons, with_sole_reasons
 from popmask.tables.parts import Parts, rows_per_part
 from popmask.tables.read import require_short_cells, without_index
 from popmask.tables.stored import Stored
@@ -38,6 +41,8 @@ class _Taken:
     name: str
     rows: int
     schema: pa.Schema
+    labels: dict[str, Labels]
+    kinds: Kinds
 
 
 _Levels = dict[str, tuple[pa.Array, pa.Array]]
@@ -65,7 +70,9 @@ def _source_hash(run: Run, source: Parts) -> bytes:
     if len(source) == 1 or attempt is None:
         return first
     data = run.given_config().data
-    data = data.model_copy(update={"footer": data.footer or 0})  # the streams were pinned with 0 for no footer
+    codes = {name: Entry(missing=dict.fromkeys(own.missing, "")) for name, own in data.codebook.items() if own.missing}
+    # The streams were pinned with 0 for no footer.
+    data = data.model_copy(update={"footer": data.footer or 0, "codebook": codes})
     return first + "".join([*attempt.files, data.model_dump_json(exclude={"source"})]).encode()
 
 
@@ -73,7 +80,8 @@ def _take_whole(run: Run, data: DataConfig) -> None:
     config = run.given_config()
     data = data.model_copy(update={"unit": config.data.person or data.unit})
     with_arrays = all(method.reads_arrays for method in config.methods)
-    source = read_source(data, run.source_generator(), config.methods[0].column_kinds, with_arrays=with_arrays)
+    kinds, keeps_codes = config.methods[0].column_kinds, config.publish.missing_codes
+    source = read_source(data, run.source_generator(), kinds, with_arrays=with_arrays, keeps_codes=keeps_codes)
     data = data.spelt_as(source.stored.column_names)
     for method in config.methods:
         table, people = method.admit(source.table, source.stored, data.identifiers, data.unit)
@@ -106,7 +114,10 @@ def _take_parts(run: Run, data: DataConfig) -> None:
     if not jobs:
         raise InputError(f"{data.title} is empty: it has column names but no rows.")
     taken, levels, meter = list[_Taken](), list[_Levels](), Meter(f"Reading {data.title}", len(jobs))
-    for own_taken, own_levels in spread(partial(_take_pieces, run.work, data, size), jobs, count()):
+    columns = without_index(pieces[0].schema.empty_table()).column_names
+    require_described(data.spelt_as(columns).codebook, columns)
+    take = partial(_take_pieces, run.work, data, run.given_config().publish.missing_codes, size)
+    for own_taken, own_levels in spread(take, jobs, count()):
         taken, levels = taken + own_taken, levels + own_levels
         meter.advance()
     require_rows(sum(part.rows for part in taken), data)
@@ -115,8 +126,15 @@ def _take_parts(run: Run, data: DataConfig) -> None:
             raise InputError(f"{data.title}, column '{odd[0]}' is not written alike in every part of the table.")
     if levels[0]:
         _share_levels(run, taken, levels)
-    columns = without_index(pieces[0].schema.empty_table()).column_names
-    run.describe_source({part.name: part.rows for part in taken}, columns, {})
+    kinds = {name: set().union(*(part.kinds[name] for part in taken)) for name in taken[0].kinds}
+    if needless := needless_reasons(kinds):
+        for _ in spread(partial(_drop, needless), (Run.part_file(run.work, part.name) for part in taken)):
+            pass
+    run.describe_source({part.name: part.rows for part in taken}, columns, with_sole_reasons(taken[0].labels, kinds))
+
+
+def _drop(names: list[str], file: Location) -> None:
+    write_arrow(read_arrow(file).drop_columns(names), file)
 
 
 def cells_in(run: Run) -> Parts:
@@ -141,7 +159,7 @@ def _store(work: Location, part: Source, name: str) -> _Taken:
     }
     write_arrow(table, Run.part_file(work, name))
     write_arrow(pa.table(cells), _cells_file(work, name))
-    return _Taken(name, table.num_rows, table.schema)
+    return _Taken(name, table.num_rows, table.schema, part.labels, part.kinds)
 
 
 def _cells(work: Location, name: str) -> pa.Table:
@@ -159,12 +177,12 @@ def _cells_file(work: Location, name: str) -> Location:
 
 
 def _take_pieces(
-    work: Location, data: DataConfig, size: int, pieces: list[parquet.Piece], job: int
+    work: Location, data: DataConfig, keeps_codes: bool, size: int, pieces: list[parquet.Piece], job: int
 ) -> tuple[list[_Taken], list[_Levels]]:
     taken, levels = [], []
     for number, (table, title) in enumerate(_tables_of(pieces, size)):
         require_short_cells(table, title)
-        part, unfiltered = selected(Stored(without_index(table)), data, title)
+        part, unfiltered = selected(Stored(without_index(table)), data, title, keeps_codes)
         coded = [field.name for field in unfiltered.schema if pa.types.is_dictionary(field.type)]
         levels.append({name: (pc.unique(part.table[name]), pc.unique(unfiltered[name])) for name in coded})
         if part.table.num_rows:

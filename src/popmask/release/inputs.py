@@ -1,7 +1,7 @@
 """From a config's data section to tables."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -14,11 +14,13 @@ from popmask.gate.target import accepted_target
 from popmask.marking.condition import columns_in, evaluate_condition
 from popmask.methods.settings import DataConfig
 from popmask.release.populations import generate
+from popmask.tables.codebook import Entry, require_described
 from popmask.tables.codes import with_codes_like, with_codes_read, with_reasons_like
 from popmask.tables.files import file_name
 from popmask.tables.formats.statistical_writer import variable_names
 from popmask.tables.kinds import Kind, is_text, kind_of, plain
-from popmask.tables.labels import Labels, reason_columns
+from popmask.tables.labels import REASON_SUFFIX, Labels, reason_column, reason_columns
+from popmask.tables.missing import Kinds, kinds_of_missing, needless_reasons, places_among, with_sole_reasons
 from popmask.tables.names import all_spelt_as, require_few_enough_to_release, spelt_as
 from popmask.tables.read import read_stored, typed
 from popmask.tables.reading import Reading
@@ -33,6 +35,13 @@ class Source:
     stored: pa.Table
     """The same rows as the file has them, with every column."""
     labels: dict[str, Labels]
+    kinds: Kinds = field(default_factory=dict)
+    """Of missing value, in each column whose listed codes were set apart."""
+
+    def settled(self) -> "Source":
+        """Without the columns of reasons that tell nothing."""
+        table = self.table.drop_columns(needless_reasons(self.kinds))
+        return Source(table, self.stored, with_sole_reasons(self.labels, self.kinds))
 
 
 def load_source(data: DataConfig, rng: np.random.Generator | None = None) -> pa.Table:
@@ -41,7 +50,8 @@ def load_source(data: DataConfig, rng: np.random.Generator | None = None) -> pa.
 
 def with_reading(data: DataConfig, source: str, reading: Reading) -> DataConfig:
     """For another file, and with what a command's flags say of how to read it."""
-    given = reading.model_dump(exclude_defaults=True) | {"missing": [*data.missing, *reading.missing]}
+    given = {key: getattr(reading, key) for key in reading.model_dump(exclude_defaults=True)}
+    given["missing"] = [*data.missing, *reading.missing]
     return data.model_copy(update={"source": source, **given})
 
 
@@ -51,15 +61,16 @@ def load_holdout(location: str, data: DataConfig, source: pa.Table) -> pa.Table:
     kinds = {field.name: Kind.CATEGORY for field in source.schema if is_text(field.type)}
     kinds |= {name: kind_of(source.field(name)) for name in coded if data.labels}
     types = {name: kind for name, kind in (kinds | data.types).items() if name not in coded.values()}
-    return with_reasons_like(load_source(data.model_copy(update={"source": location, "types": types})), source.schema)
+    held_out = _unsettled(data.model_copy(update={"source": location, "types": types}), None)
+    return with_reasons_like(held_out.table, source.schema)
 
 
 def load_auxiliary(location: str, data: DataConfig, source: pa.Schema) -> pa.Table:
     """Whatever it has of the source's columns. Only its codes and spelling are taken to be the source's."""
     kinds = {field.name: Kind.CATEGORY for field in source if is_text(field.type)}
     shared, file = {"missing", "dates", "last_year", "decimal"}, file_name(location)
-    stored = read_stored(location, reading := Reading(**data.model_dump(include=shared), types=kinds))
-    stored = with_codes_like(stored, source, data.missing, file)
+    stored = read_stored(location, reading := Reading(**data.model_dump(include={*shared, "codebook"}), types=kinds))
+    stored = with_codes_like(stored, source, data, file)
     names = [name for name in stored.table.column_names if spelt_as(name, source.names) in source.names]
     _require_settled_beside(stored, names, shared)
     reading = reading.model_copy(update={"types": {name: kinds[name] for name in names if name in kinds}})
@@ -77,11 +88,25 @@ def read_source(
     kinds: Mapping[str, Kind] | None = None,
     *,
     with_arrays: bool = False,
+    keeps_codes: bool = False,
 ) -> Source:
     """`rng` is for a generated source. `kinds` are for any of these columns that it has and `data.types` leaves out.
 
-    With them, no row has a say in how another is read or chosen.
+    With them, no row has a say in how another is read or chosen. `keeps_codes` keeps those of `data.missing` distinct.
     """
+    source = _unsettled(data, rng, kinds, with_arrays=with_arrays, keeps_codes=keeps_codes)
+    require_described(data.spelt_as(known := source.stored.column_names).codebook, known)
+    return source.settled()
+
+
+def _unsettled(
+    data: DataConfig,
+    rng: np.random.Generator | None,
+    kinds: Mapping[str, Kind] | None = None,
+    *,
+    with_arrays: bool = False,
+    keeps_codes: bool = False,
+) -> Source:
     if isinstance(data.source, str):
         reading = data.model_copy(update={"types": {**(kinds or {}), **data.types}})
         stored = read_stored(
@@ -97,14 +122,16 @@ def read_source(
     choosing = columns_in(data.where, known, "data.where") if data.where and kinds is not None else []
     if untyped := [name for name in choosing if name not in data.types]:
         raise InputError(f"data.where uses '{untyped[0]}', whose type one row could tip. Give it under data.types.")
-    source, unfiltered = selected(replace(stored, keeps_arrays=with_arrays), data, data.title)
+    source, unfiltered = selected(replace(stored, keeps_arrays=with_arrays), data, data.title, keeps_codes)
     require_rows(source.table.num_rows, data)
     return replace(source, table=with_tidy_categories(source.table, unfiltered))
 
 
-def selected(stored: Stored, data: DataConfig, file: str) -> tuple[Source, pa.Table]:
+def selected(stored: Stored, data: DataConfig, file: str, keeps_codes: bool) -> tuple[Source, pa.Table]:
     """The rows and columns that the config asks for, and the same columns with every row."""
-    filed, stored = stored.table, with_codes_read(stored, data, file)
+    filed = stored.table
+    apart = data.with_types_spelt_as(filed.column_names).keeping_apart(filed.column_names, keeps_codes)
+    stored = with_codes_read(stored, data, file, apart)
     known, table = stored.table.column_names, stored.table
     data = data.spelt_as(known)
     wanted = _wanted(data, known)
@@ -113,10 +140,11 @@ def selected(stored: Stored, data: DataConfig, file: str) -> tuple[Source, pa.Ta
     reading = data.model_copy(update={"types": {name: kind for name, kind in data.types.items() if name in used}})
     whole = typed(replace(stored, table=table.select(used)), reading, file)
     chosen, labels = whole.table.select(wanted), {name: whole.labels[name] for name in wanted if name in whole.labels}
-    if not data.where:
-        return Source(chosen, filed, labels), chosen
-    meets = evaluate_condition(data.where, whole.table, "data.where")
-    return Source(chosen.filter(meets), filed.filter(meets), labels), chosen
+    rows = chosen
+    if data.where:
+        meets = evaluate_condition(data.where, whole.table, "data.where")
+        rows, filed = chosen.filter(meets), filed.filter(meets)
+    return Source(rows, filed, labels, kinds_of_missing(rows, apart, filed.column_names)), chosen
 
 
 def require_rows(rows: int, data: DataConfig) -> None:
@@ -140,7 +168,9 @@ def _wanted(data: DataConfig, known: list[str]) -> list[str]:
     wanted = [name for name in chosen if name not in withheld or name == data.unit]
     if not wanted:
         raise InputError("data.identifiers leaves no column to release.")
-    require_few_enough_to_release(len(wanted), data.title, "Choose among them with data.columns.")
+    require_few_enough_to_release(
+        len(wanted) - len(reason_columns(wanted)), data.title, "Choose among them with data.columns."
+    )
     return wanted
 
 
@@ -158,7 +188,7 @@ def load_companion(location: str, data: DataConfig, source: pa.Table, *, is_rele
     has_blanks = any(matches(pc.unique(text), r"(?s)|\s.*|.*\s").any() for text in texts.values())
     shared = {"missing", "dates", "last_year", *(() if is_release else ("decimal", "empty_rows"))}
     as_it_stands = {"empty_rows": "keep", "quotes": True, "footer": 0}
-    settings = data.model_dump(include=shared) | (as_it_stands if is_release else {})
+    settings = data.model_dump(include={*shared, "codebook"}) | (as_it_stands if is_release else {})
     reading = Reading(**settings, types=dict.fromkeys(texts, Kind.CATEGORY))
 
     def accept(names: list[str]) -> None:
@@ -180,7 +210,37 @@ def load_companion(location: str, data: DataConfig, source: pa.Table, *, is_rele
         labels={names[old]: labels for old, labels in stored.labels.items()},
         declared_missing=declared and {names[old]: codes for old, codes in declared.items()},
     )
-    return typed(with_codes_like(stored, source.schema, data.missing, file), Reading(missing=data.missing), file).table
+    coded = reason_columns(source.column_names)
+    if is_release and (data.codebook or reason_columns(stored.table.column_names) != coded):
+        stored, data = _in_words_of_source(stored, data, source.column_names)
+    stored = with_codes_like(stored, source.schema, data, file)
+    stored = replace(stored, labels=stored.labels | dict.fromkeys(coded.values(), Labels(replace_codes=True)))
+    codes = [*data.missing, *neutralised(pa.array(data.missing, pa.string())).to_pylist() * is_release]
+    return typed(stored, Reading(missing=codes), file).table
+
+
+def _in_words_of_source(release: Stored, data: DataConfig, columns: list[str]) -> tuple[Stored, DataConfig]:
+    """Undo what publication did with a codebook and with missing codes, so that a release reads as its source."""
+    known, table = _unsettled(data, None, keeps_codes=True).labels, release.table
+    labels, codebook = dict(release.labels), dict(data.spelt_as(columns).codebook)
+    for name in columns:
+        own, reasons = known.get(name, Labels()), known.get(column := reason_column(name), Labels())
+        words = dict(reasons.pairs) | dict(own.pairs if own.replace_codes else [])
+        if name in labels and (name in codebook or name.removesuffix(REASON_SUFFIX) in codebook):
+            values = [(code, words[code]) for code, _ in labels[name].values if code in words]
+            declared = [reason._replace(label=words.get(reason.code, "")) for reason in labels[name].reasons]
+            labels[name] = Labels(values=values, reasons=declared)
+        if column in table.column_names and column not in columns and _holds_only(table[column], reasons):
+            table = table.drop_columns(column)  # it tells apart the codes of data.missing, which are all blank here
+        elif column in columns and column not in table.column_names and release.declared_missing is None:
+            labels[name] = Labels(values=reasons.pairs)
+            codebook[name] = Entry(missing={str(code): "" for code, _ in reasons.pairs})
+    return replace(release, table=table, labels=labels), data.model_copy(update={"codebook": codebook})
+
+
+def _holds_only(column: pa.ChunkedArray, reasons: Labels) -> bool:
+    spellings = [side for pair in reasons.pairs for side in pair]
+    return bool(spellings and places_among(column, spellings).null_count == column.null_count)
 
 
 def _source_names(names: list[str], data: DataConfig, known: list[str]) -> list[str]:

@@ -1,7 +1,8 @@
 """datapackage.json: a Frictionless Data Package that describes a release and lets a recipient verify it."""
 
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,13 @@ from pydantic import BaseModel, Field, ValidationError
 
 from popmask.core.errors import InputError, quoted
 from popmask.core.storage.locations import Location, names_in, sha256_of
+from popmask.release.columns import Column
 from popmask.tables.arrays import is_array
-from popmask.tables.kinds import Kind, stored_kind
-from popmask.tables.labels import POSITION
-from popmask.tables.write import NEUTRALISATION
+from popmask.tables.kinds import Kind, is_text, stored_kind
+from popmask.tables.labels import MISSING_CODES, ORIGIN, About
+from popmask.tables.write import NEUTRALISATION, neutralised
 
-MANIFEST = "datapackage.json"
+MANIFEST, PARQUET = "datapackage.json", "data.parquet"
 FORMAT_VERSION = 1
 MEDIA_TYPES = {
     "parquet": "application/vnd.apache.parquet",
@@ -28,6 +30,8 @@ MEDIA_TYPES = {
     "html": "text/html",
 }
 _CSV_DIALECT = {"delimiter": ",", "doubleQuote": True, "skipInitialSpace": False}  # or a reader would guess it
+_URL = r"https?://[^\s<>()]*[\w/]"
+_EMAIL = r"\w[\w.+-]*@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)+"
 DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
@@ -36,12 +40,37 @@ class Contents:
     rows: int
     schemas: Mapping[str, pa.Schema]
     """Of each data file, by its name."""
-    titles: Sequence[str]
-    """Of each column; empty where it has none."""
+    columns: Sequence[Column]
+    common_codes: Collection[str] = ()
+    """The missing codes that hold in every column."""
+
+
+def header_of(name: str, version: str, created: str, about: About) -> dict[str, Any]:
+    """The package's own properties."""
+    header: dict[str, Any] = {
+        "name": name.lower(),
+        "title": about.title or name,
+        "version": version,
+        "created": created,
+    }
+    if about.description:
+        header["description"] = about.description
+    if re.fullmatch(r"[-\w.]+", about.licence, re.ASCII):
+        header["licenses"] = [{"name": about.licence}]
+    elif about.licence:  # a licence must have an identifier or an address
+        header["licenses"] = [{"title": about.licence, **(_found(about.licence, path=_URL) or {"name": "other"})}]
+    if about.contact:
+        reach = _found(about.contact, email=_EMAIL, path=_URL)
+        header["contributors"] = [{"title": about.contact, "role": "publisher", **reach}]
+    return header
+
+
+def _found(text: str, **patterns: str) -> dict[str, str]:
+    return {key: match[0] for key, pattern in patterns.items() if (match := re.search(pattern, text, re.ASCII))}
 
 
 def write_manifest(
-    folder: Path, files: Mapping[str, str], contents: Contents, header: Mapping[str, str], facts: Mapping[str, Any]
+    folder: Path, files: Mapping[str, str], contents: Contents, header: Mapping[str, Any], facts: Mapping[str, Any]
 ) -> None:
     """`files` has each file's SHA-256. `facts` go under the key `popmask`."""
     resources = [_resource(folder / name, digest, contents) for name, digest in sorted(files.items())]
@@ -64,17 +93,34 @@ def _resource(path: Path, digest: str, contents: Contents) -> dict[str, Any]:
     }
     if path.name not in contents.schemas:
         return resource
-    schema = contents.schemas[path.name]
-    titles = [contents.titles[int((field.metadata or {}).get(POSITION, at))] for at, field in enumerate(schema)]
-    fields = [
-        {"name": field.name, **({"title": title} if title else {}), **_field_type(field.type)}
-        for field, title in zip(schema, titles, strict=True)
-    ]
-    resource["schema"] = {"fields": fields, "missingValues": [""]}
+    resource["schema"] = _schema(contents.schemas[path.name], form, contents)
     if form == "csv":
         return {**resource, "encoding": "utf-8", "dialect": _CSV_DIALECT, "rows": contents.rows}
     # Frictionless checks the size and hash of a file, but not of a binary table, and its readers miscount their rows.
     return {**resource, "type": "file"}
+
+
+def _schema(schema: pa.Schema, form: str, contents: Contents) -> dict[str, Any]:
+    """A field's missing values override the schema's, so once any has codes, each lists its own."""
+
+    def spelt(text: str) -> str:
+        return str(neutralised(pa.array([text]))[0]) if form == "csv" else text
+
+    columns, fields = {column.name: column for column in contents.columns}, []
+    codes = [json.loads((field.metadata or {}).get(MISSING_CODES, "[]")) for field in schema]
+    for field, own in zip(schema, codes, strict=True):
+        column = columns[(field.metadata or {}).get(ORIGIN, field.name.encode()).decode()]
+        words = {"title": column.labels.title, "description": column.labels.note, "group": column.group}
+        entry: dict[str, Any] = {"name": field.name, **_field_type(field.type), "blanks": column.blanks}
+        entry |= {key: text for key, text in words.items() if text}
+        if column.is_covered and entry["type"] in ("string", "integer") and form not in ("dta", "sav"):
+            values = [(spelt(str(value)) if is_text(field.type) else value, label) for value, label in column.values]
+            entry["categories"] = [{"value": value, "label": label} for value, label in values]
+        if any(codes):
+            entry["missingValues"] = ["", *map(spelt, own)]
+        fields.append(entry)
+    common = [code for code in contents.common_codes if any(code in own for own in codes)]
+    return {"fields": fields, "missingValues": ["", *map(spelt, common)]}
 
 
 def _hash_of(path: Location) -> str:
@@ -129,6 +175,12 @@ def read_manifest(folder: Location) -> Manifest:
         raise InputError(f"{path} is damaged, or is not a popmask manifest. Download it again.") from None
 
 
+def facts_of(folder: Location) -> dict[str, Any]:
+    """What `write_manifest` was given as facts."""
+    extension = json.loads((folder / MANIFEST).read_bytes())["popmask"]
+    return {key: fact for key, fact in extension.items() if key not in ("format_version", "rows", "csv_neutralisation")}
+
+
 def differences(folder: Location, manifest: Manifest) -> list[str]:
     """Every way in which the folder is not what its manifest describes."""
     found = []
@@ -147,7 +199,7 @@ def differences(folder: Location, manifest: Manifest) -> list[str]:
 
 
 def _rows_in(path: Location) -> int | None:
-    if path.name == "data.parquet":
+    if path.name == PARQUET:
         with path.open("rb") as file:
             return int(pq.read_metadata(file).num_rows)
     if path.name == "data.csv":

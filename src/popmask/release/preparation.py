@@ -24,6 +24,7 @@ from popmask.release.budget import charge
 from popmask.release.candidates import require_fit, shown, workspace_of
 from popmask.release.ingest import cells_in
 from popmask.release.inputs import split_rows
+from popmask.release.publish import publish
 from popmask.release.record import Outcome, RunRecord
 from popmask.release.repeats import make_plan
 from popmask.release.store import Run
@@ -64,9 +65,13 @@ def consult_ledger(run: Run, record: RunRecord) -> RunRecord:
     stop = make_plan(run)
     if stop is None:
         return record
+    is_reissue = stop.outcome is Outcome.PUBLISHED
     if is_dry(run):
-        warn(f"A real run would publish nothing: {stop.reason}.")
+        warn(f"A real run would {'mask' if is_reissue else 'publish'} nothing: {stop.reason}.")
         return record
+    if is_reissue:
+        run.save(record)  # so that a held run can be approved even if this one is killed
+        return record.following(publish(run, None))
     if stop.outcome is Outcome.REFUSED and run.config().marking:
         _ = workspace_of(run).reference  # a mistake in the marking is the better thing to say
     if stop.entry is None:

@@ -13,19 +13,24 @@ from popmask.release.ledger.views import save_views, views_of
 from popmask.release.publication import make_public, settled_entries
 from popmask.release.repeats import compare, fingerprints_of, is_fingerprinted, plan_of
 from popmask.release.request import keeps_its_noise
-from popmask.release.staging import stage
+from popmask.release.staging import stage, stage_again
 from popmask.release.store import Run
 
 _MOST_ROWS_PAST_MEMORY = 10_000_000
 
 
-def publish(run: Run, label: str) -> Entry:
-    """Safe to repeat after a crash at any point: one run makes one version."""
+def publish(run: Run, label: str | None) -> Entry:
+    """Safe to repeat after a crash at any point: one run makes one version. A reissue has no candidate to name."""
     store = run.store
     with store.ledger_locked():
         entries = settled_entries(store)
     if not any(entry.run == run.id for entry in entries):
-        _enter(run, label, entries)
+        taken = [*names_in(run.releases), *(entry.version for entry in entries if entry.name == run.name)]
+        version = versions.next_version(taken, datetime.now(UTC))
+        if label is None:
+            _enter_reissue(run, version, entries)
+        else:
+            _enter(run, label, version, entries)
     with store.ledger_locked() as assure:
         entries = settled_entries(store)
         entry = next(entry for entry in entries if entry.run == run.id)
@@ -39,11 +44,33 @@ def publish(run: Run, label: str) -> Entry:
     return entry
 
 
-def _enter(run: Run, label: str, entries: list[Entry]) -> None:
+def _first_state(run: Run) -> State:
+    return State.HELD if run.config().publish.approval == "required" else State.STAGED
+
+
+def _enter_reissue(run: Run, version: str, entries: list[Entry]) -> None:
+    """It needs no fingerprints, batch or charge, since the version that it extends has them."""
+    plan = plan_of(run)
+    earlier = next(entry for entry in entries if (entry.name, entry.version) == (run.name, plan.extends))
+    entry = Entry(
+        **earlier.model_dump(
+            include={"name", "method", "rows", "source_rows", "asked_rows", "columns", "is_conclusive"}
+        ),
+        version=version,
+        state=_first_state(run),
+        run=run.id,
+        extends=earlier.version,
+        is_reissue=True,
+        request=plan.request,
+        files=stage_again(run, version, earlier),
+    )
+    with run.store.ledger_locked():
+        run.store.ledger.save(entry)
+
+
+def _enter(run: Run, label: str, version: str, entries: list[Entry]) -> None:
     config, record, plan, ledger = run.config(), run.record(), plan_of(run), run.store.ledger
     candidate = record.candidate(label)
-    taken = [*names_in(run.releases), *(entry.version for entry in entries if entry.name == run.name)]
-    version = versions.next_version(taken, datetime.now(UTC))
     is_past_memory, spellings = config.engine == "dask", fingerprints_of(run) if is_fingerprinted(config) else []
     columns, most_rows = run.source().schema.names, _MOST_ROWS_PAST_MEMORY if is_past_memory else None
     with ThreadPoolExecutor(1) as pool:  # staging mostly waits on one hash after another
@@ -53,7 +80,7 @@ def _enter(run: Run, label: str, entries: list[Entry]) -> None:
     entry = Entry(
         name=run.name,
         version=version,
-        state=State.HELD if config.publish.approval == "required" else State.STAGED,
+        state=_first_state(run),
         method=candidate.method,
         rows=rows,
         run=run.id,

@@ -101,7 +101,7 @@ class RunRecord(BaseModel, frozen=True):
     refusal: str | None = None
     outcome: _Optional[Outcome] = None
     remark: _Optional[str] = None
-    """Why nothing was published although nothing was refused."""
+    """Why no candidate was published although nothing was refused."""
     chosen: _Optional[str] = None
     """The label of the candidate that was selected, whether or not it was published."""
     awaiting: _Optional[str] = None
@@ -127,6 +127,11 @@ class RunRecord(BaseModel, frozen=True):
     def following(self, entry: Entry) -> Self:
         """With what the ledger says of this run's version."""
         record = self.updated(review=entry.approval or entry.rejection, awaiting=None, remark=None)
+        if entry.is_reissue and entry.state in (State.HELD, State.PUBLISHED):
+            remark = f"it has the rows of version {entry.extends}, described anew"
+            if entry.state is State.PUBLISHED:
+                return record.updated(outcome=Outcome.PUBLISHED, version=entry.version, remark=remark)
+            return record.updated(outcome=Outcome.HELD, remark=f"{remark}, and awaits 'popmask approve {self.run}'")
         if entry.state is State.HELD:
             remark = f"{self.chosen} passed the gate, and awaits approval"
             return record.updated(outcome=Outcome.HELD, awaiting=self.run, remark=remark)
@@ -144,6 +149,8 @@ class RunRecord(BaseModel, frozen=True):
         """One sentence that is fit for Prefect."""
         if self.published:
             return f"Published {self.published} as {self.version}."
+        if self.outcome is Outcome.PUBLISHED and self.remark:
+            return f"Published {self.version}: {self.remark}."
         if self.outcome is Outcome.REJECTED:
             return f"Run {self.run} was rejected."
         return f"Nothing {'new ' * (self.version is not None)}was published: {self.refusal or self.remark}."

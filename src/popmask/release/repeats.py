@@ -16,11 +16,12 @@ from popmask.release import versions
 from popmask.release.config import Config
 from popmask.release.custody import require_files, require_records
 from popmask.release.ingest import cells_in
-from popmask.release.ledger.entries import Entry, Ledger, Request, State, batches_of, obstacle
+from popmask.release.ledger.entries import Entry, Ledger, Request, State, masked_batches, obstacle
 from popmask.release.ledger.fingerprints import cells_of, with_labels
 from popmask.release.ledger.overlap import Overlap, overlap, rows_beyond
 from popmask.release.ledger.rows import Fingerprints
 from popmask.release.ledger.views import Span, most_sets, whole_views
+from popmask.release.manifest import PARQUET
 from popmask.release.publication import settled_entries
 from popmask.release.record import Outcome
 from popmask.release.request import request_of
@@ -42,6 +43,8 @@ class Plan(BaseModel):
 
 @dataclass(frozen=True)
 class Stop:
+    """Why no method runs. The outcome is `published` where the entry's rows are to be reissued."""
+
     outcome: Outcome
     reason: str
     entry: Entry | None = None
@@ -113,8 +116,13 @@ def _decide(run: Run, plan: Plan, entries: list[Entry]) -> Stop | None:
         return Stop(Outcome.UNCHANGED, f"the input and config are those of version {latest.version}", latest)
     if stop := _asked_before(config, plan, past, entries):
         return stop
+    if latest and plan.request.has_rows_of(latest.request):
+        return _reissue(config, plan, latest)
+    if withdrawn := next((e for e in past if e.state is State.WITHDRAWN and plan.request.has_rows_of(e.request)), None):
+        same = f"only the description differs from that of {withdrawn.title}, which was withdrawn"
+        return Stop(Outcome.REFUSED, f"{same}. To describe its rows anew, first run 'popmask releases --reinstate'")
     if latest and config.refresh == "append":
-        stop = _append(run, plan, batches_of(latest, entries))
+        stop = _append(run, plan, latest, masked_batches(latest, entries))
         if stop:
             return stop
     if not is_fingerprinted(config):
@@ -135,8 +143,18 @@ def _asked_before(config: Config, plan: Plan, past: list[Entry], entries: list[E
     return None
 
 
-def _append(run: Run, plan: Plan, batches: list[Entry]) -> Stop | None:
-    config, latest = run.config(), batches[-1]
+def _reissue(config: Config, plan: Plan, latest: Entry) -> Stop:
+    """Masking the rows again would give them away, even where repeats are allowed, and new words need no new rows."""
+    same = f"only the description differs from that of version {latest.version}"
+    if config.makes_cells or PARQUET not in latest.files:
+        needs = "records" if config.makes_cells else PARQUET
+        return Stop(Outcome.UNCHANGED, f"{same}, which has no {needs} to reissue. It will apply to the next", latest)
+    plan.extends = latest.version
+    return Stop(Outcome.PUBLISHED, same, latest)
+
+
+def _append(run: Run, plan: Plan, latest: Entry, batches: list[Entry]) -> Stop | None:
+    config = run.config()
     cannot = f"the rows cannot be appended to version {latest.version}"
     try:
         is_new = new_rows(run, plan.request, batches, fingerprints_of(run)[0][1])
@@ -154,7 +172,9 @@ def _append(run: Run, plan: Plan, batches: list[Entry]) -> Stop | None:
         reason = f"rows: {config.rows} cannot apply, since each batch is drawn at the first version's rate"
         return Stop(Outcome.REFUSED, f"{reason}. To append to version {latest.version}, remove rows")
     if (count := int(is_new.sum())) < config.min_new_rows:
-        is_changed = latest.request and latest.request.settings != plan.request.settings
+        is_changed = latest.request and latest.request != plan.request.model_copy(
+            update={"inputs": latest.request.inputs}
+        )
         later = ". The changes to the config take effect with the next batch" * bool(is_changed)
         if not count:
             return Stop(Outcome.UNCHANGED, f"there are no new rows since version {latest.version}{later}", latest)

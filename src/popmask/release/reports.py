@@ -1,6 +1,6 @@
 """The two reports of a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations, product
 from typing import Any
 
@@ -9,6 +9,7 @@ from markupsafe import Markup
 from popmask.core.errors import safe_message
 from popmask.gate.comparison import Comparison
 from popmask.release import pictures
+from popmask.release.columns import Column
 from popmask.release.config import Config
 from popmask.release.html import render
 from popmask.release.record import RunRecord
@@ -24,12 +25,13 @@ _PAIRED_VARIABLES = 40
 
 def public_report(
     rows: Parts,
-    titles: list[str],
-    header: Mapping[str, str],
+    columns: Sequence[Column],
+    header: Mapping[str, Any],
     facts: Mapping[str, Any],
     files: Mapping[str, str],
     *,
     is_drawn: bool,
+    with_codes: Collection[str] = (),
 ) -> str:
     """Built from the released rows and the manifest's facts, and given nothing else."""
     table = rows.head(_PICTURED_ROWS)  # a sample, since the order is random
@@ -42,14 +44,15 @@ def public_report(
         rows=rows.num_rows,
         is_drawn=is_drawn,
         pictured=table.num_rows,
-        titles=dict(zip(table.column_names, titles, strict=True)),
+        columns=columns,
+        with_codes=with_codes,
         kinds={field.name: kind_of(field) for field in table.schema},
         histograms=pictures.histograms(encoder, [encoder.encode(table)], facts["weight"] if facts["masked"] else None),
     )
 
 
 def public_cells_report(
-    rows: int, exhibits: Sequence[Markup], header: Mapping[str, str], facts: Mapping[str, Any], files: Mapping[str, str]
+    rows: int, exhibits: Sequence[Markup], header: Mapping[str, Any], facts: Mapping[str, Any], files: Mapping[str, str]
 ) -> str:
     """Likewise, for tables or a map."""
     return render("public_cells.html", header=header, facts=facts, files=files, rows=rows, exhibits=exhibits)

@@ -20,6 +20,8 @@ from popmask.tables.arrays import with_digests
 from popmask.tables.files import file_digest
 from popmask.tables.frames import content_hash
 
+_DESCRIBING = {"title", "description", "licence", "contact", "missing_codes"}
+
 
 def request_of(run: Run, config: Config | None = None) -> Request:
     """By default with the run's own config."""
@@ -31,6 +33,8 @@ def request_of(run: Run, config: Config | None = None) -> Request:
         inputs.append(content_hash(run.table("target")).hex())
     inputs += [file_digest(file) for file in run.config().files]
     parts = {"inputs": inputs, "settings": _settings(config), "masking": _masking(config)}
+    if any(description := _description(config)):
+        parts["description"] = description
     basis = noise_basis(run, Fingerprints(cells_in(run), ledger.key)) if keeps_its_noise(config) else []
     if basis:
         parts["masking"] = [parts["masking"], basis]
@@ -49,16 +53,22 @@ def _masking(config: Config) -> object:
     return [config.marking and config.marking.model_dump(exclude_defaults=True), config.data.weight, config.data.unit]
 
 
+def _description(config: Config) -> list[object]:
+    """Where a missing code does change rows, the digest of the inputs shows it."""
+    keys = config.publish.model_dump(include=_DESCRIBING, exclude_defaults=True)
+    return [keys, config.data.model_dump(include={"codebook"}, exclude_defaults=True)]
+
+
 def _settings(config: Config) -> object:
     paths = {key for key in ("source", "target") if isinstance(getattr(config.data, key), str)}
     later = config.model_dump(
         include={"constraints", "condition", "evaluation", "tables", "hierarchies"}, exclude_defaults=True
     )
     return [
-        config.data.model_dump(mode="json", exclude_defaults=True, exclude=paths),
+        config.data.model_dump(mode="json", exclude_defaults=True, exclude={*paths, "codebook"}),
         [[method.name, method.model_dump(mode="json", exclude_defaults=True)] for method in config.methods],
         config.gate.model_dump(exclude_defaults=True),
-        config.publish.model_dump(exclude_defaults=True, exclude={"approval", "allow_repeats"}),
+        config.publish.model_dump(exclude_defaults=True, exclude={"approval", "allow_repeats", *_DESCRIBING}),
         [_masking(config), config.rows, config.seed],
         *[later] * bool(later),
     ]

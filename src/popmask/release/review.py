@@ -36,10 +36,11 @@ def approve(run: Run, act: Act) -> Entry:
         entry = _entry_under_review(run, entries)
         record = run.record()
         if entry.state is not State.PUBLISHED:
-            judged = record.candidate(str(record.chosen))
-            file = run.candidate_file(judged.label)
-            if not file.exists() or sha256_of(file) != judged.sha256:
-                raise RefusedError(f"{file} is not as the gate left it, so it was not published.")
+            if not entry.is_reissue:
+                judged = record.candidate(str(record.chosen))
+                file = run.candidate_file(judged.label)
+                if not file.exists() or sha256_of(file) != judged.sha256:
+                    raise RefusedError(f"{file} is not as the gate left it, so it was not published.")
             entry.approval = act
             make_public(store, entry, entries, assure)
         elif record.outcome is Outcome.PUBLISHED:
@@ -68,7 +69,7 @@ def _left_alone(run: Run) -> AbstractContextManager[object]:
 def _entry_under_review(run: Run, entries: list[Entry]) -> Entry:
     entry = next((entry for entry in entries if entry.run == run.id), None)
     was_held = entry and (entry.state is State.HELD or entry.approval) and entry.state is not State.WITHDRAWN
-    if entry is None or not was_held or not run.has_record or run.record().chosen is None:
+    if entry is None or not was_held or not run.has_record or not (entry.is_reissue or run.record().chosen):
         outcome = entry.state if entry else run.record().outcome if run.has_record else None
         raise InputError(f"Run {run.id} is not held for approval{f' (it is marked {outcome})' if outcome else ''}.")
     return entry

@@ -1,94 +1,157 @@
 """Writing a release's files, in private, in each format that was asked for."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
+from markupsafe import Markup
 
-from popmask.core.errors import PopmaskError
+from popmask.core.errors import PopmaskError, RefusedError
 from popmask.core.storage.locations import Location, owner_only_folder, sha256_of
+from popmask.methods.base import Makes, Method
 from popmask.methods.models.storage import MODEL
 from popmask.methods.settings import Format
 from popmask.release.batches import with_earlier_batches
 from popmask.release.candidates import require_fit, workspace_of
-from popmask.release.facts import public_facts
+from popmask.release.columns import described_columns
+from popmask.release.facts import code_facts, public_facts
+from popmask.release.guidance import groups_of, guidance
 from popmask.release.ledger.entries import Entry
-from popmask.release.manifest import MANIFEST, Contents, write_manifest
+from popmask.release.manifest import MANIFEST, PARQUET, Contents, facts_of, header_of, write_manifest
 from popmask.release.reports import public_cells_report, public_report
-from popmask.release.store import Run
+from popmask.release.store import Run, parts_of
+from popmask.tables.codebook import with_words
 from popmask.tables.formats import excel, statistical_writer
-from popmask.tables.labels import Labels
+from popmask.tables.labels import About, Labels
+from popmask.tables.missing import filed_as, reasons_for, with_codes_back, without_reasons
 from popmask.tables.parts import Parts
 from popmask.tables.write import neutralised, write_csv, write_parquet
+
+
+@dataclass(frozen=True)
+class _Release:
+    """A version's rows, and what is known of how they were made."""
+
+    rows: Parts
+    method: Method
+    facts: dict[str, Any]
+    judged: Mapping[Location, str | None]
+    """The files that it comes from, each with the SHA-256 that it must have."""
+    copied: Mapping[str, Location]
+    """Those that are published as they are, by name."""
+    exhibits: Sequence[Markup] = ()
 
 
 def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dict[str, str], int]:
     """Stage exactly the rows that the gate judged. Gives each file's SHA-256, and the number of rows."""
     config, record = run.config(), run.record()
     candidate, file = record.candidate(label), run.candidate_file(label)
-    model = run.model_file(label) if candidate.model_sha256 else None
-    if not candidate.publishable or (model and sha256_of(model)) != candidate.model_sha256:
+    if not candidate.publishable:
         raise _not_judged(file)
     rows = Parts.of(with_earlier_batches(run, label, earlier)) if earlier else run.candidate(label)
     method = config.candidates[label]
     disclosure = method.disclosure(workspace_of(run).candidate(candidate))
     facts = public_facts(config, record, candidate, disclosure, run.source(), rows, len(earlier) + 1)
-    drops_unit = config.data.unit in config.data.identifiers and not config.makes_cells
-    if drops_unit:
+    judged, copied = {file: candidate.sha256}, {}
+    if config.data.unit in config.data.identifiers and not config.makes_cells:
         rows = rows.then(lambda part: part.drop_columns(config.data.unit))
-    require_fit(config.publish.formats, rows.num_rows, rows)
-    # Which of a file's labels apply depends on its rows.
-    labels = {} if config.cost or config.makes_cells else _public_labels(run.labels(), rows)
-    copied, schemas = {MODEL: model} if model else {}, {}
+    elif "parquet" in config.publish.formats and not earlier:
+        copied[PARQUET] = file
+    if candidate.model_sha256:
+        copied[MODEL] = run.model_file(label)
+        judged[copied[MODEL]] = candidate.model_sha256
+    return _write(run, version, _Release(rows, method, facts, judged, copied, disclosure.exhibits)), rows.num_rows
+
+
+def stage_again(run: Run, version: str, published: Entry) -> dict[str, str]:
+    """Stage the rows of a published version, as the run's config now describes them."""
+    folder, config = run.releases / published.version, run.config()
+    judged: dict[Location, str | None] = {folder / name: digest for name, digest in published.files.items()}
+    if any(not file.exists() or sha256_of(file) != digest for file, digest in judged.items()):
+        raise RefusedError(f"{folder} is not as it was published, so its rows cannot be described anew. Restore it.")
+    method = next(method for method in config.candidates.values() if method.label == published.method)
+    facts = {key: fact for key, fact in facts_of(folder).items() if key not in ("value_labels", "missing_codes")}
+    copied = {name: folder / name for name in (PARQUET, MODEL) if name in published.files}
+    rows = parts_of(folder / PARQUET)
+    return _write(run, version, _Release(rows, method, facts | {"reissues": published.version}, judged, copied))
+
+
+def _write(run: Run, version: str, release: _Release) -> dict[str, str]:
+    config, rows, publish = run.config(), release.rows, run.config().publish
+    require_fit(publish.formats, rows.num_rows, rows)
+    marking = workspace_of(run).reference.marking if release.facts["masked"] else None
+    columns = described_columns(rows, _labels(run, release), groups_of(marking, config))
+    labels, facts = {column.name: column.labels for column in columns}, release.facts | code_facts(columns)
+    if facts["masked"]:
+        facts["guidance"] = guidance(marking, config)
+    with_codes = [column.name for column in columns if column.can_hold_codes and publish.missing_codes]
+    about, schemas = About(publish.title, publish.description, publish.licence, publish.contact), {}
     with owner_only_folder(run.staged, drafted_in=run.work) as folder:
-        for form in dict.fromkeys(config.publish.formats):
+        for form in dict.fromkeys(publish.formats):
             name = f"data.{form}"
-            if form == "parquet" and not (earlier or drops_unit):
-                copied[name], schemas[name] = file, rows.schema
-            else:
-                schemas[name] = write_data(form, rows, labels, folder / name)
-        for name, place in copied.items():
+            is_copied = name in release.copied
+            schemas[name] = (
+                rows.schema if is_copied else write_data(form, rows, labels, folder / name, about, with_codes)
+            )
+        for name, place in release.copied.items():
             with place.open("rb") as reading, (folder / name).open("wb") as writing:
                 shutil.copyfileobj(reading, writing, 1 << 20)
         files = {path.name: sha256_of(path) for path in sorted(folder.iterdir())}
-        if (files["data.parquet"] if "data.parquet" in copied else sha256_of(file)) != candidate.sha256:
-            raise _not_judged(file)
-        created = datetime.now(UTC).isoformat(timespec="seconds")
-        header = {"name": config.name.lower(), "title": config.name, "version": version, "created": created}
-        titles = [labels[name].title if name in labels else "" for name in rows.schema.names]
-        if value_labels := {name: lab.pairs for name, lab in labels.items() if lab.pairs}:
-            facts["value_labels"] = value_labels
+        digests = {place: files[name] for name, place in release.copied.items()}
+        for place, digest in release.judged.items():
+            if (digests.get(place) or sha256_of(place)) != digest:
+                raise _not_judged(place)
+        header = header_of(config.name, version, datetime.now(UTC).isoformat(timespec="seconds"), about)
         if config.makes_cells:
-            report = public_cells_report(rows.num_rows, disclosure.exhibits, header, facts, files)
+            report = public_cells_report(rows.num_rows, release.exhibits, header, facts, files)
         else:
-            report = public_report(rows, titles, header, facts, files, is_drawn=method.generates)
+            report = public_report(
+                rows, columns, header, facts, files, is_drawn=release.method.generates, with_codes=with_codes
+            )
         (folder / "report.html").write_text(report, encoding="utf-8")
         files["report.html"] = sha256_of(folder / "report.html")
-        write_manifest(folder, files, Contents(rows.num_rows, schemas, titles), header, facts)
-        return dict(sorted((files | {MANIFEST: sha256_of(folder / MANIFEST)}).items())), rows.num_rows
+        write_manifest(folder, files, Contents(rows.num_rows, schemas, columns, config.data.missing), header, facts)
+        return dict(sorted((files | {MANIFEST: sha256_of(folder / MANIFEST)}).items()))
 
 
 def _not_judged(file: Location) -> PopmaskError:
     return PopmaskError(f"{file} is not a candidate that the gate let through, so it was not published.")
 
 
-def _public_labels(labels: dict[str, Labels], rows: Parts) -> dict[str, Labels]:
-    """Only those of the released columns, and of values that they hold."""
-    table = rows.table() if labels else None
-    return {name: lab.occurring_in(table[name]) for name, lab in labels.items() if table and name in table.column_names}
+def _labels(run: Run, release: _Release) -> dict[str, Labels]:
+    """Which of a file's labels apply depends on its rows, so a private release and cells get only the codebook's."""
+    config, rows = run.config(), release.rows
+    labels = {} if config.cost or config.makes_cells else run.labels()
+    for name, own in labels.items():
+        # A method that alters records may blank values, which the source's reason would not explain.
+        if own.sole_reason and release.method.makes is Makes.RECORDS and name in rows.schema.names:
+            before, after = (sum(part[name].null_count for part in table) for table in (run.source(), rows))
+            labels[name] = own if before == after else own.model_copy(update={"sole_reason": None})
+    return with_words(labels, config.data.codebook, rows.schema)
 
 
-def write_data(form: Format, rows: Parts, labels: Mapping[str, Labels], path: Path) -> pa.Schema:
-    """Gives the names and types that the file has."""
+def write_data(
+    form: Format,
+    rows: Parts,
+    labels: Mapping[str, Labels],
+    path: Path,
+    about: About = About(),  # noqa: B008
+    with_codes: Collection[str] = (),
+) -> pa.Schema:
+    """Gives the file's columns. Those in `with_codes` get their missing codes back, where the format can hold them."""
     if form == "parquet":
         write_parquet(rows, path)
         return rows.schema
     if form == "csv":
-        write_csv(rows, path)
-        names = neutralised(pa.array(rows.schema.names)).to_pylist()
-        return pa.schema(zip(names, rows.schema.types, strict=True))
+        write_csv((with_codes_back(part, labels, with_codes) for part in rows), path)
+        schema = without_reasons(rows.schema.empty_table(), with_codes).schema
+        codes = {name: [reason.code for reason in reasons_for(name, labels)] for name in with_codes}
+        named = zip(neutralised(pa.array(schema.names)).to_pylist(), schema, strict=True)
+        return pa.schema(filed_as(name, field.type, field.name, codes.get(field.name, ())) for name, field in named)
     if form == "xlsx":
-        return excel.write_workbook(rows.table(), path)
-    return statistical_writer.write_statistical(rows.table(), labels, path, form)
+        return excel.write_workbook(rows.table(), labels, path, about, with_codes)
+    return statistical_writer.write_statistical(rows.table(), labels, path, form, about, with_codes)

@@ -120,6 +120,12 @@ class Store:
             raise InputError(f"Cannot write to {self.root}: {_why_unwritable(error)}. Choose another --out.") from None
 
 
+def parts_of(file: Location) -> Parts:
+    """The row groups of a Parquet file."""
+    schema, sizes = parquet_layout(file)
+    return Parts(schema, sizes, [partial(read_row_group, file, number) for number in range(len(sizes))])
+
+
 def _why_unwritable(error: Exception) -> str:
     if is_transient(error):
         return "it does not answer"
@@ -297,9 +303,7 @@ class Run:
         return source if is_new is None else Parts.of(source.take(np.flatnonzero(is_new)))
 
     def candidate(self, label: str) -> Parts:
-        file = self.candidate_file(label)
-        schema, sizes = parquet_layout(file)
-        return Parts(schema, sizes, [partial(read_row_group, file, number) for number in range(len(sizes))])
+        return parts_of(self.candidate_file(label))
 
     def derive_streams(self, source_hash: bytes) -> None:
         """Fix the run's randomness from its seed, the source, the store's key and what is being masked."""

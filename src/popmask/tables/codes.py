@@ -4,16 +4,16 @@ A quantity is missing where it had a code such as 999 for "Refused", so nothing 
 """
 
 import re
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from popmask.core.errors import InputError
-from popmask.tables.kinds import Kind, as_category, blank, is_text, missing_mask
+from popmask.tables.kinds import Kind, as_category, blank, is_maskable, is_text, missing_mask
 from popmask.tables.labels import Code, Labels, Reason, reason_column, reason_columns
+from popmask.tables.missing import codes_apart
 from popmask.tables.reading import Reading
 from popmask.tables.stored import Stored
 from popmask.tables.typed import without_codes
@@ -29,18 +29,24 @@ _OPEN_END = r"(?i)[<>≤≥]=?\s*{0}\b|\b{0}\b\D*(\+|\b(or|and) (more|over|older
 _NEAR = 0.1
 
 
-def with_codes_read(stored: Stored, reading: Reading, file: str) -> Stored:
-    """Turn each labelled column into a category, or into a quantity and its reasons."""
-    if not stored.labels:
+def with_codes_read(stored: Stored, reading: Reading, file: str, apart: Collection[str] = ()) -> Stored:
+    """Turn each labelled column into a category, or into a quantity and its reasons.
+
+    The missing codes that `reading` lists for the columns in `apart` become reasons too, whether or not they occur.
+    """
+    if not (stored.labels or apart):
         return stored
-    types = reading.with_types_spelt_as(stored.table.column_names).types
-    fields, columns, labels = [], [], dict(stored.labels)
+    known = stored.table.column_names
+    reading, labels = reading.with_types_spelt_as(known), dict(stored.labels)
+    fields, columns = [], []
     for field, column in zip(stored.table.schema, stored.table.columns, strict=True):
-        described, kind, reasons = labels.get(field.name, Labels()), types.get(field.name), None
+        described, kind = labels.get(field.name, Labels()), reading.types.get(field.name)
+        declared = None if stored.is_cellwise else (stored.declared_missing or {}).get(field.name)
+        listed = reasons = None
+        if field.name in apart and is_maskable(field.type):
+            column, declared, listed = codes_apart(column, declared, reading.missing_in(field.name), described)
         if (described.fit(column) or described.reasons) and kind in (None, Kind.CATEGORY, *_NUMBERS):
-            coded = _Coded(
-                column, described, None if stored.is_cellwise else stored.declared_missing, field.name, reading
-            )
+            coded = _Coded(column, described, declared, reading)
             is_category = kind is Kind.CATEGORY or (kind is None and coded.is_category)
             if is_category and reading.labels:
                 column, labels[field.name] = coded.as_labels(is_cellwise=stored.is_cellwise)
@@ -50,25 +56,43 @@ def with_codes_read(stored: Stored, reading: Reading, file: str) -> Stored:
                 field = as_category(field) if is_category else field
         fields.append(field.with_type(column.type))
         columns.append(column)
-        if reasons and not stored.is_cellwise:  # where a column may not come and go with one row
-            name = reason_column(field.name)
-            if name in stored.table.column_names:
-                raise InputError(f"{file}: the codes of '{field.name}' need the column name '{name}'. Rename that one.")
+        reasons, name = (
+            _together(reasons, listed) if reasons and listed else reasons or listed,
+            reason_column(field.name),
+        )
+        if reasons is None or stored.is_cellwise:  # where a column may not come and go with one row
+            continue
+        if name not in known:
             fields.append(pa.field(name, pa.string()))
             columns.append(reasons[0])
             labels[name] = reasons[1]
-    return replace(stored, table=pa.table(columns, pa.schema(fields)), labels=labels)
+        elif reasons[0].null_count < len(column):
+            raise InputError(f"{file}: the codes of '{field.name}' need the column name '{name}'. Rename that one.")
+    table = pa.table(columns, pa.schema(fields, stored.table.schema.metadata))
+    return replace(stored, table=table, labels=labels)
 
 
-def with_codes_like(stored: Stored, source: pa.Schema, missing: list[str], file: str) -> Stored:
+def _together(*sets: tuple[pa.ChunkedArray, Labels]) -> tuple[pa.ChunkedArray, Labels]:
+    """Columns of reasons, which have no code in common, as one."""
+    labels = Labels(reasons=[reason for _, own in sets for reason in own.reasons], replace_codes=True).told_apart()
+    words = dict(labels.pairs)
+    spelt = [pc.take(pa.array([words[code] for code, _ in own.pairs]), own.places_of(cells)) for cells, own in sets]
+    return pc.coalesce(*spelt), labels
+
+
+def with_codes_like(stored: Stored, source: pa.Schema, reading: Reading, file: str) -> Stored:
     """For another file with the source's column names: read its codes as the source's were."""
+    given, coded = stored.table.column_names, reason_columns(source.names)
     worded = [field.name for field in source if is_text(field.type) or pa.types.is_boolean(field.type)]
-    types = dict.fromkeys(worded, Kind.CATEGORY) | dict.fromkeys(reason_columns(source.names), Kind.NUMBER)
+    types = dict.fromkeys(coded, Kind.NUMBER) | dict.fromkeys(worded, Kind.CATEGORY)
     labelled = replace(stored, labels={name: labels for name, labels in stored.labels.items() if name in types})
-    read = with_codes_read(labelled, Reading(types=types, missing=missing), file)
-    if stored.declared_missing is None:
-        return read
-    return replace(read, table=with_reasons_like(read.table, source, stored.table.column_names))
+    reading = Reading(types=types, missing=reading.missing, codebook=reading.with_types_spelt_as(given).codebook)
+    apart = {*reading.keeping_apart(given, False), *reading.keeping_apart(coded, True)}
+    read = with_codes_read(labelled, reading, file, apart)
+    table = with_reasons_like(read.table, source, given)
+    if stored.declared_missing is None:  # only Stata and SPSS files leave out reasons that do not occur
+        table = table.select([name for name in table.column_names if name in read.table.column_names])
+    return replace(read, table=table)
 
 
 def with_reasons_like(table: pa.Table, source: pa.Schema, kept: Collection[str] = ()) -> pa.Table:
@@ -85,18 +109,13 @@ class _Coded:
     """A labelled column, without the codes that data.missing lists."""
 
     def __init__(
-        self,
-        column: pa.ChunkedArray,
-        labels: Labels,
-        declared_missing: Mapping[str, pa.ChunkedArray] | None,
-        name: str,
-        reading: Reading,
+        self, column: pa.ChunkedArray, labels: Labels, declared: pa.ChunkedArray | None, reading: Reading
     ) -> None:
         self.labels, self.words = labels, dict(labels.values)
         listed = [str(code) for code, label, *_ in [*labels.values, *labels.reasons] if label in reading.missing]
         self.column = without_codes(column, reading.missing + listed)
         none = pa.chunked_array([pa.nulls(len(column), pa.string())])
-        self.declared = without_codes((declared_missing or {}).get(name, none), reading.missing + listed)
+        self.declared = without_codes(none if declared is None else declared, reading.missing + listed)
         present = set(pc.unique(self.declared).to_pylist())
         self.reasons = [reason for reason in labels.reasons if str(reason.code) in present]
         self.distinct = pc.unique(self.column).drop_null().sort()
@@ -146,7 +165,7 @@ class _Coded:
             for code, written in zip(self.codes, digits, strict=True)
         ]
         labels = Labels(title=self.labels.title, values=values, reasons=self.reasons, replace_codes=True)
-        labels = labels if is_cellwise else _told_apart(labels)
+        labels = labels if is_cellwise else labels.told_apart()
         return self._spelt(labels), labels
 
     def apart(self, codes: list[Code]) -> tuple[pa.ChunkedArray, tuple[pa.ChunkedArray, Labels] | None]:
@@ -154,7 +173,7 @@ class _Coded:
         reasons = [*(Reason(code, self.words[code], False) for code in codes), *self.reasons]
         if not reasons:
             return self.column, None
-        labels = _told_apart(Labels(reasons=reasons, replace_codes=True))
+        labels = Labels(reasons=reasons, replace_codes=True).told_apart()
         spelt = self._spelt(labels)
         return blank(self.column, ~missing_mask(spelt)), (spelt, labels)
 
@@ -169,12 +188,3 @@ class _Coded:
 
 def _whole(code: Code) -> Code:
     return int(code) if isinstance(code, float) and code.is_integer() and abs(code) <= 2**53 else code
-
-
-def _told_apart(labels: Labels) -> Labels:
-    """Codes that share a label get their number after it."""
-    counts = Counter(label for _, label in labels.pairs)
-    words = {code: f"{label} ({code})" if counts[label] > 1 else label for code, label in labels.pairs}
-    values = [(code, words[code]) for code, _ in labels.values]
-    reasons = [reason._replace(label=words[reason.code]) for reason in labels.reasons]
-    return labels.model_copy(update={"values": values, "reasons": reasons})

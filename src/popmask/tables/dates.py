@@ -53,12 +53,12 @@ def looks_like_dates(cells: pa.Array) -> bool:
 def with_iso_dates(stored: Stored, reading: Reading, file: str) -> pa.Table:
     """Rewrite the columns whose order is certain: by their own cells, by data.dates, or by the other columns."""
     table, guesses = stored.table, stored.guesses
-    codes, timely = pa.array([*NO_VALUE, *reading.missing]), (Kind.DATE, Kind.DATETIME)
+    timely = Kind.DATE, Kind.DATETIME
     has_format = reading.dates not in (None, *DATE_STYLES)
     by_format, counted = partial(_by_format, str(reading.dates), reading.last_year), {}
     for name in (name for name in table.column_names if name in stored.handwritten):
         declared, text = reading.types.get(name), table[name].drop_null()
-        start = text[: 20 * _SCREENED]
+        start, codes = text[: 20 * _SCREENED], pa.array([*NO_VALUE, *reading.missing_in(name)])
         start = pc.unique(start.filter(pc.invert(pc.is_in(start, codes))))
         fits_format = has_format and any(by_format(cell) for cell in start[:20].to_pylist())
         if declared in timely or (declared is None and (fits_format or looks_like_dates(start))):

@@ -69,7 +69,7 @@ def with_plain_numbers(stored: Stored, reading: Reading, file: str) -> pa.Table:
         for name in (name for name in names if reading.types.get(name) in (Kind.NUMBER, Kind.INTEGER)):
             table = replace_column(table, name, _as_declared(stored, name, reading, file))
         names = [name for name in names if name not in reading.types]
-    columns = {name: found for name in names if (found := _numbers_in(table[name], reading, reading.types.get(name)))}
+    columns = {name: found for name in names if (found := _numbers_in(table[name], name, reading))}
     usual = reading.decimal or _mark_of_file(columns, stored, file)
     has_points = usual == "." or (stored.separator == "," and any(column.has(".") for column in columns.values()))
     for name, column in columns.items():
@@ -105,7 +105,7 @@ def _question(name: str, column: _Column, has_points: bool, stored: Stored, plac
 def _as_declared(stored: Stored, name: str, reading: Reading, file: str) -> pa.ChunkedArray:
     text, mark = stored.table[name], reading.decimal or "."
     cells = pc.unique(text).drop_null()
-    cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(reading.missing, cells.type))))
+    cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(reading.missing_in(name), cells.type))))
     column = _Column(cells, {mark: matches(cells, pattern) for mark, pattern in _WITH_MARK.items()})
     has_open_dots = column.has(".") and len(column.marks) == 2 and name not in stored.with_points
     if reading.decimal is None and (column.has(",") or (has_open_dots and stored.separator != ",")):
@@ -146,7 +146,8 @@ def _mark_of_column(name: str, column: _Column, usual: str | None, stored: Store
     return None if may_be_list else mark
 
 
-def _numbers_in(text: pa.ChunkedArray, reading: Reading, declared: Kind | None) -> _Column | None:
+def _numbers_in(text: pa.ChunkedArray, name: str, reading: Reading) -> _Column | None:
+    declared, codes = reading.types.get(name), pa.array([*NO_VALUE, *reading.missing_in(name)])
     is_declared = declared in (Kind.NUMBER, Kind.INTEGER)
     if declared and not is_declared:
         return None
@@ -154,7 +155,7 @@ def _numbers_in(text: pa.ChunkedArray, reading: Reading, declared: Kind | None) 
     if not len(start) or not matches(start, r".*\d.*").any():
         return None
     counted = pc.value_counts(text.drop_null())
-    counted = counted.filter(pc.invert(pc.is_in(counted.field("values"), pa.array([*NO_VALUE, *reading.missing]))))
+    counted = counted.filter(pc.invert(pc.is_in(counted.field("values"), codes)))
     cells, counts = counted.field("values"), counted.field("counts").to_numpy()
     fits = {mark: matches(cells, pattern) for mark, pattern in _WITH_MARK.items()}
     is_number = fits["."] | fits[","]

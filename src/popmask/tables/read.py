@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from popmask.core import limits
 from popmask.core.errors import InputError, require_columns
+from popmask.tables.codebook import require_described
 from popmask.tables.codes import with_codes_read
 from popmask.tables.dates import with_iso_dates
 from popmask.tables.files import decompressed, file_name, files_under, opened
@@ -19,6 +20,7 @@ from popmask.tables.formats.jsonl import is_json, read_json
 from popmask.tables.formats.statistical import read_statistical, statistical_format
 from popmask.tables.kinds import is_text, plain
 from popmask.tables.labels import Labels
+from popmask.tables.missing import kinds_of_missing, needless_reasons
 from popmask.tables.names import Accept
 from popmask.tables.numbers import with_plain_numbers
 from popmask.tables.reading import Reading
@@ -41,7 +43,11 @@ def read_file(location: str | Path, reading: Reading | None = None) -> pa.Table:
     stored = read_stored(location, reading)
     require_settled(stored.guesses, stored.table.column_names)
     file = file_name(location)
-    return typed(with_codes_read(stored, reading, file), reading, file).table
+    reading = reading.with_types_spelt_as(known := stored.table.column_names)
+    require_described(reading.codebook, known)
+    apart = reading.keeping_apart(known, False)
+    table = typed(with_codes_read(stored, reading, file, apart), reading, file).table
+    return table.drop_columns(needless_reasons(kinds_of_missing(table, apart, known)))
 
 
 def read_stored(

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, StrictBool, field_validator
 
 from popmask.core.errors import InputError
 from popmask.core.sections import Names, Section
+from popmask.tables.codebook import Entry
 from popmask.tables.kinds import Kind
 from popmask.tables.names import spelt_as
 
@@ -42,6 +43,16 @@ class Reading(Section):
     footer: int | None = Field(None, ge=0, description="How many lines stand below the table, not counting blank ones.")
     empty_rows: Literal["drop", "keep"] | None = Field(None, description="Whether rows with no value are records.")
     labels: bool = Field(True, description="Whether Stata's and SPSS's value labels replace their codes.")
+    codebook: dict[str, Entry] = Field(
+        {}, exclude_if=lambda entries: not entries, description="Labels, notes and missing codes, by column."
+    )
+
+    @field_validator("codebook", mode="before")
+    @classmethod
+    def _has_entries(cls, entries: object) -> object:
+        if not isinstance(entries, dict | None):
+            raise InputError("write {COLUMN: {label: TEXT, missing: [CODE]}}. A config may name a file here instead.")
+        return entries or {}
 
     @field_validator("encoding")
     @classmethod
@@ -68,4 +79,21 @@ class Reading(Section):
         return dates
 
     def with_types_spelt_as(self, columns: Collection[str]) -> Self:
-        return self.model_copy(update={"types": {spelt_as(name, columns): kind for name, kind in self.types.items()}})
+        """And the codebook's columns."""
+        types = {spelt_as(name, columns): kind for name, kind in self.types.items()}
+        codebook = {spelt_as(name, columns): entry for name, entry in self.codebook.items()}
+        return self.model_copy(update={"types": types, "codebook": codebook})
+
+    def missing_in(self, column: str) -> list[str]:
+        """The codes that mean no value in this column."""
+        return [*(self.codebook[column].missing if column in self.codebook else ()), *self.missing]
+
+    @property
+    def missing_anywhere(self) -> list[str]:
+        """For telling records from headers and totals, before the columns have names."""
+        return [*self.missing, *(code for entry in self.codebook.values() for code in entry.missing)]
+
+    def keeping_apart(self, columns: Collection[str], everywhere: bool) -> list[str]:
+        """The columns whose missing codes stay distinct: the codebook's, or `everywhere` that there are any."""
+        listing = {name for name, entry in self.codebook.items() if entry.missing}
+        return [name for name in columns if name in listing or (everywhere and self.missing)]

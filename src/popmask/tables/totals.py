@@ -24,8 +24,8 @@ def without_totals(table: pa.Table, reading: Reading, file: str, guesses: list[G
         return table
     last, labels = _row(table, -1), _label_column(table)
     labelled = np.flatnonzero(matches(labels, MENTIONS_TOTAL)) if labels else np.empty(0, dtype=int)
-    totals = _sums_among(labelled, _figures(table, reading.missing)) if len(labelled) else []
-    if not totals and _ends_with_sums(table, reading.missing):
+    totals = _sums_among(labelled, _figures(table, reading.missing_anywhere)) if len(labelled) else []
+    if not totals and _ends_with_sums(table, reading.missing_anywhere):
         totals = [table.num_rows - 1]
     notes = sum(guess.value for guess in guesses if guess.key == "footer" and isinstance(guess.value, int))
     if table.num_rows - 1 not in totals and reading.footer is None and last.null_count < len(last):

@@ -67,6 +67,12 @@ class Request(BaseModel):
     settings: str
     masking: str
     """The settings that appended batches must share."""
+    description: str | None = Field(None, exclude_if=lambda digest: digest is None)
+    """The codebook, the title and whatever else changes no row."""
+
+    def has_rows_of(self, other: "Request | None") -> bool:
+        """Whether the two differ at most in their description."""
+        return other is not None and (other.inputs, other.settings) == (self.inputs, self.settings)
 
 
 class Entry(BaseModel):
@@ -85,6 +91,8 @@ class Entry(BaseModel):
     columns: list[str] = []
     is_conclusive: bool = True
     extends: str | None = None
+    is_reissue: bool = Field(False, exclude_if=lambda is_reissue: not is_reissue)
+    """Whether it adds no row to the version that it extends, and only describes those anew."""
     request: Request | None = None
     files: dict[str, str] = {}
     batch_sha256: str | None = None
@@ -281,8 +289,13 @@ def obstacle(entry: Entry, entries: list[Entry]) -> str | None:
     return None
 
 
-def _settings(entry: Entry) -> str | None:
-    return entry.request.settings if entry.request else None
+def _settings(entry: Entry) -> object:
+    return entry.request and (entry.request.settings, entry.request.description)
+
+
+def masked_batches(entry: Entry, entries: list[Entry]) -> list[Entry]:
+    """Those of its batches that added rows."""
+    return [batch for batch in batches_of(entry, entries) if not batch.is_reissue]
 
 
 def batches_of(entry: Entry, entries: list[Entry]) -> list[Entry]:

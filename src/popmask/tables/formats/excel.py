@@ -4,7 +4,7 @@ import io
 import posixpath
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime
 from itertools import islice
 from pathlib import Path
@@ -20,6 +20,8 @@ from popmask.tables.files import WORKBOOK_INDEX, ZIP, explained
 from popmask.tables.formats.layout import SNIFFED_ROWS, Row, find_layout, find_notes, form_with_digits, laid_out
 from popmask.tables.formats.portable import portable
 from popmask.tables.kinds import is_text, plain
+from popmask.tables.labels import HEADINGS, About, Labels
+from popmask.tables.missing import as_code, codes_for, filed_as, reasons_for, without_reasons
 from popmask.tables.names import spelt_as
 from popmask.tables.reading import Reading
 from popmask.tables.stored import Guess, Stored
@@ -36,6 +38,8 @@ _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s(?:[^<>]*?\s)?r=["']([A-Z]{1,3})(\d{
 _BLOCK = 2**22
 _FEWEST_RECORDS, _FEWEST_OF_WORDS = 2, 10
 _MOST_WORDS = 4
+_SHEETS = ["data", "codebook"]
+_ROWS_AT_ONCE = 10_000
 
 
 def read_workbook(content: bytes, reading: Reading, file: str, guesses: list[Guess], keep_blanks: bool) -> Stored:
@@ -146,7 +150,7 @@ def _sheet_of_records(book: calamine.CalamineWorkbook, file: str, guesses: list[
         for sheet in book.sheets_metadata
         if sheet.visible == calamine.SheetVisibleEnum.Visible and sheet.typ == calamine.SheetTypeEnum.WorkSheet
     ]
-    if len(shown) == 1:
+    if len(shown) == 1 or shown == _SHEETS:
         return shown[0]
     grids = {name: book.get_sheet_by_name(name).to_python(nrows=SNIFFED_ROWS) for name in shown}
     starts = {name: rows for name, grid in grids.items() if (rows := list(_rows(grid, range(len(grid)))))}
@@ -225,32 +229,61 @@ def require_fit(table: pa.Table, form: str) -> None:
             raise InputError(f"publish.formats: '{name}' has text that is too long for Excel. Leave {form} out.")
 
 
-def write_workbook(table: pa.Table, path: Path) -> pa.Schema:
-    """Text is written as text, so nothing in it is a formula. Gives the types that the file has."""
+def write_workbook(
+    table: pa.Table, labels: Mapping[str, Labels], path: Path, about: About, with_codes: Collection[str]
+) -> pa.Schema:
+    """Text is written as text, so nothing in it is a formula. Gives the file's columns.
+
+    The columns in `with_codes` get their missing codes back. Any labels go on a second sheet.
+    """
     import xlsxwriter
 
-    table = portable(table, largest=10**_DIGITS - 1, earliest=_FIRST_DAY)
+    codes = {name: codes_for(table, name, labels) for name in with_codes}
+    table = portable(without_reasons(table, with_codes), largest=10**_DIGITS - 1, earliest=_FIRST_DAY)
     with xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": str(path.parent), "use_zip64": True}) as book:
-        sheet = book.add_worksheet("data")
+        sheet = book.add_worksheet(_SHEETS[0])
         sheet.freeze_panes(1, 0)
         sheet.set_column(0, table.num_columns - 1, 19)
         day, moment = (book.add_format({"num_format": f"yyyy-mm-dd{time}"}) for time in ("", " hh:mm:ss"))
-        writers: dict[type, Callable[[int, int, Any], object]] = {
-            str: lambda row, column, text: sheet.write_string(row, column, text),
-            bool: sheet.write_boolean,
-            int: sheet.write_number,
-            float: lambda row, column, number: sheet.write_number(row, column, _AllDigits(number)),
-            date: lambda row, column, value: sheet.write_datetime(row, column, value, day),
-            datetime: lambda row, column, value: sheet.write_datetime(row, column, value, moment),
+        writers: dict[type, Callable[[Any, int, int, Any], object]] = {
+            str: lambda sheet, row, column, text: sheet.write_string(row, column, text),
+            bool: lambda sheet, row, column, flag: sheet.write_boolean(row, column, flag),
+            int: lambda sheet, row, column, number: sheet.write_number(row, column, number),
+            float: lambda sheet, row, column, number: sheet.write_number(row, column, _AllDigits(number)),
+            date: lambda sheet, row, column, value: sheet.write_datetime(row, column, value, day),
+            datetime: lambda sheet, row, column, value: sheet.write_datetime(row, column, value, moment),
         }
-        for row, cells in enumerate(_rows_of(table)):
-            for column, cell in enumerate(cells):
-                if cell is not None:
-                    writers[type(cell)](row, column, cell)
-    return table.schema
+        sheets = [(sheet, _rows_of(table, codes))]
+        if codebook := [*_codebook_rows(table.column_names, labels)]:
+            sheets.append((book.add_worksheet(_SHEETS[1]), iter([HEADINGS, *codebook][: MOST_ROWS + 1])))
+            sheets[1][0].set_column(0, len(HEADINGS) - 1, 30)
+        for sheet, rows in sheets:
+            for row, cells in enumerate(rows):
+                for column, cell in enumerate(cells):
+                    if cell is not None:
+                        writers[type(cell)](sheet, row, column, cell)
+        book.set_properties({"title": about.title, "comments": "\n".join(about.lines)})
+    held = {name: [reason.code for reason in reasons_for(name, labels)] for name in with_codes}
+    return pa.schema(filed_as(field.name, field.type, field.name, held.get(field.name, ())) for field in table.schema)
 
 
-def _rows_of(table: pa.Table) -> Iterable[Iterable[Any]]:
+def _rows_of(table: pa.Table, codes: Mapping[str, pa.ChunkedArray]) -> Iterator[Iterable[Any]]:
     yield table.column_names
-    for batch in table.to_batches(10_000):
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+    for start in range(0, table.num_rows, _ROWS_AT_ONCE):
+        columns = {name: table[name].slice(start, _ROWS_AT_ONCE).to_pylist() for name in table.column_names}
+        for name, own in codes.items():
+            pairs = zip(columns[name], own.slice(start, _ROWS_AT_ONCE).to_pylist(), strict=True)
+            columns[name] = [as_code(code) if cell is None and code else cell for cell, code in pairs]
+        yield from zip(*columns.values(), strict=True)
+
+
+def _codebook_rows(names: list[str], labels: Mapping[str, Labels]) -> Iterator[Iterable[Any]]:
+    """Laid out as data.codebook takes them."""
+    for name in (name for name in names if name in labels):
+        own = labels[name]
+        if own.title or own.note:
+            yield name, None, own.title or None, None, own.note or None
+        for code, label in own.values:
+            yield name, label if own.replace_codes else code, own.shown(code, label) or None
+        for code, label, _ in reasons_for(name, labels):
+            yield name, code, own.shown(code, label) or None, "yes"

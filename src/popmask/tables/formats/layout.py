@@ -82,7 +82,7 @@ def _count_titles(rows: list[Row], reading: Reading) -> int:
             continue
         if all(len(title.cells) == 1 or 2 * len(title.cells) <= width for title in titles):
             return position  # too short to be rows of this table
-        votes = _votes(rows[position:], reading.missing)
+        votes = _votes(rows[position:], reading.missing_anywhere)
         if reading.header in (None, True) and not votes.recurring and not votes.has_a_value:
             is_apart = row.lines_above > titles[-1].lines_above + 1
             if votes.unlike or is_apart or all(title.filled == 1 and title.cells[0].strip() for title in titles):
@@ -99,7 +99,7 @@ def find_notes(rows: list[Row], reading: Reading, file: str, guesses: list[Guess
     """
     if reading.footer is not None or reading.empty_rows == "keep" or not rows:
         return None
-    width, blank = max(row.filled for row in rows), {*NO_VALUE, *reading.missing}
+    width, blank = max(row.filled for row in rows), {*NO_VALUE, *reading.missing_anywhere}
     records = [row for row in rows if row.filled == width or row.filled > max(width / 2, 2)]
     end = rows.index(records[-1]) + 1
     columns = [
@@ -189,7 +189,7 @@ def _form(cell: str) -> str:
 
 def _guess_header(rows: list[Row], reading: Reading, file: str, guesses: list[Guess]) -> bool:
     """A record mistaken for the header would be published, unmasked, as the column names."""
-    votes = _votes(rows, reading.missing)
+    votes = _votes(rows, reading.missing_anywhere)
     like_records = votes.recurring + len(votes.alike) * votes.has_a_value
     if votes.unlike:
         is_record = votes.recurring > 0 and like_records > votes.unlike

@@ -1,7 +1,8 @@
 """Writing Stata and SPSS files, with their labels."""
 
 import re
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -16,12 +17,15 @@ import pyreadstat
 from popmask.core.errors import InputError
 from popmask.tables.formats.portable import portable
 from popmask.tables.kinds import Kind, is_text, stored_kind, to_numbers
-from popmask.tables.labels import POSITION, Code, Labels, reason_columns
+from popmask.tables.labels import About, Code, Labels, reason_columns
+from popmask.tables.missing import filed_as, reasons_for
 
 Written = Literal["dta", "sav"]
 _LONGEST_NAME = {"dta": 32, "sav": 64}
 _LONGEST_TITLE = {"dta": 80, "sav": 255}
 _LONGEST_LABEL = {"dta": 32_000, "sav": 120}
+_LONGEST_FILE_LABEL = {"dta": 80, "sav": 64}
+_LONGEST_NOTE = 79
 _LONGEST_TEXT = 32_767
 _MOST_DECLARED = 3
 _RESERVED = {
@@ -60,27 +64,48 @@ def require_fit(table: pa.Table, form: str) -> None:
             )
 
 
-def write_statistical(table: pa.Table, labels: Mapping[str, Labels], path: Path, form: Written) -> pa.Schema:
-    """Gives the names and types that the file has, and where each of its columns is in the table."""
+def write_statistical(
+    table: pa.Table, labels: Mapping[str, Labels], path: Path, form: Written, about: About, with_codes: Collection[str]
+) -> pa.Schema:
+    """Gives the file's columns. Reasons go back as codes where they can, as do the sole ones of `with_codes`."""
     table = portable(table, largest=2**53, earliest=date(1582, 10, 15))  # the first day that SPSS knows
     variables = {name: _variable(table[name], labels.get(name, Labels()), form) for name in table.column_names}
+    codes = {}
     for name, reasons in reason_columns(table.column_names).items():
         if variables[name].takes(variables[reasons]):
-            variables[name] = variables[name].filled_from(variables.pop(reasons))
+            variables[name], codes[name] = (
+                variables[name].filled_from(variables.pop(reasons)),
+                reasons_for(name, labels),
+            )
+    for name in with_codes:
+        if sole := labels[name].sole_reason:
+            own = Labels(reasons=[sole], replace_codes=True, reworded=labels[name].reworded)
+            if variables[name].takes(
+                reason := _variable(pc.if_else(table[name].is_null(), sole.label, None), own, form)
+            ):
+                variables[name], codes[name] = variables[name].filled_from(reason), [sole]
     names = dict(zip(table.column_names, variable_names(table.column_names, form), strict=True))
     titles = {name: labels.get(name, Labels()).title or name * (name != names[name]) for name in variables}
-    missing = {names[name]: codes for name, variable in variables.items() if (codes := variable.as_missing(form))}
+    missing = {names[name]: found for name, variable in variables.items() if (found := variable.as_missing(form))}
+    notes = [*about.lines, *(f"{names[name]}: {own.note}" for name, own in labels.items() if own.note)]
     getattr(pyreadstat, f"write_{form}")(
         pd.DataFrame({names[name]: variable.series() for name, variable in variables.items()}),
         str(path),
+        file_label=_cut(about.title, _LONGEST_FILE_LABEL[form]),
         column_labels={names[name]: _cut(title, _LONGEST_TITLE[form]) or None for name, title in titles.items()},
         variable_value_labels={names[name]: variable.labels for name, variable in variables.items() if variable.labels},
-        **{"missing_ranges" if form == "sav" else "missing_user_values": missing},
+        **({"missing_ranges": missing, "note": _lines(notes)} if form == "sav" else {"missing_user_values": missing}),
     )
-    places = {name: {POSITION: str(at)} for at, name in enumerate(table.column_names)}
     return pa.schema(
-        pa.field(names[name], variable.cells.type, metadata=places[name]) for name, variable in variables.items()
+        filed_as(names[name], variable.cells.type, name, [reason.code for reason in codes.get(name, ())])
+        for name, variable in variables.items()
     )
+
+
+def _lines(notes: list[str]) -> list[str] | None:
+    """SPSS keeps notes in lines of so many bytes."""
+    widths = [_LONGEST_NOTE // max(len(character.encode()) for character in note) for note in notes]
+    return [line for note, width in zip(notes, widths, strict=True) for line in textwrap.wrap(note, width)] or None
 
 
 @dataclass(frozen=True)
@@ -93,8 +118,10 @@ class _Variable:
     """Stata's .a to .z, as letters, where `cells` has a missing value."""
 
     def takes(self, reasons: "_Variable") -> bool:
-        """Whether the reasons can go back among the amounts. Recoded amounts cannot take them."""
-        return all(stored_kind(part.cells.type) in (Kind.NUMBER, Kind.INTEGER) for part in (self, reasons))
+        """Whether the reasons can go back among the amounts. Not if those were recoded, or one equals a code."""
+        if not all(stored_kind(part.cells.type) in (Kind.NUMBER, Kind.INTEGER) for part in (self, reasons)):
+            return False
+        return not np.isin(to_numbers(self.cells), to_numbers(pc.unique(reasons.cells))).any()
 
     def filled_from(self, reasons: "_Variable") -> "_Variable":
         is_whole = all(pa.types.is_integer(part.cells.type) for part in (self, reasons))
@@ -125,20 +152,21 @@ def _variable(column: pa.ChunkedArray, labels: Labels, form: Written) -> _Variab
         return _Variable(column.cast(pa.int64()), {0: "false", 1: "true"})
     if labels.replace_codes and column.null_count == len(column):
         return _Variable(pa.chunked_array([pa.nulls(len(column), pa.int64())]))
-    tags: dict[Code, Code] = {reason.code: reason.code[1:] for reason in labels.reasons if isinstance(reason.code, str)}
+    tags: dict[Code, Code] = {code: str(code)[1:] for code, *_ in labels.reasons if re.fullmatch(r"\..", str(code))}
     codes = [code for code, _ in labels.pairs if code not in tags]
-    # A code that stands for itself, for want of a label, gets none.
-    words = {tags.get(code, code): label for code, label in labels.pairs if label != str(code)}
+    shown = [(code, _cut(labels.shown(code, label), _LONGEST_LABEL[form])) for code, label in labels.pairs]
+    words = {tags.get(code, code): label for code, label in shown if label}
     if form == "sav":
-        can_hold = not tags
+        can_hold = not tags and not any(isinstance(reason.code, str) for reason in labels.reasons)
     else:
         are_whole = all(isinstance(code, int) and abs(code) < 2**31 - 28 for code in codes)
         can_hold = are_whole and all(str(tag).isalpha() for tag in tags.values())
-    can_label = can_hold and all(len(label.encode()) <= _LONGEST_LABEL[form] for label in words.values())
+    # A codebook's label may be cut short, but not one that a cell is to be recovered from.
+    can_label = can_hold and not (labels.replace_codes and any(_is_too_long(label, form) for _, label in labels.pairs))
     if not (can_label and (labels.cover(column) if labels.replace_codes else labels.fit(column))):
         return _Variable(column)
     if not labels.replace_codes:
-        return _Variable(column, dict(labels.values))
+        return _Variable(column, words)
     places, pairs = labels.places_of(column), labels.pairs
     cells = pa.chunked_array([[None if code in tags else code for code, _ in pairs]], None if codes else pa.int64())
     letters = pa.chunked_array([[tags.get(code) for code, _ in pairs]]).take(places) if tags else None
@@ -153,6 +181,10 @@ def _series(column: pa.ChunkedArray) -> Any:
         return numbers.astype(np.int32) if is_small else numbers  # a missing value is not small
     # Empty text is these formats' missing text, and the library fails on None beside a long string.
     return pd.Series((column.fill_null("") if is_text(column.type) else column).to_pylist(), dtype=object)
+
+
+def _is_too_long(label: str, form: Written) -> bool:
+    return len(label.encode()) > _LONGEST_LABEL[form]
 
 
 def _cut(text: str, size: int) -> str:
