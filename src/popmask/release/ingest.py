@@ -56,11 +56,13 @@ def ingest(run: Run) -> Run:
     pa.default_memory_pool().release_unused()
     config, source = run.config(), run.source()  # which now names the run's copies of the other files
     run.derive_streams(_source_hash(run, source))
+    keeps_codes = config.publish.missing_codes
     if isinstance(config.data.target, str):
-        run.put_table("target", load_target(config.data.target, config.data, source.table()))
+        run.put_table("target", load_target(config.data.target, config.data, source.table(), keeps_codes))
     for label, method in config.candidates.items():
         if method.auxiliary_file:
-            run.put_table(f"auxiliary-{label}", load_auxiliary(method.auxiliary_file, config.data, source.schema))
+            auxiliary = load_auxiliary(method.auxiliary_file, config.data, source.schema, keeps_codes)
+            run.put_table(f"auxiliary-{label}", auxiliary)
     return run
 
 

@@ -14,13 +14,13 @@ from popmask.gate.target import accepted_target
 from popmask.marking.condition import columns_in, evaluate_condition
 from popmask.methods.settings import DataConfig
 from popmask.release.populations import generate
-from popmask.tables.codebook import Entry, require_described
-from popmask.tables.codes import with_codes_like, with_codes_read, with_reasons_like
+from popmask.tables.codebook import require_described
+from popmask.tables.codes import in_words_of_source, with_codes_like, with_codes_read, with_reasons_like
 from popmask.tables.files import file_name
 from popmask.tables.formats.statistical_writer import variable_names
 from popmask.tables.kinds import Kind, is_text, kind_of, plain
-from popmask.tables.labels import REASON_SUFFIX, Labels, reason_column, reason_columns
-from popmask.tables.missing import Kinds, kinds_of_missing, needless_reasons, places_among, with_sole_reasons
+from popmask.tables.labels import Labels, reason_columns
+from popmask.tables.missing import Kinds, kinds_of_missing, needless_reasons, with_sole_reasons
 from popmask.tables.names import all_spelt_as, require_few_enough_to_release, spelt_as
 from popmask.tables.read import read_stored, typed
 from popmask.tables.reading import Reading
@@ -65,12 +65,12 @@ def load_holdout(location: str, data: DataConfig, source: pa.Table) -> pa.Table:
     return with_reasons_like(held_out.table, source.schema)
 
 
-def load_auxiliary(location: str, data: DataConfig, source: pa.Schema) -> pa.Table:
+def load_auxiliary(location: str, data: DataConfig, source: pa.Schema, keeps_codes: bool = False) -> pa.Table:
     """Whatever it has of the source's columns. Only its codes and spelling are taken to be the source's."""
     kinds = {field.name: Kind.CATEGORY for field in source if is_text(field.type)}
     shared, file = {"missing", "dates", "last_year", "decimal"}, file_name(location)
     stored = read_stored(location, reading := Reading(**data.model_dump(include={*shared, "codebook"}), types=kinds))
-    stored = with_codes_like(stored, source, data, file)
+    stored = with_codes_like(stored, source, data, file, keeps_codes)
     names = [name for name in stored.table.column_names if spelt_as(name, source.names) in source.names]
     _require_settled_beside(stored, names, shared)
     reading = reading.model_copy(update={"types": {name: kinds[name] for name in names if name in kinds}})
@@ -179,7 +179,9 @@ def _require_few_enough(data: DataConfig, known: list[str]) -> None:
         _wanted(data.spelt_as(known), known)
 
 
-def load_companion(location: str, data: DataConfig, source: pa.Table, *, is_release: bool) -> pa.Table:
+def load_companion(
+    location: str, data: DataConfig, source: pa.Table, *, is_release: bool, keeps_codes: bool = False
+) -> pa.Table:
     """A target or a release, with its text still untyped, since the source decides the types.
 
     A release is judged as it stands: its index, which can undo the masking, and its empty rows are kept.
@@ -212,35 +214,12 @@ def load_companion(location: str, data: DataConfig, source: pa.Table, *, is_rele
     )
     coded = reason_columns(source.column_names)
     if is_release and (data.codebook or reason_columns(stored.table.column_names) != coded):
-        stored, data = _in_words_of_source(stored, data, source.column_names)
-    stored = with_codes_like(stored, source.schema, data, file)
+        labels = _unsettled(data, None, keeps_codes=True).labels
+        stored, reading = in_words_of_source(stored, source.column_names, labels, reading)
+    stored = with_codes_like(stored, source.schema, reading, file, keeps_codes)
     stored = replace(stored, labels=stored.labels | dict.fromkeys(coded.values(), Labels(replace_codes=True)))
     codes = [*data.missing, *neutralised(pa.array(data.missing, pa.string())).to_pylist() * is_release]
     return typed(stored, Reading(missing=codes), file).table
-
-
-def _in_words_of_source(release: Stored, data: DataConfig, columns: list[str]) -> tuple[Stored, DataConfig]:
-    """Undo what publication did with a codebook and with missing codes, so that a release reads as its source."""
-    known, table = _unsettled(data, None, keeps_codes=True).labels, release.table
-    labels, codebook = dict(release.labels), dict(data.spelt_as(columns).codebook)
-    for name in columns:
-        own, reasons = known.get(name, Labels()), known.get(column := reason_column(name), Labels())
-        words = dict(reasons.pairs) | dict(own.pairs if own.replace_codes else [])
-        if name in labels and (name in codebook or name.removesuffix(REASON_SUFFIX) in codebook):
-            values = [(code, words[code]) for code, _ in labels[name].values if code in words]
-            declared = [reason._replace(label=words.get(reason.code, "")) for reason in labels[name].reasons]
-            labels[name] = Labels(values=values, reasons=declared)
-        if column in table.column_names and column not in columns and _holds_only(table[column], reasons):
-            table = table.drop_columns(column)  # it tells apart the codes of data.missing, which are all blank here
-        elif column in columns and column not in table.column_names and release.declared_missing is None:
-            labels[name] = Labels(values=reasons.pairs)
-            codebook[name] = Entry(missing={str(code): "" for code, _ in reasons.pairs})
-    return replace(release, table=table, labels=labels), data.model_copy(update={"codebook": codebook})
-
-
-def _holds_only(column: pa.ChunkedArray, reasons: Labels) -> bool:
-    spellings = [side for pair in reasons.pairs for side in pair]
-    return bool(spellings and places_among(column, spellings).null_count == column.null_count)
 
 
 def _source_names(names: list[str], data: DataConfig, known: list[str]) -> list[str]:
@@ -262,8 +241,8 @@ def _source_names(names: list[str], data: DataConfig, known: list[str]) -> list[
     return respelt if len(set(respelt)) == len(respelt) else names
 
 
-def load_target(location: str, data: DataConfig, source: pa.Table) -> pa.Table:
-    table = load_companion(location, data, source, is_release=False)
+def load_target(location: str, data: DataConfig, source: pa.Table, keeps_codes: bool = False) -> pa.Table:
+    table = load_companion(location, data, source, is_release=False, keeps_codes=keeps_codes)
     left_out = [name for name in table.column_names if name not in source.column_names]
     unwanted = [name for name in left_out if data.columns or name in all_spelt_as(data.identifiers, left_out)]
     return accepted_target(table.drop_columns(unwanted), source, f"The target {file_name(location)}")

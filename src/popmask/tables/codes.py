@@ -4,16 +4,17 @@ A quantity is missing where it had a code such as 999 for "Refused", so nothing 
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from popmask.core.errors import InputError
-from popmask.tables.kinds import Kind, as_category, blank, is_maskable, is_text, missing_mask
-from popmask.tables.labels import Code, Labels, Reason, reason_column, reason_columns
-from popmask.tables.missing import codes_apart
+from popmask.tables.codebook import Entry
+from popmask.tables.kinds import Kind, as_category, blank, is_maskable, is_text, missing_mask, replace_column
+from popmask.tables.labels import REASON_SUFFIX, Code, Labels, Reason, reason_column, reason_columns
+from popmask.tables.missing import codes_apart, places_among
 from popmask.tables.reading import Reading
 from popmask.tables.stored import Stored
 from popmask.tables.typed import without_codes
@@ -80,19 +81,53 @@ def _together(*sets: tuple[pa.ChunkedArray, Labels]) -> tuple[pa.ChunkedArray, L
     return pc.coalesce(*spelt), labels
 
 
-def with_codes_like(stored: Stored, source: pa.Schema, reading: Reading, file: str) -> Stored:
+def with_codes_like(stored: Stored, source: pa.Schema, reading: Reading, file: str, keeps_codes: bool) -> Stored:
     """For another file with the source's column names: read its codes as the source's were."""
     given, coded = stored.table.column_names, reason_columns(source.names)
     worded = [field.name for field in source if is_text(field.type) or pa.types.is_boolean(field.type)]
     types = dict.fromkeys(coded, Kind.NUMBER) | dict.fromkeys(worded, Kind.CATEGORY)
     labelled = replace(stored, labels={name: labels for name, labels in stored.labels.items() if name in types})
     reading = Reading(types=types, missing=reading.missing, codebook=reading.with_types_spelt_as(given).codebook)
-    apart = {*reading.keeping_apart(given, False), *reading.keeping_apart(coded, True)}
-    read = with_codes_read(labelled, reading, file, apart)
+    read = with_codes_read(labelled, reading, file, reading.keeping_apart(given, keeps_codes))
     table = with_reasons_like(read.table, source, given)
     if stored.declared_missing is None:  # only Stata and SPSS files leave out reasons that do not occur
         table = table.select([name for name in table.column_names if name in read.table.column_names])
     return replace(read, table=table)
+
+
+def in_words_of_source(
+    release: Stored, columns: list[str], known: Mapping[str, Labels], reading: Reading
+) -> tuple[Stored, Reading]:
+    """Undo what publication did with a codebook and with missing codes, and say how to read the result.
+
+    `columns` are the source's, and `known` are its labels when every missing code is kept apart.
+    """
+    reading = reading.with_types_spelt_as(columns)
+    table, labels, codebook = release.table, dict(release.labels), dict(reading.codebook)
+    for name in (name for name in columns if name in release.table.column_names):
+        own, column = known.get(name, Labels()), reason_column(name)
+        reasons = known.get(column, Labels()).pairs
+        if name in labels and {name, name.removesuffix(REASON_SUFFIX)} & reading.codebook.keys():
+            words = dict(reasons) | dict(own.pairs if own.replace_codes else [])
+            values = [(code, words[code]) for code, _ in labels[name].values if code in words]
+            declared = [reason._replace(label=words.get(reason.code, "")) for reason in labels[name].reasons]
+            labels[name] = Labels(values=values, reasons=declared)
+        # The source was read with the codes of data.missing as plain blanks, which a release may tell apart.
+        common = [pair for pair in reasons if {str(pair[0]), pair[1]} & {*reading.missing}]
+        if common and not reading.keeping_apart([name], False):
+            table = _without(table, name, [code for code, _ in common])
+            if column in table.column_names:
+                table = _without(table, column, [spelling for pair in common for spelling in pair])
+                is_needless = column not in columns and table[column].null_count == table.num_rows
+                table = table.drop_columns([column] * is_needless)
+        if column in columns and column not in table.column_names and release.declared_missing is None:
+            labels[name] = Labels(values=reasons)
+            codebook[name] = Entry(missing={str(code): "" for code, _ in reasons})
+    return replace(release, table=table, labels=labels), reading.model_copy(update={"codebook": codebook})
+
+
+def _without(table: pa.Table, name: str, codes: list[Code]) -> pa.Table:
+    return replace_column(table, name, blank(table[name], ~missing_mask(places_among(table[name], codes))))
 
 
 def with_reasons_like(table: pa.Table, source: pa.Schema, kept: Collection[str] = ()) -> pa.Table:
