@@ -249,6 +249,14 @@ def test_a_codebook_may_describe_more_columns_but_not_misspell_one(data):
         read_source(data(codebook=CODEBOOK | {"region": "Region"}), None)
     with pytest.raises(InputError, match=r"data\.codebook: there is no column 'huors'\. Did you mean 'hours'"):
         read_source(data(codebook={"born": CODEBOOK["born"], "huors": {"missing": ["N"]}}), None)
+    with pytest.raises(InputError, match="has 'pay' in two spellings"):
+        read_source(data(codebook=CODEBOOK | {"PAY": "Pay"}), None)
+
+
+def test_further_headings_are_passed_over_with_a_warning(tmp_path):
+    (tmp_path / "b.csv").write_text("column,label,width\npay,Pay,8\n")
+    with pytest.warns(PopmaskWarning, match="has 'width'"):
+        assert read_codebook(str(tmp_path / "b.csv")) == {"pay": {"label": "Pay"}}
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,8 @@ class _Seen:
 
 
 def described_columns(rows: Parts, labels: Mapping[str, Labels], groups: Mapping[str, str]) -> list[Column]:
-    seen = dict(zip(rows.schema.names, zip(*rows.map(partial(_seen_in, labels)), strict=True), strict=True))
+    found = list(rows.map(partial(_seen_in, labels)))
+    seen = {name: [part[at] for part in found] for at, name in enumerate(rows.schema.names)}
     blanks, used = {name: sum(part.blanks for part in parts) for name, parts in seen.items()}, {}
     for name, parts in seen.items():
         own = labels.get(name, Labels()).only(set().union(*(part.places for part in parts)))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from popmask.marking.marking import Marking
 from popmask.methods.settings import Settings
+from popmask.tables.labels import reason_columns
 
 FREE, ALTERED = "free", "altered"
 _MOST_NAMES = 12
@@ -44,11 +45,9 @@ def _valid(marking: Marking) -> Iterator[str]:
     free = "the free columns" + f" and {_listed(computed)}" * bool(computed)
     yield f"Valid: any analysis of {free} alone{weighted}, such as totals, cross-tables and regressions."
     for title, group in zip(_titles(marking)[1:], marking.groups[1:], strict=True):
-        name = "marked" if title == "marked" else f"in group {title}"
-        alone = "the distribution" if len(group) == 1 else "the distributions of, and the relations between,"
-        level = f", counted once for each {marking.unit}" if group in marking.unit_groups else ""
-        verb = "is" if len(group) == 1 else "are"
-        yield f"Valid: {alone}{' of' * (len(group) == 1)} {_listed(group)}{weighted}{level}, which {verb} {name}."
+        names, level = _named(group), f", counted once for each {marking.unit}" * (group in marking.unit_groups)
+        what = f"the distribution of {names[0]}" if len(names) == 1 else f"any analysis of {_listed(names)} alone"
+        yield f"Valid: {what} ({title}){weighted}{level}."
     if marking.spec.within:
         yield f"Valid: comparing the marked variables between the strata of {_listed(marking.spec.within)}."
 
@@ -57,7 +56,7 @@ def _not_valid(marking: Marking) -> Iterator[str]:
     beyond = ", beyond what the strata explain" if marking.spec.within else ""
     others = "a free variable" + ", or to one of another group" * (len(marking.groups) > 2)
     yield (
-        f"Not valid: relating {_listed(marking.marked, 'or')} to {others}{beyond}. That covers means by subgroup, "
+        f"Not valid: relating {_listed(_named(marking.marked), 'or')} to {others}{beyond}. That covers means by subgroup, "
         "cross-tables and regressions. Those relations were removed on purpose, so finding none here says nothing "
         "about the population."
     )
@@ -72,6 +71,12 @@ def _not_valid(marking: Marking) -> Iterator[str]:
 def _titles(marking: Marking) -> list[str]:
     count = len(marking.groups) - 1
     return [FREE, *(["marked"] if count == 1 else (f"marked {number + 1}" for number in range(count)))]
+
+
+def _named(variables: Sequence[str]) -> list[str]:
+    """A column of reasons is part of its variable."""
+    reasons = set(reason_columns(variables).values())
+    return [name for name in variables if name not in reasons]
 
 
 def _altered(marking: Marking) -> list[str]:

@@ -83,7 +83,7 @@ def stage_again(run: Run, version: str, published: Entry) -> dict[str, str]:
 def _write(run: Run, version: str, release: _Release) -> dict[str, str]:
     config, rows, publish = run.config(), release.rows, run.config().publish
     require_fit(publish.formats, rows.num_rows, rows)
-    marking = workspace_of(run).reference.marking if release.facts["masked"] else None
+    marking = workspace_of(run).reference.marking if release.facts["masked"] and publish.disclose_marking else None
     columns = described_columns(rows, _labels(run, release), groups_of(marking, config))
     labels, facts = {column.name: column.labels for column in columns}, release.facts | code_facts(columns)
     if facts["masked"]:

@@ -1,10 +1,11 @@
 """Reading a codebook from YAML, JSON or a table."""
 
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from popmask.core.errors import InputError, suggestion
+from popmask.core.errors import InputError, quoted, suggestion, warn
 from popmask.core.sections import validated
 from popmask.core.yaml_file import read_yaml
 from popmask.tables.files import file_name, is_url, require_file
@@ -60,10 +61,13 @@ def _entries_in(location: str) -> dict[str, Any]:
 def _rows(location: str) -> Iterator[Mapping[str, str]]:
     table, file = read_stored(location, Reading(header=True, footer=0), as_written=True).table, file_name(location)
     headings = [name.strip().lower() for name in table.column_names]
-    for heading in headings:
-        if heading not in HEADINGS:
+    others = [heading for heading in headings if heading not in HEADINGS]
+    for heading in others:
+        if get_close_matches(heading, set(HEADINGS) - set(headings)):
             raise InputError(f"{file} has an unknown heading, '{heading}'. {suggestion(heading, HEADINGS)}")
     if "column" not in headings or len(set(headings)) < len(headings):
         raise InputError(f"{file} needs the heading 'column', and may have {', '.join(HEADINGS[1:])}, once each.")
+    if others:
+        warn(f"data.codebook: {file} has {quoted(others)}, but only {quoted(HEADINGS)} are read.")
     for cells in zip(*(codes_of(column).fill_null("").to_pylist() for column in table.columns), strict=True):
         yield dict.fromkeys(HEADINGS, "") | dict(zip(headings, map(str.strip, cells), strict=True))

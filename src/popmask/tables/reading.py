@@ -1,6 +1,7 @@
 """How a file is to be read. Whatever is not set is worked out from the file."""
 
 import codecs
+from collections import Counter
 from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
@@ -82,6 +83,9 @@ class Reading(Section):
         """And the codebook's columns."""
         types = {spelt_as(name, columns): kind for name, kind in self.types.items()}
         codebook = {spelt_as(name, columns): entry for name, entry in self.codebook.items()}
+        if len(codebook) < len(self.codebook):
+            twice = Counter(spelt_as(name, columns) for name in self.codebook).most_common(1)[0][0]
+            raise InputError(f"data.codebook has '{twice}' in two spellings. Spell it as the source does.")
         return self.model_copy(update={"types": types, "codebook": codebook})
 
     def missing_in(self, column: str) -> list[str]:
