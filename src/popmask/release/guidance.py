@@ -56,9 +56,9 @@ def _not_valid(marking: Marking) -> Iterator[str]:
     beyond = ", beyond what the strata explain" if marking.spec.within else ""
     others = "a free variable" + ", or to one of another group" * (len(marking.groups) > 2)
     yield (
-        f"Not valid: relating {_listed(_named(marking.marked), 'or')} to {others}{beyond}. That covers means by subgroup, "
-        "cross-tables and regressions. Those relations were removed on purpose, so finding none here says nothing "
-        "about the population."
+        f"Not valid: relating {_listed(_named(marking.marked), 'or')} to {others}{beyond}. That covers means by "
+        "subgroup, cross-tables and regressions. Those relations were removed on purpose, so finding none here says "
+        "nothing about the population."
     )
     if altered := _altered(marking):
         were, them = ("was", "it") if len(altered) == 1 else ("were", "them")
