@@ -20,8 +20,8 @@ import popmask
 from benchmarks import public_data
 from benchmarks.leaks import judge
 from benchmarks.planted import Case
-from popmask.metrics.roles import household_columns, weight_columns
 from popmask.metrics.identifiers import identifier_columns
+from popmask.metrics.roles import household_columns, weight_columns
 from popmask.tables.hashes import value_hashes
 from popmask.tables.read import read_file
 from popmask.tables.reading import Reading

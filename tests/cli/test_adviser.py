@@ -73,7 +73,8 @@ def test_many_measures_of_one_thing_are_ranked_and_few_are_dropped(rng):
     assert any(line.split()[0] == "m0" for line in advice.findings["Proxies"])
 
 
-def test_it_says_what_will_be_implausible(people):
+def test_it_says_what_will_be_implausible(people, rng):
+    people["waist"] = (people.weight + rng.normal(15, 7, len(people))).round()
     advice = advise(from_frame(people, ""), Advice(MarkingSpec(marked=["weight"])))
-    assert "height" in advice.could_be_given
+    assert advice.could_be_given[0] == "waist"
     assert "will have weight" in advice.findings["Implausible records"][0]

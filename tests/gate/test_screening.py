@@ -88,8 +88,8 @@ def households(rng, count=700):
 def test_a_households_value_is_not_masked_row_by_row(rng):
     frame = households(rng).drop(columns="size").sample(frac=1, random_state=0)
     refusals, keywords = following_remedies(partial(popmask.mask, frame), marked=["rent"])
-    assert (len(refusals), keywords) == (1, {"marked": ["rent"], "identifiers": ["hid"], "unit": "hid"})
-    assert "hid" not in popmask.mask(frame, **keywords)
+    assert (len(refusals), keywords) == (1, {"marked": ["rent"], "unit": "hid"})
+    assert "hid" not in popmask.mask(frame, identifiers=["hid"], **keywords)
     with pytest.raises(popmask.RefusedError, match="unit='hid'"):
         popmask.mask(frame, ["rent"], identifiers=["hid"])
 

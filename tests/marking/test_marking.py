@@ -83,7 +83,7 @@ def test_rows_that_lack_an_input_are_a_stratum(people):
 
 def test_a_missing_value_moves_with_its_group(people):
     people.loc[people.age > 60, "weight"] = np.nan
-    masked = popmask.mask(people, ["weight"], seed=0)
+    masked = popmask.mask(people, ["weight"], skips="ignore", seed=0)
     assert masked.weight.isna().sum() == people.weight.isna().sum()
     assert abs(masked.weight.isna().corr(masked.age)) < 0.1
 

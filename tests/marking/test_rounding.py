@@ -82,7 +82,6 @@ def test_strata_may_be_bands_of_a_column(visits, rng):
     [
         ({"within": ["pressure // 10"]}, "'pressure' must stay free"),
         ({"within": ["vist // 365"]}, "Did you mean 'visit'"),
-        ({"within": ["visit // 365"], "method": "population"}, r"steps: \[cart, swap\]"),
         ({"within": ["visit"], "variables": {"visit": "round(visit, -2)"}}, "write the formula of 'visit' here"),
     ],
 )

@@ -93,11 +93,11 @@ def test_every_masking_keeps_them(survey, how):
 
 
 def test_a_published_model_and_a_table_in_parts_keep_them(survey, rng, tmp_path):
-    reference = reference_for_frame(asked(survey, rng, survey.eval("sex == 'male' or rent < 500")), 0, {"marked": "x"})
+    reference = reference_for_frame(asked(survey, rng, survey.eval("sex == 'male' or age < 20")), 0, {"marked": "x"})
     save_population(fit_population(reference.source, reference.marking, 15, rng), tmp_path / "model", rng)
     in_parts = masked_in_parts(Parts.of(reference.source, 300), reference.marking, tmp_path / "scratch", rng)
     for rows in load_population(tmp_path / "model")(5000, rng).to_pandas(), pa.concat_tables(in_parts).to_pandas():
-        assert (rows.x.isna() == rows.eval("sex == 'male' or rent < 500")).all()
+        assert (rows.x.isna() == rows.eval("sex == 'male' or age < 20")).all()
 
 
 def test_the_gate_fails_a_broken_rule_and_a_leak_among_those_asked(survey, rng):

@@ -41,7 +41,7 @@ def _list_spending(charges: list[Charge], output: Output) -> None:
 
 
 def _remarks(line: history.Line) -> str:
-    remarks = [f"adds to {line.extends}"] if line.extends else []
+    remarks = [f"{'reissues' if line.is_reissue else 'adds to'} {line.extends}"] if line.extends else []
     if line.shares_rows_with:
         more = len(line.shares_rows_with) - 1
         remarks.append(f"shares rows with {line.shares_rows_with[-1]}" + f" and {more:,} more" * bool(more))

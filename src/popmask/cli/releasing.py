@@ -10,25 +10,40 @@ from popmask.cli.output import Output
 from popmask.core.errors import InputError, PopmaskError, RefusedError
 from popmask.core.sections import validated
 from popmask.gate.checks import INDEPENDENCE
+from popmask.marking.spec import MarkingSpec
 from popmask.methods.registry import METHODS
 from popmask.release.config import Config, load_config, release_name
 from popmask.release.links import download_links
 from popmask.release.store import Run, Store
 from popmask.tables.files import absolute
+from popmask.tables.read import read_file
 
 
 def demo_config() -> dict[str, Any]:
-    """The RAND Health Insurance Experiment: five measures of health, cut from insurance plan and visits."""
+    """The RAND Health Insurance Experiment: five measures of health, cut from insurance plan and visits.
+
+    The config is the adviser's, with every method in place of `swap` alone.
+    """
+    from popmask.release.adviser import Advice, advise
+
     package = find_spec("statsmodels")
     if package is None or package.origin is None:
         raise PopmaskError("The demo's table comes with statsmodels, which is not installed.")
     table = Path(package.origin).parent / "datasets" / "randhie" / "randhie.csv"
+    marking = MarkingSpec(marked=["physlm", "disea", "hlthg", "hlthf", "hlthp"])
+    advice = advise(read_file(table), Advice(marking))
+    roles = {"identifiers": list(advice.identifiers), "weight": advice.weight, "unit": advice.unit}
     return {
         "name": "rand-health",
-        "data": {"source": str(table), "target": {"rehearse": 1000}},
-        "marking": {"marked": ["physlm", "disea", "hlthg", "hlthf", "hlthp"]},
+        "data": {"source": str(table), "target": {"rehearse": 1000}, **roles},
+        "marking": advice.marking.model_dump(exclude_defaults=True),
         "methods": [name for name, method in METHODS.items() if INDEPENDENCE in method.guarantees],
-        "publish": {"disclose_marking": True, "allow_repeats": True},  # the table is public
+        "analyses": advice.analyses,
+        "publish": {
+            "title": "RAND Health Insurance Experiment, masked",
+            "disclose_marking": True,
+            "allow_repeats": True,  # the table is public
+        },
     }
 
 

@@ -127,7 +127,7 @@ def write_starter(data: str, path: Path | None, told: Advice, reading: Reading, 
         ),
         engine=engine,
         analyses="".join(f"\n  - {_flow(analysis)}" for analysis in advice.analyses) or " []",
-        design=f"design: {_flow(advice.design)}\n" * bool(advice.design),
+        design=f"design: {_flow(advice.design)}\n" * bool(advice.design and advice.analyses),
         publish=_lines(
             ("disclose_marking", bool(marked), "true", "tell recipients what is marked"),
             ("missing_codes", bool(reading.missing or numbers), "true", "write missing codes as the source does"),

@@ -11,7 +11,7 @@ def meant_change(marking: Marking, columns: Collection[str]) -> str | None:
     if computed := [name for system in marking.systems for name in system.grids if name in columns]:
         return f"masking computes {quoted(computed)} anew"
     standing = {column: name for system in marking.systems for name, column in system.equations.standing.items()}
-    kept_with_every_group = set(marking.spec.within)
+    kept_with_every_group = {*marking.spec.within, *marking.spec.given}
     variables = {standing.get(name, name) for name in columns if name not in kept_with_every_group}
     groups = [group for group in marking.groups if not variables.isdisjoint(group)]
     if len(groups) > 1:

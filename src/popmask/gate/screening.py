@@ -17,8 +17,8 @@ from popmask.gate.verdict import Check, Status, Verdict, not_applicable
 from popmask.marking.learning import rules_on_marked, studied_rows
 from popmask.marking.marking import Marking
 from popmask.marking.pairing import is_constant_within
-from popmask.metrics.roles import household_columns, is_called_a_household, weight_columns
 from popmask.metrics.identifiers import counts_members, counts_survive, identifier_columns, repeats_in_clusters
+from popmask.metrics.roles import household_columns, is_called_a_household, weight_columns
 from popmask.tables.encode import Encoder
 from popmask.tables.hashes import MISSING, value_hashes
 from popmask.tables.parts import Parts

@@ -47,10 +47,17 @@ class MarkingSpec(Section):
     within: Annotated[list[str], BeforeValidator(_with_bands_as_formulas)] = Field(
         [], description="Mask only among rows that agree on these columns, conditions or bands."
     )
-    thin: Literal["refuse", "merge"] = Field("refuse", description="What to do with a stratum of too few rows.")
-    given: Names = Field([], description="Columns to which the marked variables keep their relation.")
+    # These three are left out of dumps while unset, since dumps seed the random streams.
+    thin: Literal["refuse", "merge"] = Field(
+        "refuse", exclude_if=lambda thin: thin == "refuse", description="What to do with a stratum of too few rows."
+    )
+    given: Names = Field(
+        [], exclude_if=lambda given: not given, description="Columns to which the marked variables keep their relation."
+    )
     skips: Annotated[Literal["keep", "ignore"] | dict[str, str], BeforeValidator(_as_skips)] = Field(
-        "keep", description="Whether to mask only among the rows to which a variable applies."
+        "keep",
+        exclude_if=lambda skips: skips == "keep",
+        description="Whether to mask only among the rows to which a variable applies.",
     )
     variables: dict[str, str] = Field({}, description="Formulas that replace the columns they use.")
     inverse: dict[str, str] = Field({}, description="Each replaced column in terms of the variables.")

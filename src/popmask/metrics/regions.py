@@ -10,7 +10,7 @@ _LISTED_LEVELS = 24
 _MOST_LISTED = 40
 _FINE = 120
 _FEWEST_IN_A_LEVEL = 10
-_EDGE_ROWS = 30
+_EDGE_ROWS, _EDGE_SHARE = 30, 0.15
 _BY_CHANCE = 1e-10
 _CONTRAST = 10
 _FIRST_PARTS = 3
@@ -64,10 +64,13 @@ def pure_regions(
         if not loose:
             return
         # Were a rule that has no exception lost in a wider one that has some, masking would spread them over it.
-        exact = loose if search.is_exact(loose) else search.best_region(0)
-        size, wider = search.size(exact), search.size(loose)
-        by_chance = (wider / (rows_in(loose) & left).sum()) ** size
-        region = exact if exact and (size >= 0.4 * wider or by_chance < 0.02) else loose
+        region, wider = loose, search.size(loose)
+        if not search.is_exact(loose):
+            exact = search.best_region(0)
+            # A list of whichever levels happen to have no exception is no rule of its own.
+            exact = exact if search.size(exact) >= 0.9 * wider else search.best_region(0, with_lists=False)
+            by_chance = (wider / (rows_in(loose) & left).sum()) ** search.size(exact)
+            region = exact if search.size(exact) >= 0.9 * wider or by_chance < 0.1 else loose
         yield region, search.is_exact(region)
         left = left & ~rows_in(region)
 
@@ -84,11 +87,11 @@ class _Search:
     def is_exact(self, region: Region) -> bool:
         return not rows_in(region)[self._misses].any()
 
-    def best_region(self, exceptions: float) -> Region:
-        """The largest of one term or, failing that, of two."""
-        single = self._best_term(self._variables, exceptions)
-        if single:
-            return (single,)
+    def best_region(self, exceptions: float, *, with_lists: bool = True) -> Region:
+        """The largest of one term or, failing that, of two. Without lists, only one bound or level will do."""
+        single = self._best_term(self._variables, exceptions, _MOST_LISTED if with_lists else 1)
+        if single or not with_lists:
+            return (single,) if single else ()
         pairs = []
         for rough in self._promising_terms():
             others = [variable for variable in self._variables if variable is not rough.variable]
@@ -108,7 +111,9 @@ class _Search:
         )
         return hits, misses
 
-    def _best_term(self, variables: Sequence[Levels], exceptions: float) -> Term | None:
+    def _best_term(
+        self, variables: Sequence[Levels], exceptions: float, most_listed: int = _MOST_LISTED
+    ) -> Term | None:
         if min(self.so, self.rows - self.so) < self._fewest:
             return None
         best, most = None, 0.0
@@ -116,7 +121,7 @@ class _Search:
             hits, misses = self._counts(variable)
             # A level is worth having while its exceptions stay under their share.
             worth = hits - misses * (1 / exceptions - 1 if exceptions else self.rows)
-            for chosen in self._pure_levels(variable, hits, misses, worth):
+            for chosen in self._pure_levels(variable, hits, misses, worth, most_listed):
                 inside, breaking = hits[chosen].sum(), misses[chosen].sum()
                 # A cause such as age says more than another question that it made people skip. A variable with
                 # hundreds of values can gain a row or two by luck.
@@ -126,7 +131,7 @@ class _Search:
         return best
 
     def _pure_levels(
-        self, variable: Levels, hits: np.ndarray, misses: np.ndarray, worth: np.ndarray
+        self, variable: Levels, hits: np.ndarray, misses: np.ndarray, worth: np.ndarray, most_listed: int
     ) -> Iterator[np.ndarray]:
         is_pure = (worth > 0) & (hits > 0)
         is_short_list = np.count_nonzero(hits + misses) <= min(_LISTED_LEVELS, self.rows / _FEWEST_IN_A_LEVEL)
@@ -140,9 +145,14 @@ class _Search:
                 chosen = np.zeros(len(worth), dtype=bool)
                 chosen[in_order[:end]], chosen[-1] = True, is_pure[-1] or (hits[-1] > 0 and misses[-1] == 0)
                 yield chosen
-        if variable.is_ordered and variable.count > _LISTED_LEVELS:
-            is_pure[:-1] = False
-        if 0 < is_pure.sum() <= _MOST_LISTED:
+        if variable.is_ordered:
+            sizes = (hits + misses)[:-1]
+            is_beside = (
+                np.convolve(is_pure[:-1], [1, 0, 1])[1:-1].astype(bool) & ~is_pure[:-1] if variable.count else sizes > 0
+            )
+            is_blurred = (is_beside & (misses[:-1] < _EDGE_SHARE * sizes) & (sizes >= _FEWEST_IN_A_LEVEL)).any()
+            is_pure[:-1] &= variable.count <= _LISTED_LEVELS and not is_blurred
+        if 0 < is_pure.sum() <= most_listed:
             yield is_pure
 
     def _stands_out(self, inside: int, breaking: int, level: float) -> bool:
@@ -182,7 +192,7 @@ def _has_an_edge(hits: np.ndarray, misses: np.ndarray, end: int) -> bool:
     if end == len(hits):
         return False
     (broken, inside), (other, outside) = nearest(slice(end - 1, None, -1)), nearest(slice(end, None))
-    return outside > 0 and other >= 0.15 * outside and bool(bdtr(broken, inside, other / outside) < 1e-6)
+    return outside > 0 and other >= _EDGE_SHARE * outside and bool(bdtr(broken, inside, other / outside) < 1e-6)
 
 
 def _fit(so: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -19,9 +19,9 @@ from popmask.marking.build import build_marking
 from popmask.marking.learning import rules_on_marked, studied_rows
 from popmask.marking.marking import Marking
 from popmask.marking.spec import MarkingSpec
-from popmask.metrics.roles import household_columns, replicate_columns, sampling_columns, weight_columns
 from popmask.metrics.identifiers import identifier_columns
 from popmask.metrics.implausible import Values, implausible_pairs
+from popmask.metrics.roles import household_columns, replicate_columns, sampling_columns, weight_columns
 from popmask.tables.encode import Encoder
 from popmask.tables.hashes import value_hashes
 from popmask.tables.kinds import Kind, from_numbers, kind_of, missing_mask, to_numbers
@@ -112,7 +112,8 @@ def _find_weight(table: pa.Table, advice: Advice) -> pa.Table:
     advice.weight = advice.weight or next(iter([*fitting, *weights]), None)
     if advice.weight is None:
         return table
-    advice.design = sampling_columns([name for name in table.column_names if name not in ordinary])
+    complete = [name for name in table.column_names if name not in ordinary and not table[name].null_count]
+    advice.design = sampling_columns(complete)
     advice.say(
         "Weights",
         f"'{advice.weight}' is the survey weight. Every record keeps its own, and the marked columns keep their "
@@ -214,6 +215,7 @@ def _ranking(search: ProxySearch, remedy: Remedy) -> Iterator[str]:
 
 def _describe(reference: Reference, advice: Advice) -> None:
     marking = reference.require_marking()
+    advice.design = {role: name for role, name in advice.design.items() if name in marking.free}
     if marking.skips:
         advice.say("Skip patterns", *(f"{skip}." for skip in marking.skips))
         advice.say(

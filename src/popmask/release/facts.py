@@ -123,8 +123,10 @@ def _caveats(
         yield "The publisher allowed free variables that may give marked ones back."
     if config.marking and config.marking.within:
         yield "Masking was done within strata. The marked variables' link to the strata remains, and is real."
+    if config.marking and config.marking.given:
+        yield "The marked variables keep their relation to some of the free ones. That relation is real."
     if config.marking and config.data.weight:
-        yield "The marked values come from a subsample that stands for the population, so only weighted figures hold."
+        yield "The marked values were dealt out so as to stand for the population, so only weighted figures hold."
     if config.condition:
         yield f"Only rows that meet this condition were drawn: {config.condition}"
     if batches > 1:

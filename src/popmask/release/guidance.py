@@ -1,6 +1,6 @@
 """What recipients may do with masked rows: each column's group, and which analyses are valid, in plain sentences.
 
-All of it follows from the marking's structure, and none from the source's values.
+All of it follows from the marking's structure, which the rows show in any case.
 """
 
 from collections.abc import Iterator, Sequence
@@ -49,11 +49,20 @@ def _valid(marking: Marking) -> Iterator[str]:
         what = f"the distribution of {names[0]}" if len(names) == 1 else f"any analysis of {_listed(names)} alone"
         yield f"Valid: {what} ({title}){weighted}{level}."
     if marking.spec.within:
-        yield f"Valid: comparing the marked variables between the strata of {_listed(marking.spec.within)}."
+        merged = ", but for thin ones, which were merged" * (marking.spec.thin == "merge")
+        yield f"Valid: comparing the marked variables between the strata of {_listed(marking.spec.within)}{merged}."
+    if marking.spec.given:
+        yield (
+            f"Valid: how the marked variables depend on {_listed(marking.spec.given)}, in the main. A model kept that "
+            "relation, so its fine detail is smoothed."
+        )
+    for skip in marking.skips:
+        yield f"Valid: to whom a question applies. {skip.statement}, as in the source."
 
 
 def _not_valid(marking: Marking) -> Iterator[str]:
-    beyond = ", beyond what the strata explain" if marking.spec.within else ""
+    kept = [*marking.spec.given, *["the strata"] * bool(marking.spec.within)]
+    beyond = f", beyond what follows from {_listed(kept)}" if kept else ""
     others = "a free variable" + ", or to one of another group" * (len(marking.groups) > 2)
     yield (
         f"Not valid: relating {_listed(_named(marking.marked), 'or')} to {others}{beyond}. That covers means by "

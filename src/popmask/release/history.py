@@ -72,6 +72,7 @@ class Line(BaseModel):
     rows: int
     run: str | None
     extends: str | None
+    is_reissue: bool
     shares_rows_with: list[str]
     """The released versions, as NAME VERSION, whose source has rows of this one's."""
     approval: Act | None

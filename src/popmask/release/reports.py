@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations, product
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 
 from popmask.core.errors import safe_message
@@ -90,14 +91,16 @@ def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str,
     marking = comparison.reference.marking
     labels = [featured, *(label for label in comparisons if label != featured)]
     if marking:
-        # A formula's missing inputs stay linked by design, and would drown the links that masking cuts.
+        # Skipped questions and missing inputs stay linked by design, and would drown the links that masking cuts.
         def complete(compared: Comparison, side: int) -> Encoded:
             rows = (compared.baseline, compared.candidate)[side]
             strata = marking.strata(rows)
-            return compared.in_given_order[side].rows(strata == strata.min())
+            asked = np.all([strata == strata.min(), *(~skip.covers(rows) for skip in marking.skips)], axis=0)
+            return compared.in_given_order[side].rows(asked if asked.any() else strata == strata.min())
 
         tables = [complete(comparison, 0), *(complete(comparisons[label], 1) for label in labels)]
         pairs = [pair for first, second in combinations(marking.groups, 2) for pair in product(second, first)]
+        pairs = [pair for pair in pairs if pair[1] not in marking.learnt]
     else:
         source = comparison.reference.source
         tables = [comparison.encoder.encode(source), *(comparisons[label].in_given_order[1] for label in labels)]
