@@ -107,7 +107,7 @@ def test_init_writes_down_and_flags_each_guess(cli, tmp_path, public_table):
     text = config.read_text()
     assert "left out as a title. To change this, set data.skip.\n  skip: 1\n" in text
     assert "set data.header.\n  header: false\n" in text
-    assert "GUESS: '?' is a value" in text
+    assert 'missing: ["?"]' in text
 
 
 @pytest.mark.drill

@@ -42,7 +42,7 @@ def test_the_sentences_name_the_formulas_strata_and_weight():
     assert free.startswith("Valid: any analysis of the free columns and size alone, weighted by age")
     assert marked.startswith("Valid: the distribution of bmi")
     assert strata == "Valid: comparing the marked variables between the strata of sex."
-    assert across.startswith("Not valid: relating bmi to a free variable, beyond what the strata explain.")
+    assert across.startswith("Not valid: relating bmi to a free variable, beyond what follows from the strata.")
     assert altered.startswith("Not valid: any analysis of height or weight")
     assert altered.endswith("only to compute bmi and size.")
 
