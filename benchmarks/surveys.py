@@ -189,7 +189,7 @@ def _figures(name, source, rows, config):
         print(f"  {column} where {rule}:", *(int(t.query(rule)[column].notna().sum()) for t in (source, rows)))
     for column in marked:
         pair = [t.assign(_weight=t[weight] if weight else 1) for t in (source, rows)]
-        is_shared = bool(unit) and (source.groupby(unit)[column].nunique(dropna=False) == 1).all()
+        is_shared = bool(unit and (source.groupby(unit)[column].nunique(dropna=False) == 1).all())
         pair = [t.drop_duplicates(unit) for t in pair] if is_shared else pair
         if source[column].nunique() > 25:
             old, new = ((t[column] * t._weight).sum() for t in pair)

@@ -59,3 +59,10 @@ def test_a_households_value_that_is_a_sum_over_its_members_is_refused(rng):
     refusals, keywords = following_remedies(partial(popmask.mask, frame, unit="home"), marked=["income"])
     assert "'income' can be recomputed" in refusals[0]
     assert set(keywords["identifiers"]) >= {"wage", "pension"}
+
+
+def test_a_line_through_a_heap_of_zeros_is_no_formula(public_table):
+    """Households with no child get no family allowance, and their size and scale tell who they are."""
+    frame = popmask.read_table(public_table("eusilc.csv.gz")).query("db030 <= 1500")
+    masked = popmask.mask(frame[["db030", "hsize", "eqSS", "age", "hy050n"]], ["hy050n"], unit="db030", seed=0)
+    assert len(masked) == len(frame)

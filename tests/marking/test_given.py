@@ -117,3 +117,10 @@ def test_thin_strata_are_merged_on_request(survey):
 def test_a_thin_stratum_joins_its_nearest_neighbour():
     strata = pa.table({"sex": list("fffmmm"), "age": [1, 2, 3, 1, 2, 3]})
     assert merged(strata, np.array([[30], [12], [4], [3], [4], [50]]), 10)(strata).to_pylist() == [0, 1, 1, 2, 2, 2]
+
+
+def test_the_few_adults_who_lack_a_height_give_no_infant_their_weight(public_table):
+    frame = popmask.read_table(public_table("nhanes_2017_2018.csv.gz"))[["RIDAGEYR", "RIDRETH3", "BMXWT", "BMXHT"]]
+    variables = {"bmi": "BMXWT / (BMXHT / 100) ** 2", "height": "BMXHT"}
+    masked = popmask.mask(frame, ["bmi"], variables=variables, given=["RIDAGEYR"], seed=0)
+    assert masked.query("RIDAGEYR < 2").BMXWT.max() < 25

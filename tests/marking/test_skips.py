@@ -52,8 +52,10 @@ def test_a_rule_is_found_and_kept(survey, rng, condition, code):
     assert same_rows(masked[["x"]], frame[["x"]])
 
 
-def test_a_rule_is_found_beside_nonresponse_and_despite_exceptions(survey, rng):
-    skipped = np.where(survey.age < 15, rng.random(2000) < 0.98, rng.random(2000) < 0.2)
+@pytest.mark.parametrize("exceptions", [0.01, 0.02, 0.04])
+@pytest.mark.parametrize("nonresponse", [0, 0.2])
+def test_a_rule_is_found_beside_nonresponse_and_despite_exceptions(survey, rng, exceptions, nonresponse):
+    skipped = rng.random(2000) < np.where(survey.age < 15, 1 - exceptions, nonresponse)
     assert rules(asked(survey, rng, skipped)) == ["'x' is missing where age < 15"]
 
 
@@ -75,13 +77,36 @@ def test_exceptions_are_not_spread_over_a_rule_that_has_none(survey, rng):
 )
 @pytest.mark.parametrize("code", [np.nan, 0])
 def test_what_is_no_rule(survey, rng, skipped, code):
-    assert rules(asked(survey, rng, skipped(survey, rng), code)) == []
+    """Years of school are left out, since under eight of them make a sharp edge where age has none."""
+    assert rules(asked(survey.drop(columns="school"), rng, skipped(survey, rng), code)) == []
 
 
 def test_an_ordinary_answer_is_masked_even_where_everyone_gives_it(survey, rng):
     frame = survey.assign(x=np.where(survey.region == "west", "HIV", rng.choice(["flu", "gout", "burn"], 2000)))
     assert rules(frame) == rules(frame.assign(x=1 * (survey.age >= 15) * rng.integers(2, size=2000))) == []
     assert rules(frame.replace("HIV", "Not applicable")) == ['\'x\' is "Not applicable" where region == "west"']
+
+
+@pytest.mark.parametrize(("nothing", "answers"), [("none", ["heroin", "cocaine", "meth"]), (0, [1, 2, 3])])
+def test_a_rule_on_what_may_be_an_answer_hides_no_proxy_unless_it_is_stated(survey, rng, nothing, answers):
+    frame = survey.assign(x=np.where(survey.region == "west", rng.choice(answers, 2000), nothing))
+    with pytest.raises(popmask.PopmaskError, match=r"'region'.*under marking\.skips"):
+        popmask.mask(frame, ["x"])
+    masked = popmask.mask(frame, ["x"], skips={"x": "region != 'west'"}, seed=0)
+    assert ((masked.x == nothing) == (masked.region != "west")).all()
+
+
+def test_the_blank_of_a_flag_and_the_99_of_a_percentage_are_answers(survey, rng):
+    is_west = survey.region == "west"
+    assert rules(survey.assign(x=np.where(is_west, "HIV", None))) == []
+    assert rules(survey.assign(x=np.where(is_west, 99, rng.integers(0, 100, 2000)))) == []
+
+
+def test_a_rule_is_found_where_few_just_beyond_it_have_an_answer(rng):
+    age = rng.integers(0, 40, 20_000)
+    has_job = rng.random(20_000) < np.select([age < 7, age < 12], [0, 0.12], 0.8)
+    frame = pd.DataFrame({"age": age, "x": np.where(has_job, rng.choice(["farm", "shop", "mine"], 20_000), "none")})
+    assert rules(frame) == ["'x' is \"none\" where age < 7"]
 
 
 @pytest.mark.parametrize(
@@ -150,6 +175,7 @@ def test_a_declared_rule_takes_the_place_of_a_found_one(survey):
     ("marked", "skips", "message"),
     [
         (["income", "age"], {"income": "age < 15"}, "depends on 'age', which is masked"),
+        (["income"], {"income": "income > 5"}, "depends on 'income', which is masked"),
         (["income"], {"income": "age < 40"}, "do not share one code"),
         (["income"], {"rent": "age < 15"}, "not a marked column"),
         (["income"], "no", "write keep, ignore"),

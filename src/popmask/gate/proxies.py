@@ -7,6 +7,7 @@ from popmask.gate.overrides import Overrides
 from popmask.gate.reference import Reference
 from popmask.gate.remedies import ProxySearch, describe
 from popmask.gate.verdict import Check, Status
+from popmask.marking.skips import could_be_an_answer
 from popmask.metrics.prediction import GIVEN_BACK
 from popmask.metrics.proxies import Route
 
@@ -64,4 +65,15 @@ def _advice(search: ProxySearch, overrides: Overrides, leaving: Collection[str])
     if remedy.dropped or not steps:
         steps.append(f"leave out what gives it back with {overrides.dropping([*leaving, *remedy.dropped])}")
     advice = " and ".join(steps)
-    return f"{advice[0].upper()}{advice[1:]}, {accept}"
+    return " ".join([f"{advice[0].upper()}{advice[1:]}, {accept}", *_if_not_asked(search)])
+
+
+def _if_not_asked(search: ProxySearch) -> list[str]:
+    """A sentence for a variable whose 0 or "none" follows a rule, and so may be no answer."""
+    exposed = {problem.variable for problem in search.found[1]}
+    names = [skip.variable for skip in search.marking.skips if could_be_an_answer(skip.code)]
+    return [
+        f"If '{name}' merely does not apply to some rows, state their condition under marking.skips."
+        for name in dict.fromkeys(names)
+        if name in exposed and search.marking.spec.skips == "keep"
+    ]

@@ -14,7 +14,7 @@ from popmask.core.randomness import sample_rows, shuffled
 from popmask.gate.reference import Reference
 from popmask.marking.marking import Marking
 from popmask.marking.pairing import first_rows, is_constant_within
-from popmask.marking.skips import holds
+from popmask.marking.skips import could_be_an_answer, holds
 from popmask.metrics.arithmetic import shared_combination
 from popmask.metrics.features import bins
 from popmask.metrics.identifiers import repeats_in_clusters
@@ -224,9 +224,12 @@ def _searched_rows(reference: Reference) -> tuple[pa.Table, int]:
 
 
 def _answers(marking: Marking, table: pa.Table) -> pa.Table:
-    """The variables, blank where a skip rule puts its code: to know who was not asked is not to know an answer."""
-    variables = marking.forward(table)
-    for skip in marking.skips:
+    """The variables, blank where a skip rule puts its code: to know who was not asked is not to know an answer.
+
+    A 0 or a "none" may be an answer, so it stays unless the holder has stated the rule.
+    """
+    variables, stated = marking.forward(table), marking.spec.skips if isinstance(marking.spec.skips, dict) else ()
+    for skip in (skip for skip in marking.skips if skip.variable in stated or not could_be_an_answer(skip.code)):
         column = variables[skip.variable]
         variables = replace_column(
             variables, skip.variable, blank(column, skip.covers(table) & holds(column, skip.code))

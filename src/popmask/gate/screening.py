@@ -96,7 +96,7 @@ def require_no_rule_on_marked(reference: Reference) -> None:
             dict.fromkeys([*marking.spec.marked, *(name for _, names in rules for name in names), *followers])
         )
         raise InputError(
-            f"Whether {quoted(followers)} applies depends on the marked {quoted(rules[0][1])}, so masking would make "
+            f"The marked {quoted(rules[0][1])} decides who has a value of {quoted(followers)}, so masking would make "
             f"impossible records. Mask them together with {overrides.line('marked', together)}, or accept that with "
             f"{overrides.line('skips', 'ignore')}."
         )

@@ -20,7 +20,6 @@ from popmask.metrics.features import ranks, row_keys, standardised
 from popmask.metrics.null_distribution import rows_by_cell
 from popmask.tables.encode import Encoded, Encoder, units_of
 
-FEWEST_IN_A_BLOCK = 30
 _MOST_BLOCKS = 250
 _FITTED_ROWS = 50_000
 _MOST_OUTCOMES = 8
@@ -98,12 +97,12 @@ def fit_blocks(
     rows = np.sort(rows[sample_rows(len(rows), _FITTED_ROWS, np.random.default_rng(0))])
     inputs, are_nominal = inputs_of(table)
     inputs, cells = inputs[rows], cells_of(table)[rows]
-    fewest = max(fewest, FEWEST_IN_A_BLOCK, len(rows) // _MOST_BLOCKS)
     outcomes = _outcomes(Encoder(marked).encode(marked.take(rows)), cells)
     varying = np.asarray(outcomes.any(axis=1))
+    fewest = max(fewest, int(varying.sum()) // _MOST_BLOCKS)
     if varying.sum() < 2 * fewest:
         return None
-    models = [_boosted(inputs[varying], outcome, are_nominal) for outcome in outcomes[varying].T]
+    models = [_boosted(inputs[varying], outcome, are_nominal, fewest) for outcome in outcomes[varying].T]
     expected, partitions = _predicted(models, inputs), {}
     for members in rows_by_cell(cells, len(cells)):
         if varying[members].sum() >= 2 * fewest:
@@ -138,7 +137,7 @@ def _outcomes(marked: Encoded, cells: np.ndarray) -> np.ndarray:
     return np.asarray(matrix @ np.linalg.eigh(matrix.T @ matrix)[1][:, -_MOST_OUTCOMES:])
 
 
-def _boosted(inputs: np.ndarray, outcome: np.ndarray, are_nominal: list[bool]) -> Any:
+def _boosted(inputs: np.ndarray, outcome: np.ndarray, are_nominal: list[bool], fewest: int) -> Any:
     """Stopped early, or rows would share a block for their own values, and not for what the given variables say."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
@@ -146,7 +145,7 @@ def _boosted(inputs: np.ndarray, outcome: np.ndarray, are_nominal: list[bool]) -
         learning_rate=0.2,
         max_iter=80,
         max_leaf_nodes=int(np.clip(len(outcome) // 400, 4, 16)),
-        min_samples_leaf=20,
+        min_samples_leaf=min(20, max(2 * fewest // 3, 5)),
         l2_regularization=5.0,
         categorical_features=are_nominal,
         early_stopping=True,

@@ -23,6 +23,7 @@ from popmask.tables.parts import Parts
 
 _STUDIED_ROWS, _STUDIED_CELLS = 200_000, 10_000_000
 _MOSTLY = 0.8
+_FEWEST_IN_A_BLOCK = 30
 MERGED = "merged stratum"
 
 
@@ -43,8 +44,8 @@ def with_skips(marking: Marking, table: pa.Table, fewest: int, *, finds: bool) -
         finder = SkipFinder(rows, causes, fewest)
         for name in _questions(marking, group):
             if name in declared:
-                found = [declared_skip(rows, name, declared[name])]
                 _require_causes(name, declared[name], causes, marking)
+                found = [declared_skip(rows, name, declared[name])]
             else:
                 found = finder.rules_for(name) if finds else []
             if found:
@@ -144,8 +145,10 @@ def with_blocks(marking: Marking, table: pa.Table, fewest: int) -> Marking:
     for group in marking.all_groups[1:]:
         unit = marking.unit if group in marking.unit_groups else None
         cells_of = partial(marking.hashes_of_derived, group=group)
+        # Those who lack a formula's input are few and unlike each other, as are infants and the very old.
+        least = max(fewest, _FEWEST_IN_A_BLOCK) if group in marking.groups else fewest
         fitted = fit_blocks(
-            marking.with_derived(table), variables.select(group), marking.spec.given, cells_of, unit, fewest
+            marking.with_derived(table), variables.select(group), marking.spec.given, cells_of, unit, least
         )
         if fitted:
             blocks[group] = f"expected {group[0]}, from the given variables"

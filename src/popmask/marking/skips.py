@@ -18,10 +18,12 @@ from popmask.tables.kinds import Kind, is_text, kind_of, missing_mask, plain, st
 
 KEY = "marking.skips"
 FEWEST_ROWS = 20
-_EXCEPTIONS = 0.05
+_EXCEPTIONS = 0.08
+"""At this share a rule is found as often as not. One with 5% is found reliably."""
 _EXCEPTIONS_TO_AN_ANSWER = 0.02
 _MANY_AMOUNTS = 12
 _NEARLY_ALL = 0.9
+_APART = 0.05
 _NOT_APPLICABLE = (
     r"(?i)\W*|n|n/?a|niu|iap|none|missing|skip(ped)?|inapplicable|does not apply|not (applicable|asked|in universe).*"
     r"|-\d+|9{2,}\d"
@@ -59,8 +61,13 @@ class Skip:
         return f"'{self.variable}' is {'missing' if self.code is None else _literal(self.code)} where {self.condition}"
 
     def __str__(self) -> str:
-        but = f", but for {self.exceptions:,}" * bool(self.exceptions)
+        but = f", with {self.exceptions:,} exception{'s' * (self.exceptions > 1)}" * bool(self.exceptions)
         return f"{self.statement} ({self.rows:,} rows{but})"
+
+
+def could_be_an_answer(code: Code) -> bool:
+    """Whether it may as well be what someone answered, and so the very thing to hide."""
+    return code == 0 or (isinstance(code, str) and code.lower() == "none")
 
 
 def holds(column: pa.ChunkedArray, code: Code) -> np.ndarray:
@@ -115,11 +122,13 @@ class SkipFinder:
         """For each code, those without an exception as one rule, and the others as a second."""
         column, rules = self._table[variable], []
         for code in _codes(column, self._fewest):
-            has_code, is_also_an_answer = holds(column, code), str(code).lower() in ("0.0", "none")
-            exceptions = _EXCEPTIONS_TO_AN_ANSWER if is_also_an_answer else _EXCEPTIONS
+            has_code, values = holds(column, code), pc.count_distinct(plain(column)).as_py()
+            exceptions = _EXCEPTIONS_TO_AN_ANSWER if could_be_an_answer(code) else _EXCEPTIONS
             regions = list(pure_regions(has_code, self._levels, self._fewest, exceptions))
-            if is_also_an_answer:
-                regions = _beyond_a_tendency(regions, has_code, missing_mask(column), len(pc.unique(column)))
+            if could_be_an_answer(code):
+                regions = _beyond_a_tendency(regions, has_code, missing_mask(column), values)
+            elif values == 1 and _tells_the_others(regions, has_code):  # in a flag, a blank is the other answer
+                continue
             rules += [
                 Skip(variable, code, " or ".join(texts)).counted_in(self._table)
                 for wanted in (True, False)
@@ -164,17 +173,29 @@ def _beyond_a_tendency(
 ) -> list[tuple[Region, bool]]:
     """The regions in which a 0 or a "none" is the questionnaire's doing. Elsewhere it is an answer, to be masked.
 
-    They must hold nearly all of them or, for an amount, be as plain as no wage under 15.
+    They must hold nearly all of them, or be as plain as no job under 15 or, for an amount, no wage with no job.
     """
     plain_ones: list[tuple[Region, bool]] = [
-        (region, True) for region, is_exact in regions if is_exact and len(region) == 1
+        (region, True)
+        for region, is_exact in regions
+        if is_exact and len(region) == 1 and (values > _MANY_AMOUNTS or _is_a_scale(region[0].variable))
     ]
-    for chosen, least in (regions, _NEARLY_ALL), (plain_ones * (values > _MANY_AMOUNTS), 0):
+    for chosen, least in (regions, _NEARLY_ALL), (plain_ones, 0):
         outside = ~np.any([is_missing, *(rows_in(region) for region, _ in chosen)], axis=0)
         left = np.count_nonzero(has_code & outside)
         if left <= (1 - least) * has_code.sum() and left <= outside.sum() / 2:
             return chosen
     return []
+
+
+def _is_a_scale(variable: Levels) -> bool:
+    return variable.is_ordered and variable.count > _MANY_AMOUNTS
+
+
+def _tells_the_others(regions: list[tuple[Region, bool]], has_code: np.ndarray) -> bool:
+    """Whether most of the rows that the regions leave lack the code."""
+    outside = ~np.any([np.zeros_like(has_code), *(rows_in(region) for region, _ in regions)], axis=0)
+    return bool(2 * np.count_nonzero(has_code & outside) < outside.sum())
 
 
 def _codes(column: pa.ChunkedArray, fewest: int) -> Iterator[Code]:
@@ -198,9 +219,19 @@ def _codes(column: pa.ChunkedArray, fewest: int) -> Iterator[Code]:
     numbers = to_numbers(pa.chunked_array([values]))
     has_few_negatives = int((numbers < 0).sum()) < min(_MANY_AMOUNTS, int((numbers > 0).sum()))
     for code in np.sort(numbers[is_common & (numbers % 1 == 0)]).tolist():
-        is_at_an_end = min(int((numbers < code).sum()), int((numbers > code).sum())) < 3
-        if code == 0 or (code < 0 and has_few_negatives) or (is_at_an_end and re.fullmatch(_NINES, f"{abs(code):.0f}")):
+        if code == 0 or (code < 0 and has_few_negatives) or (_is_nines(code) and _stands_apart(code, numbers)):
             yield code + 0.0
+
+
+def _is_nines(number: float) -> bool:
+    return number % 1 == 0 and re.fullmatch(_NINES, f"{abs(number):.0f}") is not None
+
+
+def _stands_apart(code: float, numbers: np.ndarray) -> bool:
+    """Whether it lies well beyond all but other such codes, as 99 does among ages and not among percentages."""
+    near = np.sort(np.sign(code) * numbers)[::-1]
+    highest = next((number for number in near.tolist() if not _is_nines(number)), -np.inf)
+    return bool(abs(code) - highest > _APART * abs(code))
 
 
 def _can_be_written(field: pa.Field) -> bool:

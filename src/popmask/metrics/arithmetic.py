@@ -124,8 +124,11 @@ def _fit(outcome: np.ndarray, terms: np.ndarray, rounds: int = 6) -> Fit:
             break
     count, variance = int(kept.sum()), outcome[kept].var()
     # Setting aside the rows that hold most of the variation would leave a fit of nothing.
-    if count < width + 5 or variance < 1e-12 or np.unique(outcome[kept], return_counts=True)[1].max() > 0.98 * count:
+    values, holders = np.unique(outcome[kept], return_counts=True)
+    if count < width + 5 or variance < 1e-12 or holders.max() > 0.98 * count:
         return Fit(0.0, 0)
     score = float(1 - np.mean(misses[kept] ** 2) / (1 - width / count) ** 2 / variance)
-    is_credible = count >= max(_FEW_ROWS, width + 10) or score > 0.9999
+    # Beside a heap of zeros, any line passes near a few of the other values.
+    is_of_a_heap = 2 * holders.max() > count and kept[outcome != values[holders.argmax()]].mean() < 0.5
+    is_credible = (count >= max(_FEW_ROWS, width + 10) and not is_of_a_heap) or score > 0.9999
     return Fit(score if is_credible else 0.0, count)

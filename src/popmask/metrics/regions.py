@@ -60,7 +60,7 @@ def pure_regions(
         search = _Search(is_so, variables, left, fewest)
         if min(search.so, search.rows - search.so) < fewest:
             return
-        loose = search.best_region(exceptions)
+        loose = search.best_region(exceptions) or search.best_region(0, with_lists=False)
         if not loose:
             return
         # Were a rule that has no exception lost in a wider one that has some, masking would spread them over it.
@@ -192,7 +192,9 @@ def _has_an_edge(hits: np.ndarray, misses: np.ndarray, end: int) -> bool:
     if end == len(hits):
         return False
     (broken, inside), (other, outside) = nearest(slice(end - 1, None, -1)), nearest(slice(end, None))
-    return outside > 0 and other >= _EDGE_SHARE * outside and bool(bdtr(broken, inside, other / outside) < 1e-6)
+    by_chance = bdtr(broken, inside, other / max(outside, 1))
+    is_from_none = not misses[:end].any() and other >= _EDGE_SHARE / 2 * outside and by_chance < _BY_CHANCE
+    return bool(is_from_none or (other >= _EDGE_SHARE * outside and by_chance < 1e-6))
 
 
 def _fit(so: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -30,7 +30,8 @@ from popmask.tables.names import all_spelt_as, spelt_as
 
 _ROUNDS = 4
 _RANKED, _IMPLAUSIBLE, _ANALYSED = 8, 3, 10
-_FEW_VALUES = 12
+_FEW_VALUES = 24
+_YEARS = 1850, 2100
 _NOTABLE = 0.005
 
 
@@ -117,7 +118,7 @@ def _find_weight(table: pa.Table, advice: Advice) -> pa.Table:
     advice.say(
         "Weights",
         f"'{advice.weight}' is the survey weight. Every record keeps its own, and the marked columns keep their "
-        "weighted totals and shares.",
+        "weighted totals and shares." + " One that a household shares keeps them over households." * bool(advice.unit),
     )
     others = [name for name in [*weights, *replicate_columns(table.column_names)] if name != advice.weight]
     if others:
@@ -196,18 +197,18 @@ def _ranking(search: ProxySearch, remedy: Remedy) -> Iterator[str]:
     moved, free = [*remedy.marked, *remedy.dropped], search.marking.free
     variables = list(dict.fromkeys(problem.variable for problem in search.found[1]))
     width = max(map(len, [*moved, "column"]))
-    yield f"  {'column':<{width}}  choice  left  if given"
+    yield f"  {'column':<{width}}  choice  score after  score alone"
     for at, name in enumerate(moved):
         if at < _RANKED or at == len(moved) - 1:
             left, alone = (
                 search.score(variables, known) for known in ([n for n in free if n not in moved[: at + 1]], [name])
             )
-            yield f"  {name:<{width}}  {'mark' if name in remedy.marked else 'drop':<6}  {left:.2f}  {alone:.2f}"
+            yield f"  {name:<{width}}  {'mark' if name in remedy.marked else 'drop':<6}  {left:<11.2f}  {alone:.2f}"
         elif at == _RANKED:
             yield f"  and {len(moved) - _RANKED - 1} more, in the config"
     yield (
-        "'left' is the score once that column and those above it are marked or dropped. Giving a column leaves the "
-        "score as it is, and the release itself then shows what is under 'if given'."
+        "'score after' is what the free columns still tell once that one and those above it are marked or dropped. "
+        "'score alone' is what it tells by itself. To list it under marking.given lowers no score, and publishes that."
     )
     if remedy.marked:
         yield f"What is marked too keeps its relation to {quoted(search.marking.marked)}, and loses that to the rest."
@@ -235,10 +236,12 @@ def _describe(reference: Reference, advice: Advice) -> None:
             )
     for name in advice.marking.marked[:_ANALYSED]:
         distinct = len(np.unique(value_hashes(source[name])))
-        if kind_of(source.field(name)) in (Kind.NUMBER, Kind.INTEGER) and distinct > _FEW_VALUES:
-            advice.analyses += [{"total": name}, {"mean": name}]
-        elif distinct <= 2 * _FEW_VALUES:
+        if distinct <= _FEW_VALUES:
             advice.analyses.append({"table": [name]})
+        elif kind_of(source.field(name)) in (Kind.NUMBER, Kind.INTEGER):
+            values = to_numbers(source[name])
+            are_years = _YEARS[0] <= np.nanmin(values) and np.nanmax(values) <= _YEARS[1]
+            advice.analyses += [{"quantiles": name}] if are_years else [{"total": name}, {"mean": name}]
     advice.say(
         "Disclosure",
         "Recipients are told which columns are marked. With no formula that gives nothing away, "
@@ -264,7 +267,7 @@ def _implausible(marking: Marking, source: pa.Table, masked: pa.Table, advice: A
         advice.say(
             "Implausible records",
             f"Of the {pair.rows:,} rows with {written(pair.free)}, about {pair.after:,} will have "
-            f"{written(pair.marked)}. In the source {pair.before:,} do.",
+            f"{written(pair.marked)}. In the source that is {pair.before:,}.",
         )
     advice.could_be_given = [pair.free.name for pair in found if pair.free.name not in advice.marking.given]
     if advice.could_be_given:

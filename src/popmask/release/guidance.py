@@ -57,7 +57,7 @@ def _valid(marking: Marking) -> Iterator[str]:
             "relation, so its fine detail is smoothed."
         )
     for skip in marking.skips:
-        yield f"Valid: to whom a question applies. {skip.statement}, as in the source."
+        yield f"Valid: to whom a question applies. {skip.statement}{', with a few exceptions' * bool(skip.exceptions)}."
 
 
 def _not_valid(marking: Marking) -> Iterator[str]:
