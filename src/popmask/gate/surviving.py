@@ -157,7 +157,8 @@ def real_record_notes(free_records: Matches, source_rows: int) -> tuple[str, ...
         return ()
     return (
         f"Masking is not anonymisation: the free records are real, and {free_records.singles / source_rows:.1%} of "
-        "them are unique in the source. To hide who is in the data, use the population method, whose rows are new.",
+        "them are unique in the source. To hide who is in the data, release new rows: by the population method or, "
+        "with given variables, by steps: [cart, swap].",
     )
 
 

@@ -121,9 +121,10 @@ def _caveats(
         yield f"These checks could not conclude: {', '.join(open_checks)}. The method is independent by construction."
     if config.gate.allow_proxies:
         yield "The publisher allowed free variables that may give marked ones back."
-    if config.marking and config.marking.within:
+    is_secret = not config.publish.disclose_marking  # or the note of `strata` names them
+    if config.marking and config.marking.within and is_secret:
         yield "Masking was done within strata. The marked variables' link to the strata remains, and is real."
-    if config.marking and config.marking.given:
+    if config.marking and config.marking.given and is_secret:
         yield "The marked variables keep their relation to some of the free ones. That relation is real."
     if config.marking and config.data.weight:
         yield "The marked values were dealt out so as to stand for the population, so only weighted figures hold."
