@@ -121,7 +121,7 @@ def _caveats(
         yield f"These checks could not conclude: {', '.join(open_checks)}. The method is independent by construction."
     if config.gate.allow_proxies:
         yield "The publisher allowed free variables that may give marked ones back."
-    is_secret = not config.publish.disclose_marking  # or the note of `strata` names them
+    is_secret = not config.publish.disclose_marking or config.cost  # or the note of `strata` names them
     if config.marking and config.marking.within and is_secret:
         yield "Masking was done within strata. The marked variables' link to the strata remains, and is real."
     if config.marking and config.marking.given and is_secret:
