@@ -8,8 +8,8 @@ from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal
 
 from popmask.marking.inference import partitions
+from popmask.marking.inference.links import Binned, Links
 from popmask.marking.inference.moments import Moments
-from popmask.marking.inference.search import Links
 from popmask.metrics.normals import Normal
 from popmask.metrics.rank_basis import RankBasis
 from popmask.tables.encode import Encoded
@@ -62,6 +62,8 @@ def test_a_links_weight_is_its_mutual_information_and_chance_weighs_nothing(rng)
         return Encoded(values, tuple(map(str, range(32))), (True, True) + (False,) * 30)
 
     source = table(10_000)
-    weights = Links(source, RankBasis(source)).weights(table(5000)) / 5000
+    basis = RankBasis(source)
+    known, seen = (Binned(basis.bins(rows), np.zeros(len(rows), int)) for rows in (source, table(5000)))
+    weights = Links(known, basis.most_bins).weights(seen) / 5000
     assert weights[0, 1] == pytest.approx(np.log(2) + 0.2 * np.log(0.2) + 0.8 * np.log(0.8), rel=0.1)
     assert abs(weights[2:].sum() / 2) < 0.01

@@ -29,6 +29,7 @@ _Score = Callable[[pa.Table], np.ndarray]
 _SOURCE_ROWS = 15_000
 _TARGET_ROWS = 10_000
 _BLOCKS = 6
+_RIVALS = 10
 _INFERRED = "the inferred marking"
 _GREATEST_ODDS = 4
 
@@ -130,7 +131,7 @@ class CrossFittedScores:
     @cached_property
     def _plausible(self) -> list[tuple[Marking, Encoder, Encoded, float]]:
         found = []
-        for spec in (self._finding.marking.spec, *self._finding.rivals) if self._finding else ():
+        for spec in (self._finding.marking.spec, *self._finding.rivals[:_RIVALS]) if self._finding else ():
             with suppress(InputError):  # not a marking of this source, then
                 marking = build_marking(self._source, spec, finds_skips=False)
                 variables = marking.forward(self._source)

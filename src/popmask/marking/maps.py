@@ -8,6 +8,7 @@ import numpy as np
 
 from popmask.core import plugins
 from popmask.core.errors import InputError
+from popmask.marking.couplings import Network
 from popmask.marking.inverse import Map, is_regular
 
 
@@ -75,7 +76,23 @@ def fourier(columns: list[str]) -> NamedMap:
     return _by_matrix(list(waves), basis, aliases)
 
 
-_BUILT_IN: dict[str, Callable[..., Any]] = {"linear": linear, "spherical": spherical, "fourier": fourier}
+def learned(
+    columns: list[str],
+    centre: list[float],
+    spread: list[float],
+    mixes: list[list[list[float]]],
+    couplings: list[list[list[float]]],
+) -> NamedMap:
+    """An invertible network on standardised columns, as an estimator has learned it."""
+    network, mean, deviation = Network(list(np.array(mixes)), list(np.array(couplings))), *np.array([centre, spread])
+    return NamedMap(
+        [f"z{number}" for number in range(1, len(columns) + 1)],
+        lambda points: network.forward((points - mean) / deviation)[0],
+        lambda values: network.inverse(values) * deviation + mean,
+    )
+
+
+_BUILT_IN: dict[str, Callable[..., Any]] = {each.__name__: each for each in (linear, spherical, fourier, learned)}
 
 
 def make_map(name: str, columns: list[str], options: Mapping[str, Any]) -> NamedMap:

@@ -6,3 +6,5 @@ what each marking would look like. Evidence is the log of the target's likelihoo
 
 PLAUSIBLE_NATS = 3.0
 """A marking this far behind the best, at odds of 1 to 20, is not ruled out."""
+LEARNED = "learned"
+"""The family of markings whose map is a trained network."""

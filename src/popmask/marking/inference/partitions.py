@@ -88,7 +88,7 @@ def _tidy(labels: np.ndarray) -> np.ndarray:
 
 def _moves(weights: np.ndarray, labels: np.ndarray) -> _Moves:
     groups = np.eye(labels.max() + 2)
-    blocks = np.vstack([_blocks(weights, np.flatnonzero(labels == label)) for label in range(labels.max() + 1)])
+    blocks = np.vstack([blocks_of(weights, np.flatnonzero(labels == label)) for label in range(labels.max() + 1)])
     origins, every = labels[blocks.argmax(axis=1)], np.arange(len(blocks))
     outward = (blocks @ weights) * ~blocks
     joined = outward @ groups[labels]
@@ -99,7 +99,7 @@ def _moves(weights: np.ndarray, labels: np.ndarray) -> _Moves:
     return _Moves(labels, blocks, evidence, cost_of(new_sizes) - cost_of(sizes))
 
 
-def _blocks(weights: np.ndarray, members: np.ndarray) -> np.ndarray:
+def blocks_of(weights: np.ndarray, members: np.ndarray) -> np.ndarray:
     """Each member, and each cluster that forms as the most strongly linked are merged in turn."""
     blocks = list(np.eye(len(weights), dtype=bool)[members])
     if len(members) > 1:

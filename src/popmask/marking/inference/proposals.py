@@ -4,22 +4,26 @@ These searches are quick and rough. They only decide which few markings are wort
 """
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, count
 from typing import Any
 
 import numpy as np
 from scipy.linalg import null_space
-from scipy.special import logsumexp
+from scipy.special import chdtrc, logsumexp
 
 from popmask.marking.inference import PLAUSIBLE_NATS
 from popmask.marking.inference.moments import NormalModel
+from popmask.marking.maps import linear
+from popmask.marking.skips import Skip
+from popmask.metrics.products import Products
 from popmask.metrics.rank_basis import RankBasis
 from popmask.tables.encode import Encoded
 
 Coordinates = dict[str, Any]
 """The keys of a marking that define its variables."""
+Sides = tuple[tuple[str, ...], tuple[str, ...]]
 
 _ANGLES = np.arange(0, 180, 0.25)
 _SMALL = np.array([(a, b) for a in range(4) for b in range(-3, 4) if math.gcd(a, b) == 1 and (a, b) > (0, 0)])
@@ -27,6 +31,7 @@ _MOST_MIXED = 12
 _MOST_MARKED = 3
 _REDRAWS = 3
 _CONTENDERS = 3
+_CHANGED = 0.05
 _EDGES = [0.002, 0.03, 0.15, 0.35, 0.65, 0.85, 0.97, 0.998]
 
 # The prior against each family, in nats, before the choices within it.
@@ -66,22 +71,28 @@ def _sum(factors: np.ndarray, columns: tuple[str, str]) -> str:
 class Proposal:
     family: str
     coordinates: Coordinates = field(default_factory=dict)
-    apart: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
-    """Variables that must end on different sides, or the coordinates would be idle."""
+    apart: tuple[Sides, ...] = ()
+    """For each formula or map, variables that must end on different sides, or it would be idle."""
     cost: float = 0.0
     """The prior against it, in nats."""
     evidence: float = 0.0
     variants: tuple[Coordinates, ...] = ()
     """For fitted coefficients: nearby values that the target does not rule out."""
+    inputs: tuple[str, ...] = ()
+    """The columns that its variables replace."""
+    within: tuple[str, ...] = ()
+    skips: tuple[Skip, ...] = ()
+    """Rules under which rows are left out of the comparison."""
 
 
 class Proposer:
-    def __init__(self, source: Encoded, quantities: list[bool], basis: RankBasis) -> None:
-        self._source, self._basis = source, basis
+    def __init__(self, source: Encoded, quantities: Sequence[str], basis: RankBasis, taken: Sequence[str] = ()) -> None:
+        """`quantities` are the columns that a formula may use, and `taken` the names of an earlier one's variables."""
+        self._source, self._basis, self._taken = source, basis, [*source.names, *taken]
         self._numbers, self._movable = [], []
-        for (name, values, _), is_quantity in zip(source.variables(), quantities, strict=True):
+        for name, values, _ in source.select(quantities).variables():
             counts = np.unique(values[~np.isnan(values)], return_counts=True)[1]
-            if is_quantity and len(counts) > 2 and "`" not in name:
+            if len(counts) > 2 and "`" not in name:
                 self._numbers.append(name)
                 if len(counts) > 20 and counts.max() < 0.3 * counts.sum():
                     self._movable.append(name)
@@ -92,11 +103,34 @@ class Proposer:
         )
 
     def __call__(self, target: Encoded, rng: np.random.Generator) -> list[Proposal]:
+        proposals = self._single(target, rng)
+        first = max((p for p in proposals if len(p.inputs) == 2 and p.evidence), key=_log_odds, default=None)
+        others = [name for name in self._numbers if first and name not in first.inputs]
+        if first and len(others) > 1 and set(others) & set(self._movable):
+            proposer = Proposer(self._source, others, self._basis, list(first.coordinates.get("variables", ())))
+            seconds = [p for p in proposer._single(target, rng) if len(p.inputs) == 2 and p.evidence]
+            proposals += [_both(first, p) for p in sorted(seconds, key=_log_odds, reverse=True)[:_CONTENDERS]]
+        return proposals
+
+    def changed_columns(self, target: Encoded, most: int) -> list[str]:
+        """The movable columns that differ most in the target, alone or beside another."""
+        owners = np.array([*self._basis.owners, None])
+        is_movable = np.isin(owners, self._movable)
+        large, small = (Products.of(self._basis.factors(table)[:, is_movable[:-1]]) for table in (self._source, target))
+        surprise = np.maximum(-np.log(large.p_values(small).clip(1e-300)) - PLAUSIBLE_NATS, 0)
+        owners = np.append(owners[is_movable], None)
+        ranked = sorted(
+            self._movable, key=lambda n: -surprise[(owners[large.left] == n) | (owners[large.right] == n)].sum()
+        )
+        return [name for name in self._movable if name in ranked[:most]]
+
+    def _single(self, target: Encoded, rng: np.random.Generator) -> list[Proposal]:
+        """The columns themselves, and proposals with one formula or map."""
         proposals, changed = [Proposal("columns")], self._most_changed(target)[:_MOST_MIXED]
         for alone in (False, True) if len(self._source.names) > 2 else (False,):
-            linear = [*self._rotation(target, alone), *self._small_integers(self._linear_scale, target, alone)]
-            linear += self._subspaces(target, changed, alone, max(map(_log_odds, linear), default=0), rng)
-            for family in linear, list(self._small_integers(self._log_scale, target, alone)):
+            sums = [*self._rotation(target, alone), *self._small_integers(self._linear_scale, target, alone)]
+            sums += self._subspaces(target, changed, alone, max(map(_log_odds, sums), default=0), rng)
+            for family in sums, list(self._small_integers(self._log_scale, target, alone)):
                 ranked = sorted(family, key=_log_odds, reverse=True)[:_CONTENDERS]
                 proposals += [p for p in ranked if _log_odds(p) > _log_odds(ranked[0]) - PLAUSIBLE_NATS]
         proposals = [proposal for proposal in proposals if not proposal.coordinates or _log_odds(proposal) > 0]
@@ -104,11 +138,18 @@ class Proposer:
             columns = [name for name in self._movable if name in changed[:mixed]]
             sides = ("radius",), tuple(f"angle{number}" for number in range(1, mixed))
             cost = _SPHERICAL + math.log(math.comb(len(self._movable), mixed))
-            proposals.append(Proposal("spherical", {"map": "spherical", "columns": columns}, sides, cost))
+            proposals.append(Proposal("spherical", {"map": "spherical", "columns": columns}, (sides,), cost))
         return [p for number, p in enumerate(proposals) if not any(_same(p, other) for other in proposals[:number])]
 
     def _most_changed(self, target: Encoded) -> list[str]:
-        """The movable columns, most changed first. A formula changes its inputs' distributions, most in the tails."""
+        changes = self._changes(target)
+        return sorted(changes, key=lambda name: -changes[name])
+
+    def has_changed_margins(self, target: Encoded) -> bool:
+        return any(chdtrc(len(_EDGES), change) < _CHANGED for change in self._changes(target).values())
+
+    def _changes(self, target: Encoded) -> dict[str, float]:
+        """For each movable column. A formula changes its inputs' distributions, most in the tails."""
 
         def chi_squared(name: str) -> float:
             known, seen = (column[~np.isnan(column)] for column in (self._source.column(name), target.column(name)))
@@ -117,7 +158,7 @@ class Proposer:
             expected = usual / len(known) * len(seen)
             return float(((found - expected) ** 2 / (expected + 1)).sum())
 
-        return sorted(self._movable, key=chi_squared, reverse=True)
+        return {name: chi_squared(name) for name in self._movable}
 
     def _rotation(self, target: Encoded, alone: bool) -> Iterator[Proposal]:
         if not (pairs := list(combinations(self._movable, 2))):
@@ -136,7 +177,7 @@ class Proposer:
         )
         cost = math.log(len(pairs) * len(_ANGLES) * posterior.max()) + _ROTATION * (len(self._source.names) > 2)
         cost += _ROTATION_OF_AMOUNTS * set(pairs[pair]).issubset(self._positive)
-        yield Proposal("linear", best, (("z1",), ("z2",)), cost, float(evidence.max()), tuple(variants))
+        yield Proposal("linear", best, ((("z1",), ("z2",)),), cost, float(evidence.max()), tuple(variants), pairs[pair])
 
     def _small_integers(self, scale: NormalModel, target: Encoded, alone: bool) -> Iterator[Proposal]:
         """Two variables of two columns, as sums or, on the log scale, as products."""
@@ -159,9 +200,10 @@ class Proposer:
         leading = np.argpartition(-log_odds, _CONTENDERS, axis=None)[:_CONTENDERS]
         for place in leading[log_odds.flat[leading] > log_odds.max() - 2 * PLAUSIBLE_NATS]:
             pair, *rows = np.unravel_index(place, log_odds.shape)
-            formulas = as_formulas(_SMALL[rows], pairs[pair], self._source.names, are_products=scale.logs)
+            formulas = as_formulas(_SMALL[rows], pairs[pair], self._taken, are_products=scale.logs)
             (one, other), cost = formulas, family_cost + costs.flat[place]
-            yield Proposal(family, {"variables": formulas}, ((one,), (other,)), cost, evidence.flat[place])
+            sides = (one,), (other,)
+            yield Proposal(family, {"variables": formulas}, (sides,), cost, evidence.flat[place], inputs=pairs[pair])
 
     def _subspaces(
         self, target: Encoded, changed: list[str], alone: bool, to_beat: float, rng: np.random.Generator
@@ -189,9 +231,29 @@ class Proposer:
             fits.append(redrawn.best_subspace(marking, orthogonal=orthogonal)[1:])
         found, *variants = ({"map": "linear", "columns": columns, "matrix": matrix(*fit, free)} for fit in fits)
         names = tuple(f"z{number}" for number in range(1, len(columns) + 1))
-        yield Proposal(
-            "linear", found, (names[: moving.shape[1]], names[moving.shape[1] :]), cost, evidence, (*variants,)
-        )
+        sides = names[: moving.shape[1]], names[moving.shape[1] :]
+        yield Proposal("linear", found, (sides,), cost, evidence, tuple(variants), tuple(columns))
+
+
+def _both(first: Proposal, second: Proposal) -> Proposal:
+    """Two proposals on different pairs of columns, as one. A marking has one map, so a second is written out."""
+    coordinates, apart = second.coordinates, second.apart
+    if "map" in first.coordinates and "map" in coordinates:
+        rows = linear(list(second.inputs), coordinates.get("angle"), coordinates.get("matrix")).forward(np.eye(2)).T
+        sums = (" + ".join(f"{factor:.6g} * `{name}`" for factor, name in zip(row, second.inputs)) for row in rows)
+        coordinates, apart = {"variables": dict(zip(("sum_1", "sum_2"), sums))}, ((("sum_1",), ("sum_2",)),)
+
+    def joined(keys: Coordinates) -> Coordinates:
+        return keys | coordinates | {"variables": keys.get("variables", {}) | coordinates.get("variables", {})}
+
+    return Proposal(
+        "two formulas",
+        joined(first.coordinates),
+        first.apart + apart,
+        first.cost + second.cost,
+        first.evidence + second.evidence,
+        tuple(map(joined, first.variants)),
+    )
 
 
 def _log_odds(proposal: Proposal) -> float:

@@ -13,26 +13,29 @@ from popmask.core import limits
 from popmask.core.errors import PopmaskError
 from popmask.core.progress import Meter
 from popmask.methods.estimation.base import Estimator, Outcome, Problem, for_each_source
+from popmask.methods.estimation.paired import Paired
 from popmask.methods.estimation.transport import Draw, Family, MarkedEstimate, transported
+from popmask.methods.estimation.wasserstein import nearest_gates
+from popmask.methods.neural.samples import Samples
 
 if TYPE_CHECKING:
     from popmask.methods.neural.gan import Gans, Generator, Schedule, TrainingSet
 
 _TRIAL_ROWS = 2000
 _WIDEST_SPREAD = 3
-if TYPE_CHECKING:
-    from popmask.methods.neural.gan import Schedule, TrainingSet
+_STEPS, _PAIRED_STEPS, _PAIRED_SOURCE_STEPS = 700, 200, 100
 
 
 class Adversarial(Estimator):
     uses_gpu = True
 
-    steps: int = Field(700, ge=1, le=limits.TRAINING_STEPS, description="Training steps.")
+    steps: int = Field(_STEPS, ge=1, le=limits.TRAINING_STEPS, description="Training steps.")
     width: int = Field(32, ge=2, le=limits.LAYER_UNITS, description="Units in each of the two hidden layers.")
     batch: int = Field(128, ge=2, le=limits.BATCH_ROWS, description="Rows in each step.")
     learning_rate: float = Field(0.0015, gt=0, allow_inf_nan=False, description="The generator's.")
     instance_noise: float = Field(0.7, ge=0, allow_inf_nan=False, description="In standard deviations.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to train; auto prefers a GPU.")
+    deterministic: bool = Field(False, exclude_if=lambda is_on: not is_on, description="Repeat a GPU run to the bit.")
 
     @abstractmethod
     def drivers(self, problems: Sequence[Problem], estimates: Sequence[MarkedEstimate]) -> list[Draw]:
@@ -51,7 +54,7 @@ class Adversarial(Estimator):
         target, rng = problem.target, problem.rng
         return [TrainingSet(estimate.lift(target, rng, rows), driver(rows, rng), target.num_rows)]
 
-    def fit_each(self, problems: Sequence[Problem]) -> list[Outcome]:
+    def fit_plain(self, problems: Sequence[Problem]) -> list[Outcome]:
         from popmask.methods.neural.gan import POOL_ROWS, Gans
         from popmask.methods.neural.trainer import find_device
 
@@ -72,8 +75,11 @@ class Adversarial(Estimator):
         return [outcomes[number] for number in range(len(problems))]
 
     def _trained(self, gans: "Gans", plans: list[list["TrainingSet"]], meter: Meter) -> list["Generator"]:
-        for schedule, *stage in zip(self.schedules(), *plans, strict=True):
-            generators = gans.train(stage, schedule, meter.advance)
+        from popmask.methods.neural.trainer import repeatable
+
+        with repeatable(self.deterministic):
+            for schedule, *stage in zip(self.schedules(), *plans, strict=True):
+                generators = gans.train(stage, schedule, meter.advance)
         return generators
 
     def _outcome(
@@ -102,6 +108,9 @@ class Gan(Adversarial):
         "scaled", description="White noise with the target's means and spreads, or N(0, I) in the columns' own units."
     )
 
+    def fit_each(self, problems: Sequence[Problem]) -> list[Outcome]:
+        return self.fit_plain(problems)
+
     def drivers(self, problems: Sequence[Problem], estimates: Sequence[MarkedEstimate]) -> list[Draw]:
         if self.noise == "unit":
             return [white_noise(*estimate.space.standard_normal()) for estimate in estimates]
@@ -109,20 +118,47 @@ class Gan(Adversarial):
         return [white_noise(points.mean(axis=0), points.std(axis=0)) for points in targets]
 
 
-class Augmentation(Adversarial):
+class PairedAdversarial(Adversarial, Paired):
+    paired_options = frozenset({"form", "steps", "device", "deterministic"})
+
+    def fit_each(self, problems: Sequence[Problem]) -> list[Outcome]:
+        from popmask.methods.neural.trainer import find_device
+
+        find_device(self.device)  # so that a missing GPU is told before the search
+        return super().fit_each(problems)
+
+    def gates(self, samples: Sequence[Samples]) -> list[np.ndarray]:
+        return self._learned_gates(samples)
+
+    def _learned_gates(
+        self, samples: Sequence[Samples], source_steps: int = 0, starts: Sequence[np.ndarray] = ()
+    ) -> list[np.ndarray]:
+        from popmask.methods.neural.gates import learn_gates
+        from popmask.methods.neural.trainer import find_device, repeatable
+
+        steps = _PAIRED_STEPS if self.steps == _STEPS else self.steps
+        meter = Meter(f"Training {self.name}", steps + source_steps)
+        with repeatable(self.deterministic):
+            return learn_gates(samples, steps, find_device(self.device), meter.advance, source_steps, starts)
+
+
+class Augmentation(PairedAdversarial):
     name = "augmentation"
-    summary = "The rows are synthetic: drawn from a model of the source, then moved by a neural network."
+    summary = "The rows are synthetic: drawn from a model of the source, and matched to a masked sample by a GAN."
 
     def drivers(self, problems: Sequence[Problem], estimates: Sequence[MarkedEstimate]) -> list[Draw]:
         return [estimate.draw for estimate in estimates]
 
 
-class Transfer(Adversarial):
+class Transfer(PairedAdversarial):
     name = "transfer"
-    summary = "The rows are synthetic: drawn from a neural network trained on the source, then on a masked sample."
+    summary = "The rows are synthetic: made by a GAN that was trained on the source, and then on a masked sample."
 
     source_steps: int = Field(700, ge=1, le=limits.TRAINING_STEPS, description="Training steps on the source.")
     frozen: int = Field(0, ge=0, le=2, description="How many of each network's first layers the target leaves alone.")
+
+    def gates(self, samples: Sequence[Samples]) -> list[np.ndarray]:
+        return self._learned_gates(samples, source_steps=_PAIRED_SOURCE_STEPS)
 
     def drivers(self, problems: Sequence[Problem], estimates: Sequence[MarkedEstimate]) -> list[Draw]:
         return [white_noise(np.zeros(e.space.width), np.ones(e.space.width)) for e in estimates]
@@ -136,11 +172,14 @@ class Transfer(Adversarial):
         return [replace(on_target, real=estimate.draw(rows, problem.rng), records=problem.source.num_rows), on_target]
 
 
-class Hybrid(Adversarial):
+class Hybrid(PairedAdversarial):
     name = "hybrid"
-    summary = "The rows are synthetic: drawn from a model of the source, then moved by transport and a neural network."
+    summary = "The rows are synthetic: drawn from a model of the source, and matched to a masked sample by transport and a GAN."
 
     map: Family = "auto"
+
+    def gates(self, samples: Sequence[Samples]) -> list[np.ndarray]:
+        return self._learned_gates(samples, starts=list(map(nearest_gates, samples)))
 
     def drivers(self, problems: Sequence[Problem], estimates: Sequence[MarkedEstimate]) -> list[Draw]:
         return transported(problems, estimates, self.map)

@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,9 @@ from popmask.methods.base import Candidate, Context, Disclosure, Inputs, Method,
 from popmask.methods.models.binned import require_enough_records
 from popmask.tables.frames import require_moderate
 from popmask.tables.rare import Labels, without_rare_labels
+
+if TYPE_CHECKING:
+    from popmask.marking.inference.proposals import Proposal
 
 FEWEST_TARGET_ROWS = 20
 
@@ -33,11 +36,24 @@ class Problem:
     rng: np.random.Generator
     rare: Labels | None = None
     """Labels of too few people, beyond those of too few rows."""
+    weight: str | None = None
 
     def __post_init__(self) -> None:
         require_enough_records(self.source.num_rows)
         require_moderate(self.source, "The source")
         require_moderate(self.target, "The target")
+
+
+@dataclass(frozen=True)
+class Masking:
+    """A sampler that draws the groups of some marking apart."""
+
+    sample: Sampler
+    learned: "Proposal | None" = None
+    """The marking's coordinates, if they are none that the gate's own search could find."""
+
+    def __call__(self, rows: int, rng: np.random.Generator) -> pa.Table:
+        return self.sample(rows, rng)
 
 
 class CrossFitting(BaseModel):
@@ -57,7 +73,7 @@ class Estimator(Method):
     def generate(self, inputs: Inputs, context: Context) -> Output:
         """A release is cross-fitted, so that the gate can judge each row by target rows that its model never saw."""
         self.require_enough(target := inputs.require_target())
-        problem = Problem(inputs.source, target, context.rng, inputs.rare.labels)
+        problem = Problem(inputs.source, target, context.rng, inputs.rare.labels, inputs.weight)
         if not context.judged_by_target:
             return Output.drawn(sampler_of(self.fit_each([problem])[0]), inputs, context.rng)
         rows, folds = pooled(self.fit_each(fold_problems(problem)), inputs.count, context.rng)
@@ -97,7 +113,7 @@ def for_each_source(
 
 def fold_problems(whole: Problem) -> list[Problem]:
     folds, rngs = folds_of(whole.target.num_rows), whole.rng.spawn(FOLDS)
-    return [Problem(whole.source, whole.target.filter(folds != fold), rng, whole.rare) for fold, rng in enumerate(rngs)]
+    return [replace(whole, target=whole.target.filter(folds != fold), rng=rng) for fold, rng in enumerate(rngs)]
 
 
 def pooled(outcomes: Sequence[Outcome], rows: int, rng: np.random.Generator) -> tuple[pa.Table, np.ndarray]:

@@ -15,8 +15,11 @@ from popmask.core.errors import InputError
 from popmask.core.randomness import shuffled
 from popmask.core.threads import one_thread
 from popmask.methods.base import Sampler
-from popmask.methods.estimation.base import Estimator, Outcome, Problem, for_each_source
+from popmask.methods.estimation.base import Outcome, Problem, for_each_source
+from popmask.methods.estimation.paired import Paired
+from popmask.methods.estimation.wasserstein import nearest_gates
 from popmask.methods.models.cart import Cart, fit_cart
+from popmask.methods.neural.samples import Samples
 from popmask.metrics.features import squared_distances
 from popmask.tables.encode import Encoder
 from popmask.tables.latent import LatentSpace
@@ -245,13 +248,16 @@ def transported(problems: Sequence[Problem], estimates: Sequence[MarkedEstimate]
     return [solve(problem, estimate) for problem, estimate in zip(problems, estimates, strict=True)]
 
 
-class Transport(Estimator):
+class Transport(Paired):
     name = "transport"
-    summary = "The rows are synthetic: drawn from a model of the source, then moved to match a masked sample."
+    summary = "The rows are synthetic: drawn from a model of the source, and matched to a masked sample by transport."
 
     map: Family = "auto"
 
-    def fit_each(self, problems: Sequence[Problem]) -> list[Outcome]:
+    def gates(self, samples: Sequence[Samples]) -> list[np.ndarray]:
+        return list(map(nearest_gates, samples))
+
+    def fit_plain(self, problems: Sequence[Problem]) -> list[Outcome]:
         estimates = for_each_source(problems, MarkedEstimate)
         return list(map(_sampler, estimates, transported(problems, estimates, self.map)))
 

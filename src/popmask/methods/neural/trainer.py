@@ -4,6 +4,7 @@ Small networks are bound by the cost of each call, so every tensor has a leading
 draws no random numbers and reads nothing back, so that a GPU can replay it as one graph and never waits for Python.
 """
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -95,6 +96,25 @@ def _without_triton() -> AbstractContextManager[object]:
 
 
 _PREBUILT_KERNELS = SharedSwitch(_without_triton)
+
+
+@contextmanager
+def _deterministic_algorithms() -> Iterator[None]:
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # without which torch refuses cuBLAS in this mode
+    before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)  # the switch is the process's, so others must not fail
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before[0], warn_only=before[1])
+
+
+_DETERMINISTIC = SharedSwitch(_deterministic_algorithms)
+
+
+def repeatable(is_wanted: bool) -> AbstractContextManager[object]:
+    """Have CUDA use only kernels that give the same bits on every run. Those of the CPU always do."""
+    return _DETERMINISTIC if is_wanted else nullcontext()
 
 
 def on_one_thread() -> AbstractContextManager[None]:

@@ -1,0 +1,109 @@
+"""Proposing a smooth marking that no listed family has, at a cost that cross-validation sets."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.core.progress import Meter
+from popmask.core.randomness import sample_rows
+from popmask.marking.couplings import Network
+from popmask.marking.inference import LEARNED, PLAUSIBLE_NATS
+from popmask.marking.inference.finding import Finding
+from popmask.marking.inference.proposals import Coordinates, Proposal
+from popmask.marking.inference.search import Search
+
+if TYPE_CHECKING:
+    from popmask.methods.neural.markings import Attempt
+
+_MOST_COLUMNS = 5
+_FEWEST_ROWS, _MOST_ROWS = 50, 1000
+_TRIAL_STEPS, _STEPS = 60, 150
+_FOLDS = 4
+_COST = 2 * PLAUSIBLE_NATS
+
+
+@dataclass(frozen=True)
+class _Standardised:
+    columns: list[str]
+    centre: np.ndarray
+    spread: np.ndarray
+    source: np.ndarray
+    target: np.ndarray
+
+    def coordinates(self, network: Network) -> Coordinates:
+        arrays = {"centre": self.centre, "spread": self.spread, "mixes": network.mixes, "couplings": network.couplings}
+        options = {name: np.asarray(values).tolist() for name, values in arrays.items()}
+        return {"map": LEARNED, "columns": self.columns, "options": options}
+
+
+def is_worth_learning(search: Search, target: pa.Table, finding: Finding | None) -> bool:
+    """Only a formula changes a column's own distribution, and a listed one may fit a curve without being it."""
+    if finding is None or not finding.fits:
+        return finding is not None or search.differs(target)
+    return search.proposer.has_changed_margins(search.columns.encode(target)) and finding.family != "columns"
+
+
+def learned_proposals(cases: Sequence[tuple[Search, pa.Table]], rng: np.random.Generator) -> list[Proposal | None]:
+    """One for each search and target, unless it has too few numeric columns or complete rows, or needs no curve."""
+    batches = defaultdict(dict[int, _Standardised])
+    for at, (search, target) in enumerate(cases):
+        if samples := _standardised(search, target, rng):
+            batches[len(samples.columns)][at] = samples
+    found = {at: made for batch in batches.values() for at, made in zip(batch, _learned([*batch.values()], rng))}
+    return [found.get(at) for at in range(len(cases))]
+
+
+def _standardised(search: Search, target: pa.Table, rng: np.random.Generator) -> _Standardised | None:
+    seen = search.columns.encode(target)
+    columns = search.proposer.changed_columns(seen, _MOST_COLUMNS)
+    source, few = (table.select(columns).values for table in (search.columns.encoded, seen))
+    source, few = (values[~np.isnan(values).any(axis=1)] for values in (source, few))
+    if len(columns) < 2 or min(len(source), len(few)) < _FEWEST_ROWS:
+        return None
+    centre, spread, few = source.mean(axis=0), source.std(axis=0), few[sample_rows(len(few), _MOST_ROWS, rng)]
+    return _Standardised(columns, centre, spread, (source - centre) / spread, (few - centre) / spread)
+
+
+def _learned(batch: Sequence[_Standardised], rng: np.random.Generator) -> list[Proposal | None]:
+    """Every split of the coordinates is tried briefly. The best is trained both ways round, whole and by folds."""
+    from popmask.methods.neural.markings import Attempt, trained
+
+    width, rows = len(batch[0].columns), max(len(samples.target) for samples in batch)
+    sides = [np.array([True, *others]) for others in product((False, True), repeat=width - 1)][:-1]
+    meter, folds = Meter("Learning a marking", _TRIAL_STEPS + 2 * _STEPS), np.arange(rows) % _FOLDS
+
+    def attempt(samples: _Standardised, side: np.ndarray, fold: int = -1) -> Attempt:
+        counts = (np.arange(rows) < len(samples.target)) & (folds != fold)
+        return Attempt(samples.source, np.resize(samples.target, (rows, width)), 1.0 * counts, side)
+
+    def best(choices: Sequence[Sequence["Attempt"]], steps: int) -> list[tuple["Attempt", Network, np.ndarray]]:
+        fits = iter(trained([each for attempts in choices for each in attempts], steps, rng, meter.advance))
+        chosen = []
+        for attempts in choices:
+            networks, scores, charges = zip(*(next(fits) for _ in attempts), strict=True)
+            at = int(np.nan_to_num(np.array(scores) @ attempts[0].counts - charges, nan=-np.inf).argmax())
+            chosen.append((attempts[at], networks[at], scores[at]))
+        return chosen
+
+    tried = best([[attempt(samples, side) for side in sides] for samples in batch], _TRIAL_STEPS)
+    whole = best([[first, replace(first, side=~first.side)] for first, _, _ in tried], _STEPS)
+    by_fold = best([[attempt(s, w[0].side, fold)] for s, w in zip(batch, whole) for fold in range(_FOLDS)], _STEPS)
+    proposals: list[Proposal | None] = []
+    for at, (samples, (chosen, network, scores)) in enumerate(zip(batch, whole, strict=True)):
+        rivals = by_fold[at * _FOLDS :][:_FOLDS]
+        optimism = float((scores - np.choose(folds, [rival[2] for rival in rivals])) @ chosen.counts)
+        names = np.array([f"z{number}" for number in range(1, width + 1)])
+        proposal = Proposal(
+            LEARNED,
+            samples.coordinates(network),
+            ((tuple(names[chosen.side].tolist()), tuple(names[~chosen.side].tolist())),),
+            cost=_COST + max(optimism, 0),
+            variants=tuple(samples.coordinates(rival[1]) for rival in rivals),
+        )
+        proposals.append(proposal if network.is_curved and np.isfinite(optimism) else None)
+    return proposals
