@@ -107,13 +107,14 @@ def _summary(run: Run, output: Output) -> dict[str, Any]:
     if record.reused is not None:
         output.say(f"Resumed run {run.id}, reusing {len(record.reused)} finished stage(s).")
     width = max([len("candidate"), *(len(candidate.label) for candidate in record.candidates)])
+    leaks = [c.leak_in_words or ("-" if c.leak is None else f"{c.leak:.2f}") for c in record.candidates]
+    leak_width = max([5, *map(len, leaks)])
     if record.candidates:
-        output.say(f"{'candidate':<{width}}  {'error':>8}  {'leak':>5}  verdict")
-    for candidate in record.candidates:
+        output.say(f"{'candidate':<{width}}  {'error':>8}  {'leak':>{leak_width}}  verdict")
+    for candidate, leak in zip(record.candidates, leaks, strict=True):
         error = "-" if candidate.error is None else f"{candidate.error:.5f}"
-        leak = "-" if candidate.leak is None else f"{candidate.leak:.2f}"
         verdict = "passed" if candidate.status == "passed" else candidate.failure or candidate.objection
-        output.say(f"{candidate.label:<{width}}  {error:>8}  {leak:>5}  {verdict}")
+        output.say(f"{candidate.label:<{width}}  {error:>8}  {leak:>{leak_width}}  {verdict}")
     if record.inherently_masked:
         output.say(f"Independent already, before masking: {record.inherently_masked}")
     output.say(*(f"Warning: {text}" for text in record.warnings), *(f"Note: {text}" for text in record.notes))

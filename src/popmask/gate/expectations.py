@@ -28,7 +28,7 @@ from popmask.gate.checks import Checks, named
 from popmask.gate.comparison import Comparison
 from popmask.gate.sources import Comparisons, registered_gate
 from popmask.gate.validation import validate
-from popmask.gate.verdict import Check, Status, Verdict
+from popmask.gate.verdict import NEW_DEPENDENCE, Check, Status, Verdict
 from popmask.tables.files import is_url
 
 _SuiteParameter = dict[Literal["$PARAMETER"], str]
@@ -219,6 +219,8 @@ class ExpectMaskingCheckToPass(BatchExpectation):
         runtime_configuration: dict[str, Any] | None = None,
     ) -> str:
         check = _check_in(result)
+        if check is not None and check.lacks_baseline:
+            return NEW_DEPENDENCE
         if check is None or check.effect is None or check.status is Status.INCONCLUSIVE:
             return "--"
         bounds = {"limit": check.tolerance, "chance": check.uncertainty}

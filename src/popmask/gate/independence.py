@@ -9,7 +9,7 @@ from popmask.core.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison, Side, Split
 from popmask.gate.reference import Reference
-from popmask.gate.verdict import Check, Status
+from popmask.gate.verdict import NO_BETTER, Check, Status
 from popmask.metrics.dependence import Finding, Groups, adversary_dependence, distance_dependence
 from popmask.metrics.null_distribution import Measure
 from popmask.metrics.scan import finds_a_link, scan
@@ -35,16 +35,20 @@ def check_independence(comparison: Comparison) -> Check:
     shown = [entry for entry in everything if entry[1].candidate.is_shown]
     if not everything:
         return Check(name="independence", status=Status.INCONCLUSIVE, summary=NO_VARIATION)
+    # A leak that fails and was measured says more than one that has no baseline.
+    shown = [entry for entry in shown if entry[1].source.is_shown and entry[1].leak > tolerance] or shown
     # A ratio of two noises means nothing, so with nothing shown the sharpest statistic speaks.
     split, worst = (
         max(shown, key=lambda entry: entry[1].leak) if shown else min(everything, key=lambda entry: entry[1].resolution)
     )
     failed = bool(shown) and worst.leak > tolerance
+    lacks_baseline = bool(shown) and not worst.source.is_shown
     return Check(
         name="independence",
         status=policy.status_of(failed=failed, conclusive=conclusive),
         summary=_describe(split, worst, unjudged if not (failed or conclusive) else 0),
-        effect=worst.leak,
+        effect=None if lacks_baseline else worst.leak,
+        lacks_baseline=lacks_baseline,
         tolerance=tolerance,
         uncertainty=worst.resolution,
         details=(
@@ -106,16 +110,17 @@ def _describe(split: Split, worst: Finding, unjudged: int) -> str:
         )
     where = split.place + f", seen in {quoted(worst.about)}" * bool(worst.about)
     if not worst.source.is_shown:
-        return f"The groups are dependent{where} (by {worst.statistic})."
+        return f"The groups are dependent{where}, in a way that the source's are not (by {worst.statistic})."
+    if worst.leak >= 1:
+        return f"The groups are dependent{where}, and {NO_BETTER} (by {worst.statistic})."
     return f"{worst.leak:.0%} of the source's dependence remains{where} (by {worst.statistic})."
 
 
 def _detail(split: Split, finding: Finding) -> str:
     before = "" if np.isnan(finding.source.value) else f"{finding.source.value:.3f} in the source, "
-    return (
-        f"{finding.statistic}{split.place}: {before}"
-        f"{finding.candidate.value:.3f} here; chance reaches {min(finding.candidate.critical_value, 1):.3f}"
-    )
+    chance = finding.candidate.critical_value
+    reach = f"chance reaches {chance:.3f}" if chance < 1 else "chance could give any value"
+    return f"{finding.statistic}{split.place}: {before}{finding.candidate.value:.3f} here; {reach}"
 
 
 def is_inherently_masked(reference: Reference) -> Answer:

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Self
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator, model_validator
+
+NO_BETTER = "no better than the source"
+NEW_DEPENDENCE = "dependence that the source lacks"
 
 
 class Status(StrEnum):
@@ -30,6 +33,17 @@ class Check(BaseModel):
     details: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     """What the holder should know even though it stops nothing."""
+    lacks_baseline: bool = Field(False, exclude_if=lambda lacks: not lacks)
+    """Whether dependence showed where the source has none to measure it against. There is then no effect."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_a_stand_in_leak(cls, content: Any) -> Any:
+        """Older records have a leak of 1, with no uncertainty, where there was no baseline."""
+        stand_in = {"name": "independence", "effect": 1, "uncertainty": None}
+        if isinstance(content, dict) and stand_in.items() <= content.items():
+            return content | {"effect": None, "lacks_baseline": True}
+        return content
 
     @field_validator("effect", "uncertainty")
     @classmethod
@@ -39,6 +53,17 @@ class Check(BaseModel):
     @property
     def passed(self) -> bool:
         return self.status is Status.PASSED
+
+    @property
+    def measures_leak(self) -> bool:
+        return self.name in ("independence", "probing")
+
+    @property
+    def leak_in_words(self) -> str | None:
+        """What to show in place of a leak whose figure would mislead."""
+        if self.lacks_baseline:
+            return NEW_DEPENDENCE
+        return NO_BETTER if self.measures_leak and (self.effect or 0) >= 1 else None
 
 
 def not_applicable(name: str, reason: str) -> Check:

@@ -290,8 +290,8 @@ def select_among(candidates: list[CandidateRecord], named: str | None, *, leak_f
     """
     eligible = [c for c in candidates if c.publishable and named in (None, c.label)]
     if leak_first and eligible:
-        least = min(max(c.leak or 0, 0) for c in eligible)
-        eligible = [c for c in eligible if (c.leak or 0) <= least + _SIMILAR_LEAK]
+        least = min(c.counted_leak for c in eligible)
+        eligible = [c for c in eligible if c.counted_leak <= least + _SIMILAR_LEAK]
     return min(eligible, key=lambda c: float("inf") if c.error is None else c.error, default=None)
 
 

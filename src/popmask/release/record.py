@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, computed_field, model_validator
 
 from popmask.evaluation.analysis_results import Analyses
 from popmask.evaluation.figures import Evaluation, Finding
-from popmask.gate.verdict import Verdict
+from popmask.gate.verdict import Check, Verdict
 from popmask.release.ledger.entries import Act, Entry, State
 
 _T = TypeVar("_T")
@@ -56,8 +56,21 @@ class CandidateRecord(BaseModel, frozen=True, extra="allow"):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def leak(self) -> float | None:
+        return self.leak_check.effect if self.leak_check else None
+
+    @property
+    def leak_check(self) -> Check | None:
         checks = self.verdict.checks if self.verdict is not None else ()
-        return next((check.effect for check in checks if check.name in ("independence", "probing")), None)
+        return next((check for check in checks if check.measures_leak), None)
+
+    @property
+    def leak_in_words(self) -> str | None:
+        return self.leak_check.leak_in_words if self.leak_check else None
+
+    @property
+    def counted_leak(self) -> float:
+        """The leak by which candidates are compared. Dependence with no baseline counts in full."""
+        return 1.0 if self.leak_check and self.leak_check.lacks_baseline else max(self.leak or 0, 0)
 
     @property
     def status(self) -> str:

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.stats import kendalltau
 
 from popmask.gate.policy import LEAST_DEPENDENCE
+from popmask.gate.verdict import NO_BETTER
 from popmask.study.replicate import DISTANCES
 from popmask.study.results import CASE_KEYS, SOURCE, TARGET
 
@@ -38,6 +39,15 @@ class Summary:
     leak: Estimate | None
     verdicts: dict[str, int]
     leaky_passes: int
+
+    @property
+    def leak_in_words(self) -> str | None:
+        """What to show in place of a leak whose figure would mislead. The source's own is 1 by definition."""
+        if self.leak is None:
+            return None
+        if self.method == SOURCE:
+            return "the baseline"
+        return NO_BETTER if self.leak.value >= 1 else None
 
 
 def summaries(results: pd.DataFrame) -> list[Summary]:
