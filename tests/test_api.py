@@ -88,3 +88,13 @@ print(attempts, os.environ["GX_ANALYTICS_ENABLED"], settings.server.analytics_en
     eager = {"GX_ANALYTICS_ENABLED": "true", "PREFECT_SERVER_ANALYTICS_ENABLED": "true"}
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | eager)
     assert result.stdout.strip() == "[] false False False", result.stderr
+
+
+def test_estimate_hands_the_weight_to_its_method(people, monkeypatch):
+    table, seen = people[["height", "weight", "age"]], []
+    target = popmask.mask(table, "weight", seed=1)[:100]
+    monkeypatch.setattr("popmask.api._fit", lambda method, inputs, *rest: seen.append(inputs.weight))
+    popmask.estimate(table, target, weight="Age")
+    assert seen == ["age"]
+    with pytest.raises(popmask.InputError, match="weight: there is no column 'w'"):
+        popmask.estimate(table, target, weight="w")

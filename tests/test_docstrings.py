@@ -12,6 +12,7 @@ from tests.examples.stand_ins import data_folder
 PUBLIC_MODULES = [
     "popmask",
     "popmask.api",
+    "popmask.methods.generators",
     "popmask.gate",
     *(module.name for module in pkgutil.walk_packages(popmask.gate.__path__, "popmask.gate.")),
 ]

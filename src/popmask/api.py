@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from popmask.core.errors import InputError, RefusedError, listening, quoted, require_columns, warn
-from popmask.core.limits import require_room
+from popmask.core.errors import InputError, listening, quoted, require_columns, warn
+from popmask.core.limits import row_count
 from popmask.core.randomness import Streams
 from popmask.core.sections import as_list, validated
 from popmask.core.storage.locations import owner_only
@@ -22,15 +22,17 @@ from popmask.gate.comparison import labels_in
 from popmask.gate.overrides import Overrides
 from popmask.gate.policy import GateConfig
 from popmask.gate.reference import reference_for_frame, sampled, target_of
-from popmask.gate.screening import check_identifiers, identifiers_in, screen
-from popmask.gate.verdict import Check, Status, Verdict
+from popmask.gate.screening import check_identifiers, identifiers_in, require_passed, screen
+from popmask.gate.verdict import Verdict
 from popmask.marking.build import build_marking
 from popmask.marking.constraints import Constraints, bind, require_met
-from popmask.marking.spec import MarkingSpec
+from popmask.marking.functions import Functions, spec_from
 from popmask.methods.base import CHAIN, Context, Inputs, Makes, Method, Need, Sampler, conditioned
+from popmask.methods.generators import MaskedGenerator, frames_to_check, require_applicable
 from popmask.methods.registry import METHODS, make_method
 from popmask.methods.settings import DataConfig
 from popmask.release.inputs import load_auxiliary
+from popmask.tables.draws import Generator, is_generator
 from popmask.tables.frames import (
     content_hash,
     from_frame,
@@ -122,6 +124,8 @@ def read_table(
     return to_frame(read_file(os.fspath(path), validated(Reading, reading)))
 
 
+# A frame has .sample too, so it comes first.
+@overload
 def mask(
     frame: pd.DataFrame,
     marked: Columns = (),
@@ -133,7 +137,7 @@ def mask(
     skips: Literal["keep", "ignore"] | Mapping[str, str] | None = None,
     variables: Mapping[str, str] | None = None,
     inverse: Mapping[str, str] | None = None,
-    map: str | None = None,
+    map: str | Functions | None = None,
     columns: Columns | None = None,
     angle: float | None = None,
     matrix: Sequence[Sequence[float]] | np.ndarray | None = None,
@@ -149,13 +153,67 @@ def mask(
     rows: int | None = None,
     seed: int | None = None,
     **method_options: Any,
-) -> pd.DataFrame:
+) -> pd.DataFrame: ...
+@overload
+def mask(
+    frame: Generator,
+    marked: Columns = (),
+    *,
+    groups: Sequence[Columns] | None = None,
+    within: Strata | None = None,
+    thin: Literal["refuse", "merge"] | None = None,
+    skips: Literal["keep", "ignore"] | Mapping[str, str] | None = None,
+    variables: Mapping[str, str] | None = None,
+    inverse: Mapping[str, str] | None = None,
+    map: str | Functions | None = None,
+    columns: Columns | None = None,
+    angle: float | None = None,
+    matrix: Sequence[Sequence[float]] | np.ndarray | None = None,
+    options: Mapping[str, Any] | None = None,
+    identifiers: Columns = (),
+    keep: Columns = (),
+    allow_proxies: bool = False,
+    min_stratum: int | None = None,
+    pilot: int | None = None,
+    seed: int | None = None,
+) -> MaskedGenerator: ...
+def mask(
+    frame: pd.DataFrame | Generator,
+    marked: Columns = (),
+    *,
+    groups: Sequence[Columns] | None = None,
+    within: Strata | None = None,
+    thin: Literal["refuse", "merge"] | None = None,
+    given: Columns | None = None,
+    skips: Literal["keep", "ignore"] | Mapping[str, str] | None = None,
+    variables: Mapping[str, str] | None = None,
+    inverse: Mapping[str, str] | None = None,
+    map: str | Functions | None = None,
+    columns: Columns | None = None,
+    angle: float | None = None,
+    matrix: Sequence[Sequence[float]] | np.ndarray | None = None,
+    options: Mapping[str, Any] | None = None,
+    weight: str | None = None,
+    unit: str | None = None,
+    identifiers: Columns = (),
+    keep: Columns = (),
+    allow_proxies: bool = False,
+    min_stratum: int | None = None,
+    method: str | None = None,
+    steps: Steps | None = None,
+    rows: int | None = None,
+    pilot: int | None = None,
+    seed: int | None = None,
+    **method_options: Any,
+) -> pd.DataFrame | MaskedGenerator:
     """Make the marked variables independent of the rest, and keep the joint distribution of each group.
 
     Parameters
     ----------
     frame
-        The confidential table.
+        The confidential table, or a generator of its rows: a function ``draw(rows, rng)``, or an object with
+        ``.sample(rows)``, that gives a frame or a 2-D array. A generator takes no `given`, `weight`, `unit`, `method`,
+        `steps` or `rows`.
     marked
         The columns, or variables, to separate from the rest.
     groups
@@ -172,7 +230,8 @@ def mask(
         Formulas that replace the columns that they use, and those columns in terms of the variables if the inverse
         cannot be derived.
     map, columns, angle, matrix, options
-        A named map in place of formulas, its input columns, and its options.
+        A map in place of formulas, its input columns, and its options. It is a name, or the functions
+        ``(forward, inverse)`` on frames or arrays. The variables are forward's columns, or for an array z1, z2, ...
     weight, unit
         The column of survey weights, and the one that names each row's household or series.
     identifiers, keep
@@ -187,6 +246,8 @@ def mask(
         A chain in place of one method, such as ``["cart", "swap"]``.
     rows
         How many to draw, for a method that can. By default as many as the frame has.
+    pilot
+        How many rows of a generator to screen and to learn skip rules from, by default 5,000.
     seed
         Repeats a result. Keep it secret, since it undoes the masking.
     **method_options
@@ -194,14 +255,15 @@ def mask(
 
     Returns
     -------
-    pandas.DataFrame
-        With the frame's columns and dtypes, its rows in random order, and a fresh index.
+    pandas.DataFrame or MaskedGenerator
+        For a frame, one with its columns and dtypes, its rows in random order, and a fresh index. For a generator, a
+        model whose ``.sample(rows, seed=)`` joins one fresh draw for each group (Frey et al., Eq. 3).
 
     Raises
     ------
     RefusedError
         For what a run refuses before its work: an identifier, a proxy, a stratum too small to hide in, or a survey
-        weight or household that was not named.
+        weight or household that was not named. Also for a generator that repeats its draws.
 
     Examples
     --------
@@ -211,35 +273,47 @@ def mask(
     True
     >>> bool(abs(masked.weight.corr(masked.height)) < 0.1 < people.weight.corr(people.height))
     True
+
+    A generator, and a marking as two functions:
+
+    >>> def forward(x):
+    ...     return {"total": x.x1 + x.x2, "excess": x.x1 - x.x2}
+    >>> def inverse(z):
+    ...     return {"x1": (z.total + z.excess) / 2, "x2": (z.total - z.excess) / 2}
+    >>> model = popmask.mask(lambda rows, rng: rng.normal(0, [2, 1], (rows, 2)), "total", map=(forward, inverse))
+    >>> model.sample(100_000).std().round(1).tolist()
+    [1.6, 1.6]
     """
-    name = method or (CHAIN if steps is not None else "swap" if weight is None or rows is None else "resample")
-    chosen = _method_that_needs({Need.MARKING}, name, method_options | _given(steps=steps))
-    if chosen.cost:
-        raise InputError(f"Draw rows with synthesize(frame, '{chosen.as_steps[0].name}', ...), and then mask those.")
     described = _given(
         marked=marked, groups=groups, within=within, thin=thin, given=given, skips=skips,
         variables=variables, inverse=inverse, map=map, columns=columns,
         angle=angle, matrix=matrix, options=options, weight=weight, unit=unit, identifiers=identifiers, keep=keep,
         allow_proxies=allow_proxies, min_stratum=min_stratum,
     )  # fmt: skip
+    if is_generator(frame):
+        require_applicable(_given(given=given, weight=weight, unit=unit, method=method, steps=steps, rows=rows))
+        require_applicable(method_options)
+        return MaskedGenerator(frame, pilot, seed, described)
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(
+            "The table must be a pandas DataFrame, or a generator. To read a file, use popmask.read_table."
+        )
+    if pilot is not None:
+        raise InputError("pilot= is for a generator, so leave it out for a frame.")
+    name = method or (CHAIN if steps is not None else "swap" if weight is None or rows is None else "resample")
+    chosen = _method_that_needs({Need.MARKING}, name, method_options | _given(steps=steps))
+    if chosen.cost:
+        raise InputError(f"Draw rows with synthesize(frame, '{chosen.as_steps[0].name}', ...), and then mask those.")
     reference = reference_for_frame(frame, seed, described)
     source, marking, overrides = reference.source, reference.require_marking(), reference.overrides
     if rows not in (None, source.num_rows) and not chosen.generates:
         raise InputError(f"{name} gives one row for each source row. For any other number, use method='resample'.")
-    count = None if rows is None else _row_count(rows, source.num_columns)
-    _require_passed(screen(sampled(reference), overrides.identifier_codes(frame)))
+    count = None if rows is None else row_count(rows, source.num_columns)
+    require_passed(screen(sampled(reference), overrides.identifier_codes(frame)))
     inputs = Inputs(source, marking, unit=marking.unit, weight=marking.weight, rows=count)
     inputs = _admitted(chosen, inputs, frame, overrides)
     # Two markings under one permutation would give each other away.
-    roles: tuple[object, ...] = (
-        marking.groups,
-        marking.spec.variables,
-        marking.spec.map_options,
-        marking.spec.within,
-        marking.unit,
-    )
-    roles += (*marking.spec.given, *marking.learnt)
-    output = chosen.run(inputs, Context(reference.streams.generator("method", name, repr(roles))))
+    output = chosen.run(inputs, Context(reference.streams.generator("method", name, marking.roles(source))))
     template = _template(frame, inputs, overrides)
     if marking.weight and chosen.generates:
         template = template.astype({template.columns[source.column_names.index(marking.weight)]: float})
@@ -247,8 +321,8 @@ def mask(
 
 
 def check(
-    original: pd.DataFrame,
-    released: pd.DataFrame,
+    original: pd.DataFrame | Generator,
+    released: pd.DataFrame | Generator,
     marked: Columns = (),
     *,
     groups: Sequence[Columns] | None = None,
@@ -258,7 +332,7 @@ def check(
     skips: Literal["keep", "ignore"] | Mapping[str, str] | None = None,
     variables: Mapping[str, str] | None = None,
     inverse: Mapping[str, str] | None = None,
-    map: str | None = None,
+    map: str | Functions | None = None,
     columns: Columns | None = None,
     angle: float | None = None,
     matrix: Sequence[Sequence[float]] | np.ndarray | None = None,
@@ -288,6 +362,7 @@ def check(
     max_broken_rules: float | None = None,
     at_most: Mapping[str, float] | None = None,
     at_least: Mapping[str, float] | None = None,
+    rows: int | None = None,
     seed: int = 0,
     **other_limits: float | None,
 ) -> Verdict:
@@ -298,7 +373,8 @@ def check(
     Parameters
     ----------
     original, released
-        The confidential table, and the rows that would be published.
+        The confidential table, and the rows that would be published. Either may be a generator or a model, as for
+        `mask`, and a sample of it is then judged.
     marked, groups, within, thin, given, skips, variables, inverse, map, columns, angle, matrix, options, weight, unit
         The marking, as for `mask`.
     target
@@ -325,6 +401,8 @@ def check(
         may break them. Without a limit, each gives only a note.
     at_most, at_least
         Limits on any of the evaluation's measures.
+    rows
+        How many to draw from a generator, by default 5,000.
     seed
         For the gate's own sampling.
     **other_limits
@@ -357,18 +435,22 @@ def check(
         max_out_of_range=max_out_of_range, rules=rules, max_broken_rules=max_broken_rules, at_most=at_most,
         at_least=at_least,
     )  # fmt: skip
-    if labels := _given(private=private, useful=useful, hidden=hidden, group=group, windows=windows, signals=signals):
+    labels = _given(private=private, useful=useful, hidden=hidden, group=group, windows=windows, signals=signals)
+    if labels and (is_generator(original) or is_generator(released)):
+        raise InputError("private= pairs each released row with its original, so it needs two frames.")
+    original, released = frames_to_check(original, released, rows, seed)
+    if labels:
         if np.size(marked) or described or not np.size(labels.get("private", ())):
             raise InputError("Give either marked, for a masking, or private, for altered rows.")
         overrides = Overrides.for_frame(original, identifiers, keep)
         source = from_frame(overrides.without_identifiers(original), "The table", with_arrays=True)
-        rows = from_frame(released, "The release", with_arrays=True)
-        rows = rows if windows else _in_order_of(original, released, rows)
+        table = from_frame(released, "The release", with_arrays=True)
+        table = table if windows else _in_order_of(original, released, table)
         streams = Streams.derive(seed, content_hash(source))
-        return audit_alteration(source, rows, labels, validated(GateConfig, limits), overrides, streams)
+        return audit_alteration(source, table, labels, validated(GateConfig, limits), overrides, streams)
     described |= {"marked": marked, "identifiers": identifiers, "keep": keep, **limits}
-    reference, rows = reference_for_frame(original, seed, described), from_frame(released, "The release")
-    return audit(reference, rows, labels_in(original, released), reference.overrides.identifier_codes(original))
+    reference, table = reference_for_frame(original, seed, described), from_frame(released, "The release")
+    return audit(reference, table, labels_in(original, released), reference.overrides.identifier_codes(original))
 
 
 def evaluate(
@@ -392,7 +474,7 @@ def evaluate(
     skips: Literal["keep", "ignore"] | Mapping[str, str] | None = None,
     variables: Mapping[str, str] | None = None,
     inverse: Mapping[str, str] | None = None,
-    map: str | None = None,
+    map: str | Functions | None = None,
     columns: Columns | None = None,
     angle: float | None = None,
     matrix: Sequence[Sequence[float]] | np.ndarray | None = None,
@@ -441,7 +523,7 @@ def evaluate(
         variables=variables, inverse=inverse, map=map, columns=columns,
         angle=angle, matrix=matrix, options=options,
     )  # fmt: skip
-    marking = build_marking(source, validated(MarkingSpec, described), weight, unit) if described else None
+    marking = build_marking(source, spec_from(described), weight, unit) if described else None
     asked = _given(keys=keys, sensitive=sensitive, label=label, regression=regression, clusters=clusters, ways=ways)
     held_out = None if holdout is None else from_frame(holdout, "The hold-out")
     rng = Streams.derive(seed, content_hash(source)).generator("evaluation")
@@ -495,7 +577,7 @@ class Model:
         """
         rng = self._rng if seed is None else Streams.derive(seed, self._streams.secret).generator("sample")
         sampler = self._sampler if where is None else conditioned(self._sampler, where, "where")
-        table = sampler(_row_count(rows, self._columns), rng)
+        table = sampler(row_count(rows, self._columns), rng)
         frame = to_frame(table) if self._template is None else to_frame_like(table, self._template)
         return self._overrides.without_identifiers(frame)
 
@@ -505,6 +587,7 @@ def estimate(
     target: pd.DataFrame,
     method: str = "recovery",
     *,
+    weight: str | None = None,
     identifiers: Columns = (),
     keep: Columns = (),
     seed: int | None = None,
@@ -518,6 +601,8 @@ def estimate(
         The unmasked sample, and the masked one, with the same columns.
     method
         ``"recovery"``, ``"transport"``, ``"gan"``, ``"augmentation"``, ``"transfer"`` or ``"hybrid"``.
+    weight
+        The column of survey weights.
     identifiers, keep
         Columns to drop, and columns to release although they look like identifiers.
     seed
@@ -545,8 +630,8 @@ def estimate(
     chosen = _method_that_needs({Need.TARGET}, method, method_options)
     overrides = Overrides.for_frame(source, identifiers, keep)
     table = _source_of(overrides.without_identifiers(source))
-    inputs = _admitted(chosen, Inputs(table, target=target_of(target, table, overrides)), source, overrides)
-    return _fit(chosen, inputs, source, overrides, seed)
+    inputs = Inputs(table, target=target_of(target, table, overrides), weight=_column_named(weight, table, "weight"))
+    return _fit(chosen, _admitted(chosen, inputs, source, overrides), source, overrides, seed)
 
 
 def synthesize(
@@ -799,16 +884,4 @@ def _column_named(name: object, table: pa.Table, key: str) -> str | None:
 
 
 def _require_no_identifier(table: pa.Table, unit: str | None, overrides: Overrides) -> None:
-    _require_passed([check_identifiers(identifiers_in(Parts.of(table), unit), overrides)])
-
-
-def _require_passed(checks: Sequence[Check]) -> None:
-    if failed := [check.summary for check in checks if check.status is Status.FAILED]:
-        raise RefusedError(" ".join(failed))
-
-
-def _row_count(rows: int, columns: int) -> int:
-    if isinstance(rows, bool) or not isinstance(rows, int | np.integer) or rows < 1:
-        raise InputError("rows must be a positive whole number.")
-    require_room(int(rows), columns, "rows")
-    return int(rows)
+    require_passed([check_identifiers(identifiers_in(Parts.of(table), unit), overrides)])

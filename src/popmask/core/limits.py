@@ -2,6 +2,7 @@
 
 import os
 import sys
+from numbers import Integral
 from pathlib import Path
 
 from popmask.core.errors import InputError
@@ -50,6 +51,14 @@ def require_room(rows: int, columns: int, key: str, remedy: str = "Ask for fewer
             f"{key}: {rows:,} rows of {columns:,} values do not fit in this machine's memory, where the limit is "
             f"{most:,} rows. {remedy}"
         )
+
+
+def row_count(rows: object, columns: int, key: str = "rows") -> int:
+    """A Python function's number of rows, if it is one and they fit in memory."""
+    if isinstance(rows, bool) or not isinstance(rows, Integral) or int(rows) < 1:
+        raise InputError(f"{key} must be a positive whole number.")
+    require_room(int(rows), columns, key)
+    return int(rows)
 
 
 def memory_bytes() -> float:

@@ -20,6 +20,7 @@ from popmask.gate.policy import GateConfig
 from popmask.gate.target import accepted_target
 from popmask.marking.build import build_marking
 from popmask.marking.constraints import Constraints
+from popmask.marking.functions import spec_from
 from popmask.marking.marking import Group, Marking
 from popmask.marking.spec import MarkingSpec
 from popmask.tables.frames import content_hash, from_frame, require_finite, require_frame
@@ -114,7 +115,7 @@ def reference_for_frame(frame: pd.DataFrame, seed: int | None, settings: Mapping
     measures = measures.spelt_as(source.column_names)
     limits = validated(GateConfig, {key: value for key, value in given.items() if key not in MARKING_KEYWORDS})
     limits.require_measurable(measures)
-    spec = validated(MarkingSpec, {key: value for key, value in given.items() if key in MarkingSpec.model_fields})
+    spec = spec_from({key: value for key, value in given.items() if key in MarkingSpec.model_fields})
     weight, unit = (str(given[key]) if key in given else None for key in ("weight", "unit"))
     needed = all_spelt_as([*chain(*spec.marked_groups), weight or ""], overrides.identifiers)
     if both := set(overrides.identifiers).intersection(needed):

@@ -1,13 +1,13 @@
 """What is asked of a source before any method runs, by a run and by the Python functions alike."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from popmask.core.errors import InputError, quoted
+from popmask.core.errors import InputError, RefusedError, quoted
 from popmask.gate import policy
 from popmask.gate.overrides import Overrides
 from popmask.gate.proxies import check_proxies
@@ -47,6 +47,11 @@ def screen(reference: Reference, dropped: pa.Table) -> list[Check]:
     if Verdict.of(checks).status is not Status.FAILED:
         require_no_rule_on_marked(reference)
     return checks
+
+
+def require_passed(checks: Sequence[Check], *remarks: str) -> None:
+    if failed := [check.summary for check in checks if check.status is Status.FAILED]:
+        raise RefusedError(" ".join([*failed, *remarks]))
 
 
 def unnamed_design(reference: Reference, dropped: pa.Table, suspects: Collection[str]) -> dict[str, str]:

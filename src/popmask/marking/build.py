@@ -15,6 +15,7 @@ import pyarrow as pa
 from popmask.core.errors import InputError, quoted, require_columns
 from popmask.marking import pairing
 from popmask.marking.equations import formula_equations, require_fine_steps
+from popmask.marking.functions import FunctionSpec, function_equations
 from popmask.marking.learning import studied_rows, with_blocks, with_hosts, with_skips, with_thin_strata_merged
 from popmask.marking.maps import make_map
 from popmask.marking.marking import Group, Marking, remnant_of, size_of
@@ -119,9 +120,12 @@ def described_marking(
     roles = _roles(source, within, weight, unit, positions)
     equations = formula_equations(spec.variables, spec.inverse, columns)
     aliases: Mapping[str, Sequence[str]] = {}
-    if spec.map:
-        taken = {*roles, *(name for system in equations for name in system.inputs)}
-        numeric = [field.name for field in source.schema if kind_of(field) in _NUMERIC and field.name not in taken]
+    taken = {*roles, *(name for system in equations for name in system.inputs)}
+    numeric = [field.name for field in source.schema if kind_of(field) in _NUMERIC and field.name not in taken]
+    if isinstance(spec, FunctionSpec):
+        equations.append(function_equations(spec, source, numeric))
+        spec = spec.model_copy(update={"columns": list(equations[-1].inputs)})
+    elif spec.map:
         inputs = spec.columns or numeric
         require_columns(inputs, columns, "marking.columns")
         named, spec = make_map(spec.map, inputs, spec.map_options), spec.model_copy(update={"columns": inputs})

@@ -68,7 +68,8 @@ def _equations(formulas: Mapping[str, Formula], given: Mapping[str, Formula], co
         )
 
     stepped = tuple(name for name, formula in formulas.items() if formula.has_steps)
-    return Equations("marking.variables", inputs, tuple(formulas), compute, standing, inverses, is_given, stepped)
+    inverse_key = "marking.inverse" if is_given else None
+    return Equations("marking.variables", inputs, tuple(formulas), compute, standing, inverses, inverse_key, stepped)
 
 
 def _given_inverse(

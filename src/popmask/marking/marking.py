@@ -12,12 +12,14 @@ import pyarrow.compute as pc
 from popmask.marking import pairing
 from popmask.marking.calibration import weighted_swap
 from popmask.marking.donors import representative
+from popmask.marking.functions import FunctionSpec
 from popmask.marking.heaping import jittered
 from popmask.marking.skips import Skip
 from popmask.marking.spec import MarkingSpec
 from popmask.marking.strata import Derived
 from popmask.marking.system import System
 from popmask.tables.encode import combination_codes
+from popmask.tables.frames import content_hash
 from popmask.tables.hashes import combined, row_hashes
 from popmask.tables.kinds import blank, plain, replace_column, to_numbers
 from popmask.tables.labels import reason_column
@@ -76,6 +78,13 @@ class Marking:
     @property
     def can_be_shuffled_in_parts(self) -> bool:
         return not (self.weight or self.hosts) and len(set(map(self.strata_of, self.all_groups[1:]))) == 1
+
+    def roles(self, source: pa.Table) -> str:
+        """What sets this marking's random stream apart from another's. Functions are known by their values."""
+        spec = self.spec
+        values = [content_hash(self.forward(source))] if isinstance(spec, FunctionSpec) else []
+        written = self.groups, spec.variables, spec.map_options, spec.within, self.unit, *spec.given
+        return repr((*written, *self.learnt, *values))
 
     def deriving(self, derived: Mapping[str, Derived]) -> Self:
         free = dict.fromkeys([*(name for name in self.free if name not in self.derived), *derived])

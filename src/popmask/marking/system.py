@@ -29,7 +29,8 @@ class Equations:
     """The variables that are an input as it is, each with that input."""
     inverses: Callable[[np.ndarray], Iterable[Map]]
     """From the complete rows of the inputs to the inverses to try."""
-    has_given_inverse: bool = False
+    inverse_key: str | None = None
+    """Where the holder wrote the inverse, if it is not derived."""
     stepped: tuple[str, ...] = ()
     """The variables that round or cap a part of their formula."""
 
@@ -152,8 +153,9 @@ def _not_invertible(equations: Equations, failures: int, rows: int) -> InputErro
             f"{equations.key}.{equations.stepped[0]} loses detail to floor, ceil, round, min, max or //: {failure}. "
             f"Leave out these variables and mark {quoted(equations.inputs)}, which masks every formula of them."
         )
-    if equations.has_given_inverse:
-        return InputError(f"marking.inverse does not invert the variables: {failure}. Correct it, or leave it out.")
+    if equations.inverse_key:
+        remedy = "Correct it" + ", or leave it out" * (equations.inverse_key == "marking.inverse")
+        return InputError(f"{equations.inverse_key} does not invert the variables: {failure}. {remedy}.")
     return InputError(
         f"{equations.key}: the map is not invertible on the data: {failure}. "
         "Choose other variables, or write the inverse under marking.inverse."
