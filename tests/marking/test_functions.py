@@ -31,8 +31,9 @@ def bodies(rng):
     [
         (lambda x: x @ TURN.T, lambda z: z @ TURN),
         (lambda x: x[:, :2] @ TURN.T, lambda z: z[:, :2] @ TURN),
+        (lambda x: x @ TURN.T, lambda z: z[["z1", "z2"]] @ TURN),
     ],
-    ids=["frames", "arrays"],
+    ids=["either", "arrays", "named"],
 )
 def test_a_rotation_gives_the_papers_covariance(pair):
     def draw(rows, rng):

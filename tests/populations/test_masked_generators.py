@@ -216,6 +216,19 @@ def test_dtypes_may_vary_where_no_value_changes():
         model.sample(50)
 
 
+def test_ordered_categories_are_kept_and_cannot_grow():
+    edges = [-99, 0, 99]
+
+    def draw(rows, rng):
+        return linked(rows, rng).assign(band=pd.cut(rng.normal(size=rows), edges))
+
+    model = popmask.mask(draw, "a", **SMALL)
+    assert model.sample(1).band.dtype == draw(1, np.random.default_rng(0)).band.dtype
+    edges[1] = 1
+    with pytest.raises(InputError, match="new categories of 'band'"):
+        model.sample(1)
+
+
 def test_the_gate_passes_the_masked_generator_and_fails_the_generator():
     marking = {"marked": "z1", "map": "linear", "angle": 35}
     assert popmask.check(normal, popmask.mask(normal, **marking, **SMALL), **marking, rows=1000).passed

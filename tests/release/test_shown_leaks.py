@@ -1,6 +1,7 @@
 """A leak is shown as a figure only if it was measured, and is below the source's."""
 
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from popmask.release.config import Config
 from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.reports import private_report
 from popmask.study import summary
+from popmask.study.report import study_report
 from popmask.study.results import SOURCE, TARGET
 from popmask.tables.frames import from_frame
 
@@ -64,7 +66,7 @@ def test_the_terminal_and_the_private_report_show_the_words(tmp_path, capsys):
     candidates = [candidate("a", lacks_baseline=True), candidate("b", effect=1.37), candidate("c", effect=0.25)]
     record = RunRecord(name="n", run="r", started=datetime.now(UTC), candidates=candidates, refusal="none passed")
     config = validated(Config, {"name": "n", "data": {"source": "n.csv"}, "marking": {"marked": "x"}})
-    _summary(type("Run", (), {"record": lambda: record, "report": tmp_path}), Output(as_json=False))
+    _summary(SimpleNamespace(record=lambda: record, report=tmp_path), Output(as_json=False))
     for text in capsys.readouterr().out, private_report(record, config, {}, 0):
         assert all(shown in text for shown in (NEW_DEPENDENCE, NO_BETTER, "0.25"))
         assert not any(hidden in text for hidden in ("1.00", "1.37", "137.0%"))
@@ -74,5 +76,8 @@ def test_the_terminal_and_the_private_report_show_the_words(tmp_path, capsys):
 def test_a_study_puts_its_baseline_and_a_leak_above_it_in_words(dependence, words):
     place = dict.fromkeys(["population", "marking", "dimensions", "source_rows", "target_rows", "seed", "error"], 1)
     table = pd.DataFrame({**place, "method": [TARGET, SOURCE, "one"], "dependence": [0, 0.4, dependence]})
-    lines = summary.summaries(table.assign(failure=None, verdict=None, leak=np.nan))
-    assert [line.leak_in_words for line in lines] == [None, "the baseline", words]
+    table = table.assign(failure=None, verdict=None, leak=np.nan, energy=np.nan)
+    assert [line.leak_in_words for line in summary.summaries(table)] == [None, "the baseline", words]
+    if words:
+        page = study_report(SimpleNamespace(name="n", seeds=1), table)
+        assert all(f'<td class="number">{shown}</td>' in page for shown in ("the baseline", words))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -71,42 +71,37 @@ def function_equations(spec: FunctionSpec, source: pa.Table, numeric: Sequence[s
     data = as_matrix(source, inputs)
     rows = data[np.argsort(np.isnan(data).sum(axis=1), kind="stable")[:_TRIAL_ROWS]]
     rows = rows[np.isnan(rows).sum(axis=1) == np.isnan(rows[0]).sum()]
-    forward, values = _tried("forward", spec.functions[0], rows, inputs, "z")
-    inverse, _ = _tried("inverse", spec.functions[1], values, forward.outputs, None)
+    forward, values = _tried("forward", spec.functions[0], rows, inputs, takes_frame=True)
+    variables = forward.outputs or tuple(f"z{number}" for number in range(1, values.shape[1] + 1))
+    inverse, _ = _tried("inverse", spec.functions[1], values, variables, takes_frame=bool(forward.outputs))
     if strange := [name for name in inverse.outputs if name not in inputs]:
         raise InputError(f"{_KEY}: inverse gives {quoted(strange)}, but forward's columns are {quoted(inputs)}.")
     if not spec.columns and 0 < len(set(inverse.outputs)) < len(inputs):
         return function_equations(spec, source, [name for name in inputs if name in inverse.outputs])
-    if len(forward.outputs) != len(inputs):
+    if len(variables) != len(inputs):
         raise InputError(
-            f"{_KEY}: forward gives {len(forward.outputs)} variable(s) for {len(inputs)} column(s) ({quoted(inputs)}), "
+            f"{_KEY}: forward gives {len(variables)} variable(s) for {len(inputs)} column(s) ({quoted(inputs)}), "
             "so it cannot be inverted. Give as many of each, or name the columns that it replaces with columns=."
         )
+    forward, inverse = replace(forward, outputs=variables), replace(inverse, outputs=inputs)
     _require_row_by_row(forward, rows)
     standing = _standing(forward, data)
     if len(standing) == len(inputs):
         raise InputError(f"{_KEY}: forward changes none of {quoted(inputs)}. Leave it out, and mark the columns.")
-    solve = _Function("inverse", inverse.function, forward.outputs, inputs, inverse.takes_frame)
-    return Equations(
-        _KEY, inputs, forward.outputs, forward, standing, lambda _: [solve], inverse_key=f"{_KEY}'s inverse"
-    )
+    return Equations(_KEY, inputs, variables, forward, standing, lambda _: [inverse], f"{_KEY}'s inverse")
 
 
 def _tried(
-    title: str, function: Callable[[Any], Any], rows: np.ndarray, inputs: tuple[str, ...], prefix: str | None
+    title: str, function: Callable[[Any], Any], rows: np.ndarray, inputs: tuple[str, ...], takes_frame: bool
 ) -> tuple[_Function, np.ndarray]:
-    """The function with what it takes and gives, and its values. Unnamed ones are numbered after `prefix`."""
-    takes_frame = True
+    """The function with what it takes and the names that it gives, if any, and its values."""
     try:
         names, values = _called(title, function, rows, inputs, takes_frame)
     except InputError:
-        with suppress(InputError):  # it may be written for arrays, and otherwise the first error says more
-            names, values = _called(title, function, rows, inputs, takes_frame=False)
-            takes_frame = False
-        if takes_frame:
-            raise
-    if prefix and not names:
-        names = tuple(f"{prefix}{number}" for number in range(1, values.shape[1] + 1))
+        with suppress(InputError):  # it may be written for the other form, and otherwise the first error says more
+            names, values = _called(title, function, rows, inputs, not takes_frame)
+            return _Function(title, function, inputs, names, not takes_frame), values
+        raise
     return _Function(title, function, inputs, names, takes_frame), values
 
 

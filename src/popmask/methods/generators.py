@@ -140,7 +140,8 @@ def _with_categories_of(table: pa.Table, template: pd.DataFrame) -> pd.DataFrame
     for position, dtype in enumerate(template.dtypes):
         if isinstance(dtype, pd.CategoricalDtype):
             labels = plain(table.column(position)).unique().drop_null().sort().to_pandas()
-            new = labels[~(labels.isin(dtype.categories) | labels.isin(dtype.categories.map(str)))]
+            known = {*dtype.categories, *map(str, dtype.categories)}  # intervals are stored as text
+            new = labels[np.array([label not in known for label in labels], dtype=bool)]
             if len(new) and (dtype.ordered or new.dtype != dtype.categories.dtype):
                 raise InputError(
                     f"The generator gave new categories of '{table.column_names[position]}', which have no place "
