@@ -25,6 +25,13 @@ populations:
     missing: ["?"]
     markings:
       income: {marked: [income]}
+  - name: ACS
+    source: ../../data/acs_ma2019.csv.gz
+    identifiers: [PINCP, POVPIP]           # left out
+    missing: [N]
+    source_rows: 5000
+    markings:
+      income decile: {marked: [PINCP_DECILE]}
   - name: NHANES
     source: ../../data/nhanes_2009_2012.csv.gz
     columns: [Height, Weight, Age, BPSysAve, Pulse, TotChol]

@@ -38,7 +38,7 @@ def test_embeddings_with_a_file_of_substitutes(run_flow, rng, tmp_path):
     config = {"source": "source.parquet", "methods": [PASS | {"substitutes": "volunteers.parquet"}]}
     assert "Set publish: {formats: [parquet]}" in run_flow(**config).error
     outcome = run_flow(**config, publish={"formats": "parquet"})
-    assert outcome.manifest["resources"][0]["schema"]["fields"][1] == {"name": "values", "type": "array"}
+    assert outcome.manifest["resources"][0]["schema"]["fields"][1] == {"name": "values", "type": "array", "blanks": 0}
     assert b"volunteers" not in (outcome.release / "datapackage.json").read_bytes()
     assert "real records from a separate file" in (outcome.release / "report.html").read_text()
 

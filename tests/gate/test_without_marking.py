@@ -82,7 +82,8 @@ def test_learning_the_target_by_heart_gains_nothing(rng):
     reference = reference_of(source, target)
     problems = fold_problems(Problem(reference.source, reference.target, rng))
     copiers = [lambda rows, rng, seen=p.target: seen.take(rng.choice(len(seen), rows)) for p in problems]
-    copied, honest = Comparison(reference, *pooled(copiers, 4000, rng)), Comparison(reference, from_frame(fresh, ""))
+    rows, fitting = pooled(copiers, 4000, rng)
+    copied, honest = fitting.comparison(reference, rows), Comparison(reference, from_frame(fresh, ""))
     assert error_of(copied) > error_of(honest) + 0.04
 
 

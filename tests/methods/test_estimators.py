@@ -49,7 +49,8 @@ def test_no_pooled_row_comes_from_a_model_that_saw_its_fold(rng):
     target = from_frame(pd.DataFrame({"row": range(23)}), "")
     problems = fold_problems(Problem(target, target, rng))
     copiers = [lambda rows, rng, seen=p.target: seen.take(rng.choice(len(seen), rows)) for p in problems]
-    rows, folds = pooled(copiers, 1003, rng)
+    rows, fitting = pooled(copiers, 1003, rng)
+    folds = fitting.folds
     assert (rows["row"].to_numpy() % 5 != folds).all()
     assert (np.diff(folds) < 0).any()
     assert pooled(copiers, 2, rng)[0].num_rows == 2

@@ -16,6 +16,7 @@ from popmask.evaluation.measuring import Subject, measure
 from popmask.gate import policy
 from popmask.gate.reference import Reference, sample_positions
 from popmask.gate.target import folds_of
+from popmask.marking.inference.proposals import Proposal
 from popmask.marking.marking import Group
 from popmask.marking.pairing import first_rows
 from popmask.marking.weights import on_source_scale
@@ -92,13 +93,15 @@ class Comparison:
         labels: Mapping[str, np.ndarray] | None = None,
         is_excerpt: bool = False,
         has_source_weights: bool = False,
+        inferred: Mapping[int, Proposal] | None = None,
     ) -> None:
         """`folds` is for rows that were fitted to the target: for each, the fold that its model did not see.
 
+        `inferred` is for those that are maskings of the source: by fold, any coordinates that were learned.
         `evidence` is what the method's own checks need.
         `labels` are numbers that come with the rows and give them another order, as a frame's index does.
         """
-        self.reference, self.limits, self.folds = reference, reference.limits, folds
+        self.reference, self.limits, self.folds, self.inferred = reference, reference.limits, folds, inferred
         self._evaluation, self._evidence, self._has_source_weights = evaluation, evidence, has_source_weights
         self.published = rows if isinstance(rows, Parts) else Parts.of(rows)
         self._remembered: dict[object, Any] = {}

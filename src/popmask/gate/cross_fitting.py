@@ -1,6 +1,6 @@
 """What a target shows about the masking, when there is no marking. None of it depends on a candidate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -14,10 +14,12 @@ from popmask.core.threads import one_thread
 from popmask.gate import policy
 from popmask.gate.target import FOLDS, folds_of
 from popmask.marking.build import build_marking
+from popmask.marking.inference.finding import Finding
+from popmask.marking.inference.proposals import Proposal
 from popmask.marking.inference.ratio import Ratio
 from popmask.marking.inference.search import Search
-from popmask.marking.marking import Marking
-from popmask.metrics.dependence import group_dependence
+from popmask.marking.spec import MarkingSpec
+from popmask.metrics.dependence import dependence_within
 from popmask.metrics.features import row_keys
 from popmask.metrics.leak import Position, Scorer, prediction_scorers, product_scorer, tree_scorer
 from popmask.metrics.products import Products
@@ -29,7 +31,7 @@ _Score = Callable[[pa.Table], np.ndarray]
 _SOURCE_ROWS = 15_000
 _TARGET_ROWS = 10_000
 _BLOCKS = 6
-_RIVALS = 10
+_DECISIVE = 0.99
 _INFERRED = "the inferred marking"
 _GREATEST_ODDS = 4
 
@@ -38,22 +40,33 @@ class CrossFittedScores:
     """Scores that tell the source from the target, each fitted without the fold that it measures."""
 
     @one_thread()
-    def __init__(self, source: pa.Table, target: pa.Table, rng: np.random.Generator) -> None:
-        """The target's rows must be in random order."""
+    def __init__(
+        self,
+        source: pa.Table,
+        target: pa.Table,
+        rng: np.random.Generator,
+        weight: str | None = None,
+        learned: Mapping[int, Proposal] | None = None,
+    ) -> None:
+        """The target's rows must be in random order. `learned` has, by fold, coordinates that were found without it."""
+        learned = learned or {}
         self._source, self._target = source.take(sample_rows(source.num_rows, _SOURCE_ROWS, rng)), target[:_TARGET_ROWS]
         self._encoder, self._folds = Encoder(source), folds_of(self._target.num_rows)
         self._basis = RankBasis(self._encoder.encode(self._source))
         measured, trained = self._source[: self._source.num_rows // 3], self._source[self._source.num_rows // 3 :]
-        search, self._scores = Search(trained, rng), dict[str, list[_Score]]()
+        search, self._scores = Search(trained, rng, weight), dict[str, list[_Score]]()
         for fold in range(FOLDS):
-            for name, score in self._fit_scores(trained, self._target.filter(self._folds != fold), search).items():
+            others = self._target.filter(self._folds != fold)
+            finding = search(others, [learned[fold]] if fold in learned else [])
+            for name, score in self._fit_scores(trained, others, finding).items():
                 self._scores.setdefault(name, []).append(_standardised(score, measured))
         self._halves = trained, measured
+        self._baselines: dict[str, tuple[Callable[[pa.Table], float], float]] = {}
         self._ends = {
             name: (np.mean([score(measured) for score in scores], axis=0), _by_fold(scores, self._target, self._folds))
             for name, scores in self._scores.items()
         }
-        self._finding, self._expected_separation = search(self._target), 0.0
+        self._finding, self._expected_separation = search(self._target, list(learned.values())), 0.0
         if self._finding:
             score = _odds_of_source(self._finding.ratio)
             with suppress(InputError):  # a formula that fails on these rows
@@ -122,25 +135,42 @@ class CrossFittedScores:
 
         A score sees only dependence like the source's. This sees any, such as a model's imitation of target noise.
         """
-        leaks = []
-        for marking, encoder, scale, before in self._plausible:
-            after = group_dependence(encoder.encode(marking.forward(candidate)), scale, marking.groups, _BLOCKS)
-            leaks.append(float(np.sqrt(max(after, 0) / before)))
-        return leaks
+        specs = (self._finding.marking.spec, *self._finding.rivals) if self._finding else ()
+        return [leak for spec in specs if (leak := self._leak_under(spec, candidate)) is not None]
 
-    @cached_property
-    def _plausible(self) -> list[tuple[Marking, Encoder, Encoded, float]]:
-        found = []
-        for spec in (self._finding.marking.spec, *self._finding.rivals[:_RIVALS]) if self._finding else ():
-            with suppress(InputError):  # not a marking of this source, then
-                marking = build_marking(self._source, spec, finds_skips=False)
-                variables = marking.forward(self._source)
-                encoder = Encoder(variables)
-                scale = encoder.encode(variables)
-                before = group_dependence(scale, scale, marking.groups, _BLOCKS)
-                if before > policy.LEAST_DEPENDENCE:
-                    found.append((marking, encoder, scale, before))
-        return found
+    @property
+    def places_columns(self) -> bool:
+        """Whether the target is, beyond doubt, a masking of plain columns. Then all that is open is their groups."""
+        found = self._finding
+        return bool(found and found.fits and found.family == "columns" and found.probability > _DECISIVE)
+
+    def unproven_links(self, candidate: pa.Table) -> list[tuple[float, float]]:
+        """For each cut that the target does not rule out, the candidate's leak under it, and the rows that would."""
+        assert self._finding is not None
+        cuts = [(self._finding.spec_for(labels), rows) for labels, rows in self._finding.split.unrefuted()]
+        return [(leak, rows) for spec, rows in cuts if (leak := self._leak_under(spec, candidate)) is not None]
+
+    def _leak_under(self, spec: MarkingSpec, candidate: pa.Table) -> float | None:
+        """None if that is no marking of this source, or cuts nothing."""
+        if (key := spec.model_dump_json()) not in self._baselines:
+            self._baselines[key] = self._baseline(spec)
+        dependence, before = self._baselines[key]
+        return float(np.sqrt(max(dependence(candidate), 0) / before)) if before > policy.LEAST_DEPENDENCE else None
+
+    def _baseline(self, spec: MarkingSpec) -> tuple[Callable[[pa.Table], float], float]:
+        """The measure of dependence under a marking, and the source's."""
+        try:
+            marking = build_marking(self._source, spec, finds_skips=False)
+        except InputError:
+            return lambda _: 0.0, 0.0
+        encoder = Encoder(variables := marking.forward(self._source))
+        scale = encoder.encode(variables)
+
+        def dependence(table: pa.Table) -> float:
+            rows, strata = encoder.encode(marking.forward(table)), marking.stratum_hashes(table)
+            return dependence_within(rows, strata, scale, marking.groups, _BLOCKS)
+
+        return dependence, dependence(self._source)
 
     @cached_property
     @one_thread()
@@ -164,7 +194,7 @@ class CrossFittedScores:
     def _products(self, table: pa.Table) -> Products:
         return Products.of(self._basis.factors(self._encoded(table)))
 
-    def _fit_scores(self, source: pa.Table, target: pa.Table, search: Search) -> dict[str, _Score]:
+    def _fit_scores(self, source: pa.Table, target: pa.Table, finding: Finding | None) -> dict[str, _Score]:
         """The scores, by name. Products see a small target's correlations soonest, and trees see what they miss.
 
         An inferred marking is sharper than either, since its score is learnt from the source.
@@ -175,7 +205,6 @@ class CrossFittedScores:
             "products": lambda table: by_products(self._encoded(table)),
             "boosted trees": lambda table: by_trees(self._encoded(table)),
         }
-        finding = search(target)
         return scores | {_INFERRED: _odds_of_source(finding.ratio) if finding else scores["products"]}
 
 

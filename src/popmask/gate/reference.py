@@ -81,7 +81,7 @@ class Reference:
 
         if self.target is None or min(self.source.num_rows, self.target.num_rows) < policy.FEWEST_ROWS_TO_COMPARE:
             return None
-        return CrossFittedScores(self.source, self.target, self.streams.generator("gate", "yardstick"))
+        return CrossFittedScores(self.source, self.target, self.streams.generator("gate", "yardstick"), self.weight)
 
     @cached_property
     def rounding(self) -> dict[str, float]:

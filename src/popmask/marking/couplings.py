@@ -40,11 +40,6 @@ class Network:
     """For each, the terms by the shifts and then the log scales. It changes none of the coordinates that it reads."""
     xp: ModuleType = np
 
-    @property
-    def is_curved(self) -> bool:
-        weights, width = np.asarray(self.couplings), len(self.mixes[0])
-        return bool(weights[:, width:].any() or weights[:, :, width:].any())
-
     def forward(self, points: Any) -> tuple[Any, Any]:
         """The variables, and the log of the Jacobian."""
         points, log_jacobian = points @ self.mixes[0], 0

@@ -158,6 +158,10 @@ class Marking:
         """A hash of each row's cell. Unlike the cells' numbers, these are the same in every part of a table."""
         return self.hashes_of_derived(self.with_derived(table), group)
 
+    def stratum_hashes(self, table: pa.Table) -> np.ndarray:
+        """Like `cell_hashes`, but whatever inputs a row lacks."""
+        return row_hashes(self.with_derived(table).select(self.strata_of()))
+
     def _cells_of_derived(self, table: pa.Table, group: Group | None) -> np.ndarray:
         if not (self.systems or self.strata_of(group)):
             return np.zeros(table.num_rows, dtype=np.int64)

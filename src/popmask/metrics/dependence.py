@@ -86,6 +86,20 @@ def group_dependence(table: Encoded, scale: Encoded, groups: Sequence[Sequence[s
     return sum(distance_correlation(left[block], right[block]) for left, right in splits for block in rows) / len(rows)
 
 
+def dependence_within(
+    table: Encoded, strata: np.ndarray, scale: Encoded, groups: Sequence[Sequence[str]], blocks: int
+) -> float:
+    """`group_dependence` inside each stratum that is not small, averaged by their sizes."""
+    labels, sizes = np.unique(strata, return_counts=True)
+    chosen = sizes >= min(BLOCK_ROWS // 4, sizes.max())
+    shares = sizes[chosen] / sizes[chosen].sum()
+    found = [
+        group_dependence(table.rows(strata == label), scale, groups, int(np.ceil(share * blocks)))
+        for label, share in zip(labels[chosen], shares, strict=True)
+    ]
+    return float(shares @ found)
+
+
 def distance_dependence(groups: Groups, alpha: float) -> Measure:
     """The root of `distance_correlation`, against the chi-squared bound of Shen, Panda and Vogelstein (2022)."""
     rows = len(groups)

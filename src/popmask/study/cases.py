@@ -4,7 +4,6 @@ import time
 import warnings
 from collections.abc import Callable, Collection, Iterator
 
-import numpy as np
 import pyarrow as pa
 
 from popmask.core import limits
@@ -16,7 +15,7 @@ from popmask.gate.comparison import Comparison
 from popmask.gate.target import FOLDS
 from popmask.methods.base import Inputs, Method
 from popmask.methods.estimation.adversarial import Adversarial
-from popmask.methods.estimation.base import Estimator, Problem, fold_problems, pooled, sampler_of
+from popmask.methods.estimation.base import CrossFitting, Estimator, Problem, fold_problems, pooled, sampler_of
 from popmask.release.inputs import load_source
 from popmask.study.design import Case, Study
 from popmask.study.replicate import Replicate
@@ -25,7 +24,7 @@ from popmask.tables.frames import content_hash, require_finite
 
 _SEEDS_AT_ONCE = 20
 
-_Drawn = tuple[pa.Table, np.ndarray | None]
+_Drawn = tuple[pa.Table, CrossFitting | None]
 """An estimate's rows and, if it is cross-fitted, their folds."""
 
 
@@ -123,15 +122,15 @@ def _fit(study: Study, label: str, method: Method | None, replicates: list[Repli
     return lambda number: pooled(outcomes[FOLDS * number :][:FOLDS], count, rngs[number])
 
 
-def _measures(study: Study, label: str, replicate: Replicate, rows: pa.Table, folds: np.ndarray | None) -> Row:
+def _measures(study: Study, label: str, replicate: Replicate, rows: pa.Table, fitting: CrossFitting | None) -> Row:
     row: Row = {"error": replicate.error(rows), "dependence": replicate.dependence(rows)}
     if study.distances and label != TARGET:
         row |= replicate.distances(rows)
     if study.gate and label != TARGET:
         from popmask.gate.expectations import run_gate
 
-        reference, released = replicate.reference, slice(replicate.source.num_rows)
-        comparison = Comparison(reference, rows[released], None if folds is None else folds[released])
+        reference, released = replicate.reference, rows[: replicate.source.num_rows]
+        comparison = fitting.comparison(reference, released) if fitting else Comparison(reference, released)
         verdict = run_gate(comparison, checks_for([INDEPENDENCE, MARGINALS], reference))
         row |= {"verdict": str(verdict.status), "estimated_leak": verdict["independence"].effect}
     return row

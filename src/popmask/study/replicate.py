@@ -11,7 +11,7 @@ from popmask.gate.reference import Reference
 from popmask.marking.build import build_marking
 from popmask.methods.settings import Generated
 from popmask.metrics import divergences
-from popmask.metrics.dependence import BLOCK_ROWS, group_dependence
+from popmask.metrics.dependence import BLOCK_ROWS, dependence_within
 from popmask.metrics.distances import energy_distance
 from popmask.metrics.features import points
 from popmask.release.inputs import load_source
@@ -35,7 +35,7 @@ class Replicate:
         self.seed = seed
         self.streams = Streams.derive(study.seed, f"{case.population}\0{case.marking}\0{seed}".encode())
         self.source, rest = _samples(case, table, study.draws, self.streams.generator("samples"))
-        self.marking, rng = build_marking(self.source, case.spec, finds_skips=False), self.streams.generator("masking")
+        self.marking, rng = build_marking(self.source, case.spec), self.streams.generator("masking")
         self.target = self.marking.masked(rest, rng)[: case.target_rows]
         maskings = min(-(-study.draws // rest.num_rows), _MOST_MASKINGS)
         self._truth = pa.concat_tables(self.marking.masked(rest, rng) for _ in range(maskings))[: study.draws]
@@ -52,10 +52,10 @@ class Replicate:
         return energy_distance(self._columns.encode(rows), self._encoded_truth, self._scale, directions)
 
     def dependence(self, rows: pa.Table) -> float:
-        """Between the true groups, by squared distance correlation."""
-        tables = (self.marking.forward(table[: _BLOCKS * BLOCK_ROWS]) for table in (rows, self.source))
-        drawn, scale = map(self._variables.encode, tables)
-        return group_dependence(drawn, scale, self.marking.groups, _BLOCKS)
+        """Between the true groups and inside any strata, by squared distance correlation."""
+        rows, source = (table[: _BLOCKS * BLOCK_ROWS] for table in (rows, self.source))
+        drawn, scale = (self._variables.encode(self.marking.forward(table)) for table in (rows, source))
+        return dependence_within(drawn, self.marking.stratum_hashes(rows), scale, self.marking.groups, _BLOCKS)
 
     def distances(self, rows: pa.Table) -> dict[str, float]:
         """Each distance between a small sample of the rows and one of T, and again for two other samples."""

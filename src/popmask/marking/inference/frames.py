@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from popmask.marking.build import build_marking
-from popmask.marking.inference import partitions
+from popmask.marking.inference import PLAUSIBLE_NATS, partitions
 from popmask.marking.inference.links import Binned, Links
 from popmask.marking.inference.proposals import Proposal
 from popmask.marking.spec import MarkingSpec
@@ -107,10 +107,22 @@ class Split:
 
     @cached_property
     def nearby(self) -> list[np.ndarray]:
-        links = self.frame.links
-        return partitions.plausible_partitions(
-            self.weights, self.labels, lambda signs: links.overcounting(self.target, signs)
-        )
+        return partitions.plausible_partitions(self.weights, self.labels, self._overcounting)
+
+    def unrefuted(self) -> list[tuple[np.ndarray, float]]:
+        """The partitions that cut a link which the target's evidence alone does not show to be kept.
+
+        Each has the number of rows whose evidence would be expected to do so twice over.
+        """
+        found = []
+        for labels in partitions.plausible_partitions(self.weights, self.labels, self._overcounting, has_prior=False):
+            cut = np.equal.outer(self.labels, self.labels) & ~np.equal.outer(labels, labels)
+            by_row = self.frame.links.information[cut].sum() / 2 / self._overcounting(1.0 * cut)
+            found.append((labels, 2 * PLAUSIBLE_NATS / max(by_row, 1e-6)))
+        return found
+
+    def _overcounting(self, signs: np.ndarray) -> float:
+        return self.frame.links.overcounting(self.target, signs)
 
     @cached_property
     def cautious(self) -> np.ndarray:

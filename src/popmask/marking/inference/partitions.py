@@ -47,15 +47,16 @@ def best_partition(weights: np.ndarray) -> np.ndarray:
 
 
 def plausible_partitions(
-    weights: np.ndarray, best: np.ndarray, overcounting: Callable[[np.ndarray], float]
+    weights: np.ndarray, best: np.ndarray, overcounting: Callable[[np.ndarray], float], *, has_prior: bool = True
 ) -> list[np.ndarray]:
     """The neighbours of the best that cut some link which it keeps, and that the target does not rule out.
 
     They come likeliest first. `overcounting` is that of the weights' sum under a matrix of signs.
+    Without the prior, which favours few groups, only the target's own evidence rules one out.
     """
     moves = _moves(weights, best)
     # Where the target is silent there is doubt, however unusual the marking would be.
-    costs, found = np.minimum(moves.cost, PLAUSIBLE_NATS - 1), []
+    costs, found = np.minimum(moves.cost, (PLAUSIBLE_NATS - 1) * has_prior), []
     splits_a_group = moves.blocks.sum(axis=1) < np.bincount(best)[best[moves.blocks.argmax(axis=1)]]
     for block in np.flatnonzero(splits_a_group):
         destination = int((moves.cost[block] - moves.evidence[block]).argmin())

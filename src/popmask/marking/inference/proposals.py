@@ -119,9 +119,8 @@ class Proposer:
         large, small = (Products.of(self._basis.factors(table)[:, is_movable[:-1]]) for table in (self._source, target))
         surprise = np.maximum(-np.log(large.p_values(small).clip(1e-300)) - PLAUSIBLE_NATS, 0)
         owners = np.append(owners[is_movable], None)
-        ranked = sorted(
-            self._movable, key=lambda n: -surprise[(owners[large.left] == n) | (owners[large.right] == n)].sum()
-        )
+        left, right = owners[large.left], owners[large.right]
+        ranked = sorted(self._movable, key=lambda name: -surprise[(left == name) | (right == name)].sum())
         return [name for name in self._movable if name in ranked[:most]]
 
     def _single(self, target: Encoded, rng: np.random.Generator) -> list[Proposal]:
@@ -240,8 +239,9 @@ def _both(first: Proposal, second: Proposal) -> Proposal:
     coordinates, apart = second.coordinates, second.apart
     if "map" in first.coordinates and "map" in coordinates:
         rows = linear(list(second.inputs), coordinates.get("angle"), coordinates.get("matrix")).forward(np.eye(2)).T
-        sums = (" + ".join(f"{factor:.6g} * `{name}`" for factor, name in zip(row, second.inputs)) for row in rows)
-        coordinates, apart = {"variables": dict(zip(("sum_1", "sum_2"), sums))}, ((("sum_1",), ("sum_2",)),)
+        one, other = (f"`{name}`" for name in second.inputs)
+        sums = {f"sum_{at}": f"{row[0]:.6g} * {one} + {row[1]:.6g} * {other}" for at, row in enumerate(rows, 1)}
+        coordinates, apart = {"variables": sums}, ((("sum_1",), ("sum_2",)),)
 
     def joined(keys: Coordinates) -> Coordinates:
         return keys | coordinates | {"variables": keys.get("variables", {}) | coordinates.get("variables", {})}

@@ -11,7 +11,6 @@ from popmask.marking.marking import Marking
 from popmask.metrics.rank_basis import RankBasis
 from popmask.metrics.trees import BoostedTrees
 from popmask.tables.encode import Encoder
-from popmask.tables.hashes import row_hashes
 from popmask.tables.kinds import to_numbers
 
 _ROWS = 10_000
@@ -38,7 +37,7 @@ class Ratio:
         encoded = self._encoder.encode(variables)
         self._basis = RankBasis(encoded)
         # What the strata explain stays, so only the rest tells the two apart.
-        self._means = pd.DataFrame(self._basis.factors(encoded)).groupby(self._strata(source)).mean()
+        self._means = pd.DataFrame(self._basis.factors(encoded)).groupby(marking.stratum_hashes(source)).mean()
         factors, self._pairs = self._factors(source).astype(np.float64), []
         for position, group in enumerate(marking.groups[1 : _GROUPS + 1], 1):
             earlier = [name for names in marking.groups[:position] for name in names]
@@ -51,12 +50,9 @@ class Ratio:
         """log(T / M) for each row."""
         return self._trees.log_odds(self._inputs(table))
 
-    def _strata(self, table: pa.Table) -> np.ndarray:
-        return row_hashes(self._marking.with_derived(table).select(self._marking.strata_of()))
-
     def _factors(self, table: pa.Table) -> np.ndarray:
         factors = self._basis.factors(self._encoder.encode(self._marking.forward(table)))
-        return np.asarray(factors - self._means.reindex(self._strata(table), fill_value=0).to_numpy())
+        return np.asarray(factors - self._means.reindex(self._marking.stratum_hashes(table), fill_value=0).to_numpy())
 
     def _inputs(self, table: pa.Table) -> np.ndarray:
         factors = self._factors(table)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from popmask.tables.encode import Encoder
 _SOURCE_ROWS = 20_000
 _TARGET_ROWS = 5000
 _FEWEST_ROWS = 10
+_RIVALS = 4
 _ROWS_TO_DOUBLE_A_COST = 1000
 
 
@@ -56,7 +58,7 @@ class Search:
         self._source, self._rng = source.take(sample_rows(source.num_rows, _SOURCE_ROWS, rng)), rng.spawn(1)[0]
         self._weight, self._skips = weight, SkipRules(self._source)
         self.columns = Frame(self._source, Proposal("columns"))
-        quantities = [name for name, is_one in zip(source.column_names, Encoder(self._source).quantities) if is_one]
+        quantities = compress(source.column_names, Encoder(self._source).quantities)
         self.proposer = Proposer(self.columns.encoded, [n for n in quantities if n != weight], self.columns.basis)
         self._weighed: dict[str, tuple[Marking, Ratio]] = {}
         self._discriminators: dict[str, Discriminator | None] = {}
@@ -76,7 +78,7 @@ class Search:
         plausible = [finalist.split for finalist in finalists if finalist.log_odds > best.log_odds - PLAUSIBLE_NATS]
         split, spec = best.split, partial(self._spec, target)
         rivals = [spec(split, split.labels, variant) for variant in split.proposal.variants]
-        rivals += [spec(split, labels) for labels in split.nearby]
+        rivals += [spec(split, labels) for labels in split.nearby[:_RIVALS]]
         return Finding(
             split,
             partial(spec, split),

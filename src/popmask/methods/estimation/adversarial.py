@@ -174,7 +174,9 @@ class Transfer(PairedAdversarial):
 
 class Hybrid(PairedAdversarial):
     name = "hybrid"
-    summary = "The rows are synthetic: drawn from a model of the source, and matched to a masked sample by transport and a GAN."
+    summary = (
+        "The rows are synthetic: drawn from a model of the source, and matched to a sample by transport and a GAN."
+    )
 
     map: Family = "auto"
 

@@ -3,23 +3,24 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
 from popmask.core.errors import InputError, PopmaskError
+from popmask.evaluation.figures import Evaluation
 from popmask.gate.checks import COMMON_LABELS, INDEPENDENCE, MARGINALS
 from popmask.gate.comparison import Comparison
+from popmask.gate.reference import Reference
 from popmask.gate.target import FOLDS, folds_of
+from popmask.marking.inference.proposals import Proposal
 from popmask.methods.base import Candidate, Context, Disclosure, Inputs, Method, Need, Output, Positions, Sampler
 from popmask.methods.models.binned import require_enough_records
 from popmask.tables.frames import require_moderate
+from popmask.tables.parts import Parts
 from popmask.tables.rare import Labels, without_rare_labels
-
-if TYPE_CHECKING:
-    from popmask.marking.inference.proposals import Proposal
 
 FEWEST_TARGET_ROWS = 20
 
@@ -49,7 +50,7 @@ class Masking:
     """A sampler that draws the groups of some marking apart."""
 
     sample: Sampler
-    learned: "Proposal | None" = None
+    learned: Proposal | None = None
     """The marking's coordinates, if they are none that the gate's own search could find."""
 
     def __call__(self, rows: int, rng: np.random.Generator) -> pa.Table:
@@ -59,6 +60,13 @@ class Masking:
 class CrossFitting(BaseModel):
     folds: Positions
     """For each row, the fold of the target that its model did not see."""
+    inferred: dict[int, Proposal] | None = None
+    """If every model is a masking, the coordinates that were learned for each fold."""
+
+    def comparison(
+        self, reference: Reference, rows: pa.Table | Parts, evaluation: Evaluation | None = None
+    ) -> Comparison:
+        return Comparison(reference, rows, self.folds[: rows.num_rows], evaluation, inferred=self.inferred)
 
 
 class Estimator(Method):
@@ -76,12 +84,12 @@ class Estimator(Method):
         problem = Problem(inputs.source, target, context.rng, inputs.rare.labels, inputs.weight)
         if not context.judged_by_target:
             return Output.drawn(sampler_of(self.fit_each([problem])[0]), inputs, context.rng)
-        rows, folds = pooled(self.fit_each(fold_problems(problem)), inputs.count, context.rng)
-        return Output(rows, CrossFitting(folds=folds))
+        return Output(*pooled(self.fit_each(fold_problems(problem)), inputs.count, context.rng))
 
     def compare(self, candidate: Candidate) -> Comparison:
-        folds = None if candidate.reference.target is None else candidate.evidence(CrossFitting).folds
-        return Comparison(candidate.reference, candidate.rows, folds, candidate.evaluation)
+        if candidate.reference.target is None:
+            return Comparison(candidate.reference, candidate.rows, evaluation=candidate.evaluation)
+        return candidate.evidence(CrossFitting).comparison(candidate.reference, candidate.rows, candidate.evaluation)
 
     def disclosure(self, candidate: Candidate) -> Disclosure:
         return Disclosure(self.model_dump())
@@ -116,9 +124,12 @@ def fold_problems(whole: Problem) -> list[Problem]:
     return [replace(whole, target=whole.target.filter(folds != fold), rng=rng) for fold, rng in enumerate(rngs)]
 
 
-def pooled(outcomes: Sequence[Outcome], rows: int, rng: np.random.Generator) -> tuple[pa.Table, np.ndarray]:
+def pooled(outcomes: Sequence[Outcome], rows: int, rng: np.random.Generator) -> tuple[pa.Table, CrossFitting]:
     """An equal share of rows from each fold's model, shuffled together, and the fold that may judge each."""
     samplers, folds = [sampler_of(outcome) for outcome in outcomes], np.sort(folds_of(rows))
     parts = [sampler(int(count), rng) for sampler, count in zip(samplers, np.bincount(folds), strict=False)]
     order = rng.permutation(rows)
-    return pa.concat_tables(parts).take(order), folds[order]
+    maskings = [sampler for sampler in samplers if isinstance(sampler, Masking)]
+    learned = {fold: masking.learned for fold, masking in enumerate(maskings) if masking.learned}
+    fitting = CrossFitting(folds=folds[order], inferred=learned if len(maskings) == len(samplers) else None)
+    return pa.concat_tables(parts).take(order), fitting

@@ -54,7 +54,9 @@ def learned_proposals(cases: Sequence[tuple[Search, pa.Table]], rng: np.random.G
     for at, (search, target) in enumerate(cases):
         if samples := _standardised(search, target, rng):
             batches[len(samples.columns)][at] = samples
-    found = {at: made for batch in batches.values() for at, made in zip(batch, _learned([*batch.values()], rng))}
+    found: dict[int, Proposal | None] = {}
+    for batch in batches.values():
+        found |= zip(batch, _learned(list(batch.values()), rng), strict=True)
     return [found.get(at) for at in range(len(cases))]
 
 
@@ -70,7 +72,10 @@ def _standardised(search: Search, target: pa.Table, rng: np.random.Generator) ->
 
 
 def _learned(batch: Sequence[_Standardised], rng: np.random.Generator) -> list[Proposal | None]:
-    """Every split of the coordinates is tried briefly. The best is trained both ways round, whole and by folds."""
+    """Every split of the coordinates is tried briefly. The best is trained both ways round, whole and by folds.
+
+    A network is proposed only if it fits rows that it has not seen better than a linear one fits its own.
+    """
     from popmask.methods.neural.markings import Attempt, trained
 
     width, rows = len(batch[0].columns), max(len(samples.target) for samples in batch)
@@ -92,11 +97,16 @@ def _learned(batch: Sequence[_Standardised], rng: np.random.Generator) -> list[P
 
     tried = best([[attempt(samples, side) for side in sides] for samples in batch], _TRIAL_STEPS)
     whole = best([[first, replace(first, side=~first.side)] for first, _, _ in tried], _STEPS)
-    by_fold = best([[attempt(s, w[0].side, fold)] for s, w in zip(batch, whole) for fold in range(_FOLDS)], _STEPS)
-    proposals: list[Proposal | None] = []
-    for at, (samples, (chosen, network, scores)) in enumerate(zip(batch, whole, strict=True)):
-        rivals = by_fold[at * _FOLDS :][:_FOLDS]
-        optimism = float((scores - np.choose(folds, [rival[2] for rival in rivals])) @ chosen.counts)
+    checks = [
+        [each]
+        for samples, (chosen, _, _) in zip(batch, whole, strict=True)
+        for each in (replace(chosen, curves=False), *(attempt(samples, chosen.side, fold) for fold in range(_FOLDS)))
+    ]
+    checked, proposals = iter(best(checks, _STEPS)), list[Proposal | None]()
+    for samples, (chosen, network, scores) in zip(batch, whole, strict=True):
+        (_, _, linear), *rivals = (next(checked) for _ in range(1 + _FOLDS))
+        held_out = np.choose(folds, [rival[2] for rival in rivals])
+        optimism = float((scores - held_out) @ chosen.counts)
         names = np.array([f"z{number}" for number in range(1, width + 1)])
         proposal = Proposal(
             LEARNED,
@@ -105,5 +115,5 @@ def _learned(batch: Sequence[_Standardised], rng: np.random.Generator) -> list[P
             cost=_COST + max(optimism, 0),
             variants=tuple(samples.coordinates(rival[1]) for rival in rivals),
         )
-        proposals.append(proposal if network.is_curved and np.isfinite(optimism) else None)
+        proposals.append(proposal if (held_out - linear) @ chosen.counts > PLAUSIBLE_NATS else None)
     return proposals

@@ -33,6 +33,8 @@ class Attempt:
     """1 for each target row to train on, and 0 for one that is held out or is padding."""
     side: np.ndarray
     """The coordinates of one group."""
+    curves: bool = True
+    """Without its couplings, it is linear."""
 
 
 def _families(width: int) -> np.ndarray:
@@ -56,7 +58,7 @@ def trained(
     sources = Pool([attempt.source for attempt in attempts], POOL_ROWS, [rng] * count, device)
     targets, counts = (on_device([getattr(each, part) for each in attempts], device) for part in ("target", "counts"))
     together = on_device([np.equal.outer(attempt.side, attempt.side) for attempt in attempts], device)
-    allowed = on_device([np.array(_allowed(attempt.side)) for attempt in attempts], device)
+    allowed = on_device([np.array(_allowed(attempt.side)) * attempt.curves for attempt in attempts], device)
     families, eye = on_device([_families(width).T], device), torch.eye(width, device=device)
     weights = [
         torch.zeros(count, *shape, device=device, requires_grad=True)
