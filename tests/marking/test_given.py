@@ -124,3 +124,12 @@ def test_the_few_adults_who_lack_a_height_give_no_infant_their_weight(public_tab
     variables = {"bmi": "BMXWT / (BMXHT / 100) ** 2", "height": "BMXHT"}
     masked = popmask.mask(frame, ["bmi"], variables=variables, given=["RIDAGEYR"], seed=0)
     assert masked.query("RIDAGEYR < 2").BMXWT.max() < 25
+
+
+def test_a_link_whose_sign_follows_a_given_variable_is_seen(rng):
+    """Among men it rises with the free variable and among women it falls, so on average there is none."""
+    frame = pd.DataFrame(
+        {"sex": rng.choice([-1, 1], 3000), "rural": rng.choice([-1, 1], 3000), "age": rng.random(3000)}
+    )
+    source, leaky = (frame.assign(y=frame.age + rng.normal(size=3000) + 0.25 * frame.sex * frame.rural) for _ in "ab")
+    assert judged("independence", source, leaky, ["y"], given=["sex", "age"]).status == "failed"

@@ -9,12 +9,13 @@ from popmask.tables.frames import from_frame
 from tests.samples import correlated
 
 ESTIMATORS = [name for name, method in METHODS.items() if issubclass(method, Estimator)]
+PLAIN = {"gan": {}} | {name: {"form": "plain"} for name in ESTIMATORS if "form" in METHODS[name].model_fields}
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", PLAIN)
 def test_the_link_goes_and_the_rows_are_new(rng, name):
     source, target = correlated(rng, 3000, 0.7), correlated(rng, 400, 0)
-    rows = popmask.estimate(source, target, name, seed=0).sample(10_000)
+    rows = popmask.estimate(source, target, name, seed=0, **PLAIN[name]).sample(10_000)
     assert abs(rows.x.corr(rows.y)) < 0.15
     np.testing.assert_allclose(rows.std(), 1, atol=0.12)
     assert len(rows.merge(pd.concat([source, target]))) < 3
@@ -22,7 +23,10 @@ def test_the_link_goes_and_the_rows_are_new(rng, name):
 
 def test_the_baseline_learns_nothing_from_the_source_but_augmentation_does(rng):
     source, target = correlated(rng, 2000, 0.9) * 5 + 20, correlated(rng, 200, 0)
-    untrained = {name: popmask.estimate(source, target, name, steps=1, seed=0).sample(5000) for name in ESTIMATORS[:2]}
+    untrained = {
+        name: popmask.estimate(source, target, name, steps=1, seed=0, **PLAIN[name]).sample(5000)
+        for name in ESTIMATORS[:2]
+    }
     np.testing.assert_allclose(untrained["gan"].cov(), np.diag(target.var()), atol=0.1)
     np.testing.assert_allclose(untrained["augmentation"].cov(), source.cov(), rtol=0.1)
     unit = popmask.estimate(source, target * 3, "gan", steps=1, noise="unit", seed=0).sample(5000)
@@ -32,7 +36,7 @@ def test_the_baseline_learns_nothing_from_the_source_but_augmentation_does(rng):
 def test_transfer_starts_from_the_source_and_the_hybrid_from_transport(rng):
     source, target = correlated(rng, 3000, 0.7), correlated(rng, 400, -0.4)
     transfer, hybrid = (
-        popmask.estimate(source, target, m, steps=1, seed=0).sample(5000) for m in ("transfer", "hybrid")
+        popmask.estimate(source, target, m, form="plain", steps=1, seed=0).sample(5000) for m in ("transfer", "hybrid")
     )
     assert transfer.x.corr(transfer.y) == pytest.approx(0.7, abs=0.1)
     assert hybrid.x.corr(hybrid.y) == pytest.approx(-0.4, abs=0.1)

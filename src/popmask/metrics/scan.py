@@ -16,7 +16,7 @@ from popmask.tables.encode import Encoded
 
 _MOST_TERMS = 32
 _TERMS_IN_GROUP = 600
-_FACTORS = 40
+_FACTORS, _GIVEN_FACTORS = 40, 12
 _PATTERN_PAIRS = 24
 _RANK_STEPS = 512
 _ROWS_A_REGRESSOR = 8
@@ -80,7 +80,8 @@ class _Correlations:
 def scan(source: Groups, candidate: Groups, alpha: float) -> list[Finding]:
     """The candidate's worst single link, and how much it keeps of the source's strongest links together."""
     marked, marked_names = _features(source.marked.stacked_on(candidate.marked))
-    free, free_names = _features(source.free.stacked_on(candidate.free))
+    given = source.given and candidate.given and source.given.stacked_on(candidate.given)
+    free, free_names = _features(source.free.stacked_on(candidate.free), given)
     count = len(source)
     before = _Correlations(marked[:, :count], free[:, :count], source, alpha / 2)
     after = _Correlations(marked[:, count:], free[:, count:], candidate, alpha / 2)
@@ -141,8 +142,8 @@ def _standardised(features: np.ndarray) -> np.ndarray:
     return np.asarray(features)
 
 
-def _features(table: Encoded) -> tuple[np.ndarray, list[tuple[str, ...]]]:
-    """Features by rows, and the variables that each one uses."""
+def _features(table: Encoded, given: Encoded | None = None) -> tuple[np.ndarray, list[tuple[str, ...]]]:
+    """Features by rows, and the variables that each one uses. A link may also change its sign with a given one."""
     terms = int(np.clip(_TERMS_IN_GROUP // len(table.names), 4, _MOST_TERMS))
     blocks, names = [], list[tuple[str, ...]]()
     for name, values, nominal in table.variables():
@@ -154,6 +155,10 @@ def _features(table: Encoded) -> tuple[np.ndarray, list[tuple[str, ...]]]:
         partners = [other for other in range(position) if owners[other] != owner]
         blocks.append(factors[partners] * factors[position])
         names += [(owners[other], owner) for other in partners]
+    if given is not None:
+        conditions, givers = main_effects(given, _GIVEN_FACTORS)
+        blocks += [factors * condition for condition in conditions.T]
+        names += [(owner, giver) for giver in givers for owner in owners]
     return np.concatenate(blocks, dtype=np.float32), names
 
 

@@ -11,11 +11,13 @@ import pyarrow as pa
 from scipy.special import expit, ndtri
 from sklearn.linear_model import LogisticRegression
 
+from popmask.marking.inference import LEARNED
 from popmask.marking.marking import Marking
 from popmask.metrics.detection import auc
 from popmask.metrics.products import Products
 from popmask.metrics.rank_basis import RankBasis
 from popmask.tables.encode import Encoder
+from popmask.tables.kinds import to_numbers
 
 Discriminator = Callable[[pa.Table], float]
 """From a target to its log likelihood ratio for the challenger over the leader."""
@@ -34,27 +36,29 @@ def discriminator(
 ) -> Discriminator | None:
     """A discriminator between two markings' maskings. None if their formulas have too many inputs for it."""
     inputs = list(dict.fromkeys(name for m in (challenger, leader) for system in m.systems for name in system.inputs))
-    if not 0 < len(inputs) <= _MOST_INPUTS:
+    is_curved = LEARNED in (challenger.spec.map, leader.spec.map)
+    if not (is_curved or 0 < len(inputs) <= _MOST_INPUTS):
         return None
     copies = min(-(-_ROWS // source.num_rows), 8)
-    kept = inputs + [name for name in source.column_names if name not in inputs][:_OTHER_FACTORS]
-    maskings = (marking.masked(source, rng) for _ in range(copies) for marking in (challenger, leader))
-    both = pa.concat_tables(table.select(kept) for table in maskings)
+    maskings = pa.concat_tables(marking.masked(source, rng) for _ in range(copies) for marking in (challenger, leader))
+    both = maskings.select(inputs + [name for name in source.column_names if name not in inputs][:_OTHER_FACTORS])
     is_challenger = np.arange(both.num_rows) // source.num_rows % 2 == 0
     encoder = Encoder(both)
     encoded = encoder.encode(both)
     basis = RankBasis(encoded.rows(rng.permutation(len(encoded))))
     others = np.flatnonzero(~np.isin(basis.owners, inputs))[:_OTHER_FACTORS]
 
+    # A curve is beyond products of the columns, but is a plain one in its own variables.
+    own = [_products_under(marking, maskings) for marking in (challenger, leader) if is_curved]
+
     def features(table: pa.Table) -> np.ndarray:
         rows = encoder.encode(table)
         scores = basis.normal_scores(rows.select(inputs))
-        curves = np.hstack([scores, (scores**2 - 1) / np.sqrt(2)])
-        left, right = np.triu_indices(curves.shape[1])
+        curves = np.hstack([scores, (scores**2 - 1) / np.sqrt(2)]) if len(inputs) <= _MOST_INPUTS else scores
         across = scores[:, :, None] * basis.factors(rows)[:, None, others]
-        return np.hstack([curves, curves[:, left] * curves[:, right], across.reshape(len(rows), -1)])
+        return np.hstack([_with_products(curves), across.reshape(len(rows), -1), *(each(table) for each in own)])
 
-    model = LogisticRegression(C=0.01, solver="newton-cholesky", tol=1e-3).fit(features(both), is_challenger)
+    model = LogisticRegression(C=0.01, solver="newton-cholesky", tol=1e-3).fit(features(maskings), is_challenger)
 
     def evidence(target: pa.Table) -> float:
         # A formula's rows are blank where an input is missing, which a target made by other software need not be.
@@ -62,6 +66,23 @@ def discriminator(
         return float(model.decision_function(features(target))[complete].clip(-3, 3).sum())
 
     return evidence
+
+
+def _with_products(columns: np.ndarray) -> np.ndarray:
+    left, right = np.triu_indices(columns.shape[1])
+    return np.hstack([columns, columns[:, left] * columns[:, right]])
+
+
+def _products_under(marking: Marking, sample: pa.Table) -> Callable[[pa.Table], np.ndarray]:
+    """A table's variables of the marking's formulas, standardised as in the sample, and their products."""
+    names = [name for system in marking.systems for name in system.variables]
+
+    def values(table: pa.Table) -> np.ndarray:
+        variables = marking.forward(table)
+        return np.array([to_numbers(variables[name]) for name in names]).reshape(len(names), table.num_rows).T
+
+    centre, spread = np.nanmean(known := values(sample), axis=0), np.nanstd(known, axis=0)
+    return lambda table: _with_products(np.nan_to_num((values(table) - centre) / spread).clip(-4, 4))
 
 
 def is_displaced(source: np.ndarray, masked: np.ndarray, target: np.ndarray) -> bool:

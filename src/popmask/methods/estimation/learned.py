@@ -24,6 +24,8 @@ _MOST_COLUMNS = 5
 _FEWEST_ROWS, _MOST_ROWS = 50, 1000
 _TRIAL_STEPS, _STEPS = 60, 150
 _FOLDS = 4
+_ONE_ROW = 2.0
+"""The most nats that a row may count for, since a model is at its worst on an outlier."""
 _COST = 2 * PLAUSIBLE_NATS
 
 
@@ -106,7 +108,8 @@ def _learned(batch: Sequence[_Standardised], rng: np.random.Generator) -> list[P
     for samples, (chosen, network, scores) in zip(batch, whole, strict=True):
         (_, _, linear), *rivals = (next(checked) for _ in range(1 + _FOLDS))
         held_out = np.choose(folds, [rival[2] for rival in rivals])
-        optimism = float((scores - held_out) @ chosen.counts)
+        optimism = float((scores - held_out).clip(-_ONE_ROW, _ONE_ROW) @ chosen.counts)
+        gain = (held_out - linear).clip(-_ONE_ROW, _ONE_ROW) @ chosen.counts
         names = np.array([f"z{number}" for number in range(1, width + 1)])
         proposal = Proposal(
             LEARNED,
@@ -115,5 +118,5 @@ def _learned(batch: Sequence[_Standardised], rng: np.random.Generator) -> list[P
             cost=_COST + max(optimism, 0),
             variants=tuple(samples.coordinates(rival[1]) for rival in rivals),
         )
-        proposals.append(proposal if (held_out - linear) @ chosen.counts > PLAUSIBLE_NATS else None)
+        proposals.append(proposal if gain > PLAUSIBLE_NATS else None)
     return proposals

@@ -17,7 +17,7 @@ POOL_ROWS = 8191
 _BATCH = 384
 _LEARNING_RATE = 0.03
 _AVERAGED_SHARE = 0.12
-_SPARSITY = 1.5
+_SPARSITY = 1.05
 _UNSHRUNK = 0.15
 _RIDGE = 1.0
 _NEGLIGIBLE = 0.012
@@ -44,7 +44,7 @@ def _families(width: int) -> np.ndarray:
     return np.eye(bumps + width)[[at if at < bumps else bumps + term[0] for at, term in enumerate(listed)]]
 
 
-def _allowed(side: np.ndarray) -> list[np.ndarray]:
+def allowed_weights(side: np.ndarray) -> list[np.ndarray]:
     return [
         np.outer([read[list(term)].all() for term in terms(len(side))], np.tile(~read, 2)) for read in (side, ~side)
     ]
@@ -58,7 +58,7 @@ def trained(
     sources = Pool([attempt.source for attempt in attempts], POOL_ROWS, [rng] * count, device)
     targets, counts = (on_device([getattr(each, part) for each in attempts], device) for part in ("target", "counts"))
     together = on_device([np.equal.outer(attempt.side, attempt.side) for attempt in attempts], device)
-    allowed = on_device([np.array(_allowed(attempt.side)) * attempt.curves for attempt in attempts], device)
+    allowed = on_device([np.array(allowed_weights(attempt.side)) * attempt.curves for attempt in attempts], device)
     families, eye = on_device([_families(width).T], device), torch.eye(width, device=device)
     weights = [
         torch.zeros(count, *shape, device=device, requires_grad=True)
@@ -92,7 +92,7 @@ def trained(
         """Steep at zero, so that a term stays off unless the target asks for it, and then nearly flat."""
         concave = sum((_UNSHRUNK * (size / _UNSHRUNK).log1p()).sum(dim=(1, 2, 3)) for size in sizes())
         ridge = (couplings**2).sum(dim=(1, 2, 3)) + (warps**2).sum(dim=(1, 2, 3))
-        return _SPARSITY * counts.sum(dim=1).sqrt() * concave + _RIDGE * ridge
+        return _SPARSITY * (width * counts.sum(dim=1)).sqrt() * concave + _RIDGE * ridge
 
     optimiser = torch.optim.Adam(weights, _LEARNING_RATE, (0.8, 0.95), fused=True)
     averaged = [weight.detach().clone() for weight in weights]
