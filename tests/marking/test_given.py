@@ -1,6 +1,7 @@
 """Masking given other variables, and within conditions and bands."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 

@@ -1,5 +1,7 @@
 """The paired forms of the paper's approaches, and the gates that each learns by itself."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,7 @@ from popmask.marking.inference.proposals import Proposal
 from popmask.methods.neural.samples import Samples
 from popmask.methods.registry import make_method
 from popmask.tables.frames import from_frame
-from tests.recovery.test_search import factor_table
+from tests.recovery.test_search import factor_table, find
 
 PAIRED = ["augmentation", "transport", "transfer", "hybrid"]
 
@@ -42,12 +44,12 @@ def test_each_masks_a_mixed_table_and_says_what_it_found(rng, name):
     assert rows.groupby("c0").c1.mean().to_dict() == pytest.approx(table.groupby("c0").c1.mean().to_dict(), abs=0.2)
 
 
-def test_a_link_that_only_the_gates_cut_is_cut(rng, monkeypatch):
-    table, kind = factor_table(rng, 4, 2400), type(make_method("transport", {}))
-    monkeypatch.setattr(kind, "gates", lambda _, samples: [np.array([True, True, False, False])])
-    model = popmask.estimate(table[:2000], popmask.mask(table[2000:], ["c0"], seed=0), "transport", seed=0)
-    assert abs(model.sample(10_000).corr().c1.drop("c1")).max() < 0.04
-    assert "place of 'c1' in doubt" in model.notes[0]
+def test_a_link_that_only_the_gates_cut_is_cut_unless_the_target_shows_it_kept(rng):
+    finding = find(factor_table(rng, 4), 300, marked=["c0"])
+    split = replace(finding.split, weights=finding.split.weights.copy())
+    assert split.cautious.tolist() == split.also_cutting(np.array([1, 1, 0, 0])).tolist() == [1, 0, 0, 0]
+    split.weights[1, 2:] = split.weights[2:, 1] = 1.2
+    assert split.also_cutting(np.array([1, 1, 0, 0])).tolist() == [1, 2, 0, 0]
 
 
 def test_a_target_that_was_not_masked_is_said_to_be_so(rng):

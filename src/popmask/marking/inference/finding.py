@@ -8,7 +8,6 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 
 from popmask.core.errors import quoted
-from popmask.marking.inference import partitions
 from popmask.marking.inference.frames import Split
 from popmask.marking.inference.ratio import Ratio
 from popmask.marking.marking import Marking
@@ -43,8 +42,8 @@ class Finding:
         return tuple(variant["angle"] for variant in self.split.proposal.variants if "angle" in variant)
 
     def also_cutting(self, labels: np.ndarray) -> "Finding":
-        """With every link cut that these groups of its variables cut."""
-        finer = partitions.refinement([self.split.cautious, labels])
+        """With the links cut that a second opinion cuts, unless the target shows them to be kept."""
+        finer = self.split.also_cutting(labels)
         blend = (self.blend[0][0], self.spec_for(finer)), *self.blend[1:]
         shared = contingency_matrix(self.split.labels, labels)
         agreement = float(shared[linear_sum_assignment(-shared)].sum() / len(labels))

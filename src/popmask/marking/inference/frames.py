@@ -121,6 +121,16 @@ class Split:
             found.append((labels, 2 * PLAUSIBLE_NATS / max(by_row, 1e-6)))
         return found
 
+    def also_cutting(self, labels: np.ndarray) -> np.ndarray:
+        """The cautious groups, less each part that the labels take from one, unless the target shows that it stays."""
+        parts, found = partitions.refinement([self.cautious, labels]), self.cautious
+        for part in range(parts.max(), -1, -1):  # the smallest first
+            finer = partitions.refinement([found, parts == part])
+            cut = np.equal.outer(found, found) & ~np.equal.outer(finer, finer)
+            if self.weights[cut].sum() / 2 < PLAUSIBLE_NATS * self._overcounting(1.0 * cut):
+                found = finer
+        return found
+
     def _overcounting(self, signs: np.ndarray) -> float:
         return self.frame.links.overcounting(self.target, signs)
 

@@ -57,12 +57,12 @@ class Search:
     def __init__(self, source: pa.Table, rng: np.random.Generator, weight: str | None = None) -> None:
         self._source, self._rng = source.take(sample_rows(source.num_rows, _SOURCE_ROWS, rng)), rng.spawn(1)[0]
         self._weight, self._skips = weight, SkipRules(self._source)
-        self.columns = Frame(self._source, Proposal("columns"))
+        self._frames: dict[str, Frame] = {}
+        self.columns = self._frame(Proposal("columns"))
         quantities = compress(source.column_names, Encoder(self._source).quantities)
         self.proposer = Proposer(self.columns.encoded, [n for n in quantities if n != weight], self.columns.basis)
         self._weighed: dict[str, tuple[Marking, Ratio]] = {}
         self._discriminators: dict[str, Discriminator | None] = {}
-        self._frames: dict[str, Frame] = {}
 
     @one_thread()
     def __call__(self, target: pa.Table, offered: Sequence[Proposal] = ()) -> Finding | None:
@@ -123,23 +123,26 @@ class Search:
             return []
         skips = self._skips.obeyed(target, names, names)
         proposals = [*self.proposer(self.columns.encode(target), self._rng), *offered]
-        proposals += [Proposal("columns", skips=tuple(skips))] * bool(skips)
-        proposals += strata_proposals(self._source, self.columns, target, skips)
+        asked = Proposal("columns", skips=tuple(skips))
+        proposals += [asked] * bool(skips) + strata_proposals(self._source, self._frame(asked), target, skips)
         splits = [split for proposal in proposals if (split := self._split(proposal, target)) and split.labels.any()]
         best = max((split.evidence - split.cost for split in splits), default=0)
         return [split for split in splits if split.evidence - split.cost > min(best / 3, best) - PLAUSIBLE_NATS]
 
     def _split(self, proposal: Proposal, target: pa.Table) -> Split | None:
-        key = json.dumps([proposal.coordinates, proposal.within, [skip.statement for skip in proposal.skips]])
         try:
-            is_plain = not (proposal.coordinates or proposal.within or proposal.skips)
-            frame = self.columns if is_plain else self._frames.get(key) or Frame(self._source, proposal)
+            frame = self._frame(proposal)
         except InputError:  # these coordinates do not invert on the source
             return None
-        if not (proposal.variants or proposal.within):  # fitted coefficients never recur, and strata take much room
-            self._frames[key] = frame
         binned = frame.binned(target)
         return Split.of(proposal, frame, binned) if len(binned.bins) >= _FEWEST_ROWS else None
+
+    def _frame(self, proposal: Proposal) -> Frame:
+        key = json.dumps([proposal.coordinates, proposal.within, [skip.statement for skip in proposal.skips]])
+        frame = self._frames.get(key) or Frame(self._source, proposal)
+        if not (proposal.variants or proposal.within):  # fitted coefficients never recur, and strata take much room
+            self._frames[key] = frame
+        return frame
 
     def _spec(
         self, target: pa.Table, split: Split, labels: np.ndarray, coordinates: Coordinates | None = None
