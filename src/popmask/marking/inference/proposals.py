@@ -32,6 +32,7 @@ _MOST_MARKED = 3
 _REDRAWS = 3
 _CONTENDERS = 3
 _CHANGED = 0.05
+_UNLIKE = 10
 _EDGES = [0.002, 0.03, 0.15, 0.35, 0.65, 0.85, 0.97, 0.998]
 
 # The prior against each family, in nats, before the choices within it.
@@ -181,6 +182,9 @@ class Proposer:
     def _small_integers(self, scale: NormalModel, target: Encoded, alone: bool) -> Iterator[Proposal]:
         """Two variables of two columns, as sums or, on the log scale, as products."""
         pairs = [pair for pair in combinations(scale.names, 2) if set(pair) & set(self._movable)]
+        if not scale.logs:  # to add a column of far smaller numbers changes nothing that could be seen
+            spreads = dict(zip(scale.names, np.nanstd(self._source.select(scale.names).values, axis=0), strict=True))
+            pairs = [(a, b) for a, b in pairs if 1 / _UNLIKE < spreads[a] / spreads[b] < _UNLIKE]
         if not pairs:
             return
         moments, moving = scale.moments(target, pairs, alone), _SMALL[:, ::-1] * [-1, 1]
