@@ -115,11 +115,10 @@ class Proposer:
 
     def changed_columns(self, target: Encoded, most: int) -> list[str]:
         """The movable columns that differ most in the target, alone or beside another."""
-        owners = np.array([*self._basis.owners, None])
-        is_movable = np.isin(owners, self._movable)
-        large, small = (Products.of(self._basis.factors(table)[:, is_movable[:-1]]) for table in (self._source, target))
+        is_movable = np.isin(self._basis.owners, self._movable)
+        large, small = (Products.of(self._basis.factors(table)[:, is_movable]) for table in (self._source, target))
         surprise = np.maximum(-np.log(large.p_values(small).clip(1e-300)) - PLAUSIBLE_NATS, 0)
-        owners = np.append(owners[is_movable], None)
+        owners = np.append(np.array(self._basis.owners)[is_movable], "`")  # for the constant, and no movable's name
         left, right = owners[large.left], owners[large.right]
         ranked = sorted(self._movable, key=lambda name: -surprise[(left == name) | (right == name)].sum())
         return [name for name in self._movable if name in ranked[:most]]

@@ -114,7 +114,7 @@ class Search:
         ranked = self._reweighed(list(finalists.values()), target, strictness)
         # A stratum's links stay, so only strata that no plausible marking lacks are kept.
         plausible = [finalist for finalist in ranked if finalist.log_odds > ranked[0].log_odds - PLAUSIBLE_NATS]
-        fewest = set(min((finalist.split.proposal.within for finalist in plausible), key=len))
+        fewest = min((set(finalist.split.proposal.within) for finalist in plausible), key=len)
         return [finalist for finalist in ranked if set(finalist.split.proposal.within) <= fewest]
 
     def _promising_splits(self, target: pa.Table, offered: Sequence[Proposal]) -> list[Split]:

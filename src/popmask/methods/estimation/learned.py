@@ -52,7 +52,7 @@ def is_worth_learning(search: Search, target: pa.Table, finding: Finding | None)
 
 def learned_proposals(cases: Sequence[tuple[Search, pa.Table]], rng: np.random.Generator) -> list[Proposal | None]:
     """One for each search and target, unless it has too few numeric columns or complete rows, or needs no curve."""
-    batches = defaultdict(dict[int, _Standardised])
+    batches = defaultdict[int, dict[int, _Standardised]](dict)
     for at, (search, target) in enumerate(cases):
         if samples := _standardised(search, target, rng):
             batches[len(samples.columns)][at] = samples

@@ -83,7 +83,7 @@ def trained(
         root = torch.linalg.cholesky_ex(covariance).L
         whitened = values[:, rows:] @ torch.linalg.solve_triangular(root, eye, upper=False).mT
         volume = root.diagonal(dim1=1, dim2=2).log().sum(dim=1, keepdim=True)
-        return (log_jacobian + slopes.sum(dim=2))[:, rows:] - (whitened**2).sum(dim=2) / 2 - volume
+        return torch.sub((log_jacobian + slopes.sum(dim=2))[:, rows:], (whitened**2).sum(dim=2) / 2 + volume)
 
     def sizes() -> list[torch.Tensor]:
         return [(squares + 1e-6).sqrt() for squares in (mixes**2, families @ couplings**2)]
