@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 
 from popmask.core.errors import quoted
+from popmask.marking.inference import LEARNED
 from popmask.marking.inference.frames import Split
 from popmask.marking.inference.ratio import Ratio
 from popmask.marking.marking import Marking
@@ -61,6 +62,7 @@ class Finding:
             text += f", where {' and '.join(formulas)}"
         if spec.map:
             text += f", under the {spec.map} map of {quoted(spec.columns or [], limit=12)}"
+        text += ", whose places z1, z2 and so on take in that order" * (spec.map == LEARNED)
         if spec.angle is not None:
             text += f" at {spec.angle:g} degrees (90% interval {self.angles[0]:g} to {self.angles[1]:g})"
         for number, row in enumerate(spec.matrix or [], 1):

@@ -49,7 +49,8 @@ def learn_gates(
     leanings = np.zeros((len(problems), variables))
     for leaning, start in zip(leanings, starts, strict=False):
         leaning[: len(start)] = _HEAD_START * (2 * start - 1)
-    leanings = np.repeat(leanings, RESTARTS, axis=0) + [rng.normal(0, 0.7, variables) for rng in rngs]
+    is_led = np.arange(len(models))[:, None] % 2  # only every other restart, since a poor start can hold them all
+    leanings = np.repeat(leanings, RESTARTS, axis=0) * is_led + [rng.normal(0, 0.7, variables) for rng in rngs]
     gates = on_device(list(leanings[:, None]), device).requires_grad_()
     form, gains = (
         torch.zeros(len(models), size, size, device=device, requires_grad=True) for size in (factors, variables)
