@@ -1,6 +1,10 @@
 # Does driving the GAN with M help only where M is nearer T than white noise is? That is below 23.9 degrees.
 name: angles
-methods: [{method: gan, noise: unit}, augmentation, {method: gan, noise: unit, steps: 70}, {method: augmentation, steps: 70}]
+methods:
+  - {method: gan, noise: unit}
+  - {method: augmentation, form: plain}
+  - {method: gan, noise: unit, steps: 70}
+  - {method: augmentation, form: plain, steps: 70}
 seeds: 20
 draws: 20000
 populations:

@@ -1,6 +1,17 @@
-# The approaches on real and generated populations, from 100 target rows. data/README.md says how to get the tables.
+# The approaches, in both forms, on real and generated populations, from 100 target rows.
+# data/README.md says how to get the tables.
 name: approaches
-methods: [gan, augmentation, transport, transfer, hybrid, recovery]
+methods:
+  - recovery
+  - augmentation
+  - transport
+  - transfer
+  - hybrid
+  - gan
+  - {method: augmentation, form: plain}
+  - {method: transport, form: plain}
+  - {method: transfer, form: plain}
+  - {method: hybrid, form: plain}
 source_rows: 10000
 target_rows: 100
 seeds: 20
@@ -14,7 +25,8 @@ populations:
     source: {population: cube}
     markings:
       radius: {map: spherical, marked: [radius]}
-    methods: [augmentation, transport, recovery]
+    methods: &fewer
+      [recovery, augmentation, transport, {method: augmentation, form: plain}, {method: transport, form: plain}]
   - name: mixture
     source: {population: mixture, dimensions: 6}
     markings:
@@ -37,7 +49,7 @@ populations:
     columns: [Height, Weight, Age, BPSysAve, Pulse, TotChol]
     where: Age >= 20 and not missing(Height) and not missing(Weight)
     source_rows: 5000
-    methods: [augmentation, transport, recovery]
+    methods: *fewer
     markings:
       BMI:
         variables: {bmi: Weight / Height ** 2, size: Height * Weight}
@@ -48,7 +60,7 @@ populations:
     missing: ["?"]
     markings:
       sex and relationship: {marked: [sex, relationship]}
-    methods: [transport, recovery]
+    methods: [recovery, transport, {method: transport, form: plain}]
   - name: cube, large target
     source: {population: cube}
     markings:

@@ -6,6 +6,6 @@ populations:
     markings:
       35 degrees: {map: linear, angle: 35, marked: [z1]}
 target_rows: [30, 100, 300]
-methods: [augmentation, {method: transport, map: linear}, recovery]
+methods: [{method: augmentation, form: plain}, {method: transport, map: linear}, recovery]
 seeds: 5
 draws: 20000

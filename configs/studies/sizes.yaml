@@ -1,6 +1,6 @@
 # Error and leak against the target's size, and how each distance ranks the estimates.
 name: sizes
-methods: [gan, augmentation, transport, hybrid, recovery]
+methods: [gan, {method: augmentation, form: plain}, {method: transport, form: plain}, {method: hybrid, form: plain}, recovery]
 target_rows: [30, 300, 3000]
 seeds: 5
 draws: 50000

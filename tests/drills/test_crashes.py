@@ -86,7 +86,7 @@ def small_disk(tmp_path):
     ):
         pytest.skip("a tmpfs cannot be mounted")
     yield disk
-    subprocess.run(["umount", disk], check=True)
+    subprocess.run(["umount", "--lazy", disk], check=True)  # a failed run's traceback may still map a file
 
 
 def test_a_full_disk(tmp_path, small_disk, table, prefect_server, cli):

@@ -78,11 +78,19 @@ def comparisons(results: pd.DataFrame) -> list[tuple[dict[str, Any], str, str, E
     found = []
     for case, methods in _by_case(results):
         for one in methods:
-            for other in (label for label in methods if (one.split()[0], label.split()[0]) in _RIVALS):
+            for other in (label for label in methods if _are_rivals(one, label)):
                 both = pd.concat([methods[other].error, methods[one].error], axis=1).dropna()
                 if ratio := _ratio(both.iloc[:, 0], both.iloc[:, 1]):
                     found.append((case, one, other, ratio))
     return found
+
+
+def _are_rivals(one: str, other: str) -> bool:
+    """Whether a method is to be set against its baseline or its part, or against itself in the plain form."""
+    names, are_plain = (one.split()[0], other.split()[0]), ("form: plain" in one, "form: plain" in other)
+    if names[0] == names[1]:
+        return are_plain == (False, True)
+    return names in _RIVALS and (are_plain[0] == are_plain[1] or names[1] == "gan")
 
 
 def rankings(results: pd.DataFrame) -> dict[str, list[Estimate | None]]:
