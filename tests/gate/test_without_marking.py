@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import popmask
+from benchmarks.planted import shuffled
 from popmask.gate.checks import run_check
 from popmask.gate.comparison import Comparison
 from popmask.gate.error import error_of
@@ -132,3 +133,17 @@ def test_a_link_that_no_pair_shows_cannot_hide_behind_a_strong_one(rng, kind):
     reference = reference_of(table(5000, 0.9, True), table(150, 0, False))
     assert leak_of(reference, table(5000, 0, True)).status == "failed"
     assert leak_of(reference, table(5000, 0, False)).passed
+
+
+@pytest.mark.parametrize(
+    ("marked", "inferred", "passes"), [(["c0"], {}, True), (["c0"], None, False), (["c0", "c1"], {}, False)]
+)
+def test_a_masking_is_judged_link_by_link_on_few_rows(rng, marked, inferred, passes):
+    """Eighty rows show which column was cut off, but cannot bound a leak of unknown shape."""
+    table = pd.DataFrame(rng.normal(size=(3080, 5)) + rng.normal(size=(3080, 1)) * [1.3, 2, 2, 2, 2]).add_prefix("c")
+    table = (table / 2).round().clip(-2, 2)  # so that no formula competes
+    reference = reference_of(table[:3000], shuffled(rng, table[3000:], ["c0"]))
+    rows = from_frame(shuffled(rng, table[:3000], marked), "")
+    check = run_check("independence", Comparison(reference, rows, inferred=inferred))
+    assert check.passed == passes
+    assert ("are needed" in check.summary) != passes

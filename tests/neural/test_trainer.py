@@ -8,7 +8,9 @@ import torch
 from popmask import InputError
 from popmask.methods.neural import trainer
 from popmask.methods.neural.gan import Gans, Schedule, TrainingSet
+from popmask.methods.neural.gates import learn_gates
 from popmask.methods.neural.networks import Perceptrons
+from popmask.methods.neural.samples import Samples
 from popmask.methods.neural.trainer import Pool, find_device, on_one_thread, train
 
 CPU = torch.device("cpu")
@@ -114,3 +116,28 @@ def test_a_replayed_graph_gives_what_the_cpu_does():
     training_sets = [training_set(1), training_set(-1)]
     on_the_gpu = trained([1, 2], training_sets, device=find_device("cuda"))
     np.testing.assert_allclose(on_the_gpu, trained([1, 2], training_sets), atol=5e-3)
+
+
+def test_deterministic_kernels_are_asked_for_only_while_wanted():
+    for is_wanted in True, False:
+        with trainer.repeatable(is_wanted):
+            assert torch.are_deterministic_algorithms_enabled() == is_wanted
+
+
+@needs_a_gpu
+@pytest.mark.parametrize("source_steps", [0, 50])
+def test_gates_are_learned_on_a_gpu_and_repeat(rng, source_steps):
+    source = (rng.normal(size=(2000, 4)) + rng.normal(size=(2000, 1))).astype(np.float32) / 1.4
+    target = np.column_stack([source[:300, :3], source[300:600, 3]])
+    with trainer.repeatable(True):
+        first, again = (
+            learn_gates(
+                [Samples(source, target, np.arange(4), 4, np.random.default_rng(0))],
+                150,
+                find_device("cuda"),
+                print,
+                source_steps,
+            )[0]
+            for _ in range(2)
+        )
+    assert first.tolist() == again.tolist() == [first[0]] * 3 + [not first[0]]

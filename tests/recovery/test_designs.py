@@ -64,3 +64,22 @@ def test_weighted_distributions_are_kept(rng, is_linked):
     assert before[0] > 0.4
     assert after == pytest.approx(before, abs=0.1)
     assert abs(rows.c0.corr(rows.factor)) < 0.04
+
+
+@pytest.mark.parametrize("design", ["skips", "weights"])
+def test_the_marked_group_may_be_the_larger(rng, design):
+    table, roles = factor_table(rng, 5, 4500), {"weight": "c4"} if design == "weights" else {}
+    if roles:
+        table["c4"] = (50 * np.exp(table.c4 / 4)).round(1)
+    else:
+        table = table.assign(c3=(age := (10 * table.c3 + 40).round()), c0=table.c0.where(age >= 25))
+    target = popmask.mask(table[4000:], ["c0", "c1", "c2"], seed=0, **roles)[:300]
+    model = popmask.estimate(table[:4000], target, seed=0, **roles)
+    assert "'c0', 'c1', 'c2' apart from the rest" in model.notes[0]
+    assert "(columns)" in model.notes[0]
+
+
+def test_a_bad_weight_is_named(rng):
+    table = factor_table(rng, 3, 600)
+    with pytest.raises(popmask.InputError, match="'c2' is negative"):
+        popmask.estimate(table[:500], table[500:], weight="c2")

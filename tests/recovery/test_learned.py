@@ -8,6 +8,7 @@ import popmask
 from benchmarks import smooth
 from popmask.marking.couplings import Network, terms
 from popmask.methods.neural.markings import allowed_weights
+from tests.recovery.test_search import factor_table
 
 
 def test_a_network_inverts_and_knows_its_jacobian(rng):
@@ -29,3 +30,10 @@ def test_a_smooth_marking_is_learned(rng, name):
     assert "(learned)" in model.notes[0]
     rows, free = model.sample(10_000), marking["variables"]["c" if name == "fan" else "b"]
     assert abs(rows.eval(marking["variables"]["a"]).corr(rows.eval(free))) < 0.12
+
+
+def test_a_slight_curve_is_not_taken_for_a_column(rng):
+    table = factor_table(rng, 4, 4500) / 1.7
+    marking = {"variables": {"r": "c0 - 0.25 * c1 ** 2", "c1": "c1"}, "marked": ["r"]}
+    rows = popmask.estimate(table[:4000], popmask.mask(table[4000:], **marking, seed=0), seed=0).sample(10_000)
+    assert abs((rows.c0 - 0.25 * rows.c1**2).corr(rows.c1**2)) < 0.12

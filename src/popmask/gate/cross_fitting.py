@@ -142,7 +142,9 @@ class CrossFittedScores:
     def places_columns(self) -> bool:
         """Whether the target is, beyond doubt, a masking of plain columns. Then all that is open is their groups."""
         found = self._finding
-        return bool(found and found.fits and found.family == "columns" and found.probability > _DECISIVE)
+        if found is None or not found.fits or found.family != "columns":
+            return False
+        return found.probability > _DECISIVE and found.p_value > 1 - _DECISIVE
 
     def unproven_links(self, candidate: pa.Table) -> list[tuple[float, float]]:
         """For each cut that the target does not rule out, the candidate's leak under it, and the rows that would."""

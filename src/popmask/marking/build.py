@@ -212,6 +212,14 @@ def _require_weights(name: str, table: pa.Table, positions: np.ndarray | None) -
             )
 
 
+def require_weight(source: pa.Table, name: str, positions: np.ndarray | None = None) -> None:
+    if kind_of(source.schema.field(name)) not in _NUMERIC:
+        raise InputError(f"data.weight: '{name}' must hold numbers.")
+    _require_weights(name, source, positions)
+    if not to_numbers(source[name]).any():
+        raise InputError(f"data.weight: '{name}' is zero in every row.")
+
+
 def _roles(
     source: pa.Table, within: list[str], weight: str | None, unit: str | None, positions: np.ndarray | None
 ) -> dict[str, str]:
@@ -221,11 +229,7 @@ def _roles(
     for name, key in roles.items():
         require_columns([name], source.column_names, key)
     if weight:
-        if kind_of(source.schema.field(weight)) not in _NUMERIC:
-            raise InputError(f"data.weight: '{weight}' must hold numbers.")
-        _require_weights(weight, source, positions)
-        if not to_numbers(source[weight]).any():
-            raise InputError(f"data.weight: '{weight}' is zero in every row.")
+        require_weight(source, weight, positions)
     if unit:
         if source[unit].null_count:
             raise InputError(

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from popmask.core.errors import InputError
-from popmask.marking.condition import rows_meeting
+from popmask.marking.condition import columns_in, rows_meeting
 from popmask.marking.formula import as_name
 from popmask.metrics.regions import Levels, Region, Term, pure_regions, rows_in
 from popmask.tables.kinds import Kind, is_text, kind_of, missing_mask, plain, stored_kind, to_numbers
@@ -49,6 +49,9 @@ class Skip:
 
     def covers(self, table: pa.Table) -> np.ndarray:
         return rows_meeting(self.condition, table, KEY)
+
+    def rests_on(self, causes: Collection[str], columns: Sequence[str]) -> bool:
+        return set(columns_in(self.condition, list(columns), KEY)) <= set(causes)
 
     def counted_in(self, table: pa.Table) -> "Skip":
         covered, has_code = self.covers(table), holds(table[self.variable], self.code)

@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import expit, ndtri
+from scipy.special import expit, ndtr, ndtri
 from sklearn.linear_model import LogisticRegression
 
 from popmask.marking.inference import LEARNED
 from popmask.marking.marking import Marking
 from popmask.metrics.detection import auc
+from popmask.metrics.features import standardised
 from popmask.metrics.products import Products
 from popmask.metrics.rank_basis import RankBasis
 from popmask.tables.encode import Encoder
@@ -90,6 +91,19 @@ def is_displaced(source: np.ndarray, masked: np.ndarray, target: np.ndarray) -> 
     before, after, seen = expit(source), expit(masked), expit(target)
     critical = -ndtri(_ALPHA / 2) * after.std() * np.sqrt(1 / len(seen) + 1 / len(after))
     return bool(abs(seen.mean() - after.mean()) > max(critical, _MOST_DISPLACEMENT * (after.mean() - before.mean())))
+
+
+def p_value_of_curves(large: np.ndarray, small: np.ndarray, sides: np.ndarray) -> float:
+    """From two samples' normal scores: that they agree in how each follows another side's, and that one's square."""
+
+    def fisher_z(scores: np.ndarray) -> np.ndarray:
+        products = standardised(scores).T @ standardised(np.hstack([scores, scores**2])) / len(scores)
+        return np.asarray(np.arctanh(products.clip(-0.999, 0.999))[np.tile(sides[:, None] != sides, 2)])
+
+    if len(set(sides)) < 2:
+        return 1.0
+    deviates = np.abs(fisher_z(large) - fisher_z(small)) / np.sqrt(1 / len(large) + 1 / max(len(small) - 3, 1))
+    return float(min(2 * len(deviates) * ndtr(-deviates.max()), 1))
 
 
 def differ(large: np.ndarray, small: np.ndarray) -> bool:

@@ -30,6 +30,8 @@ class Finding:
     rivals: tuple[MarkingSpec, ...]
     """Other markings that the target does not rule out."""
     fits: bool
+    p_value: float
+    """Of the target's strongest link between numbers of different groups. A slight curve in g shows there first."""
     agreement: float | None = None
     """The share of its variables that a second opinion puts with the same others."""
 
@@ -62,7 +64,7 @@ class Finding:
             text += f", where {' and '.join(formulas)}"
         if spec.map:
             text += f", under the {spec.map} map of {quoted(spec.columns or [], limit=12)}"
-        text += ", whose places z1, z2 and so on take in that order" * (spec.map == LEARNED)
+        text += ", whose variables z1, z2 and so on stand for those in turn" * (spec.map == LEARNED)
         if spec.angle is not None:
             text += f" at {spec.angle:g} degrees (90% interval {self.angles[0]:g} to {self.angles[1]:g})"
         for number, row in enumerate(spec.matrix or [], 1):
@@ -78,5 +80,5 @@ class Finding:
             text += f" The method's own gates and the likelihood agree on {self.agreement:.0%} of the variables."
         if len(self.blend) > 1:
             others = 1 - self.blend[0][0] / sum(probability for probability, _ in self.blend)
-            text += f" Other formulas fit nearly as well, and mask {others:.0%} of the rows."
+            text += f" Other markings fit nearly as well, and mask {others:.0%} of the rows."
         return text

@@ -143,4 +143,5 @@ class Split:
         attested = np.abs(self.frame.links.weights(self.target)).sum(axis=1) + 1
         groups = [self.labels == label for label in range(self.labels.max() + 1)]
         cores = [np.bincount(finer[members], attested[members]).argmax() for members in groups]
-        return tuple(name for name, label in zip(self.frame.names, finer, strict=True) if label not in cores)
+        cut_off = [name for name, label in zip(self.frame.names, finer, strict=True) if label not in cores]
+        return tuple(name for name in cut_off if name in self.frame.basis.owners)  # a constant has no link to lose

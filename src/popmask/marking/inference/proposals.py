@@ -90,13 +90,13 @@ class Proposer:
     def __init__(self, source: Encoded, quantities: Sequence[str], basis: RankBasis, taken: Sequence[str] = ()) -> None:
         """`quantities` are the columns that a formula may use, and `taken` the names of an earlier one's variables."""
         self._source, self._basis, self._taken = source, basis, [*source.names, *taken]
-        self._numbers, self._movable = [], []
+        self._numbers, self.movable = [], []
         for name, values, _ in source.select(quantities).variables():
             counts = np.unique(values[~np.isnan(values)], return_counts=True)[1]
             if len(counts) > 2 and "`" not in name:
                 self._numbers.append(name)
                 if len(counts) > 20 and counts.max() < 0.3 * counts.sum():
-                    self._movable.append(name)
+                    self.movable.append(name)
         self._positive = [name for name in self._numbers if np.nanmin(source.column(name)) > 0]
         self._linear_scale, self._log_scale = (
             NormalModel(source, basis, names, logs=logs)
@@ -107,7 +107,7 @@ class Proposer:
         proposals = self._single(target, rng)
         first = max((p for p in proposals if len(p.inputs) == 2 and p.evidence), key=_log_odds, default=None)
         others = [name for name in self._numbers if first and name not in first.inputs]
-        if first and len(others) > 1 and set(others) & set(self._movable):
+        if first and len(others) > 1 and set(others) & set(self.movable):
             proposer = Proposer(self._source, others, self._basis, list(first.coordinates.get("variables", ())))
             seconds = [p for p in proposer._single(target, rng) if len(p.inputs) == 2 and p.evidence]
             proposals += [_both(first, p) for p in sorted(seconds, key=_log_odds, reverse=True)[:_CONTENDERS]]
@@ -115,13 +115,13 @@ class Proposer:
 
     def changed_columns(self, target: Encoded, most: int) -> list[str]:
         """The movable columns that differ most in the target, alone or beside another."""
-        is_movable = np.isin(self._basis.owners, self._movable)
+        is_movable = np.isin(self._basis.owners, self.movable)
         large, small = (Products.of(self._basis.factors(table)[:, is_movable]) for table in (self._source, target))
         surprise = np.maximum(-np.log(large.p_values(small).clip(1e-300)) - PLAUSIBLE_NATS, 0)
         owners = np.append(np.array(self._basis.owners)[is_movable], "`")  # for the constant, and no movable's name
         left, right = owners[large.left], owners[large.right]
-        ranked = sorted(self._movable, key=lambda name: -surprise[(left == name) | (right == name)].sum())
-        return [name for name in self._movable if name in ranked[:most]]
+        ranked = sorted(self.movable, key=lambda name: -surprise[(left == name) | (right == name)].sum())
+        return [name for name in self.movable if name in ranked[:most]]
 
     def _single(self, target: Encoded, rng: np.random.Generator) -> list[Proposal]:
         """The columns themselves, and proposals with one formula or map."""
@@ -134,9 +134,9 @@ class Proposer:
                 proposals += [p for p in ranked if _log_odds(p) > _log_odds(ranked[0]) - PLAUSIBLE_NATS]
         proposals = [proposal for proposal in proposals if not proposal.coordinates or _log_odds(proposal) > 0]
         for mixed in sorted({min(size, len(changed)) for size in (2, 3, 4, _MOST_MIXED)} - {0, 1}):
-            columns = [name for name in self._movable if name in changed[:mixed]]
+            columns = [name for name in self.movable if name in changed[:mixed]]
             sides = ("radius",), tuple(f"angle{number}" for number in range(1, mixed))
-            cost = _SPHERICAL + math.log(math.comb(len(self._movable), mixed))
+            cost = _SPHERICAL + math.log(math.comb(len(self.movable), mixed))
             proposals.append(Proposal("spherical", {"map": "spherical", "columns": columns}, (sides,), cost))
         return [p for number, p in enumerate(proposals) if not any(_same(p, other) for other in proposals[:number])]
 
@@ -157,10 +157,10 @@ class Proposer:
             expected = usual / len(known) * len(seen)
             return float(((found - expected) ** 2 / (expected + 1)).sum())
 
-        return {name: chi_squared(name) for name in self._movable}
+        return {name: chi_squared(name) for name in self.movable}
 
     def _rotation(self, target: Encoded, alone: bool) -> Iterator[Proposal]:
-        if not (pairs := list(combinations(self._movable, 2))):
+        if not (pairs := list(combinations(self.movable, 2))):
             return
         moments = self._linear_scale.moments(target, pairs, alone)
         directions = np.column_stack([np.cos(np.radians(_ANGLES)), np.sin(np.radians(_ANGLES))])
@@ -180,7 +180,7 @@ class Proposer:
 
     def _small_integers(self, scale: NormalModel, target: Encoded, alone: bool) -> Iterator[Proposal]:
         """Two variables of two columns, as sums or, on the log scale, as products."""
-        pairs = [pair for pair in combinations(scale.names, 2) if set(pair) & set(self._movable)]
+        pairs = [pair for pair in combinations(scale.names, 2) if set(pair) & set(self.movable)]
         if not scale.logs:  # to add a column of far smaller numbers changes nothing that could be seen
             spreads = dict(zip(scale.names, np.nanstd(self._source.select(scale.names).values, axis=0), strict=True))
             pairs = [(a, b) for a, b in pairs if 1 / _UNLIKE < spreads[a] / spreads[b] < _UNLIKE]
@@ -196,7 +196,7 @@ class Proposer:
         for side, bare in enumerate([(1, 0), (0, 1)]):
             # A column of a few values can take part only by standing as it is.
             stands = np.equal(_SMALL, bare).all(axis=1)
-            costs[np.ix_([pair[side] not in self._movable for pair in pairs], ~stands, ~stands)] = np.inf
+            costs[np.ix_([pair[side] not in self.movable for pair in pairs], ~stands, ~stands)] = np.inf
         log_odds = evidence - costs
         family, family_cost = ("product", _PRODUCT) if scale.logs else ("linear", _SMALL_SUM)
         leading = np.argpartition(-log_odds, _CONTENDERS, axis=None)[:_CONTENDERS]
@@ -211,7 +211,7 @@ class Proposer:
         self, target: Encoded, changed: list[str], alone: bool, to_beat: float, rng: np.random.Generator
     ) -> Iterator[Proposal]:
         """Any matrix over the columns that changed most, with up to three marked variables."""
-        columns = [name for name in self._movable if name in changed]
+        columns = [name for name in self.movable if name in changed]
         if len(columns) < 2 or (alone and len(columns) == len(self._source.names)):
             return
         moments, best = self._linear_scale.moments(target, columns, alone), None

@@ -13,7 +13,6 @@ from popmask.metrics.trees import BoostedTrees
 from popmask.tables.encode import Encoder
 from popmask.tables.kinds import to_numbers
 
-_ROWS = 10_000
 _PAIRS = 3
 _GROUPS = 5
 _RIDGE_ROWS = 50
@@ -24,9 +23,8 @@ class Ratio:
     with equal marginals no first split would help.
     """
 
-    def __init__(self, marking: Marking, source: pa.Table, rng: np.random.Generator) -> None:
+    def __init__(self, marking: Marking, source: pa.Table, masked: pa.Table) -> None:
         """The source's rows must be in random order."""
-        source = source.slice(0, _ROWS)
         variables = marking.forward(source)
         self._marking, self._encoder = marking, Encoder(variables)
         self._exponents = {  # which bring any size of number into single precision, and change no digit
@@ -42,7 +40,7 @@ class Ratio:
         for position, group in enumerate(marking.groups[1 : _GROUPS + 1], 1):
             earlier = [name for names in marking.groups[:position] for name in names]
             self._pairs += _canonical_pairs(factors, *(np.isin(self._basis.owners, side) for side in (group, earlier)))
-        inputs = np.vstack([self._inputs(source), self._inputs(marking.masked(source, rng))])
+        inputs = np.vstack([self._inputs(source), self._inputs(masked)])
         is_masked = np.arange(len(inputs)) >= source.num_rows
         self._trees = BoostedTrees(rounds=25, leaves=8, classify=True).fit(inputs, is_masked)
 

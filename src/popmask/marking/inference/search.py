@@ -14,7 +14,7 @@ from popmask.core.errors import InputError
 from popmask.core.randomness import sample_rows, shuffled
 from popmask.core.threads import one_thread
 from popmask.marking.build import build_marking
-from popmask.marking.inference import PLAUSIBLE_NATS, comparison
+from popmask.marking.inference import LEARNED, PLAUSIBLE_NATS, comparison
 from popmask.marking.inference.comparison import Discriminator, discriminator
 from popmask.marking.inference.design import SkipRules, stated, strata_proposals
 from popmask.marking.inference.finding import Finding
@@ -27,8 +27,10 @@ from popmask.tables.encode import Encoder
 
 _SOURCE_ROWS = 20_000
 _TARGET_ROWS = 5000
+_RATIO_ROWS = 10_000
 _FEWEST_ROWS = 10
 _RIVALS = 4
+_REFUTED = 0.0005
 _ROWS_TO_DOUBLE_A_COST = 1000
 
 
@@ -43,7 +45,7 @@ class _Finalist(NamedTuple):
 def weighted(
     source: pa.Table, spec: MarkingSpec, weight: str | None, rng: np.random.Generator
 ) -> tuple[pa.Table, Marking]:
-    """The rows to mask, and the marking. A weight that is not in the largest group is first masked apart from it."""
+    """The rows to mask, and the marking. A weight that is not in the free group is first masked apart from it."""
     own = next((group for group in spec.marked_groups if weight in group), None)
     if own:
         others = MarkingSpec(marked=[name for name in source.column_names if name not in own])
@@ -74,11 +76,18 @@ class Search:
         finalists = self._finalists(target, offered)
         if not finalists:
             return None
+        finding = self._finding(finalists, target)
+        others = [finalist for finalist in finalists[1:] if finalist.split.proposal.family == LEARNED]
+        # A simpler marking may be likelier and yet be refuted.
+        return self._finding(others, target) if others and not finding.fits else finding
+
+    def _finding(self, finalists: list[_Finalist], target: pa.Table) -> Finding:
         best, probabilities = finalists[0], softmax([0, *(finalist.log_odds for finalist in finalists)])[1:]
         plausible = [finalist.split for finalist in finalists if finalist.log_odds > best.log_odds - PLAUSIBLE_NATS]
         split, spec = best.split, partial(self._spec, target)
         rivals = [spec(split, split.labels, variant) for variant in split.proposal.variants]
         rivals += [spec(split, labels) for labels in split.nearby[:_RIVALS]]
+        fits, p_value = self._fit(best.marking.spec, best.ratio, target)
         return Finding(
             split,
             partial(spec, split),
@@ -91,7 +100,8 @@ class Search:
             ),
             doubtful=split.cut_off_by(split.cautious),
             rivals=(*rivals, *(spec(each, each.labels) for each in plausible[1:])),
-            fits=self._fits(best.marking.spec, best.ratio, target),
+            fits=fits,
+            p_value=p_value,
         )
 
     def differs(self, target: pa.Table) -> bool:
@@ -147,11 +157,18 @@ class Search:
     def _spec(
         self, target: pa.Table, split: Split, labels: np.ndarray, coordinates: Coordinates | None = None
     ) -> MarkingSpec:
-        """The largest group is the free one. The others keep the skip rules on it that the target obeys."""
-        names, proposal = np.array(split.frame.names), split.proposal
-        groups = [names[labels == label].tolist() for label in range(1, labels.max() + 1)]
-        causes = [*names[labels == 0].tolist(), *proposal.within]
-        skips = stated(self._skips.obeyed(target, names[labels > 0].tolist(), causes))
+        """The free group is the one on which the others' skip rules rest, or else the weight's, or else the largest."""
+        names, proposal, columns = np.array(split.frame.names), split.proposal, self.columns.names
+        groups = [names[labels == label].tolist() for label in range(labels.max() + 1)]
+        rules = self._skips.obeyed(target, columns, columns)
+
+        def claim(group: list[str]) -> tuple[int, bool]:
+            resting = [rule for rule in rules if rule.variable not in group and rule.rests_on(group, columns)]
+            return sum(rule.rows for rule in resting), self._weight in group
+
+        groups.remove(free := max(groups, key=claim))
+        marked = [name for group in groups for name in group]
+        skips = stated(self._skips.obeyed(target, marked, [*free, *proposal.within]))
         keys = coordinates or proposal.coordinates
         return MarkingSpec(groups=groups, within=list(proposal.within), skips=skips or "keep", **keys)
 
@@ -173,15 +190,21 @@ class Search:
     def _weigh(self, spec: MarkingSpec) -> tuple[Marking, Ratio]:
         key = spec.model_dump_json()
         if key not in self._weighed:
-            marking = weighted(self._source, spec, self._weight, self._rng)[1]
-            self._weighed[key] = marking, Ratio(marking, self._source, self._rng)
+            rows, marking = weighted(self._source, spec, self._weight, self._rng)
+            masked = marking.masked(rows[:_RATIO_ROWS], self._rng)
+            self._weighed[key] = marking, Ratio(marking, self._source[:_RATIO_ROWS], masked)
         return self._weighed[key]
 
-    def _fits(self, spec: MarkingSpec, ratio: Ratio, target: pa.Table) -> bool:
+    def _fit(self, spec: MarkingSpec, ratio: Ratio, target: pa.Table) -> tuple[bool, float]:
         rows, marking = weighted(self._source, spec, self._weight, self._rng)
         masked = marking.masked(rows, self._rng)
         ends = (ratio(table[:_TARGET_ROWS]) for table in (self._source, masked, target))
-        return not (comparison.is_displaced(*ends) or comparison.differ(self._factors(masked), self._factors(target)))
+        differs = comparison.is_displaced(*ends) or comparison.differ(self._factors(masked), self._factors(target))
+        p_value, group_of = 1.0, {name: at for at, group in enumerate(marking.groups) for name in group}
+        if names := [name for name in self.proposer.movable if name in group_of]:
+            scores = (self.columns.basis.normal_scores(self.columns.encode(t).select(names)) for t in (masked, target))
+            p_value = comparison.p_value_of_curves(next(scores), next(scores), np.array([group_of[n] for n in names]))
+        return not differs and p_value > _REFUTED, p_value
 
     def _factors(self, table: pa.Table) -> np.ndarray:
         return self.columns.basis.factors(self.columns.encode(table))

@@ -15,6 +15,7 @@ from popmask.gate.checks import COMMON_LABELS, INDEPENDENCE, MARGINALS
 from popmask.gate.comparison import Comparison
 from popmask.gate.reference import Reference
 from popmask.gate.target import FOLDS, folds_of
+from popmask.marking.build import require_weight
 from popmask.marking.inference.proposals import Proposal
 from popmask.methods.base import Candidate, Context, Disclosure, Inputs, Method, Need, Output, Positions, Sampler
 from popmask.methods.models.binned import require_enough_records
@@ -43,6 +44,8 @@ class Problem:
         require_enough_records(self.source.num_rows)
         require_moderate(self.source, "The source")
         require_moderate(self.target, "The target")
+        if self.weight:
+            require_weight(self.source, self.weight)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ _TRIAL_STEPS, _STEPS = 60, 150
 _FOLDS = 4
 _ONE_ROW = 2.0
 """The most nats that a row may count for, since a model is at its worst on an outlier."""
-_COST = 2 * PLAUSIBLE_NATS
+_SUSPECT = 0.05
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,13 @@ class _Standardised:
 
 
 def is_worth_learning(search: Search, target: pa.Table, finding: Finding | None) -> bool:
-    """Only a formula changes a column's own distribution, and a listed one may fit a curve without being it."""
+    """A listed marking may fit a curve without being it. That shows as a link across its groups, or in the margins."""
     if finding is None or not finding.fits:
         return finding is not None or search.differs(target)
-    return search.proposer.has_changed_margins(search.columns.encode(target)) and finding.family != "columns"
+    is_formula = finding.family != "columns"
+    return finding.p_value < _SUSPECT or (
+        is_formula and search.proposer.has_changed_margins(search.columns.encode(target))
+    )
 
 
 def learned_proposals(cases: Sequence[tuple[Search, pa.Table]], rng: np.random.Generator) -> list[Proposal | None]:
@@ -115,7 +118,7 @@ def _learned(batch: Sequence[_Standardised], rng: np.random.Generator) -> list[P
             LEARNED,
             samples.coordinates(network),
             ((tuple(names[chosen.side].tolist()), tuple(names[~chosen.side].tolist())),),
-            cost=_COST + max(optimism, 0),
+            cost=PLAUSIBLE_NATS + max(optimism, 0),
             variants=tuple(samples.coordinates(rival[1]) for rival in rivals),
         )
         proposals.append(proposal if gain > PLAUSIBLE_NATS else None)

@@ -105,7 +105,8 @@ def _refusal(name: str, problem: Problem, *, differs: bool) -> RefusedError:
     if differs:
         return RefusedError(
             f"{name} declined: the target differs from the source, but not as any marking that it knows would make "
-            "it differ. Check that both come from one population and are coded alike, or give the marking."
+            "it differ. Check that both come from one population and are coded alike, name any survey weight, or "
+            "give the marking."
         )
     return RefusedError(
         f"{name} declined: {problem.target.num_rows:,} target rows cannot be told from the source. "
