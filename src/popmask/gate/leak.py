@@ -43,7 +43,8 @@ def check_leak(comparison: Comparison) -> Check:
     if scores:
         check = _along_scores(scored, scores, links, leaks, tolerance, len(found), candidate.num_rows)
     can_be_direct = comparison.inferred is not None and scored.places_columns and candidate.num_rows >= BLOCK_ROWS
-    if check.status is inconclusive and can_be_direct and leaks and not _looking_kept([scores, links], tolerance):
+    looks_cut = bool(leaks) and leaks[0] <= tolerance and not _looking_kept([scores, links], tolerance)
+    if check.status is inconclusive and can_be_direct and looks_cut:
         return _link_by_link(scored, candidate, leaks, tolerance)
     return check
 
