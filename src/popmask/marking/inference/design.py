@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from popmask.marking.inference import PLAUSIBLE_NATS
-from popmask.marking.inference.frames import Frame
+from popmask.marking.inference.frames import Frame, Split
 from popmask.marking.inference.proposals import Proposal
 from popmask.marking.skips import Skip, SkipFinder, holds
 from popmask.tables.encode import combination_codes
@@ -72,3 +73,12 @@ def strata_proposals(source: pa.Table, columns: Frame, target: pa.Table, skips: 
                 cost = count * (PLAUSIBLE_NATS + math.log(len(tensions)))
                 proposals.append(Proposal("columns", cost=cost, within=within, skips=tuple(skips)))
     return proposals
+
+
+def strata_are_attested(split: Split, columns: Frame, target: pa.Table) -> bool:
+    """Whether the target shows each stratum's column to keep its links with two of the groups."""
+    if not split.proposal.within:
+        return True
+    weights = pd.DataFrame(columns.links.weights(columns.binned(target)), columns.names, columns.names)
+    by_group = weights.loc[list(split.frame.names), list(split.proposal.within)].groupby(split.labels).sum()
+    return bool(((by_group > PLAUSIBLE_NATS).sum() > 1).all())

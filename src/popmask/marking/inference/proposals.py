@@ -32,7 +32,7 @@ _MOST_MARKED = 3
 _REDRAWS = 3
 _CONTENDERS = 3
 _CHANGED = 0.05
-_UNLIKE = 10
+_UNLIKE = 5
 _EDGES = [0.002, 0.03, 0.15, 0.35, 0.65, 0.85, 0.97, 0.998]
 
 # The prior against each family, in nats, before the choices within it.

@@ -16,7 +16,7 @@ from popmask.core.threads import one_thread
 from popmask.marking.build import build_marking
 from popmask.marking.inference import LEARNED, PLAUSIBLE_NATS, comparison
 from popmask.marking.inference.comparison import Discriminator, discriminator
-from popmask.marking.inference.design import SkipRules, stated, strata_proposals
+from popmask.marking.inference.design import SkipRules, stated, strata_are_attested, strata_proposals
 from popmask.marking.inference.finding import Finding
 from popmask.marking.inference.frames import Frame, Split
 from popmask.marking.inference.proposals import Coordinates, Proposal, Proposer
@@ -136,6 +136,7 @@ class Search:
         asked = Proposal("columns", skips=tuple(skips))
         proposals += [asked] * bool(skips) + strata_proposals(self._source, self._frame(asked), target, skips)
         splits = [split for proposal in proposals if (split := self._split(proposal, target)) and split.labels.any()]
+        splits = [split for split in splits if strata_are_attested(split, self._frame(asked), target)]
         best = max((split.evidence - split.cost for split in splits), default=0)
         return [split for split in splits if split.evidence - split.cost > min(best / 3, best) - PLAUSIBLE_NATS]
 
