@@ -48,6 +48,12 @@ def adult(rng):
     )
 
 
+def acs(rng):
+    table = adult(rng)[["age", "sex"]]
+    income = (table.age * rng.lognormal(6, 0.3, 1600)).round()
+    return table.assign(PINCP=income, PINCP_DECILE=pd.qcut(income, 10, labels=False), POVPIP=(income / 200).round())
+
+
 def motionsense(rng):
     """Each activity has its own tempo, and each subject leans in their own way."""
     index = pd.MultiIndex.from_product([range(4), range(12), range(16 * 15)], names=["subject", "trial", "t"])
@@ -121,6 +127,7 @@ TABLES = {
     "nhanes_2017_2018.csv.gz": nhanes_2017,
     "nhanes_2009_2012.csv.gz": nhanes_2009,
     "adult.csv.gz": adult,
+    "acs_ma2019.csv.gz": acs,
     "motionsense.parquet": motionsense,
     "audiomnist.parquet": _AUDIO,
     "audiomnist-consenting.parquet": _AUDIO,
@@ -183,6 +190,8 @@ def quick_study(study):
     def brief(method):
         options = {"method": method} if isinstance(method, str) else method
         steps = {key: options.get(key, 700) // 70 for key in TRAINED.get(options["method"], [])}
+        if options["method"] != "gan" and options.get("form") != "plain" and "map" not in options:
+            return options
         return ({"map": "linear"} if options["method"] in ("transport", "hybrid") else {}) | options | steps
 
     sizes, (first, *others) = {"source_rows": 200, "target_rows": 60}, study["populations"]

@@ -23,9 +23,10 @@ def inputs_for(frame, marked):
     return Inputs(source, marking, marking.masked(source, np.random.default_rng(0)).slice(0, 100))
 
 
-def draw(name, inputs, rows, seed=0):
+def draw(name, inputs, rows, seed=0, form=None):
     rng = np.random.default_rng(seed)
     quick = {option: 2 for option in METHODS[name].model_fields if option.endswith(("steps", "epochs", "min_rows"))}
+    quick |= {"form": form} if "form" in METHODS[name].model_fields else {}
     if name == "households":  # of one member each
         source = inputs.source.append_column("home", [np.arange(inputs.source.num_rows)])
         return make_method(name, {}).sampler(Inputs(source, unit="home"), rng)(rows, rng).drop_columns("home")
@@ -48,20 +49,20 @@ def test_keeps_the_schema_and_gives_the_rows_asked_for(name, rng):
 
 
 def draws_or_declines(name):
-    """Where nothing was linked, there is no marking to find."""
+    """Where nothing was linked, there is no marking to find. The paired forms decline with `recovery`."""
     return pytest.raises(RefusedError, match="cannot be told") if name == "recovery" else nullcontext()
 
 
 def test_works_on_a_tiny_table_with_a_single_category(name, people):
     with draws_or_declines(name):
-        rows = draw(name, inputs_for(people.head(20).assign(sex="female"), ["sex"]), 20)
+        rows = draw(name, inputs_for(people.head(20).assign(sex="female"), ["sex"]), 20, form="plain")
         assert rows["sex"].to_pylist() == ["female"] * 20
 
 
 def test_works_where_no_column_varies(name):
     frame = pd.DataFrame({"a": [1.5] * 25, "b": ["x"] * 25, "c": [None] * 25})
     with draws_or_declines(name):
-        assert draw(name, inputs_for(frame, ["a"]), 25).to_pydict() == frame.to_dict("list")
+        assert draw(name, inputs_for(frame, ["a"]), 25, form="plain").to_pydict() == frame.to_dict("list")
 
 
 def test_two_rows_give_rows_or_a_plain_refusal(name, people):

@@ -79,6 +79,6 @@ def strata_are_attested(split: Split, columns: Frame, target: pa.Table) -> bool:
     """Whether the target shows each stratum's column to keep its links with two of the groups."""
     if not split.proposal.within:
         return True
-    weights = pd.DataFrame(columns.links.weights(columns.binned(target)), columns.names, columns.names)
+    weights = pd.DataFrame(columns.links.weights(columns.binned(target)), list(columns.names), list(columns.names))
     by_group = weights.loc[list(split.frame.names), list(split.proposal.within)].groupby(split.labels).sum()
     return bool(((by_group > PLAUSIBLE_NATS).sum() > 1).all())
