@@ -55,8 +55,8 @@ def acs(rng):
 
 
 def motionsense(rng):
-    """Each activity has its own tempo, and each subject leans in their own way."""
-    index = pd.MultiIndex.from_product([range(4), range(12), range(16 * 15)], names=["subject", "trial", "t"])
+    """Each activity has its own tempo, and each subject leans in their own way. A probe needs many series."""
+    index = pd.MultiIndex.from_product([range(4), range(60), range(16 * 3)], names=["subject", "trial", "t"])
     table = index.to_frame(index=False)
     table = table.assign(gender=table.subject % 2, activity=np.array(["wlk", "jog", "sit"])[table.trial % 3])
     motion = np.sin(table.t * (0.2 + table.trial % 3)), table.subject // 2, table.gender
