@@ -228,7 +228,7 @@ def _answers(marking: Marking, table: pa.Table) -> pa.Table:
 
     A 0 or a "none" may be an answer, so it stays unless the holder has stated the rule.
     """
-    variables, stated = marking.forward(table), marking.spec.skips if isinstance(marking.spec.skips, dict) else ()
+    variables, stated = marking.forward(table), marking.spec.stated_skips
     for skip in (skip for skip in marking.skips if skip.variable in stated or not could_be_an_answer(skip.code)):
         column = variables[skip.variable]
         variables = replace_column(

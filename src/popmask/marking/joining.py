@@ -42,8 +42,7 @@ def require_exact(marking: Marking, table: pa.Table) -> None:
             f"A few of the generator's rows lack an input of the marking, too few to exchange their {quoted(lost)}. "
             "Have it fill them in or leave them out."
         )
-    declared = () if isinstance(marking.spec.skips, str) else marking.spec.skips
-    for skip in (skip for skip in marking.skips if skip.variable not in declared):
+    for skip in (skip for skip in marking.skips if skip.variable not in marking.spec.stated_skips):
         now = skip.counted_in(table)
         if (now.exceptions and not skip.exceptions) or (now.others and not skip.others):
             raise InputError(

@@ -57,7 +57,7 @@ def with_skips(marking: Marking, table: pa.Table, fewest: int, *, finds: bool) -
 
 
 def _declared(marking: Marking, table: pa.Table) -> dict[str, str]:
-    declared = {} if isinstance(marking.spec.skips, str) else marking.spec.skips
+    declared = marking.spec.stated_skips
     require_columns(declared, table.column_names, skips.KEY)
     if others := [name for name in declared if name not in marking.marked]:
         raise InputError(f"{skips.KEY}: {quoted(others)} is not a marked column, so masking leaves its rule alone.")

@@ -74,6 +74,11 @@ class MarkingSpec(Section):
         return [group for group in (self.marked, *self.groups) if group]
 
     @property
+    def stated_skips(self) -> dict[str, str]:
+        """The conditions that the holder has written, by column."""
+        return {} if isinstance(self.skips, str) else self.skips
+
+    @property
     def map_options(self) -> dict[str, Any]:
         return self.model_dump(include={"angle", "matrix"}, exclude_none=True) | self.options
 

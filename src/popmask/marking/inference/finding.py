@@ -58,8 +58,8 @@ class Finding:
         groups = " and ".join(quoted(group) for group in spec.marked_groups)
         text = f"{groups} apart from {'each other and ' * (len(spec.marked_groups) > 1)}the rest"
         text += f" within {quoted(spec.within)}" * bool(spec.within)
-        if isinstance(spec.skips, dict):
-            text += f", keeping the skip patterns of {quoted(spec.skips)}"
+        if spec.stated_skips:
+            text += f", keeping the skip patterns of {quoted(spec.stated_skips)}"
         if formulas := [f"{name} = {formula}" for name, formula in spec.variables.items() if formula != f"`{name}`"]:
             text += f", where {' and '.join(formulas)}"
         if spec.map:

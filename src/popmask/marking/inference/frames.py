@@ -47,7 +47,7 @@ class Frame:
 
     def binned(self, table: pa.Table) -> Binned:
         table = self._comparable(table)
-        bins = self.basis.bins(self.encode(table))
+        bins = self.basis.bins(self._encoder.encode(self._variables(table)))
         for skip in self._skips:
             if skip.variable in self.names:
                 bins[skip.covers(table), self.names.index(skip.variable)] = -1
