@@ -19,6 +19,7 @@ from popmask.release.attempts import finish
 from popmask.release.candidates import workspace_of
 from popmask.release.cluster import on_dask
 from popmask.release.config import Config, load_config
+from popmask.release.ledger.entries import login_name
 from popmask.release.operation import Cluster
 from popmask.release.store import Run, Store
 from popmask.release.tiers import tiers_of
@@ -35,7 +36,7 @@ _MOST_BRANCHES_AT_ONCE, _LARGE_CELLS = 4, 10_000_000
 @public_flow
 def release(config: str, out: str = "out", dry_run: bool = False) -> Run:
     """Publish a release. The config is given as a path, because Prefect stores parameters."""
-    return run_release(load_config(Path(config)), Store.at(out), dry_run)
+    return run_release(load_config(Path(config)), Store.at(out), dry_run, login_name())
 
 
 def _graph(trunk: Trunk, config: Config) -> tuple[Trunk, list[PrefectFuture[Branch]]]:
@@ -92,7 +93,7 @@ def _side_by_side(trunk: Trunk) -> list[PrefectFuture[Branch]]:
 
 
 @guarded
-def run_release(config: Config, store: Store, dry_run: bool) -> Run:
+def run_release(config: Config, store: Store, dry_run: bool, started_by: str | None) -> Run:
     """Run the release once for each privacy tier, and give the last run. A refused tier stops the later ones."""
     store.require_writable()
     for pool in set(filter(None, (pool_for(config, label) for label in config.candidates))):
@@ -101,7 +102,9 @@ def run_release(config: Config, store: Store, dry_run: bool) -> Run:
     for tier in tiers_of(config):
         with store.name_locked(tier.name):
             # Prefect would walk the config with dict(), which a field named 'keys' defeats.
-            started = start(store, cast(Config, quote(tier)), dry_run, cast(list[str], quote(earlier.copy())))
+            started = start(
+                store, cast(Config, quote(tier)), dry_run, started_by, cast(list[str], quote(earlier.copy()))
+            )
             with _working_in(started.run, tier):
                 _require_unrefused(*_graph(started, tier))
         earlier.append(f"{started.run.name}/{started.run.id}")

@@ -9,13 +9,15 @@ from typing import Annotated, Any
 
 from prefect import flow, runtime
 from prefect.client.schemas.objects import State
+from prefect.context import FlowRunContext
 from prefect.states import Completed
 from pydantic import Field
 
 from popmask.core.errors import InputError
 from popmask.core.storage.heartbeat import beating
 from popmask.core.storage.locations import location_of
-from popmask.release.catalogue import CONFIGS, OUT, find_config
+from popmask.release.catalogue import CONFIGS, OUT, STARTED_BY, find_config
+from popmask.release.config import Config
 from popmask.release.store import Run, Store
 from popmask.tasks.remote import heartbeat_file, require_under_way
 
@@ -32,7 +34,7 @@ def release(methods: Methods = None, rows: Rows = None, dry_run: DryRun = False)
     from popmask.flows.release import run_release
 
     config = find_config(Path(_setting(CONFIGS)), str(runtime.deployment.name)).overridden(methods or [], rows)
-    record = run_release(config, Store.at(_setting(OUT)), dry_run).record()
+    record = run_release(config, Store.at(_setting(OUT)), dry_run, _starter(config, dry_run)).record()
     return Completed(name=str(record.outcome).capitalize(), message=record.headline)
 
 
@@ -58,6 +60,16 @@ def estimate(run: str, label: str) -> None:
         from popmask.tasks.branches import train
 
         train.with_options(name=label)(under_way, label)
+
+
+def _starter(config: Config, dry_run: bool) -> str | None:
+    """Who logged in to the review site to start this run. Prefect has one password for all, so its form cannot say."""
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    name = context.flow_run.labels.get(STARTED_BY)
+    if config.publish.approval == "independent" and not (name or dry_run or context.flow_run.auto_scheduled):
+        raise InputError("approval: independent needs to know who starts a run, so start it on the review site.")
+    return str(name) if name else None
 
 
 def _setting(variable: str) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 from popmask.flows.release import run_release
 from popmask.flows.server import public_flow
 from popmask.release.config import load_config
+from popmask.release.ledger.entries import login_name
 from popmask.release.store import Run, Store
 
 
@@ -12,4 +13,4 @@ from popmask.release.store import Run, Store
 def tables(config: str, out: str = "out", dry_run: bool = False) -> Run:
     """Publish protected tables, or a map. The config is given as a path, because Prefect stores parameters."""
     (loaded := load_config(Path(config))).require_tables()
-    return run_release(loaded, Store.at(out), dry_run)
+    return run_release(loaded, Store.at(out), dry_run, login_name())

@@ -22,13 +22,15 @@ from popmask.tasks.stages import Branch, BranchError, Checkpoint, Trunk, stage
 
 
 @guarded_task
-def start(store: Store, config: Config, dry_run: bool, earlier_tiers: list[str]) -> Trunk:
+def start(store: Store, config: Config, dry_run: bool, started_by: str | None, earlier_tiers: list[str]) -> Trunk:
     run, interrupted = begin(store, config, dry_run=dry_run, flow_run=runtime.flow_run.id)
     close_interrupted([flow_run for flow_run in interrupted if flow_run != runtime.flow_run.id])
     begun = run.record()  # an interrupted attempt may have got further
     get_run_logger().info("%s run %s.", "Starting" if begun.reused is None else "Resuming", run.id)
     record = RunRecord(name=begun.name, run=run.id, started=begun.started, reused=begun.reused)
-    return Trunk(run, record.updated(earlier_tiers=earlier_tiers or None))
+    record = record.updated(started_by=started_by, flow_run=runtime.flow_run.id, earlier_tiers=earlier_tiers or None)
+    run.save(record)
+    return Trunk(run, record)
 
 
 @stage

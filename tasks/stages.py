@@ -74,7 +74,7 @@ def stage(function: Callable[[Run, RunRecord], RunRecord]) -> Task[[Trunk], Trun
         reached = checkpointed(file, before, function.__name__, functools.partial(function, trunk.run))
         if reached.exit_status:
             raise error_of(reached)
-        attempt = trunk.record.model_dump(include={"reused", "earlier_tiers"})
+        attempt = trunk.record.model_dump(include={"reused", "started_by", "flow_run", "earlier_tiers"})
         return trunk.having(reached.record.told(reached.warnings, reached.notes).updated(**attempt))
 
     del once.__wrapped__  # or Prefect would pass the argument under the function's name for it

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from popmask.core import limits
+from popmask.core.editions import Edition
 from popmask.core.errors import InputError
 from popmask.core.sections import Names, Section, as_list
 from popmask.evaluation.spec import EvaluationSpec
@@ -107,7 +108,10 @@ class PublishConfig(Section):
     formats: Annotated[list[Format], BeforeValidator(as_list)] = Field(["parquet", "csv"], min_length=1)
     method: str | None = Field(None, description="Publish this candidate, not the one with the least error.")
     disclose_marking: bool = False
-    approval: Literal["none", "required"] = Field("none", description="Whether a person must approve each version.")
+    approval: Literal["none", "required", "independent"] = Field(
+        "none", description="Whether a person must approve each version, and whether that must be a second person."
+    )
+    edition: Edition | None = Field(None, description="The period that a version covers, such as 2019.")
     allow_repeats: bool = Field(False, description="Accept the risk of releasing the same source rows again.")
     title: Text = Field("", description="By default the config's name.")
     description: Text = ""

@@ -9,6 +9,8 @@ from popmask.release.config import Config, load_config, read_config
 
 # What a worker's environment must hold for it to run a deployment.
 CONFIGS, OUT = "POPMASK_CONFIGS", "POPMASK_OUT"
+STARTED_BY = "popmask.started-by"
+"""The label with which the review site tells a flow run who started it."""
 
 
 @dataclass(frozen=True)

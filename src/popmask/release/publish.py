@@ -45,7 +45,11 @@ def publish(run: Run, label: str | None) -> Entry:
 
 
 def _first_state(run: Run) -> State:
-    return State.HELD if run.config().publish.approval == "required" else State.STAGED
+    return State.STAGED if run.config().publish.approval == "none" else State.HELD
+
+
+def _barred_approver(run: Run) -> str | None:
+    return run.record().started_by if run.config().publish.approval == "independent" else None
 
 
 def _enter_reissue(run: Run, version: str, entries: list[Entry]) -> None:
@@ -61,6 +65,7 @@ def _enter_reissue(run: Run, version: str, entries: list[Entry]) -> None:
         run=run.id,
         extends=earlier.version,
         is_reissue=True,
+        barred_approver=_barred_approver(run),
         request=plan.request,
         files=stage_again(run, version, earlier),
     )
@@ -94,6 +99,7 @@ def _enter(run: Run, label: str, version: str, entries: list[Entry]) -> None:
         allows_repeats=config.publish.allow_repeats,
         has_keyed_noise=keeps_its_noise(config),
         is_private=config.cost is not None,
+        barred_approver=_barred_approver(run),
     )
     # Kept even if refresh: append comes only later.
     if config.marking and isinstance(config.data.source, str) and not (is_past_memory or entry.is_private):

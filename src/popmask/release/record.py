@@ -101,6 +101,10 @@ class RunRecord(BaseModel, frozen=True):
     name: str
     run: str
     started: datetime
+    started_by: _Optional[str] = None
+    """A login name. None for a run that a schedule or Prefect's form started."""
+    flow_run: _Optional[str] = None
+    """Prefect's id for it."""
     source_rows: int = 0
     warnings: list[str] = []
     findings: _Optional[list[str]] = None

@@ -63,7 +63,7 @@ def deploy_releases(client: SyncPrefectClient, catalogue: Catalogue) -> None:
             client.delete_deployment(deployment.id)
     for name, config in configs.items():
         description = f"Tries {', '.join(config.candidates)}, and publishes the best that passes the gate"
-        description += " once someone approves it." if config.publish.approval == "required" else "."
+        description += "." if config.publish.approval == "none" else " once someone approves it."
         _deploy(client, served.release, name, CPU_POOL, _release_form(config), config.schedule, description)
 
 

@@ -45,7 +45,7 @@ class State(StrEnum):
     REJECTED = "rejected"
 
 
-def _user() -> str:
+def login_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
@@ -55,7 +55,7 @@ def _user() -> str:
 class Act(BaseModel):
     """Who did something, and when."""
 
-    by: str = Field(default_factory=_user)
+    by: str = Field(default_factory=login_name)
     at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     reason: str | None = None
 
@@ -107,6 +107,8 @@ class Entry(BaseModel):
     has_keyed_noise: bool = False
     is_private: bool = False
     """Differentially, so that a budget accounts for sharing rows with another such version."""
+    barred_approver: str | None = Field(None, exclude_if=lambda name: name is None)
+    """Who started its run, if the config asks that someone else approve it."""
     approval: Act | None = None
     rejection: Act | None = None
     withdrawal: Act | None = None
