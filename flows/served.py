@@ -5,10 +5,10 @@ Each imports its work only when it runs, so that deploying them is quick.
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from prefect import flow, runtime
-from prefect.client.schemas.objects import State
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.context import FlowRunContext
 from prefect.states import Completed
 from pydantic import Field
@@ -64,10 +64,9 @@ def estimate(run: str, label: str) -> None:
 
 def _starter(config: Config, dry_run: bool) -> str | None:
     """Who logged in to the review site to start this run. Prefect has one password for all, so its form cannot say."""
-    context = FlowRunContext.get()
-    assert context and context.flow_run
-    name = context.flow_run.labels.get(STARTED_BY)
-    if config.publish.approval == "independent" and not (name or dry_run or context.flow_run.auto_scheduled):
+    flow_run = cast(FlowRun, cast(FlowRunContext, FlowRunContext.get()).flow_run)
+    name = flow_run.labels.get(STARTED_BY)
+    if config.publish.approval == "independent" and not (name or dry_run or flow_run.auto_scheduled):
         raise InputError("approval: independent needs to know who starts a run, so start it on the review site.")
     return str(name) if name else None
 
