@@ -11,7 +11,7 @@ from popmask.core.storage.locations import Location
 from popmask.flows.server import embedded_server
 
 
-def run_flow(name: str, config: Path, out: Location, **options: bool) -> Any:
+def run_flow(name: str, config: Path, out: Location, **options: bool | str | None) -> Any:
     """The result of the flow that has this name, in the module of that name."""
     module = f"popmask.flows.{name}"
     # The flow's imports and the server's start each take seconds, so they run side by side.

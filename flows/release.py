@@ -13,6 +13,7 @@ from prefect.utilities.annotations import quote
 
 from popmask.core.concurrency import stopping_at_exit
 from popmask.core.errors import InterruptionError, PopmaskError, RefusedError
+from popmask.flows.endings import with_named_ending
 from popmask.flows.server import public_flow
 from popmask.gate.policy import LARGE_ROWS
 from popmask.release.attempts import finish
@@ -22,9 +23,10 @@ from popmask.release.config import Config, load_config
 from popmask.release.ledger.entries import login_name
 from popmask.release.operation import Cluster
 from popmask.release.store import Run, Store
-from popmask.release.tiers import tiers_of
+from popmask.release.tiers import revising, tiers_of
 from popmask.tasks.branches import evaluate, gate, generate
 from popmask.tasks.guard import guarded, withheld
+from popmask.tasks.notifications import notifying
 from popmask.tasks.release import ingest, ledger, mark, publish, report, select, spend, start, validate
 from popmask.tasks.remote import pool_for, require_worker
 from popmask.tasks.stages import Branch, BranchError, Trunk, error_of
@@ -34,9 +36,12 @@ _MOST_BRANCHES_AT_ONCE, _LARGE_CELLS = 4, 10_000_000
 
 
 @public_flow
-def release(config: str, out: str = "out", dry_run: bool = False) -> Run:
-    """Publish a release. The config is given as a path, because Prefect stores parameters."""
-    return run_release(load_config(Path(config)), Store.at(out), dry_run, login_name())
+@with_named_ending
+def release(
+    config: str, out: str = "out", dry_run: bool = False, revise: str | None = None, reason: str | None = None
+) -> Run:
+    """Publish a release, or a revision of one. The config is given as a path, because Prefect stores parameters."""
+    return run_release(revising(load_config(Path(config)), revise, reason), Store.at(out), dry_run, login_name())
 
 
 def _graph(trunk: Trunk, config: Config) -> tuple[Trunk, list[PrefectFuture[Branch]]]:
@@ -95,20 +100,19 @@ def _side_by_side(trunk: Trunk) -> list[PrefectFuture[Branch]]:
 @guarded
 def run_release(config: Config, store: Store, dry_run: bool, started_by: str | None) -> Run:
     """Run the release once for each privacy tier, and give the last run. A refused tier stops the later ones."""
-    store.require_writable()
-    for pool in set(filter(None, (pool_for(config, label) for label in config.candidates))):
-        require_worker(pool)
-    earlier: list[str] = []
-    for tier in tiers_of(config):
-        with store.name_locked(tier.name):
-            # Prefect would walk the config with dict(), which a field named 'keys' defeats.
-            started = start(
-                store, cast(Config, quote(tier)), dry_run, started_by, cast(list[str], quote(earlier.copy()))
-            )
-            with _working_in(started.run, tier):
-                _require_unrefused(*_graph(started, tier))
-        earlier.append(f"{started.run.name}/{started.run.id}")
-    return started.run
+    with notifying(config, dry_run) as runs:
+        store.require_writable()
+        for pool in set(filter(None, (pool_for(config, label) for label in config.candidates))):
+            require_worker(pool)
+        for tier in tiers_of(config):
+            with store.name_locked(tier.name):
+                # Prefect would walk the config with dict(), which a field named 'keys' defeats.
+                earlier = cast(list[str], quote([f"{run.name}/{run.id}" for run in runs]))
+                started = start(store, cast(Config, quote(tier)), dry_run, started_by, earlier)
+                runs.append(started.run)
+                with _working_in(started.run, tier):
+                    _require_unrefused(*_graph(started, tier))
+    return runs[-1]
 
 
 def _require_unrefused(trunk: Trunk, branches: list[PrefectFuture[Branch]]) -> None:
@@ -120,7 +124,7 @@ def _require_unrefused(trunk: Trunk, branches: list[PrefectFuture[Branch]]) -> N
     considered = [ending for ending in endings if wanted in (None, ending.record.label)]
     if considered and all(ending.exit_status not in (0, RefusedError.exit_status) for ending in considered):
         raise error_of(considered[0])
-    raise RefusedError(f"Nothing was published: {trunk.record.refusal}.", trunk.run.folder)
+    raise RefusedError(trunk.record.headline, trunk.run.folder)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from pydantic import Field
 from popmask.core.errors import InputError
 from popmask.core.storage.heartbeat import beating
 from popmask.core.storage.locations import location_of
+from popmask.flows.endings import with_named_ending
 from popmask.release.catalogue import CONFIGS, OUT, STARTED_BY, find_config
 from popmask.release.config import Config
 from popmask.release.store import Run, Store
@@ -29,13 +30,13 @@ DryRun = Annotated[bool, Field(description="Run the methods and the gate, and pu
 
 
 @flow(name="release", persist_result=False, log_prints=False)
-def release(methods: Methods = None, rows: Rows = None, dry_run: DryRun = False) -> State[Any]:
+@with_named_ending
+def release(methods: Methods = None, rows: Rows = None, dry_run: DryRun = False) -> Run:
     """Publish the release that this deployment is named after."""
     from popmask.flows.release import run_release
 
     config = find_config(Path(_setting(CONFIGS)), str(runtime.deployment.name)).overridden(methods or [], rows)
-    record = run_release(config, Store.at(_setting(OUT)), dry_run, _starter(config, dry_run)).record()
-    return Completed(name=str(record.outcome).capitalize(), message=record.headline)
+    return run_release(config, Store.at(_setting(OUT)), dry_run, _starter(config, dry_run))
 
 
 @flow(name="approve", persist_result=False, log_prints=False)

@@ -131,7 +131,7 @@ def start_server(
     listener: socket.socket, url: str, password: str, environment: Mapping[str, str], log: Path, *, is_embedded: bool
 ) -> Part:
     defaults = {
-        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(not is_embedded),  # so that the UI offers notification blocks
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url.removesuffix("/api"),  # Prefect's default trusts every origin
     }
     arguments = ["popmask.flows.prefect_server", str(listener.fileno()), *["embedded"] * is_embedded]

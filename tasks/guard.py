@@ -19,7 +19,7 @@ from popmask.core.progress import progress
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_PERCENT_BETWEEN_UPDATES = 20
+_PERCENT_BETWEEN_UPDATES = 10
 _RETRY_SECONDS: list[float] = [1, 5, 20]
 
 
@@ -75,10 +75,10 @@ class _ProgressBars(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._thread, self._bars = threading.get_ident(), dict[str, tuple[UUID, float]]()
+        self._thread, self._bars = threading.get_ident(), dict[str, tuple[UUID, int]]()
 
     def emit(self, record: logging.LogRecord) -> None:
-        work, percent = getattr(record, "work", None), 100 * getattr(record, "share", 0)
+        work, percent = getattr(record, "work", None), round(100 * getattr(record, "share", 0))
         if work is None or record.thread != self._thread:
             return
         if work not in self._bars:

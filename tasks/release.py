@@ -15,7 +15,7 @@ from popmask.release.config import Config
 from popmask.release.record import CandidateRecord, Outcome, RunRecord
 from popmask.release.reports import private_report
 from popmask.release.store import Run, Store
-from popmask.tasks.artifacts import show_run
+from popmask.tasks.artifacts import link_to_review, show_run
 from popmask.tasks.guard import guarded_task
 from popmask.tasks.remote import close_interrupted
 from popmask.tasks.stages import Branch, BranchError, Checkpoint, Trunk, stage
@@ -30,6 +30,7 @@ def start(store: Store, config: Config, dry_run: bool, started_by: str | None, e
     record = RunRecord(name=begun.name, run=run.id, started=begun.started, reused=begun.reused)
     record = record.updated(started_by=started_by, flow_run=runtime.flow_run.id, earlier_tiers=earlier_tiers or None)
     run.save(record)
+    link_to_review(run, record)
     return Trunk(run, record)
 
 
@@ -78,7 +79,9 @@ def select(trunk: Trunk, branches: list[Branch | BranchError]) -> Trunk:
         considered = [candidate for candidate in candidates if named in (None, candidate.label)]
         record = record.refused("; ".join(f"{candidate.label} {candidate.objection}" for candidate in considered))
     elif is_dry(run):
-        record = record.updated(outcome=Outcome.DRY_RUN, remark=f"this was a dry run, which selected {chosen.label}")
+        would_be = record.would_be or (Outcome.PUBLISHED if config.publish.approval == "none" else Outcome.HELD)
+        remark = record.remark or f"{chosen.label} passed the gate"
+        record = record.updated(outcome=Outcome.DRY_RUN, would_be=would_be, remark=remark)
     run.save(record)  # before the ledger hears of it, so that a held run can be approved even if this one is killed
     return trunk.having(record)
 
@@ -97,6 +100,8 @@ def publish(trunk: Trunk) -> Trunk:
 def report(trunk: Trunk) -> Trunk:
     progress.info("Writing the private report")
     run, record, workspace = trunk.run, trunk.record, workspace_of(trunk.run)
+    if record.refusal and is_dry(run):
+        record = record.updated(would_be=Outcome.REFUSED, remark=None)
     run.save(record)
     comparisons, pictures = {}, []
     for made in (made for made in record.candidates if not made.failure):

@@ -4,12 +4,21 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import cast
 from uuid import UUID
 
 import httpx
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterParentFlowRunId, WorkerFilter, WorkerFilterStatus
+from prefect.client.schemas.filters import (
+    ArtifactFilter,
+    ArtifactFilterFlowRunId,
+    ArtifactFilterType,
+    FlowRunFilter,
+    FlowRunFilterParentFlowRunId,
+    WorkerFilter,
+    WorkerFilterStatus,
+)
 from prefect.client.schemas.objects import FlowRun, WorkerStatus
 from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound, PrefectException
@@ -17,7 +26,7 @@ from prefect.states import Cancelled, Cancelling, Crashed
 
 from popmask.core.concurrency import stoppable
 from popmask.core.errors import InterruptionError
-from popmask.core.progress import progress
+from popmask.core.progress import progress, report_share
 from popmask.core.storage.heartbeat import Listener
 from popmask.core.storage.locations import Location
 from popmask.release.attempts import attempt_of
@@ -83,6 +92,8 @@ def _wait_for(run: Run, label: str, flow_run_id: UUID, pool: str) -> None:
     listener, queued_at = None, started
     with get_client(sync_client=True) as client:
         while state := client.read_flow_run(flow_run_id).state:
+            if not (state.is_scheduled() or state.is_pending()):
+                _relay_progress(client, flow_run_id)
             if state.is_final():
                 break
             if time.monotonic() - started > seconds:
@@ -103,6 +114,15 @@ def _wait_for(run: Run, label: str, flow_run_id: UUID, pool: str) -> None:
     if not branch_file(run, "generate", label).exists():
         ending = f"{state.name}: {state.message}".rstrip(".") if state and state.message else state and state.name
         raise InterruptionError(f"{place} did not finish ({ending}). Run again to resume.")
+
+
+def _relay_progress(client: SyncPrefectClient, flow_run_id: UUID) -> None:
+    """People watch the release, and not the run that it has handed the work to."""
+    bars = ArtifactFilter(
+        flow_run_id=ArtifactFilterFlowRunId(any_=[flow_run_id]), type=ArtifactFilterType(any_=["progress"])
+    )
+    for bar in client.read_artifacts(artifact_filter=bars):
+        report_share(str(bar.description), cast(float, bar.data) / 100)
 
 
 def close_interrupted(flow_runs: list[str]) -> None:

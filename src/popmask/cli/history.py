@@ -1,13 +1,18 @@
-"""The commands that act on what has been staged or published: releases and approve."""
+"""The commands that act on what has been staged or published: releases, approve and reproduce."""
+
+from pathlib import Path
 
 from popmask.cli.output import Output
-from popmask.core.errors import InputError, suggestion
+from popmask.core.errors import InputError, RefusedError, suggestion
+from popmask.core.storage.locations import location_of
 from popmask.release import history
 from popmask.release.ledger.entries import Act
 from popmask.release.ledger.spending import Charge, Spending
 from popmask.release.links import download_links
+from popmask.release.provenance import NOT_KEPT
 from popmask.release.review import approve, find_run, reject, store_holding
 from popmask.release.store import Store
+from popmask.tables.files import absolute, file_name
 
 
 def list_releases(name: str | None, out: str, output: Output) -> None:
@@ -20,8 +25,9 @@ def list_releases(name: str | None, out: str, output: Output) -> None:
         raise InputError(f"There is no release '{name}'. {suggestion(name, sorted(names)) if names else ''}".strip())
     lines = [line for line in lines if name in (None, line.name) or line.name in tiers]
     output.facts["releases"] = [line.model_dump(mode="json") for line in lines]
-    rows = [[line.name, line.version, line.state, line.method, f"{line.rows:,}", _remarks(line)] for line in lines]
-    table = [["name", "version", "state", "method", "rows", ""], *rows]
+    table = [["name", "edition", "version", "state", "method", "rows", ""], *map(_cells, lines)]
+    if not any(line.edition for line in lines):
+        table = [[name, *rest] for name, _, *rest in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     text = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
     output.say(*text if lines else ["Nothing has been published."])
@@ -40,8 +46,19 @@ def _list_spending(charges: list[Charge], output: Output) -> None:
         output.say(f"{name}: epsilon {epsilon:g} and delta {delta:g} in {len(spent):,} run(s)")
 
 
+def _cells(line: history.Line) -> list[str]:
+    state = "replaced" if line.replaced_by and line.state == "published" else line.state
+    return [line.name, line.edition or "", line.version, state, line.method, f"{line.rows:,}", _remarks(line)]
+
+
 def _remarks(line: history.Line) -> str:
     remarks = [f"{'reissues' if line.is_reissue else 'adds to'} {line.extends}"] if line.extends else []
+    remarks += [f"replaces {line.replaces} ({line.erratum})"] * bool(line.replaces and not line.is_reissue)
+    remarks += [f"replaced by {line.replaced_by}"] * bool(line.replaced_by)
+    if line.source:
+        remarks.append(f"from {file_name(line.source.location)}")
+    elif not line.provenance and line.state in ("published", "withdrawn"):
+        remarks.append(NOT_KEPT)
     if line.shares_rows_with:
         more = len(line.shares_rows_with) - 1
         remarks.append(f"shares rows with {line.shares_rows_with[-1]}" + f" and {more:,} more" * bool(more))
@@ -112,6 +129,23 @@ def review(text: str, out: str, act: Act, is_rejected: bool, output: Output) -> 
     folder = run.releases / entry.version
     output.facts |= {"version": entry.version, "release": folder, "links": download_links(folder)}
     output.say(f"Published {entry.title}, approved by {(entry.approval or act).by}.", f"Release: {folder}")
+
+
+def reproduce(folder: str, out: str, source: str | None, output: Output) -> None:
+    from popmask.release import reproduction
+
+    output.progress("Making the rows again")
+    made = reproduction.reproduce(location_of(folder), Store.at(out), source and absolute(source, Path.cwd()))
+    found, changes = made.differences, made.software_changes
+    output.facts |= {"name": made.entry.name, "version": made.entry.version, "reproduced": not found}
+    output.facts |= {"differences": found, "software_changes": changes, "rows_file": made.file}
+    output.say(
+        *found or [f"{made.entry.title} is reproduced: all {made.entry.rows:,} rows are the same."],
+        *(f"Since it was made, {change}." for change in changes),
+        f"Rows made again: {made.file}",
+    )
+    if found:
+        raise RefusedError(f"{made.entry.title} is not reproduced.")
 
 
 def act_of(by: str | None, reason: str | None) -> Act:

@@ -14,7 +14,9 @@ from popmask.marking.spec import MarkingSpec
 from popmask.methods.registry import METHODS
 from popmask.release.config import Config, load_config, release_name
 from popmask.release.links import download_links
+from popmask.release.provenance import PROVENANCE
 from popmask.release.store import Run, Store
+from popmask.release.tiers import revising
 from popmask.tables.files import absolute
 from popmask.tables.read import read_file
 
@@ -70,8 +72,19 @@ def release_from(content: dict[str, Any], out: str, output: Output, *, dry_run: 
         release(config, out, output, dry_run=dry_run)
 
 
-def release(config: Path, out: str, output: Output, *, dry_run: bool = False, flow: str = "release") -> None:
-    (loaded := load_config(config)).require_inputs()  # before the seconds that Prefect takes to start
+def release(
+    config: Path,
+    out: str,
+    output: Output,
+    *,
+    dry_run: bool = False,
+    flow: str = "release",
+    revise: str | None = None,
+    reason: str | None = None,
+) -> None:
+    (
+        loaded := revising(load_config(config), revise, reason)
+    ).require_inputs()  # before the seconds that Prefect takes to start
     if flow == "tables":
         loaded.require_tables()
     (store := Store.at(out)).require_writable()
@@ -79,7 +92,7 @@ def release(config: Path, out: str, output: Output, *, dry_run: bool = False, fl
     from popmask.flows.launch import run_flow
 
     try:
-        _summarise(run_flow(flow, config, store.root, dry_run=dry_run), output)
+        _summarise(run_flow(flow, config, store.root, dry_run=dry_run, revise=revise, reason=reason), output)
     except RefusedError as error:
         if error.run:
             _summarise(Run(error.run), output)
@@ -134,5 +147,6 @@ def _summary(run: Run, output: Output) -> dict[str, Any]:
     if record.awaiting:
         run = Run(run.folder.parent / record.awaiting)
         output.say(f"To review:      {run.staged}", f"To publish:     popmask approve {run.folder}")
+    output.say(*[f"Provenance:     {run.folder / PROVENANCE}"] * bool(record.published))
     output.say(*[f"Budget:         {record.balance}"] * bool(record.balance), f"Private report: {run.report}")
     return facts

@@ -16,5 +16,8 @@ class Meter:
 
     def advance(self, count: int = 1) -> None:
         self._done += count
-        share = self._done / self._total
-        progress.info("%s: %.0f%%", self._work, 100 * share, extra={"work": self._work, "share": share})
+        report_share(self._work, self._done / self._total)
+
+
+def report_share(work: str, share: float) -> None:
+    progress.info("%s: %.0f%%", work, 100 * share, extra={"work": work, "share": share})

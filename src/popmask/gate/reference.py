@@ -90,7 +90,7 @@ class Reference:
             return {}
         rng = self.streams.generator("gate", "rounding")
         rows = self.source.take(sample_rows(self.source.num_rows, _ROUNDING_ROWS, rng))
-        exact = self.marking.paired_anew(rows, rng)
+        exact = self.marking.paired_anew(rows, rng)[0]
         rounded = self.marking.forward(self.marking.inverse(exact))
         scales = {}
         for system in self.marking.systems:

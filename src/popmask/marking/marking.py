@@ -216,7 +216,9 @@ class Marking:
                 columns[name] = pc.coalesce(columns[name], columns[remnant_of(name)])
         return pa.table([columns[name] for name in self.schema.names], self.schema)
 
-    def paired_anew(self, table: pa.Table, rng: np.random.Generator, rows: int | None = None) -> pa.Table:
+    def paired_anew(
+        self, table: pa.Table, rng: np.random.Generator, rows: int | None = None
+    ) -> tuple[pa.Table, pairing.Origins]:
         """Variables in random order, with each marked group from a donor in the same cell, and units renumbered.
 
         Donors are used once each, unless their values depend on the weights, or there is a number of `rows` to draw.
@@ -224,7 +226,7 @@ class Marking:
         table = self.blanked(table)
         variables, units = self.forward(table, jitter=rng), self.units(table)
         takers, new_units = pairing.recipients(units, rows, rng)
-        donors_of, described = dict.fromkeys(self.free, takers), self.with_derived(table)
+        donors_of, described = dict[str, np.ndarray](), self.with_derived(table)
         for group in self.all_groups[1:]:
             cells = self._cells_of_derived(described, group)
             if group in self.hosts:
@@ -240,11 +242,12 @@ class Marking:
                     applies = self.applies(name.removesuffix(reason_column("")), table)[giving]
                     donors = pairing.matched(taking, chosen, 2 * cells[giving] + applies, rng)
                 donors_of[name] = giving[donors][new_units] if by_unit else donors
-        paired = pa.table([variables[name].take(donors_of[name]) for name in variables.column_names], variables.schema)
+        columns = [variables[name].take(donors_of.get(name, takers)) for name in variables.column_names]
+        paired = pa.table(columns, variables.schema)
         if self.unit:
             numbers = pa.array(new_units + 1).cast(plain(table[self.unit]).type)
             paired = paired.append_column(self.unit, numbers.cast(table[self.unit].type))
-        return paired
+        return paired, pairing.Origins(takers, donors_of)
 
     def _donors(
         self,
@@ -272,7 +275,7 @@ class Marking:
         return np.asarray(givers[pairing.dealt_in_rounds(cells[takers], cells[givers], rng)])
 
     def masked(self, table: pa.Table, rng: np.random.Generator, rows: int | None = None) -> pa.Table:
-        return self.inverse(self.paired_anew(table, rng, rows))
+        return self.inverse(self.paired_anew(table, rng, rows)[0])
 
 
 def remnant_of(name: str) -> str:

@@ -1,6 +1,18 @@
 """Who receives whose values. Cells and units are numbered from 0."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import numpy as np
+
+
+class Origins(NamedTuple):
+    """For each masked row, the source rows that it was made from."""
+
+    takers: np.ndarray
+    """The one whose free variables it has."""
+    donors: Mapping[str, np.ndarray]
+    """The one that gave it each marked variable."""
 
 
 def recipients(units: np.ndarray, rows: int | None, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -19,20 +19,30 @@ from popmask.marking.marking import Marking
 from popmask.tables.engine import spread
 from popmask.tables.parts import Parts, rows_per_part
 
+_ROW = "\0row"
 
-def masked_in_parts(source: Parts, marking: Marking, scratch: Location, rng: np.random.Generator) -> Iterator[pa.Table]:
-    """What `Marking.masked` gives, a bucket at a time. The marking has no unit, and allows it."""
+
+def masked_in_parts(
+    source: Parts, marking: Marking, scratch: Location, rng: np.random.Generator, trace: list[np.ndarray] | None = None
+) -> Iterator[pa.Table]:
+    """What `Marking.masked` gives, a bucket at a time. The marking has no unit, and allows it.
+
+    To `trace` it adds, for each bucket, the source row of each group in each row.
+    """
     cells, counts = cell_counts(source, marking)
     buckets = -(-source.num_rows // rows_per_part(len(source.schema)))
     totals = rng.multinomial(counts.sum(axis=0), np.full(buckets, 1 / buckets))
     quotas = np.array([_dealt(counts, totals, rng) for _ in marking.all_groups])  # group, part, cell, bucket
     meter = Meter("Masking", len(source) + buckets)
     scatter = partial(_scatter, marking, cells, scratch)
-    for _ in source.map(scatter, range(len(source)), quotas.swapaxes(0, 1), rng.spawn(len(source))):
+    starts = [None] * len(source) if trace is None else source.starts
+    for _ in source.map(scatter, range(len(source)), starts, quotas.swapaxes(0, 1), rng.spawn(len(source))):
         meter.advance()
     gather = partial(_gather, marking, scratch)
-    for rows in spread(gather, range(buckets), np.moveaxis(quotas, 3, 0), rng.spawn(buckets)):
+    for rows, origins in spread(gather, range(buckets), np.moveaxis(quotas, 3, 0), rng.spawn(buckets)):
         meter.advance()
+        if trace is not None:
+            trace.append(np.array(origins))
         if rows.num_rows:
             yield rows
     remove(scratch)
@@ -67,6 +77,7 @@ def _scatter(
     scratch: Location,
     part: pa.Table,
     number: int,
+    start: int | None,
     quotas: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
@@ -75,18 +86,30 @@ def _scatter(
     part_cells = np.searchsorted(cells, marking.cell_hashes(part)).astype(np.min_scalar_type(len(cells)))
     for side, (group, quota) in enumerate(zip(marking.all_groups, quotas, strict=True)):
         order = pairing.shuffled_within(part_cells, rng)[np.argsort(_column_numbers(quota), kind="stable")]
-        write_pieces(variables.select(group).take(order), quota.sum(axis=0), scratch / f"{side}-{number}.arrow")
+        rows = variables.select(group).take(order)
+        rows = rows if start is None else rows.append_column(_ROW, [order + start])
+        write_pieces(rows, quota.sum(axis=0), scratch / f"{side}-{number}.arrow")
 
 
-def _gather(marking: Marking, scratch: Location, bucket: int, quotas: np.ndarray, rng: np.random.Generator) -> pa.Table:
+def _gather(
+    marking: Marking, scratch: Location, bucket: int, quotas: np.ndarray, rng: np.random.Generator
+) -> tuple[pa.Table, list[np.ndarray]]:
     free_cells = _column_numbers(quotas[0])
-    takers, columns = rng.permutation(len(free_cells)), dict[str, pa.ChunkedArray]()
+    takers, columns, origins = rng.permutation(len(free_cells)), dict[str, pa.ChunkedArray](), []
     for side, quota in enumerate(quotas):
         pieces = [read_piece(scratch / f"{side}-{part}.arrow", bucket) for part in range(len(quota))]
         order = pairing.dealt(free_cells[takers], _column_numbers(quota), rng) if side else takers
         group = pa.Table.from_batches(pieces).take(order)
         columns |= dict(zip(group.column_names, group.columns, strict=True))
-    return marking.inverse(pa.table(columns))
+        if _ROW in columns:
+            origins.append(columns.pop(_ROW).to_numpy())
+    return marking.inverse(pa.table(columns)), origins
+
+
+def traced_origins(marking: Marking, trace: list[np.ndarray]) -> pairing.Origins:
+    takers, *donors = np.hstack(trace)
+    groups = zip(marking.all_groups[1:], donors, strict=True)
+    return pairing.Origins(takers, {name: rows for group, rows in groups for name in group})
 
 
 def _column_numbers(counts: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ from popmask.gate.holdout import eligible_rows, stand_in_rows
 from popmask.gate.reference import Reference
 from popmask.marking.constraints import Constraints
 from popmask.marking.marking import Marking
+from popmask.marking.pairing import Origins
 from popmask.marking.weights import on_source_scale, total_weight, with_total
 from popmask.methods.people import naming_people
 from popmask.methods.settings import HierarchySpec, Settings, TableSpec
@@ -113,6 +114,7 @@ class Context:
     judged_by_target: bool = False
     """Whether the gate has only the target to judge by. Its rows are then in random order."""
     may_publish_model: bool = False
+    keeps_pairing: bool = False
 
 
 @runtime_checkable
@@ -141,6 +143,8 @@ class Output:
     """How many rows the sampler was asked for."""
     origins: np.ndarray | None = None
     """For altered records that go back to the holder: the source row of each."""
+    pairing: Callable[[], Origins] | None = None
+    """For a method that has one. Call it once the rows have been read."""
     public_model: bytes | None = None
     private_model: bytes | None = None
     """A file from which later records can be protected alike. It is as confidential as the source."""
@@ -241,6 +245,8 @@ class Method(Section):
     reads_arrays: ClassVar[bool] = False
     has_keyed_noise: ClassVar[bool] = False
     saves_model: ClassVar[bool] = False
+    has_pairing: ClassVar[bool] = False
+    """Whether it only deals the source's marked values out again, so that a revision can keep who got whose."""
 
     # In a config
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from pydantic import Field
 
 from popmask.core import limits
 from popmask.gate.checks import COMMON_LABELS, INDEPENDENCE, MARGINALS
-from popmask.marking.shuffle import masked_in_parts
+from popmask.marking.shuffle import masked_in_parts, traced_origins
 from popmask.methods.base import Candidate, Context, Disclosure, Inputs, Method, Need, Output, Sampler
 from popmask.methods.models.cart import MIN_LEAF
 from popmask.methods.models.population import MaskedPopulation, fit_population
@@ -28,18 +29,23 @@ class Swap(Method):
     keeps_units = True
     generates = False
     works_in_parts = True
+    has_pairing = True
 
     def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         marking = inputs.require_marking()
         return lambda _, rng: marking.masked(inputs.source, rng)
 
     def generate(self, inputs: Inputs, context: Context) -> Output:
-        if inputs.parts is None or context.scratch is None:
+        if context.scratch is None:
             return super().generate(inputs, context)
-        marking = inputs.require_marking()
-        if not marking.can_be_shuffled_in_parts:
-            return Output(Parts.of(marking.masked(inputs.parts.table(), context.rng)))
-        return Output(masked_in_parts(inputs.parts, marking, context.scratch / "shuffle", context.rng))
+        marking, parts = inputs.require_marking(), inputs.parts
+        if parts is None or not marking.can_be_shuffled_in_parts:
+            variables, origins = marking.paired_anew(parts.table() if parts else inputs.source, context.rng)
+            rows = marking.inverse(variables)
+            return Output(Parts.of(rows) if parts else rows, pairing=lambda: origins)
+        trace = list[np.ndarray]() if context.keeps_pairing else None
+        buckets = masked_in_parts(parts, marking, context.scratch / "shuffle", context.rng, trace)
+        return Output(buckets, pairing=partial(traced_origins, marking, trace) if trace is not None else None)
 
 
 class Resample(Method):

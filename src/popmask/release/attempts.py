@@ -12,12 +12,13 @@ from popmask.core.storage.locations import names_in, remove, write_text
 from popmask.release.config import Config
 from popmask.release.ledger.entries import State, obstacle
 from popmask.release.operation import Retention
+from popmask.release.provenance import record_provenance
 from popmask.release.publication import run_of, settled_entries
 from popmask.release.record import Outcome
 from popmask.release.store import STAMP, Run, Store
 from popmask.tables.files import file_digest
 
-_WORK_FORMAT = 2
+_WORK_FORMAT = 3
 """Of the work folder. A run that was interrupted under another starts again."""
 
 
@@ -41,6 +42,10 @@ def attempt_of(run: Run) -> Attempt | None:
         return None
 
 
+def save_attempt(run: Run, attempt: Attempt) -> None:
+    write_text(run.work / "attempt.json", attempt.model_dump_json())
+
+
 def is_dry(run: Run) -> bool:
     attempt = attempt_of(run)
     return attempt is None or attempt.is_dry
@@ -50,7 +55,7 @@ def begin(store: Store, config: Config, *, dry_run: bool, flow_run: str | None) 
     """The run to work in, and the flow runs that were interrupted in this or any other run of the name."""
     files = [file_digest(place) for place in (config.data.source, config.data.target) if isinstance(place, str)]
     files += [file_digest(file) for file in config.files]
-    settings = _sha256(config.model_dump_json(exclude={"schedule", "dask", "gpu", "retention"}))
+    settings = _sha256(config.model_dump_json(exclude={"schedule", "dask", "gpu", "retention", "notify"}))
     digest = _digest(settings, files, dry_run)
     attempt = Attempt(digest=digest, settings=settings, is_dry=dry_run, flow_run=flow_run, files=files)
     unfinished = {run: attempt_of(run) for run in store.runs(config.name) if run.work.exists()}
@@ -61,7 +66,7 @@ def begin(store: Store, config: Config, *, dry_run: bool, flow_run: str | None) 
         run = Run.start(store, config)
     else:
         _prepare_to_resume(run, config)
-    write_text(run.work / "attempt.json", attempt.model_dump_json())
+    save_attempt(run, attempt)
     return run, [found.flow_run for found in unfinished.values() if found and found.flow_run]
 
 
@@ -69,7 +74,8 @@ def record_inputs(run: Run, files: list[str]) -> None:
     """An input may have been replaced since the run began. Only a run on these very bytes may resume it."""
     if attempt := attempt_of(run):
         attempt.files, attempt.digest = files, _digest(attempt.settings, files, attempt.is_dry)
-        write_text(run.work / "attempt.json", attempt.model_dump_json())
+        save_attempt(run, attempt)
+    record_provenance(run, files)
 
 
 def finish(run: Run) -> None:

@@ -40,17 +40,20 @@ def with_earlier_batches(run: Run, label: str, earlier: list[Entry]) -> pa.Table
     if weight and config.candidates[label].generates and (config.marking or not unit):
         owed = total_weight(run.source(), weight) - total_weight(Parts.single(batch), weight)
         stored = adding_up(stored, [entry.source_rows / entry.rows for entry in earlier], weight, owed)
-    parts = [batch, *(_in_types_of(batch.schema, *pair) for pair in zip(stored, earlier, strict=True))]
-    rows = pa.concat_tables(parts).unify_dictionaries()
-    units = np.arange(rows.num_rows)
-    if unit:
-        origin = np.repeat(np.arange(len(parts)), [part.num_rows for part in parts])
-        units = combination_codes([pa.chunked_array([origin]), rows[unit]])
+    parts = [batch, *(in_types_of(batch.schema, *pair) for pair in zip(stored, earlier, strict=True))]
+    rows, units = stacked(parts, unit)
     order, numbers = recipients(units, None, run.streams().generator("batches", label))
     rows = rows.take(order)
     if unit:
         rows = replace_column(rows, unit, pa.array(numbers + 1).cast(plain(batch[unit]).type).cast(batch[unit].type))
     return with_tidy_categories(rows, rows)
+
+
+def stacked(batches: list[pa.Table], unit: str | None) -> tuple[pa.Table, np.ndarray]:
+    """Their rows one after another, and a number for each row's unit, since each batch numbers its own from 1."""
+    rows = pa.concat_tables(batches).unify_dictionaries()
+    origin = np.repeat(np.arange(len(batches)), [batch.num_rows for batch in batches])
+    return rows, combination_codes([pa.chunked_array([origin]), rows[unit]]) if unit else np.arange(rows.num_rows)
 
 
 def adding_up(batches: list[pa.Table], ratios: list[float], weight: str, owed: float) -> list[pa.Table]:
@@ -66,7 +69,7 @@ def adding_up(batches: list[pa.Table], ratios: list[float], weight: str, owed: f
     return [with_total(rows, weight, left[last], totals[last]) for rows in batches[: last + 1]] + batches[last + 1 :]
 
 
-def _in_types_of(schema: pa.Schema, stored: pa.Table, entry: Entry) -> pa.Table:
+def in_types_of(schema: pa.Schema, stored: pa.Table, entry: Entry) -> pa.Table:
     """A column of whole numbers may since have gained a fraction."""
     return pa.table([_retyped(stored[field.name], field, entry) for field in schema], schema)
 

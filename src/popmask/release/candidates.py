@@ -25,7 +25,7 @@ from popmask.marking.build import confirm_on, described_marking, settled
 from popmask.marking.constraints import units_meeting
 from popmask.marking.households import in_random_order
 from popmask.marking.marking import Marking
-from popmask.methods.base import Candidate, Context, Inputs, Method, Need, inputs_on, rare_for
+from popmask.methods.base import Candidate, Context, Inputs, Method, Need, Output, inputs_on, rare_for
 from popmask.methods.settings import Format
 from popmask.release.analyses import analysed, columns_used
 from popmask.release.attempts import is_dry
@@ -34,6 +34,7 @@ from popmask.release.ingest import PEOPLE
 from popmask.release.record import CandidateRecord
 from popmask.release.repeats import fingerprints_of
 from popmask.release.request import record_keys
+from popmask.release.revision.runs import CORRECTED, keep_pairing
 from popmask.release.store import Run
 from popmask.release.tiers import RunConfig
 from popmask.tables.arrays import is_array
@@ -197,6 +198,7 @@ def generate(run: Run, label: str) -> int:
     method, streams, marking = config.candidates[label], reference.streams, reference.marking
     # A dry run costs no budget, so under a seed it must not show what a real one would draw.
     purpose = (label, str(is_dry(run))) if method.cost else (label,)
+    is_a_file_in_memory = isinstance(config.data.source, str) and config.engine != "dask"
     context = Context(
         streams.generator("method", *purpose),
         seeded_noise=None if config.seed is None else streams.generator("noise", *purpose),
@@ -205,9 +207,10 @@ def generate(run: Run, label: str) -> int:
         judged_by_target=reference.target is not None,
         # The model of a batch would stand for the new rows alone.
         may_publish_model=config.publish.disclose_marking and run.batch() is None,
+        keeps_pairing=method.has_pairing and is_a_file_in_memory and not is_dry(run),
     )
     inputs, _ = workspace.inputs(label)
-    output = method.run(inputs, context)
+    output = Output(Parts.of(run.table(CORRECTED))) if run.has_table(CORRECTED) else method.run(inputs, context)
     if output.public_model is not None and not (context.may_publish_model and method.independent_by_construction):
         raise PopmaskError(f"{label} offers a model for publication, which only a disclosed masking may have.")
     with owner_only(run.candidate_file(label)) as path:
@@ -220,6 +223,8 @@ def generate(run: Run, label: str) -> int:
         if model is not None:
             with owner_only(file) as path:
                 path.write_bytes(model)
+    if output.pairing and marking and context.keeps_pairing:
+        keep_pairing(run, marking, output.pairing(), label)
     if output.evidence is not None:
         write_text(_evidence_file(run, label), output.evidence.model_dump_json())
     made = run.candidate(label)

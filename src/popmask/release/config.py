@@ -26,7 +26,7 @@ from popmask.methods.settings import (
     Rehearsal,
     Settings,
 )
-from popmask.release.operation import Cluster, GpuConfig, Retention, Schedule
+from popmask.release.operation import Cluster, GpuConfig, Notify, Retention, Schedule
 from popmask.release.populations import find_population
 from popmask.tables.codebook_file import read_codebook
 from popmask.tables.files import absolute, file_name, require_file
@@ -48,6 +48,7 @@ class Config(Settings):
     dask: Cluster | None = Field(None, description="By default two local workers.")
     gpu: GpuConfig = GpuConfig()
     retention: Retention = Retention()
+    notify: Notify = Notify()
 
     @property
     def candidates(self) -> dict[str, Method]:

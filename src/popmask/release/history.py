@@ -8,8 +8,11 @@ from popmask.release import versions
 from popmask.release.config import is_release_name
 from popmask.release.custody import require_files, require_records, write_off
 from popmask.release.ledger.entries import Act, Entry, LedgerError, State, batches_of, obstacle
+from popmask.release.lineage import current, in_order, replacement
 from popmask.release.manifest import differences, read_manifest
-from popmask.release.publication import settled_entries
+from popmask.release.provenance import PROVENANCE, InputFile, kept_for, provenance_in
+from popmask.release.publication import run_of, settled_entries
+from popmask.release.revision.target import require_unused
 from popmask.release.store import Store
 
 
@@ -54,6 +57,8 @@ def reinstate(store: Store, name: str, version: str) -> Entry:
         withdrawn = [batch for batch in batches_of(entry, [*entries.values()])[:-1] if batch.state is State.WITHDRAWN]
         if withdrawn:
             raise InputError(f"{entry.title} holds the withdrawn rows of {withdrawn[0].version}. Reinstate that first.")
+        if not entry.builds_on and not replacement(entry, entries.values()):
+            require_unused(entry.edition, current(e for e in entries.values() if e.state is State.PUBLISHED))
         if found := differences(kept, read_manifest(kept)):
             raise RefusedError(f"{kept} is not as it was published. {' '.join(found)}")
         entry.state, entry.withdrawal = State.PUBLISHED, None
@@ -73,6 +78,14 @@ class Line(BaseModel):
     run: str | None
     extends: str | None
     is_reissue: bool
+    edition: str | None
+    replaces: str | None
+    replaced_by: str | None
+    erratum: str | None
+    is_latest: bool
+    source: InputFile | None
+    provenance: str | None
+    """The private file that says what a released version was made from. None if that was not kept."""
     shares_rows_with: list[str]
     """The released versions, as NAME VERSION, whose source has rows of this one's."""
     approval: Act | None
@@ -110,7 +123,19 @@ def history(store: Store) -> list[Line]:
 
 def _line(store: Store, entry: Entry, entries: list[Entry]) -> Line:
     shared = [other.title for other in entries if other.is_released and other.run in entry.shares_rows_with]
-    return Line.model_validate(dict(entry) | {"state": str(_state(store, entry, entries)), "shares_rows_with": shared})
+    public = [other for other in entries if other.name == entry.name and other.state is State.PUBLISHED]
+    revision = replacement(entry, public) if entry.is_released else None
+    folder = kept_for(store, entry) if entry.is_released else run_of(store, entry).folder
+    provenance = provenance_in(folder)
+    found = {
+        "state": str(_state(store, entry, entries)),
+        "shares_rows_with": shared,
+        "replaced_by": revision and revision.version,
+        "is_latest": entry in in_order(public)[-1:],
+        "source": provenance and provenance.source,
+        "provenance": provenance and str(folder / PROVENANCE),
+    }
+    return Line.model_validate(dict(entry) | found)
 
 
 def _state(store: Store, entry: Entry, entries: list[Entry]) -> str:

@@ -149,6 +149,10 @@ class _Facts(BaseModel):
     format_version: int
     rows: int
     method: str = ""
+    edition: str | None = None
+    replaces: str | None = None
+    original: str | None = None
+    erratum: str | None = None
 
 
 class Manifest(BaseModel):
@@ -156,8 +160,22 @@ class Manifest(BaseModel):
 
     name: str
     version: str
+    title: str = ""
+    created: str = ""
     resources: list[_Resource] = Field(min_length=1)
     popmask: _Facts
+
+    @property
+    def edition(self) -> str | None:
+        return self.popmask.edition
+
+    @property
+    def replaces(self) -> str | None:
+        return self.popmask.replaces
+
+    @property
+    def original(self) -> str | None:
+        return self.popmask.original
 
 
 def read_manifest(folder: Location) -> Manifest:

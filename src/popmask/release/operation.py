@@ -2,14 +2,14 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import available_timezones
 
 from cronsim import CronSim, CronSimError
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from popmask.core.errors import InputError, suggestion
-from popmask.core.sections import Section
+from popmask.core.sections import Names, Section, as_list
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION = r"(\d+(?:\.\d+)?) *(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?)"
@@ -25,6 +25,7 @@ def _as_seconds(value: object) -> object:
 
 
 Duration = Annotated[float, BeforeValidator(_as_seconds), Field(ge=1, le=1e10)]
+Event = Literal["held", "refused", "failed"]
 PoolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
 
 
@@ -86,6 +87,23 @@ class Cluster(Section):
         if (self.address is None) == (self.workers is None):
             raise InputError("give either address or workers.")
         return self
+
+
+class Notify(Section):
+    blocks: Names = Field([], description="Prefect's, as TYPE/NAME.")
+    on: Annotated[list[Event], BeforeValidator(as_list)] = Field(list(get_args(Event)))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_blocks_alone(cls, content: Any) -> Any:
+        return {"blocks": content} if isinstance(content, str | list) else content
+
+    @field_validator("blocks")
+    @classmethod
+    def _are_slugs(cls, blocks: list[str]) -> list[str]:
+        if not all(re.fullmatch(r"[a-z0-9-]+/[a-z0-9-]+", block) for block in blocks):
+            raise InputError("name each block by its type and its own name, as in slack-webhook/releases.")
+        return blocks
 
 
 class Retention(Section):

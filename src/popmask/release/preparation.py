@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from popmask.core.errors import InputError, note, warn
+from popmask.core.errors import InputError, RefusedError, note
 from popmask.core.limits import require_room
 from popmask.core.randomness import shuffled
 from popmask.evaluation.analyses import require_suitable
@@ -28,6 +28,7 @@ from popmask.release.inputs import split_rows
 from popmask.release.publish import publish
 from popmask.release.record import Outcome, RunRecord
 from popmask.release.repeats import make_plan
+from popmask.release.revision.runs import correct, revised_by
 from popmask.release.store import Run
 from popmask.tables.files import file_name
 from popmask.tables.frames import require_moderate
@@ -71,8 +72,9 @@ def consult_ledger(run: Run, record: RunRecord) -> RunRecord:
         return record
     is_reissue = stop.outcome is Outcome.PUBLISHED
     if is_dry(run):
-        warn(f"A real run would {'mask' if is_reissue else 'publish'} nothing: {stop.reason}.")
-        return record
+        is_held = is_reissue and run.config().publish.approval != "none"
+        remark = stop.reason + ", whose rows it would describe anew" * is_reissue
+        return record.updated(would_be=Outcome.HELD if is_held else stop.outcome, remark=remark)
     if is_reissue:
         run.save(record)  # so that a held run can be approved even if this one is killed
         return record.following(publish(run, None))
@@ -85,7 +87,7 @@ def consult_ledger(run: Run, record: RunRecord) -> RunRecord:
 
 
 def mark(run: Run, record: RunRecord) -> RunRecord:
-    """Prove the marking, screen the source, and set aside the rows that estimators must not see."""
+    """Prove the marking, screen the source, set aside the rows that estimators must not see, and revise."""
     config, rng = run.config(), run.streams().generator("held out")
     if config.marking is None and config.data.target:
         run.put_table("shuffled-target", shuffled(run.table("target"), rng))  # a row's place gives its fold
@@ -103,7 +105,14 @@ def mark(run: Run, record: RunRecord) -> RunRecord:
         notes += published_summary_note(reference)
         notes += [f"Skip pattern kept, and so disclosed by the rows: {skip}." for skip in reference.marking.skips]
     record = record.updated(screening=screening).told([], list(filter(None, notes)))
-    return record if screening.passed else record.refused(f"the source {screening.objection}")
+    if not screening.passed:
+        return record.refused(f"the source {screening.objection}")
+    try:
+        if batches := revised_by(run):
+            correct(run, reference, batches)
+    except RefusedError as error:
+        return record.refused(str(error))
+    return record
 
 
 def spend(run: Run, record: RunRecord, cost: Cost) -> RunRecord:
@@ -112,8 +121,8 @@ def spend(run: Run, record: RunRecord, cost: Cost) -> RunRecord:
     record = record.updated(balance=balance)
     if not is_dry(run):
         return record.refused(refusal) if refusal else record
-    if refusal:
-        warn(f"A real run would publish nothing: {refusal}.")
+    if refusal and not record.would_be:
+        record = record.updated(would_be=Outcome.REFUSED, remark=refusal)
     note("A dry run spends nothing. Choosing settings by what it shows is outside the guarantee.")
     return record
 

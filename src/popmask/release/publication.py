@@ -6,7 +6,9 @@ from popmask.core.storage.locks import Assurance
 from popmask.release import versions
 from popmask.release.custody import require_files, require_records
 from popmask.release.ledger.entries import Entry, State, obstacle
+from popmask.release.lineage import version_order
 from popmask.release.manifest import DESKTOP_LITTER
+from popmask.release.provenance import keep_provenance
 from popmask.release.store import Run, Store
 
 
@@ -23,7 +25,7 @@ def settled_entries(store: Store) -> list[Entry]:
     for entry in [entry for entry in entries if entry.is_pending and not names_in(run_of(store, entry).staged)]:
         store.ledger.forget(entry)  # its run's folder was deleted
         entries.remove(entry)
-    return sorted(entries, key=lambda entry: (entry.name, versions.version_order(entry.version)))
+    return sorted(entries, key=lambda entry: (entry.name, version_order(entry.version)))
 
 
 def run_of(store: Store, entry: Entry) -> Run:
@@ -43,6 +45,7 @@ def make_public(store: Store, entry: Entry, entries: list[Entry], assure: Assura
     found = {name: sha256_of(run.staged / name) if name in entry.files else "" for name in names_in(run.staged)}
     if changed := sorted(name for name in {*found, *entry.files} if found.get(name) != entry.files.get(name)):
         raise RefusedError(f"{run.staged} is not as the gate left it ({quoted(changed)}), so it was not published.")
+    keep_provenance(run, entry)
     assure()
     entry.state = State.PUBLISHING
     store.ledger.save(entry)

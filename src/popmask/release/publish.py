@@ -10,10 +10,11 @@ from popmask.release import versions
 from popmask.release.batches import earlier_batches
 from popmask.release.ledger.entries import Entry, State, obstacle
 from popmask.release.ledger.views import save_views, views_of
+from popmask.release.provenance import record_candidate
 from popmask.release.publication import make_public, settled_entries
 from popmask.release.repeats import compare, fingerprints_of, is_fingerprinted, plan_of
 from popmask.release.request import keeps_its_noise
-from popmask.release.staging import stage, stage_again
+from popmask.release.staging import Lineage, stage, stage_again
 from popmask.release.store import Run
 
 _MOST_ROWS_PAST_MEMORY = 10_000_000
@@ -48,6 +49,10 @@ def _first_state(run: Run) -> State:
     return State.STAGED if run.config().publish.approval == "none" else State.HELD
 
 
+def _edition(run: Run) -> Lineage:
+    return run.config().publish.model_dump(include={"edition"}, exclude_none=True)
+
+
 def _barred_approver(run: Run) -> str | None:
     return run.record().started_by if run.config().publish.approval == "independent" else None
 
@@ -56,7 +61,9 @@ def _enter_reissue(run: Run, version: str, entries: list[Entry]) -> None:
     """It needs no fingerprints, batch or charge, since the version that it extends has them."""
     plan = plan_of(run)
     earlier = next(entry for entry in entries if (entry.name, entry.version) == (run.name, plan.extends))
+    lineage = _edition(run) | earlier.model_dump(include={"replaces", "original", "erratum"})
     entry = Entry(
+        **lineage,
         **earlier.model_dump(
             include={"name", "method", "rows", "source_rows", "asked_rows", "columns", "is_conclusive"}
         ),
@@ -67,7 +74,7 @@ def _enter_reissue(run: Run, version: str, entries: list[Entry]) -> None:
         is_reissue=True,
         barred_approver=_barred_approver(run),
         request=plan.request,
-        files=stage_again(run, version, earlier),
+        files=stage_again(run, version, earlier, lineage),
     )
     with run.store.ledger_locked():
         run.store.ledger.save(entry)
@@ -78,11 +85,17 @@ def _enter(run: Run, label: str, version: str, entries: list[Entry]) -> None:
     candidate = record.candidate(label)
     is_past_memory, spellings = config.engine == "dask", fingerprints_of(run) if is_fingerprinted(config) else []
     columns, most_rows = run.source().schema.names, _MOST_ROWS_PAST_MEMORY if is_past_memory else None
+    lineage = _edition(run)
+    if config.revision:
+        revised = next(entry for entry in entries if (entry.name, entry.version) == (run.name, plan.replaces))
+        original = revised.original or revised.version
+        lineage |= {"replaces": revised.version, "original": original, "erratum": config.revision.reason}
     with ThreadPoolExecutor(1) as pool:  # staging mostly waits on one hash after another
-        staging = pool.submit(copy_context().run, stage, run, label, version, earlier_batches(run, entries))
+        staging = pool.submit(copy_context().run, stage, run, label, version, earlier_batches(run, entries), lineage)
         views = [views_of(rows, columns, config.data.identifiers, whole, most_rows) for rows, whole in spellings]
     files, rows = staging.result()
     entry = Entry(
+        **lineage,
         name=run.name,
         version=version,
         state=_first_state(run),
@@ -105,6 +118,7 @@ def _enter(run: Run, label: str, version: str, entries: list[Entry]) -> None:
     if config.marking and isinstance(config.data.source, str) and not (is_past_memory or entry.is_private):
         copy(run.candidate_file(label), ledger.batch_file(entry))
         entry.batch_sha256 = candidate.sha256
+    record_candidate(run, candidate)
     for is_labelled, spelt in zip((False, True), views, strict=False):
         save_views(spelt, ledger.views_file(entry, is_labelled=is_labelled))
         entry.key_check, entry.has_labelled_views = ledger.key_check, is_labelled

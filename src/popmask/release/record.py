@@ -27,6 +27,15 @@ class Outcome(StrEnum):
     ABANDONED = "abandoned"
 
 
+_FORECASTS = {
+    Outcome.PUBLISHED: "publish",
+    Outcome.HELD: "be held for approval",
+    Outcome.REFUSED: "be refused",
+    Outcome.UNCHANGED: "publish nothing new",
+    Outcome.WAITING: "wait for more rows",
+}
+
+
 class CandidateRecord(BaseModel, frozen=True, extra="allow"):
     """Its further keys are the details of the method's assessment."""
 
@@ -121,6 +130,8 @@ class RunRecord(BaseModel, frozen=True):
     outcome: _Optional[Outcome] = None
     remark: _Optional[str] = None
     """Why no candidate was published although nothing was refused."""
+    would_be: _Optional[Outcome] = None
+    """For a dry run, the outcome that a real one would have."""
     chosen: _Optional[str] = None
     """The label of the candidate that was selected, whether or not it was published."""
     awaiting: _Optional[str] = None
@@ -166,6 +177,8 @@ class RunRecord(BaseModel, frozen=True):
     @property
     def headline(self) -> str:
         """One sentence that is fit for Prefect."""
+        if self.would_be:
+            return f"This was a dry run. A real run would {_FORECASTS[self.would_be]}: {self.refusal or self.remark}."
         if self.published:
             return f"Published {self.published} as {self.version}."
         if self.outcome is Outcome.PUBLISHED and self.remark:
@@ -173,6 +186,22 @@ class RunRecord(BaseModel, frozen=True):
         if self.outcome is Outcome.REJECTED:
             return f"Run {self.run} was rejected."
         return f"Nothing {'new ' * (self.version is not None)}was published: {self.refusal or self.remark}."
+
+    @property
+    def is_held(self) -> bool:
+        """Whether this run itself awaits approval, and does not only point to one that does."""
+        return self.outcome is Outcome.HELD and self.awaiting in (None, self.run)
+
+    @property
+    def advice(self) -> list[str]:
+        """What stopped a refused run and what would mend it. Unlike `reasons`, it is fit for Prefect."""
+        judged = {"The source": self.screening} | {c.label: c.verdict for c in self.candidates if not c.publishable}
+        return [
+            f"{label}, {check.name}: {check.explanation}"
+            for label, verdict in judged.items()
+            if verdict is not None and self.refusal
+            for check in verdict.objections
+        ]
 
     @property
     def source_passed(self) -> bool:

@@ -10,22 +10,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from popmask.core.errors import RefusedError
+from popmask.core.errors import InputError, RefusedError
 from popmask.core.storage.locations import read_parquet, write_text
+from popmask.methods.registry import METHODS
 from popmask.release import versions
 from popmask.release.config import Config
 from popmask.release.custody import require_files, require_records
 from popmask.release.ingest import cells_in
-from popmask.release.ledger.entries import Entry, Ledger, Request, State, masked_batches, obstacle
+from popmask.release.ledger.entries import Entry, Ledger, Request, State, ancestors_of, masked_batches, obstacle
 from popmask.release.ledger.fingerprints import cells_of, with_labels
 from popmask.release.ledger.overlap import Overlap, overlap, rows_beyond
 from popmask.release.ledger.rows import Fingerprints
 from popmask.release.ledger.views import Span, most_sets, whole_views
+from popmask.release.lineage import current
 from popmask.release.manifest import PARQUET
 from popmask.release.publication import settled_entries
 from popmask.release.record import Outcome
 from popmask.release.request import request_of
+from popmask.release.revision.target import is_of_edition, latest_for, require_unused, version_to_revise
 from popmask.release.store import Run
+from popmask.release.tiers import RunConfig
 from popmask.tables.kinds import plain
 
 _ACCEPT = "To accept that risk, set publish: {allow_repeats: true}, or give mask --allow-repeats"
@@ -36,6 +40,7 @@ class Plan(BaseModel):
 
     request: Request
     extends: str | None = None
+    replaces: str | None = None
     batches: list[str | None] = []
     compared: list[str] = []
     shares_rows_with: list[str] = []
@@ -52,6 +57,10 @@ class Stop:
 
 def plan_of(run: Run) -> Plan:
     return Plan.model_validate_json((run.work / "plan.json").read_bytes())
+
+
+def save_plan(run: Run, plan: Plan) -> None:
+    write_text(run.work / "plan.json", plan.model_dump_json())
 
 
 def is_fingerprinted(config: Config) -> bool:
@@ -72,7 +81,7 @@ def fingerprints_of(run: Run) -> list[tuple[Fingerprints, Fingerprints]]:
 
 
 def make_plan(run: Run) -> Stop | None:
-    """Why the run should end here, if it should. For an append, the run is narrowed to the new rows."""
+    """Why the run should end here, if it should. An append or a revision narrows the run."""
     run.widen()
     with run.store.ledger_locked():  # first, or a lost ledger would be given a new key
         require_records(run.store, settled_entries(run.store))
@@ -81,7 +90,7 @@ def make_plan(run: Run) -> Stop | None:
         entries = settled_entries(run.store)
         require_files(run.store, entries)
         stop = _decide(run, plan, entries)
-    write_text(run.work / "plan.json", plan.model_dump_json())
+    save_plan(run, plan)
     return stop
 
 
@@ -110,27 +119,67 @@ def _masked_rows(ledger: Ledger, entry: Entry) -> Fingerprints | None:
 
 def _decide(run: Run, plan: Plan, entries: list[Entry]) -> Stop | None:
     config, past = run.config(), [entry for entry in entries if entry.name == run.name]
-    public = (e for e in reversed(past) if e.state is State.PUBLISHED and versions.is_whole(run.releases / e.version))
-    latest = next(public, None)
-    if latest and latest.request == plan.request:
-        return Stop(Outcome.UNCHANGED, f"the input and config are those of version {latest.version}", latest)
+    public = current(e for e in past if e.state is State.PUBLISHED and versions.is_whole(run.releases / e.version))
+    edition, revision = config.publish.edition, config.revision
+    latest = latest_for(edition, public)
+    for same in [entry for entry in public if entry.erratum == revision.reason] if revision else filter(None, [latest]):
+        if same.request == plan.request:
+            return Stop(Outcome.UNCHANGED, f"the input and config are those of version {same.version}", same)
     if stop := _asked_before(config, plan, past, entries):
         return stop
+    if revision:
+        return _revise(run, plan, version_to_revise(config, revision.version, plan.request, past), entries)
+    if public and public[-1].edition and not edition:
+        raise InputError(
+            f"{run.name} is published in editions, the last being {public[-1].edition}. Set publish.edition."
+        )
+    for other in (entry for entry in public if entry.edition and not is_of_edition(entry, edition)):
+        if other.request and other.request.inputs == plan.request.inputs:
+            raise InputError(
+                f"The source is that of edition {other.edition}. Set data.source to the file of {edition}. "
+                f"To rename that edition, add --revise {other.version} --reason TEXT."
+            )
     if latest and plan.request.has_rows_of(latest.request):
         return _reissue(config, plan, latest)
     if withdrawn := next((e for e in past if e.state is State.WITHDRAWN and plan.request.has_rows_of(e.request)), None):
-        same = f"only the description differs from that of {withdrawn.title}, which was withdrawn"
-        return Stop(Outcome.REFUSED, f"{same}. To describe its rows anew, first run 'popmask releases --reinstate'")
-    if latest and config.refresh == "append":
-        stop = _append(run, plan, latest, masked_batches(latest, entries))
-        if stop:
-            return stop
-    if not is_fingerprinted(config):
-        return None
-    return _judge(config, plan, compare(run, plan, [rows for rows, _ in fingerprints_of(run)], entries))
+        same_rows = f"only the description differs from that of {withdrawn.title}, which was withdrawn"
+        return Stop(
+            Outcome.REFUSED, f"{same_rows}. To describe its rows anew, first run 'popmask releases --reinstate'"
+        )
+    if latest and config.refresh == "append" and (stop := _append(run, plan, latest, masked_batches(latest, entries))):
+        return stop
+    if not plan.extends:
+        require_unused(edition, public)
+    return _judge(run, plan, entries)
 
 
-def _asked_before(config: Config, plan: Plan, past: list[Entry], entries: list[Entry]) -> Stop | None:
+def keeps_pairing(revised: Entry) -> bool:
+    """Whether a revision of it keeps who got whose values. One of any other method makes every row anew."""
+    return revised.method in METHODS and METHODS[revised.method].has_pairing
+
+
+def _revise(run: Run, plan: Plan, revised: Entry, entries: list[Entry]) -> Stop | None:
+    config, plan.replaces = run.config(), revised.version
+    if not keeps_pairing(revised):
+        stop = _judge(run, plan, entries)
+        anew = (
+            f"{revised.method} has no pairing to keep, so a revision makes every row anew, and comparing two releases"
+        )
+        return stop and Stop(Outcome.REFUSED, f"{anew} can give rows away. {_ACCEPT}")
+    labels = labels_of(config, revised)
+    if not labels or revised.request is None or revised.request.masking != plan.request.masking:
+        raise InputError(
+            f"Version {revised.version} cannot be revised by this config. Its methods must include {revised.method}, "
+            "and its marking, weight and unit must be as they were."
+        )
+    run.narrow(config.overridden(labels, None))
+    plan.compared = [str(entry.run) for entry in ancestors_of(revised, entries)]  # the correction answers for these
+    return _judge(run, plan, entries)
+
+
+def _asked_before(config: RunConfig, plan: Plan, past: list[Entry], entries: list[Entry]) -> Stop | None:
+    if config.revision:  # one that was rejected may come back with a better erratum
+        past = [entry for entry in past if entry.erratum == config.revision.reason]
     for entry in (entry for entry in past if entry.request == plan.request):
         same = f"the input and config are those of {entry.title}, which was {entry.state}"
         if entry.state is State.WITHDRAWN:
@@ -159,6 +208,8 @@ def _append(run: Run, plan: Plan, latest: Entry, batches: list[Entry]) -> Stop |
     try:
         is_new = new_rows(run, plan.request, batches, fingerprints_of(run)[0][1])
     except RefusedError as hindrance:
+        if not is_of_edition(latest, config.publish.edition):
+            return None  # a new period may as well start from new rows
         again = ". To release the same rows again, also set publish: {allow_repeats: true}"
         remedy = "To start afresh, remove refresh: append" + again * (not config.publish.allow_repeats)
         return Stop(Outcome.REFUSED, f"{cannot}, because {hindrance}. {remedy}")
@@ -180,12 +231,15 @@ def _append(run: Run, plan: Plan, latest: Entry, batches: list[Entry]) -> Stop |
             return Stop(Outcome.UNCHANGED, f"there are no new rows since version {latest.version}{later}", latest)
         reason = f"{count:,} row(s) are new since version {latest.version}, and a batch needs {config.min_new_rows:,}"
         return Stop(Outcome.WAITING, reason + later, latest)
-    run.narrow(is_new, batch_config(config, latest, count))
+    run.narrow(batch_config(config, latest, count), is_new)
     plan.extends, plan.batches = latest.version, [entry.run for entry in batches]
     return None
 
 
-def _judge(config: Config, plan: Plan, found: list[tuple[Entry, Overlap]]) -> Stop | None:
+def _judge(run: Run, plan: Plan, entries: list[Entry]) -> Stop | None:
+    if not is_fingerprinted(config := run.config()):
+        return None
+    found = compare(run, plan, [rows for rows, _ in fingerprints_of(run)], entries)
     # Between private releases, the budget decides.
     released = [(e, shared) for e, shared in found if e.is_released and not (e.is_private and config.cost)]
     released = [(e, shared) for e, shared in released if not e.has_noise_of(plan.request)]
@@ -197,6 +251,8 @@ def _judge(config: Config, plan: Plan, found: list[tuple[Entry, Overlap]]) -> St
     is_masked_alike = entry.name == config.name and entry.request and entry.request.masking == plan.request.masking
     could_append = is_masked_alike and config.marking and config.refresh != "append"
     hint = "If the table has only grown, set refresh: append. " if could_append else ""
+    if is_masked_alike and keeps_pairing(entry) and entry.state is State.PUBLISHED and not config.revision:
+        hint += f"If cells were corrected, add --revise {entry.version} --reason TEXT. "
     return Stop(Outcome.REFUSED, f"{finding}, and comparing two releases can give rows away. {hint}{_ACCEPT}")
 
 
@@ -207,7 +263,7 @@ def new_rows(run: Run, request: Request, batches: list[Entry], rows: Fingerprint
         raise RefusedError(f"the ledger has no masked rows of version {latest.version}")
     if latest.request.masking != request.masking or set(latest.columns) != set(source.column_names):
         raise RefusedError("the columns or the marking have changed")
-    labels = _labels_of(config, latest)
+    labels = labels_of(config, latest)
     if not labels or config.publish.method not in (None, *labels):
         raise RefusedError(f"the earlier rows were made by {latest.method}, which this run would not publish")
     is_new = _beyond(run.store.ledger, batches, rows)
@@ -218,16 +274,16 @@ def new_rows(run: Run, request: Request, batches: list[Entry], rows: Fingerprint
 
 def batch_config(config: Config, latest: Entry, count: int) -> Config:
     """One method makes every batch, and draws as many rows for each source row as it did before."""
-    return config.overridden(_labels_of(config, latest), max(round(latest.rows * count / latest.source_rows), 1))
+    return config.overridden(labels_of(config, latest), max(round(latest.rows * count / latest.source_rows), 1))
 
 
 def changes_rows(config: Config, first: Entry) -> bool:
     """Whether the config asks for another number of rows than the first version was drawn with."""
-    generates = any(config.candidates[label].generates for label in _labels_of(config, first))
+    generates = any(config.candidates[label].generates for label in labels_of(config, first))
     return generates and config.rows not in (None, first.asked_rows, first.rows)
 
 
-def _labels_of(config: Config, latest: Entry) -> list[str]:
+def labels_of(config: Config, latest: Entry) -> list[str]:
     return [label for label, method in config.candidates.items() if method.label == latest.method]
 
 

@@ -20,7 +20,7 @@ from popmask.tables.arrays import with_digests
 from popmask.tables.files import file_digest
 from popmask.tables.frames import content_hash
 
-_DESCRIBING = {"title", "description", "licence", "contact", "missing_codes"}
+_DESCRIBING = {"title", "description", "licence", "contact", "missing_codes", "edition"}
 
 
 def request_of(run: Run, config: Config | None = None) -> Request:

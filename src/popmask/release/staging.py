@@ -18,6 +18,7 @@ from popmask.methods.settings import Format
 from popmask.release.batches import with_earlier_batches
 from popmask.release.candidates import require_fit, workspace_of
 from popmask.release.columns import described_columns
+from popmask.release.config import Config
 from popmask.release.facts import code_facts, public_facts
 from popmask.release.guidance import groups_of, guidance
 from popmask.release.ledger.entries import Entry
@@ -30,6 +31,9 @@ from popmask.tables.labels import About, Labels
 from popmask.tables.missing import filed_as, reasons_for, with_codes_back, without_reasons
 from popmask.tables.parts import Parts
 from popmask.tables.write import neutralised, write_csv, write_parquet
+
+Lineage = dict[str, Any]
+"""The keys on a version's edition and on what it corrects, which its manifest and its entry both have."""
 
 
 @dataclass(frozen=True)
@@ -46,20 +50,30 @@ class _Release:
     exhibits: Sequence[Markup] = ()
 
 
-def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dict[str, str], int]:
+def released_rows(run: Run, label: str, earlier: list[Entry]) -> Parts:
+    return _without_unit(run.config(), _with_unit(run, label, earlier))
+
+
+def _with_unit(run: Run, label: str, earlier: list[Entry]) -> Parts:
+    return Parts.of(with_earlier_batches(run, label, earlier)) if earlier else run.candidate(label)
+
+
+def _without_unit(config: Config, rows: Parts) -> Parts:
+    is_withheld = config.data.unit in config.data.identifiers and not config.makes_cells
+    return rows.then(lambda part: part.drop_columns(config.data.unit)) if is_withheld else rows
+
+
+def stage(run: Run, label: str, version: str, earlier: list[Entry], lineage: Lineage) -> tuple[dict[str, str], int]:
     """Stage exactly the rows that the gate judged. Gives each file's SHA-256, and the number of rows."""
     config, record = run.config(), run.record()
     candidate, file = record.candidate(label), run.candidate_file(label)
     if not candidate.publishable:
         raise _not_judged(file)
-    rows = Parts.of(with_earlier_batches(run, label, earlier)) if earlier else run.candidate(label)
-    method = config.candidates[label]
+    numbered, method = _with_unit(run, label, earlier), config.candidates[label]
     disclosure = method.disclosure(workspace_of(run).candidate(candidate))
-    facts = public_facts(config, record, candidate, disclosure, run.source(), rows, len(earlier) + 1)
-    judged, copied = {file: candidate.sha256}, {}
-    if config.data.unit in config.data.identifiers and not config.makes_cells:
-        rows = rows.then(lambda part: part.drop_columns(config.data.unit))
-    elif "parquet" in config.publish.formats and not earlier:
+    facts = public_facts(config, record, candidate, disclosure, run.source(), numbered, len(earlier) + 1) | lineage
+    judged, copied, rows = {file: candidate.sha256}, {}, _without_unit(config, numbered)
+    if rows is numbered and "parquet" in config.publish.formats and not earlier:
         copied[PARQUET] = file
     if candidate.model_sha256:
         copied[MODEL] = run.model_file(label)
@@ -67,7 +81,7 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry]) -> tuple[dic
     return _write(run, version, _Release(rows, method, facts, judged, copied, disclosure.exhibits)), rows.num_rows
 
 
-def stage_again(run: Run, version: str, published: Entry) -> dict[str, str]:
+def stage_again(run: Run, version: str, published: Entry, lineage: Lineage) -> dict[str, str]:
     """Stage the rows of a published version, as the run's config now describes them."""
     folder, config = run.releases / published.version, run.config()
     judged: dict[Location, str | None] = {folder / name: digest for name, digest in published.files.items()}
@@ -77,7 +91,8 @@ def stage_again(run: Run, version: str, published: Entry) -> dict[str, str]:
     facts = {key: fact for key, fact in facts_of(folder).items() if key not in ("value_labels", "missing_codes")}
     copied = {name: folder / name for name in (PARQUET, MODEL) if name in published.files}
     rows = parts_of(folder / PARQUET)
-    return _write(run, version, _Release(rows, method, facts | {"reissues": published.version}, judged, copied))
+    facts |= lineage | {"reissues": published.version}
+    return _write(run, version, _Release(rows, method, facts, judged, copied))
 
 
 def _write(run: Run, version: str, release: _Release) -> dict[str, str]:

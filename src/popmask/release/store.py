@@ -38,6 +38,7 @@ from popmask.tables.labels import Labels
 from popmask.tables.parts import Loader, Parts
 
 STAMP = "%Y%m%dT%H%M%SZ"
+SEED, PAIRING = "seed.json", "pairing.parquet"
 _RUN = r"\d{8}T\d{6}Z-[0-9a-f]{6}"
 # A bucket's policy can open files by their names or endings, in every folder.
 _PROBES = ("probe", "data.csv", "data.parquet", "datapackage.json", "report.html")
@@ -62,6 +63,10 @@ class Store:
     @property
     def key_file(self) -> Location:
         return self.private / ".key.json"
+
+    @property
+    def key(self) -> bytes:
+        return stored_key(self.key_file, "Restore it, or delete it to have a new key made.")
 
     @property
     def ledger(self) -> Ledger:
@@ -148,7 +153,7 @@ class Run:
         run.save_config(config)
         run.save(RunRecord(name=config.name, run=run.id, started=started))
         seed = fresh_seed() if config.seed is None else config.seed
-        write_text(run.folder / "seed.json", json.dumps({"format_version": 1, "seed": seed}))
+        write_text(run.folder / SEED, json.dumps({"format_version": 1, "seed": seed}))
         return run
 
     @property
@@ -242,17 +247,19 @@ class Run:
     def save_config(self, config: Config) -> None:
         write_text(self.work / "config.json", config.model_dump_json())
 
-    def narrow(self, is_new: np.ndarray, config: Config) -> None:
-        """Protect only these rows of the source from here on, with this config's methods."""
-        self.put_table("is-new", pa.table({"is new": is_new}))
+    def narrow(self, config: Config, is_new: np.ndarray | None = None) -> None:
+        """Use only this config's methods from here on, and perhaps protect only these rows of the source."""
+        if is_new is not None:
+            self.put_table("is-new", pa.table({"is new": is_new}))
         write_text(self.work / "batch.json", config.model_dump_json(include={"methods", "rows", "publish"}))
 
     def widen(self) -> None:
         remove(self.work / "batch.json")
+        remove(self.work / "is-new.arrow")
 
     def batch(self) -> np.ndarray | None:
         """Which rows of the source are new, when appending."""
-        return self.table("is-new")[0].to_numpy() if (self.work / "batch.json").exists() else None
+        return self.table("is-new")[0].to_numpy() if self.has_table("is-new") else None
 
     @property
     def has_record(self) -> bool:
@@ -315,9 +322,11 @@ class Run:
         return self._derive(b"").generator("source")
 
     def _derive(self, source_hash: bytes) -> Streams:
-        seed = json.loads((self.folder / "seed.json").read_bytes())["seed"]
-        key = stored_key(self.store.key_file, "Restore it, or delete it to have a new key made.")
-        return Streams.derive(seed, source_hash, key)
+        return Streams.derive(self.seed, source_hash, self.store.key)
+
+    @property
+    def seed(self) -> int:
+        return int(json.loads((self.folder / SEED).read_bytes())["seed"])
 
     def streams(self) -> Streams:
         return Streams(bytes.fromhex((self.work / "streams").read_text()))

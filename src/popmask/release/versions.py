@@ -13,6 +13,7 @@ from pathlib import Path
 from popmask.core.errors import PopmaskError, safe_message
 from popmask.core.storage.locations import Location, copy, make_folder, names_in, remove
 from popmask.release.config import is_release_name
+from popmask.release.lineage import version_order
 from popmask.release.manifest import MANIFEST
 from popmask.release.store import STAMP
 
@@ -22,11 +23,6 @@ _DRAFT = ".draft-"
 
 def is_version(text: str) -> bool:
     return _VERSION.fullmatch(text) is not None
-
-
-def version_order(version: str) -> tuple[str, int]:
-    stamp, _, count = version.partition("-")
-    return stamp, int(count or 1)
 
 
 def next_version(taken: Iterable[str], now: datetime) -> str:

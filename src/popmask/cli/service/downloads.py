@@ -33,6 +33,7 @@ from popmask.flows.proxies import is_loopback
 from popmask.release import versions
 from popmask.release.config import is_release_name
 from popmask.release.html import render
+from popmask.release.lineage import current, in_order, replacement
 from popmask.release.links import archive_name
 from popmask.release.manifest import MANIFEST, MEDIA_TYPES, Manifest, read_manifest
 
@@ -101,7 +102,7 @@ class _Downloads:
     def listing(self, request: Request) -> Response:
         """Of every release, one release or one version."""
         wanted = request.path_params
-        if wanted.get("version") == _LATEST:
+        if "version" in wanted and not versions.is_version(wanted["version"]):
             return RedirectResponse(f"../{self._version(request).name}/")
         names = [wanted["name"]] if wanted else versions.release_names(self._public)
         found = {name: self._describe(name, wanted.get("version")) for name in names}
@@ -119,7 +120,7 @@ class _Downloads:
         version, name = self._version(request), request.path_params["file"]
         if (place := self._files(version).get(name)) is None:
             raise HTTPException(404)
-        if request.path_params["version"] == _LATEST:  # a redirect, so that a resumed download stays with its version
+        if request.path_params["version"] != version.name:  # so that a resumed download stays with its version
             return RedirectResponse(f"../{version.name}/{name}")
         media_type = MEDIA_TYPES.get(place.suffix[1:], "application/json")
         is_data = place.suffix not in (".html", ".json")
@@ -131,22 +132,26 @@ class _Downloads:
     def archive(self, request: Request) -> Response:
         version = self._version(request)
         files = self._files(version)
-        if request.path_params["version"] == _LATEST:
+        if request.path_params["version"] != version.name:
             return RedirectResponse(f"{version.name}.zip")
         headers = {"Content-Disposition": f'attachment; filename="{archive_name(version)}"'}
         return StreamingResponse(() if request.method == "HEAD" else _zipped(files), 200, headers, "application/zip")
 
     def _version(self, request: Request) -> Location:
         name, version = (str(request.path_params[key]) for key in ("name", "version"))
-        if version == _LATEST:
-            version = next(iter(self._versions(name)), "")
+        if not versions.is_version(version):  # then it stands for the newest revision of an edition
+            found = (
+                each.version for each in current(self._manifests(name))[::-1] if version in (_LATEST, each.edition)
+            )
+            version = next(found, "")
         if not (is_release_name(name) and versions.is_version(version)):
             raise HTTPException(404)
         return self._public / name / version
 
-    def _versions(self, name: str) -> list[str]:
-        """Newest first."""
-        return versions.versions_in(self._public / name)[::-1] if is_release_name(name) else []
+    def _manifests(self, name: str) -> list[Manifest]:
+        listed = versions.versions_in(self._public / name) if is_release_name(name) else []
+        found = {version: self._manifest(self._public / name / version) for version in listed}
+        return [manifest.model_copy(update={"version": version}) for version, manifest in found.items() if manifest]
 
     def _manifest(self, version: Location) -> Manifest | None:
         try:
@@ -167,18 +172,22 @@ class _Downloads:
         return file.is_file()
 
     def _describe(self, name: str, only: str | None) -> list[dict[str, Any]]:
-        listed = [version for version in self._versions(name) if only in (None, version)]
-        manifests = {version: self._manifest(self._public / name / version) for version in listed}
-        return [
-            {
-                "version": version,
-                "rows": manifest.popmask.rows,
-                "method": manifest.popmask.method,
-                "files": {resource.path: resource.bytes for resource in manifest.resources},
-            }
-            for version, manifest in manifests.items()
-            if manifest
-        ]
+        """With `latest` first."""
+        manifests = in_order(self._manifests(name))
+        return [_described(each, manifests) for each in reversed(manifests) if only in (None, each.version)]
+
+
+def _described(manifest: Manifest, ordered: list[Manifest]) -> dict[str, Any]:
+    revision = replacement(manifest, ordered)
+    newest = next(each for each in reversed(ordered) if each.edition == manifest.edition)
+    state = "latest" if manifest is ordered[-1] else "current" if manifest is newest and manifest.edition else "earlier"
+    return {
+        **manifest.model_dump(include={"version", "title", "created"}),
+        **manifest.popmask.model_dump(include={"rows", "method", "edition", "replaces", "erratum"}),
+        "state": "replaced" if revision else state,
+        "replaced_by": revision and revision.version,
+        "files": {resource.path: resource.bytes for resource in manifest.resources},
+    }
 
 
 def _remote_file(place: Location, media_type: str, request: Request) -> Response:

@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import pyarrow as pa
 from pydantic import BaseModel, Field
 
+from popmask.core.editions import edition_order
 from popmask.core.errors import PopmaskError
 from popmask.core.storage.locations import Location, create, names_in, remove, sha256_of, stored_key, write_text
 from popmask.release.ledger.seals import sealed, unsealed
 from popmask.release.ledger.views import View, load_views
+from popmask.release.lineage import replacement
 
 FORMAT_VERSION = 1
 _PUBLISHED = ".published"
@@ -25,6 +27,8 @@ _REMEDY = (
 )
 
 _Record = TypeVar("_Record", bound=BaseModel)
+_T = TypeVar("_T")
+_Optional = Annotated[_T | None, Field(exclude_if=lambda value: value is None)]
 
 
 class LedgerError(PopmaskError):
@@ -67,7 +71,7 @@ class Request(BaseModel):
     settings: str
     masking: str
     """The settings that appended batches must share."""
-    description: str | None = Field(None, exclude_if=lambda digest: digest is None)
+    description: _Optional[str] = None
     """The codebook, the title and whatever else changes no row."""
 
     def has_rows_of(self, other: "Request | None") -> bool:
@@ -93,6 +97,12 @@ class Entry(BaseModel):
     extends: str | None = None
     is_reissue: bool = Field(False, exclude_if=lambda is_reissue: not is_reissue)
     """Whether it adds no row to the version that it extends, and only describes those anew."""
+    edition: _Optional[str] = None
+    replaces: _Optional[str] = None
+    """The version that it corrects."""
+    original: _Optional[str] = None
+    """The first of those that it replaces in turn."""
+    erratum: _Optional[str] = None
     request: Request | None = None
     files: dict[str, str] = {}
     batch_sha256: str | None = None
@@ -107,7 +117,7 @@ class Entry(BaseModel):
     has_keyed_noise: bool = False
     is_private: bool = False
     """Differentially, so that a budget accounts for sharing rows with another such version."""
-    barred_approver: str | None = Field(None, exclude_if=lambda name: name is None)
+    barred_approver: _Optional[str] = None
     """Who started its run, if the config asks that someone else approve it."""
     approval: Act | None = None
     rejection: Act | None = None
@@ -122,6 +132,10 @@ class Entry(BaseModel):
     @property
     def title(self) -> str:
         return f"{self.name} {self.version}"
+
+    @property
+    def builds_on(self) -> str | None:
+        return self.extends or self.replaces
 
     @property
     def is_released(self) -> bool:
@@ -277,22 +291,35 @@ def obstacle(entry: Entry, entries: list[Entry]) -> str | None:
         if is_namesake and other.version == entry.version:
             is_later = True
             continue
-        if is_namesake and other.version == entry.extends and other.state is not State.PUBLISHED:
-            return f"it adds to {other.title}, which has been withdrawn"
-        is_sibling = is_namesake and entry.extends and other.extends == entry.extends and not other.withdrawal
+        if is_namesake and other.version == entry.builds_on and other.state is not State.PUBLISHED:
+            return f"it {'adds to' if entry.extends else 'revises'} {other.title}, which has been withdrawn"
+        is_of_its_edition = is_namesake and edition_order(other.edition) == edition_order(entry.edition)
+        is_rival = entry.edition and is_of_its_edition and not entry.builds_on and other.state is State.PUBLISHED
+        if is_rival and replacement(other, (e for e in entries if e.name == entry.name and e.is_released)) is None:
+            return f"edition {entry.edition} has been published since, as {other.title}"
+        is_sibling = is_namesake and entry.builds_on and other.builds_on == entry.builds_on and not other.withdrawal
         shares_rows = is_sibling or other.run in entry.shares_rows_with or entry.run in other.shares_rows_with
         is_allowed = (
             entry.allows_repeats or (entry.is_private and other.is_private) or entry.has_noise_of(other.request)
         )
         if shares_rows and other.is_released and not is_allowed:
             return f"it shares source rows with {other.title}, which was released first"
-        if is_namesake and is_later and other.state is not State.REJECTED and _settings(other) != _settings(entry):
+        is_newer = is_of_its_edition and is_later and other.state is not State.REJECTED
+        if is_newer and _settings(other) != _settings(entry):
             return f"the config has changed since, and run {other.run} has the new one"
     return None
 
 
 def _settings(entry: Entry) -> object:
     return entry.request and (entry.request.settings, entry.request.description)
+
+
+def ancestors_of(entry: Entry, entries: list[Entry]) -> list[Entry]:
+    """The entry, and all those that it adds to, describes anew or corrects."""
+    by_version, line = {other.version: other for other in entries if other.name == entry.name}, [entry]
+    while earlier := by_version.get(line[-1].builds_on or ""):
+        line.append(earlier)
+    return line
 
 
 def masked_batches(entry: Entry, entries: list[Entry]) -> list[Entry]:

@@ -1,0 +1,1 @@
+"""Correcting a published version, so that only the corrected cells change."""
