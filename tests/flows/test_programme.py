@@ -146,8 +146,11 @@ def test_bad_input_is_named_and_publishes_nothing(again, programme, cli):
 def test_one_marked_value_cannot_be_corrected_even_where_repeats_are_allowed(again):
     rows = year(2019)
     rows.loc[7, "weight"] = 123.4
-    outcome = again(rows, 2019, ["--revise", "2019", "--reason", "Why"], publish={"edition": 2019, "allow_repeats": True})
+    outcome = again(
+        rows, 2019, ["--revise", "2019", "--reason", "Why"], publish={"edition": 2019, "allow_repeats": True}
+    )
     assert (outcome.status, len(outcome.releases), "too few to hide" in outcome.error) == (3, 3, True)
+    assert "corrections in rows 8 of this source" in (outcome.run / "report.html").read_text()
 
 
 def test_a_table_that_grew_is_revised_and_grows_on(mask_survey, run_flow, survey, cli):

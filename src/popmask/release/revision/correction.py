@@ -7,11 +7,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popmask.core.errors import InputError, RefusedError, quoted
+from popmask.core.errors import InputError, RefusedError, note, quoted
 from popmask.marking.marking import Marking
 from popmask.marking.pairing import first_rows, recipients
 from popmask.release.ledger.fingerprints import cells_of
-from popmask.release.revision.differencing import require_hidden
+from popmask.release.revision.differencing import exposures
 from popmask.release.revision.pairings import Deal, Pairing, dealt_columns, formula_columns
 from popmask.tables.encode import combination_codes
 from popmask.tables.hashes import combined
@@ -19,6 +19,7 @@ from popmask.tables.kinds import plain
 from popmask.tables.labels import reason_column
 
 _ERASED = -1
+_LISTED_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,8 @@ class Correction:
         givers = np.unique(np.concatenate(list(deal.donors.values())))
         shown = pa.table({name: self._true_values(name, deal.donors[name], places).take(givers) for name in values})
         own_units = units[np.argsort(takers)]
-        require_hidden(shown, deal.cohorts[givers], fates[givers], own_units[givers], fewest, _ERASED)
+        if found := list(exposures(shown, deal.cohorts[givers], fates[givers], own_units[givers], fewest)):
+            raise _refusal(values, found[0][0], np.unique(givers[np.concatenate([who for _, who in found])]), places)
 
         cases = first_rows(units) if deal.by_unit else np.arange(len(takers))
         is_lost = np.any([is_erased[donors[cases]] for donors in deal.donors.values()], axis=0)
@@ -172,6 +174,23 @@ class Correction:
         carriers[donors] = np.arange(len(donors))
         before = plain(self.published[name]).take(pa.array(carriers, mask=carriers == _ERASED))
         return pc.coalesce(now, before) if before.type == now.type else now
+
+
+def _refusal(columns: list[str], why: str, people: np.ndarray, places: np.ndarray) -> RefusedError:
+    """Only the private report says whose changes they are, since that is half of what the difference would tell."""
+    erased, corrected = people[places[people] == _ERASED], np.setdiff1d(places[people], [_ERASED])
+    for rows, what in (
+        (corrected, "corrections in rows {} of this source"),
+        (erased, "erasure of rows {} of the earlier one"),
+    ):
+        if len(rows):
+            listed = ", ".join(map(str, rows[:_LISTED_ROWS] + 1)) + " and more" * (len(rows) > _LISTED_ROWS)
+            note(f"The {what.format(listed)} cannot be hidden. Rows are counted from 1, after any data.where.")
+    who = " and ".join(["corrected"] * bool(len(corrected)) + ["erased"] * bool(len(erased)))
+    return RefusedError(
+        f"comparing the two versions would show {quoted(columns)} of {who} records, since {why}. The private report "
+        "lists their rows. Leave those changes out until there are more, or withdraw the version"
+    )
 
 
 def _inherited(cells: np.ndarray, is_erased: np.ndarray, is_lost: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -6,12 +6,13 @@ So a revision is safe if every cohort that it splits off could be a stratum: lar
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from popmask.core.errors import RefusedError, quoted
+from popmask.core.errors import quoted
 from popmask.tables.hashes import row_hashes, value_hashes
 from popmask.tables.kinds import Kind, stored_kind, to_numbers
 
@@ -21,33 +22,26 @@ _COMMON_VALUE = 0.8
 _NARROW_RANGE = 0.25
 
 
-def require_hidden(
-    values: pa.Table, cohorts: np.ndarray, fates: np.ndarray, units: np.ndarray, fewest: int, erased: int
-) -> None:
-    """Each argument has a row for each person. Their fate is 0 if nothing of theirs changes, or else says what does."""
+def exposures(
+    values: pa.Table, cohorts: np.ndarray, fates: np.ndarray, units: np.ndarray, fewest: int
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each way in which the changes would show values, with the people whose changes cause it.
+
+    Each argument has a row for each person. Their fate is 0 if nothing of theirs changes, or else says what does.
+    """
     people = pd.DataFrame({"cohort": cohorts, "fate": fates})
-    touched = people[np.isin(cohorts, cohorts[fates != 0])]
-    for _, cohort in touched.groupby("cohort"):
+    for _, cohort in people[np.isin(cohorts, cohorts[fates != 0])].groupby("cohort"):
         everyone = values.take(cohort.index.to_numpy())
         if cohort.fate.nunique() == 1 or len(np.unique(row_hashes(everyone))) == 1:
             continue  # as where a question was skipped: there is nothing new to learn
-        for fate, members in sorted(cohort.groupby("fate"), key=lambda part: part[0] == 0):
-            who = "left as they were" if fate == 0 else "erased" if fate == erased else "corrected in a marked column"
-            who = f"the records that are {who}"
-            if len(np.unique(units[members.index])) < fewest:
-                raise RefusedError(
-                    f"comparing the two versions would show the values of {quoted(values.column_names)} of {who}, and "
-                    f"these are too few to hide each other. A batch needs {fewest} that share a stratum, the corrected "
-                    "columns and any earlier corrections. Leave those changes out until there are as many, or withdraw "
-                    "the version"
-                )
+        for fate, members in cohort.groupby("fate"):
+            causes = (members if fate else cohort[cohort.fate != 0]).index.to_numpy()
             own = values.take(members.index.to_numpy())
-            if telling := [name for name in own.column_names if _are_alike(own[name], everyone[name])]:
-                raise RefusedError(
-                    f"comparing the two versions would show that {who} nearly all have the same, or much the same, "
-                    f"{quoted(telling)}. Leave those changes out until there are more varied ones, or withdraw the "
-                    "version"
-                )
+            if len(np.unique(units[members.index])) < fewest:
+                too_few = "they are too few to hide each other" if fate else "they leave too few others unchanged"
+                yield f"{too_few}: a batch needs {fewest} in one stratum, changed in the same columns", causes
+            elif telling := [name for name in own.column_names if _are_alike(own[name], everyone[name])]:
+                yield f"{'they' if fate else 'the others'} nearly all have much the same {quoted(telling)}", causes
 
 
 def _are_alike(own: pa.ChunkedArray, everyone: pa.ChunkedArray) -> bool:
