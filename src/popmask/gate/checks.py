@@ -6,6 +6,7 @@ from itertools import count
 
 from popmask.core.errors import InputError, raise_if_interrupted, safe_message
 from popmask.gate import digits, preservation, rare, risk, validity
+from popmask.gate.advice import advised
 from popmask.gate.comparison import Comparison
 from popmask.gate.independence import check_independence
 from popmask.gate.leak import check_leak
@@ -16,7 +17,7 @@ from popmask.gate.reference import Reference
 from popmask.gate.skips import check_skips
 from popmask.gate.strata import check_strata, check_units
 from popmask.gate.surviving import check_surviving_pairs
-from popmask.gate.verdict import Check, Status
+from popmask.gate.verdict import COULD_NOT_RUN, Check, Status
 
 Checks = Mapping[str, Callable[[Comparison], Check]]
 
@@ -117,11 +118,11 @@ def checks_for(guarantees: Collection[Guarantee], reference: Reference) -> Check
 def run_check(name: str, comparison: Comparison, checks: Checks = CHECKS) -> Check:
     """A check that raises has failed, unless the machine let it down."""
     try:
-        return checks[name](comparison)
+        return advised(checks[name](comparison), comparison)
     except Exception as error:
         raise_if_interrupted(error, name)
         return could_not_run(name, safe_message(error))
 
 
 def could_not_run(name: str, reason: str) -> Check:
-    return Check(name=name, status=Status.FAILED, summary=f"The check could not run. {reason}")
+    return Check(name=name, status=Status.FAILED, summary=f"{COULD_NOT_RUN} {reason}")

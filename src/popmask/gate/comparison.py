@@ -1,8 +1,8 @@
 """A candidate beside its reference, in the views that the checks share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, Protocol, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,19 @@ from popmask.tables.kinds import plain
 from popmask.tables.parts import Parts
 
 _T = TypeVar("_T")
+
+
+class Step(Protocol):
+    """What the gate knows of a method, or of one step of a chain. It shapes advice, and never a status."""
+
+    name: ClassVar[str]
+    independent_by_construction: ClassVar[bool]
+    publishes_real_records: ClassVar[bool]
+
+    @property
+    def cost(self) -> object: ...
+
+    def model_dump(self, *, exclude_defaults: bool = False) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
@@ -108,6 +121,7 @@ class Comparison:
         self.is_sampled = reference.whole is not None
         self.is_whole = not (self.is_sampled or is_excerpt)
         self._labels = labels or {}
+        self.steps: Sequence[Step] = ()  # those that made the rows, where the gate is told
 
     @cached_property
     def _given(self) -> Parts:

@@ -56,6 +56,7 @@ def check_heaping(comparison: Comparison) -> Check:
         uncertainty=worst.critical_value,
         notes=(f"Round values of {inputs} were spread out before masking, since they would point to the donor.",)
         * (not traceable),
+        columns=tuple(sorted(traceable, key=lambda name: -results[name].value)),
     )
 
 
@@ -101,4 +102,5 @@ def check_precision(comparison: Comparison) -> Check:
         ),
         effect=max(excess.values()),
         tolerance=_STRAY_DIGITS,
+        columns=tuple(sorted(too_fine, key=lambda name: -excess[name])),
     )

@@ -5,7 +5,7 @@ Importing this module registers them, which a process must do before it loads a 
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from string import Template
 from typing import Any, ClassVar, Literal
 from urllib.parse import urlsplit
@@ -25,7 +25,7 @@ from great_expectations.render.renderer_configuration import RendererConfigurati
 
 from popmask.core.errors import InputError
 from popmask.gate.checks import Checks, named
-from popmask.gate.comparison import Comparison
+from popmask.gate.comparison import Comparison, Step
 from popmask.gate.sources import Comparisons, registered_gate
 from popmask.gate.validation import validate
 from popmask.gate.verdict import NEW_DEPENDENCE, Check, Status, Verdict
@@ -481,8 +481,12 @@ def add_to_project(context: AbstractDataContext) -> None:
 _BY_CHECK = {kind.__fields__["check"].default: kind for kind in ExpectMaskingCheckToPass.__subclasses__()}
 
 
-def run_gate(comparison: Comparison, checks: Checks) -> Verdict:
-    """Run the checks as one suite. Gates in different threads do not wait for each other."""
+def run_gate(comparison: Comparison, checks: Checks, steps: Sequence[Step] = ()) -> Verdict:
+    """Run the checks as one suite. Gates in different threads do not wait for each other.
+
+    `steps` are those of the method that made the rows. Without them, no remedy names a method to change to.
+    """
+    comparison.steps = steps
     if not comparison.is_comparable:
         checks = named("schema")  # the others would only repeat its complaint
     with registered_gate(comparison, checks) as source:

@@ -4,7 +4,7 @@ A small group may be left alone, the values may be moved only a little, or the r
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,6 +37,9 @@ class Leak:
     effect: float
     tolerance: float
     summary: str
+    columns: tuple[str, ...]
+    case: str = ""
+    """In the wording of `surviving_pairs`."""
     details: tuple[str, ...] = ()
     """These may quote a cell, so they are for the private report alone."""
 
@@ -86,7 +89,8 @@ class _Linked:
         found = exposed_subgroups(described, marked, self.links, self.cells, alpha, tolerance, reference.rounding)
         if found:
             details = tuple(self._describe(exposure, with_level=True) for exposure in found[:3])
-            yield Leak(found[0].share, tolerance, self._describe(found[0], with_level=False), details)
+            columns = (*found[0].marked, *{found[0].subgroup.variable} - {_POSITION})
+            yield Leak(found[0].share, tolerance, self._describe(found[0], with_level=False), columns, details=details)
 
     def own_values(self, alpha: float) -> Iterator[Leak]:
         """Whether a released value depends on the one that it replaced, which no free variable need show."""
@@ -143,7 +147,8 @@ class _Linked:
             for rows, traces in *odd, (changed[name], self._digits(name)):
                 if traces:
                     shown, level = _quantities(traces).rows(rows), alpha / (2 * len(edited))
-                    yield from _dependence(true.rows(rows), shown, cells[rows], level, _TELLING_EDIT, summary)
+                    for leak in _dependence(true.rows(rows), shown, cells[rows], level, _TELLING_EDIT, summary):
+                        yield replace(leak, columns=(name, *leak.columns), case="edits")
 
     def _digits(self, name: str) -> list[np.ndarray]:
         """For the linked rows, the numbers in a text, or the last digits of a number."""
@@ -189,7 +194,7 @@ def _dependence(
     rows = np.arange(0, len(true), -(-len(true) // _SCANNED_ROWS))
     found, name = strongest_link(Groups(true, shown, cells if (cells != cells[0]).any() else None).rows(rows), alpha)
     if found.is_shown and found.value > tolerance:
-        yield Leak(found.value, tolerance, name.join(summary.rsplit("{}", 1)))
+        yield Leak(found.value, tolerance, name.join(summary.rsplit("{}", 1)), (name,), "own value")
 
 
 def _quantities(columns: list[np.ndarray]) -> Encoded:

@@ -34,7 +34,7 @@ def check_independence(comparison: Comparison) -> Check:
     conclusive = sum({split.label: split.share for split in small}.values()) <= tolerance
     shown = [entry for entry in everything if entry[1].candidate.is_shown]
     if not everything:
-        return Check(name="independence", status=Status.INCONCLUSIVE, summary=NO_VARIATION)
+        return Check(name="independence", status=Status.INCONCLUSIVE, summary=NO_VARIATION, case="constant")
     # A leak that fails and was measured says more than one that has no baseline.
     shown = [entry for entry in shown if entry[1].source.is_shown and entry[1].leak > tolerance] or shown
     # A ratio of two noises means nothing, so with nothing shown the sharpest statistic speaks.
@@ -43,6 +43,9 @@ def check_independence(comparison: Comparison) -> Check:
     )
     failed = bool(shown) and worst.leak > tolerance
     lacks_baseline = bool(shown) and not worst.source.is_shown
+    leaks = sorted((entry for entry in shown if entry[1].leak > tolerance), key=lambda entry: -entry[1].leak)
+    columns = [name for _, finding in leaks for name in finding.about]
+    columns += [name for part in [entry[0] for entry in leaks] or small for name in part.marked]
     return Check(
         name="independence",
         status=policy.status_of(failed=failed, conclusive=conclusive),
@@ -59,6 +62,8 @@ def check_independence(comparison: Comparison) -> Check:
         ),
         notes=(f"{unjudged:,} rows are in a stratum too small to test for independence.",)
         * (conclusive and unjudged > 0),
+        columns=tuple(columns),
+        case="new" if lacks_baseline else "",
     )
 
 

@@ -31,7 +31,7 @@ def check_leak(comparison: Comparison) -> Check:
     scored, tolerance = _scores_for(comparison), _tolerance(comparison.reference)
     shortfall = _shortfall(scored, tolerance)
     inconclusive = policy.status_of(failed=False, conclusive=False)
-    check = Check(name="independence", status=inconclusive, summary=shortfall or "", tolerance=tolerance)
+    check = Check(name="independence", status=inconclusive, summary=shortfall or "", tolerance=tolerance, case="target")
     if scored is None or scored.repeats_rows or not scored.shows_masking:
         return check
     chosen = sample_rows(comparison.candidate.num_rows, _CANDIDATE_ROWS, comparison.generator("leak"))
@@ -46,7 +46,11 @@ def check_leak(comparison: Comparison) -> Check:
     looks_cut = bool(leaks) and leaks[0] <= tolerance and not _looking_kept([scores, links], tolerance)
     if check.status is inconclusive and can_be_direct and looks_cut:
         return _link_by_link(scored, candidate, leaks, tolerance)
-    return check
+    if check.passed:
+        return check
+    kept = sorted((link for link in links if link.leak > tolerance), key=lambda link: -link.excess_over(tolerance))
+    columns = [name for link in kept for name in candidate.column_names if f"'{name}'" in link.score]
+    return check.model_copy(update={"columns": tuple(dict.fromkeys(columns))})
 
 
 def _link_by_link(scored: "CrossFittedScores", candidate: pa.Table, leaks: list[float], tolerance: float) -> Check:
@@ -67,6 +71,7 @@ def _link_by_link(scored: "CrossFittedScores", candidate: pa.Table, leaks: list[
         effect=leaks[0],
         tolerance=tolerance,
         uncertainty=bound - leaks[0],
+        case="target",
         notes=(_ONLY_WHAT_SHOWS,),
     )
 
@@ -113,6 +118,7 @@ def _along_scores(
         effect=leak,
         tolerance=tolerance,
         uncertainty=bound - leak,
+        case="target",
         details=tuple(dict.fromkeys(details)),
         notes=(_ONLY_WHAT_SHOWS,),
     )

@@ -141,6 +141,7 @@ class _Finding:
     measure: Measure
     tolerance: float
     text: str
+    columns: Group
 
     @property
     def is_leak(self) -> bool:
@@ -164,6 +165,7 @@ def check_order(comparison: Comparison) -> Check:
             effect=min(worst.measure.value, 1),
             tolerance=worst.tolerance,
             uncertainty=worst.measure.critical_value,
+            columns=tuple(name for finding in (worst, *leaks) for name in finding.columns),
         )
     conclusive = rows >= policy.FEWEST_ROWS_TO_ORDER
     return Check(
@@ -183,7 +185,7 @@ def _left_in_place(tracing: Tracing) -> list[_Finding]:
     if sorted_blocks(values).max() == np.count_nonzero(np.diff(row_keys(values.values))):
         return []
     text = f"{quoted(tracing.group)} is still in the source's row order, which may be known. Shuffle the rows."
-    return [_Finding(Measure(1.0, 0.0), _SORTED, text)]
+    return [_Finding(Measure(1.0, 0.0), _SORTED, text, tracing.group)]
 
 
 def _sortings(tracing: Tracing, alpha: float) -> Iterator[_Finding]:
@@ -201,22 +203,24 @@ def _sortings(tracing: Tracing, alpha: float) -> Iterator[_Finding]:
                 "so position gives that away. Shuffle the rows, and keep no index or number from before."
             )
             values = standardised(true[rows[firsts], None])[:, 0]
-            findings = _arrangements(values, blocks[firsts], float(true[rows].std()), level, text)
+            findings = _arrangements(values, blocks[firsts], float(true[rows].std()), level, text, name)
             if tracing.is_in_place and any(finding.is_leak for finding in findings):
                 # A survey may list its adults first, which tells nothing that their released ages do not.
                 values = _unexplained(values, tracing.candidate.select(tracing.group).rows(rows[firsts]))
-                findings = _arrangements(values, blocks[firsts], float(values.var()), level, text)
+                findings = _arrangements(values, blocks[firsts], float(values.var()), level, text, name)
             yield from findings
-            yield _Finding(ascent(true[rows], blocks, level), _SORTED_IN_PART, text)
+            yield _Finding(ascent(true[rows], blocks, level), _SORTED_IN_PART, text, (name,))
 
 
-def _arrangements(values: np.ndarray, blocks: np.ndarray, full: float, alpha: float, text: str) -> list[_Finding]:
+def _arrangements(
+    values: np.ndarray, blocks: np.ndarray, full: float, alpha: float, text: str, name: str
+) -> list[_Finding]:
     """The tests of trend, periodicity and crowding. `full` is the trend that a full sort would show."""
     within = centred(values, blocks)
     return [
-        _Finding(_over(trend(within, blocks, alpha), full), _SORTED, text),
-        _Finding(_over(periodicity(within, alpha), full), _SORTED, text),
-        _Finding(crowding(values, blocks, alpha), _SORTED_IN_PART, text),
+        _Finding(_over(trend(within, blocks, alpha), full), _SORTED, text, (name,)),
+        _Finding(_over(periodicity(within, alpha), full), _SORTED, text, (name,)),
+        _Finding(crowding(values, blocks, alpha), _SORTED_IN_PART, text, (name,)),
     ]
 
 
@@ -241,7 +245,9 @@ def _displacements(tracing: Tracing, alpha: float) -> Iterator[_Finding]:
                 f"so a reader can move it back. {_DEAL}"
             )
             found = displacement(true, shown, level, or_in_place=or_in_place)
-            yield _Finding(_over(found, float(tracing.true[name].var())), comparison.limits.max_surviving, text)
+            yield _Finding(
+                _over(found, float(tracing.true[name].var())), comparison.limits.max_surviving, text, (name,)
+            )
 
 
 def _alignments(
@@ -296,7 +302,10 @@ def _regular_donors(tracing: Tracing) -> Iterator[_Finding]:
         true[rows], received[origins] = known[origins], shown[rows]
         share = max(regularity(true, shown), regularity(known, received))
         yield _Finding(
-            Measure(share, 0.0), _REGULAR, f"Neighbouring rows took '{name}' from donors a set step apart. {_DEAL}"
+            Measure(share, 0.0),
+            _REGULAR,
+            f"Neighbouring rows took '{name}' from donors a set step apart. {_DEAL}",
+            (name,),
         )
 
 

@@ -9,6 +9,7 @@ from typing import Self
 
 import pandas as pd
 import pyarrow as pa
+import yaml
 
 from popmask.core.errors import InputError, require_columns
 from popmask.core.sections import Names, Section, validated
@@ -71,10 +72,29 @@ class Overrides:
         return f"{flag} (in a config, {_SECTIONS[key]}.{key})"
 
     def dropping(self, names: Sequence[str]) -> str:
-        return self.line("identifiers", list(dict.fromkeys([*self.identifiers, *names])))
+        return self.line("identifiers", self.data(dropping=names).get("identifiers", self.identifiers))
 
     def keeping(self, names: Sequence[str]) -> str:
-        return self.line("keep", list(dict.fromkeys([*self.keep, *names])))
+        return self.line("keep", self.data(keeping=names).get("keep", self.keep))
+
+    def data(self, dropping: Sequence[str] = (), keeping: Sequence[str] = ()) -> dict[str, list[str]]:
+        """The keys of a config's data section that gain these names, with the entries that they have already."""
+        lists = ("identifiers", self.identifiers, dropping), ("keep", self.keep, keeping)
+        return {key: list(dict.fromkeys([*given, *added])) for key, given, added in lists if added}
+
+
+def config_line(**keys: object) -> str:
+    """Keys as YAML to merge into a config, each in backticks. A mapping adds to the config's, and a list replaces."""
+    return " and ".join(f"`{key}: {as_written(value)}`" for key, value in keys.items())
+
+
+def as_written(value: object) -> str:
+    """A value on one line of a config. A backtick or a line break in a name would end the line, so it is escaped."""
+    style = '"' if "`" in repr(value) or "\\n" in repr(value) else None
+    text = yaml.safe_dump(
+        [value], default_style=style, default_flow_style=True, sort_keys=False, allow_unicode=True, width=1 << 30
+    )
+    return text.strip()[1:-1].replace("`", r"\x60")
 
 
 def _comma_separated(names: Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,11 @@ _CATEGORY_BITS = 22  # beyond four million, some categories are counted together
 _MISSING = -1
 _COMMON = 10
 _EXACT = "Exactly preserved."
+
+
+class _Compared(NamedTuple):
+    title: str
+    columns: Group = ()
 
 
 @dataclass(frozen=True)
@@ -164,7 +170,9 @@ def check_marginals(comparison: Comparison) -> Check:
     for name, nominal, samples in _variables(comparison):
         left, right = (sample.present() for sample in samples)
         if left.size and right.size:
-            distances[f"'{name}'"] = (total_variation if nominal else kolmogorov_smirnov)(left, right, alpha)
+            distances[_Compared(f"'{name}'", (name,))] = (total_variation if nominal else kolmogorov_smirnov)(
+                left, right, alpha
+            )
     marking = comparison.reference.marking
     subject = "The weighted distribution of" if marking and marking.weight else "The distribution of"
     return _of_variables(_judge("marginals", subject, distances, comparison.limits.max_marginal), comparison)
@@ -176,7 +184,7 @@ def check_missing_rates(comparison: Comparison) -> Check:
     comparison = comparison.remembered(with_small_labels_pooled)
     alpha = policy.MISSING_ALPHA / len(comparison.encoder.schema)
     distances = {
-        f"'{name}'": total_variation(left.missingness(), right.missingness(), alpha)
+        _Compared(f"'{name}'", (name,)): total_variation(left.missingness(), right.missingness(), alpha)
         for name, _, (left, right) in _variables(comparison)
     }
     check = _judge("missing_rates", "The missing rate of", distances, comparison.limits.max_marginal)
@@ -203,7 +211,7 @@ def check_joint_distributions(comparison: Comparison) -> Check:
     else:
         target, candidate = comparison.in_given_order
         folds, rng = (folds_of(len(target)), comparison.folds), comparison.generator("detection")
-        areas = {"the rows": held_out_auc(target, candidate, *folds, policy.JOINT_ALPHA, rng)}
+        areas = {_Compared("the rows"): held_out_auc(target, candidate, *folds, policy.JOINT_ALPHA, rng)}
     subject = "The joint distribution of"
     check = _judge("joint_distributions", subject, areas, comparison.limits.max_detection, unchanged=0.5, unit="AUC")
     is_modelled = any(area != Measure(0.5, 0.5) for area in areas.values())
@@ -229,10 +237,10 @@ def _count_missing(name: str, part: pa.Table) -> int:
 
 
 def _exact(name: str, tolerance: float, unchanged: float = 0.0) -> Check:
-    return _judge(name, "", {"": Measure(unchanged, unchanged)}, tolerance, unchanged)
+    return _judge(name, "", {_Compared(""): Measure(unchanged, unchanged)}, tolerance, unchanged)
 
 
-def _areas_by_group(comparison: Comparison) -> dict[str, Measure]:
+def _areas_by_group(comparison: Comparison) -> dict[_Compared, Measure]:
     groups, marking = _groups(comparison), comparison.reference.marking
     areas = {}
     for position, group in enumerate(groups):
@@ -241,12 +249,12 @@ def _areas_by_group(comparison: Comparison) -> dict[str, Measure]:
         is_weighted = bool(position and marking and marking.weight)
         if len(names) > 1:
             title = quoted(names, 4) if position else "the free group" if marking else "the rows"
-            alpha = policy.JOINT_ALPHA / len(groups)
+            alpha, compared = policy.JOINT_ALPHA / len(groups), _Compared(title, names if position else ())
             if is_weighted:
-                areas[title] = weighted_auc(comparison, group, names, alpha)
+                areas[compared] = weighted_auc(comparison, group, names, alpha)
             else:
                 before, after = (side.blurred.select(names) for side in comparison.sides_for(group))
-                areas[title] = detection_auc(before, after, alpha)
+                areas[compared] = detection_auc(before, after, alpha)
     return areas
 
 
@@ -268,7 +276,7 @@ def _variables(comparison: Comparison) -> Iterator[tuple[str, bool, list[Sample]
 def _judge(
     name: str,
     subject: str,
-    measures: dict[str, Measure],
+    measures: dict[_Compared, Measure],
     tolerance: float,
     unchanged: float = 0.0,
     unit: str = "distance",
@@ -276,11 +284,12 @@ def _judge(
     """Fail on a change that is beyond both tolerance and chance."""
     if not measures:
         return not_applicable(name, "There is nothing to compare.")
-    failures = {title: found for title, found in measures.items() if found.is_shown and found.value > tolerance}
+    failures = {what: found for what, found in measures.items() if found.is_shown and found.value > tolerance}
     # A sparse variable alone does not make the table too small, so the sharpest comparison decides that.
     is_sharp = min(found.critical_value for found in measures.values()) - unchanged <= policy.COARSEST_RESOLUTION
     is_same = all(found.value == unchanged and np.isfinite(found.critical_value) for found in measures.values())
-    title, worst = max((failures or measures).items(), key=lambda entry: entry[1].value)
+    (title, _), worst = max((failures or measures).items(), key=lambda entry: entry[1].value)
+    worst_first = sorted(failures, key=lambda what: -failures[what].value)
     if failures:
         others = f", and so did {len(failures) - 1} more" * (len(failures) > 1)
         summary = f"{subject} {title} changed ({unit} {worst.value:.3f}){others}."
@@ -297,5 +306,6 @@ def _judge(
         effect=worst.value,
         tolerance=tolerance,
         uncertainty=worst.critical_value - unchanged,
-        details=tuple(f"{title}: {unit} {found.value:.3f}" for title, found in failures.items()),
+        details=tuple(f"{what.title}: {unit} {found.value:.3f}" for what, found in failures.items()),
+        columns=tuple(column for what in worst_first for column in what.columns),
     )

@@ -3,10 +3,12 @@
 from collections.abc import Collection
 
 from popmask.core.errors import quoted
-from popmask.gate.overrides import Overrides
+from popmask.gate.advice import marking_also, plain_names
+from popmask.gate.overrides import Overrides, config_line
 from popmask.gate.reference import Reference
-from popmask.gate.remedies import ProxySearch, describe
+from popmask.gate.remedies import ProxySearch, Remedy, describe
 from popmask.gate.verdict import Check, Status
+from popmask.marking.marking import Marking
 from popmask.marking.skips import could_be_an_answer
 from popmask.metrics.prediction import GIVEN_BACK
 from popmask.metrics.proxies import Route
@@ -23,10 +25,12 @@ def check_proxies(reference: Reference, leaving: Collection[str] = ()) -> Check:
     best = max(scored, key=lambda proxy: proxy.score, default=None)
     notes = [describe(proxy) for proxy in proxies if proxy.route is Route.LEVELS and not proxy.defeats_masking]
     sentences = [problem.sentence for problem in problems]
+    advice = ""
     if problems and reference.limits.allow_proxies:
         status, summary, notes = Status.NOT_APPLICABLE, "Waived by gate.allow_proxies.", [*sentences, *notes]
     elif problems:
-        status, summary = Status.FAILED, " ".join([*sentences, _advice(search, reference.overrides, leaving)])
+        as_typed, advice = _advice(search, reference.overrides, leaving)
+        status, summary = Status.FAILED, " ".join([*sentences, as_typed])
     elif best is None:
         status, summary = (
             Status.NOT_APPLICABLE,
@@ -48,24 +52,53 @@ def check_proxies(reference: Reference, leaving: Collection[str] = ()) -> Check:
             *[f"A random sample of {searched:,} rows was searched"] * (search.rows > searched),
         ),
         notes=tuple(notes),
+        columns=plain_names(
+            [*(name for problem in problems for name in problem.given), *(problem.variable for problem in problems)],
+            search.marking,
+        ),
+        advice=advice,
     )
 
 
-def _advice(search: ProxySearch, overrides: Overrides, leaving: Collection[str]) -> str:
+def _advice(search: ProxySearch, overrides: Overrides, leaving: Collection[str]) -> tuple[str, str]:
+    """The remedy for the summary, with flags or keywords, and the one with config lines."""
     marking, accept = search.marking, f"or accept it with {overrides.line('allow_proxies', True)}."
     for problem in search.found[1]:
         if problem.given and set(problem.given) <= set(marking.spec.given):
-            return f"The release itself would show that. Mark or drop {quoted(problem.given)} in place of giving it."
+            mend = f"Mark or drop {quoted(problem.given)}"
+            return (
+                f"The release itself would show that. {mend} in place of giving it.",
+                f"{mend}, and take it out of marking.given.",
+            )
     remedy = search.remedy()
     if remedy is None:
-        return f"Choose another marking, {accept}"
+        return (
+            f"Choose another marking, {accept}",
+            "Choose another marking, since no few columns could be marked or dropped to mend this one.",
+        )
     steps = [f"mask them together with {overrides.line('marked', [*marking.marked, *remedy.marked])}"] * bool(
         remedy.marked
     )
     if remedy.dropped or not steps:
         steps.append(f"leave out what gives it back with {overrides.dropping([*leaving, *remedy.dropped])}")
     advice = " and ".join(steps)
-    return " ".join([f"{advice[0].upper()}{advice[1:]}, {accept}", *_if_not_asked(search)])
+    hints = _if_not_asked(search)
+    return (
+        " ".join([f"{advice[0].upper()}{advice[1:]}, {accept}", *hints]),
+        " ".join([_in_a_config(search.marking, remedy, overrides, leaving), *hints]),
+    )
+
+
+def _in_a_config(marking: Marking, remedy: Remedy, overrides: Overrides, leaving: Collection[str]) -> str:
+    steps = []
+    if remedy.marked:
+        line = config_line(marking=marking_also(marking, remedy.marked))
+        steps.append(f"mark {quoted(remedy.marked)} too with {line}, which keeps the relations inside that group")
+    dropped = [name for name in (*leaving, *remedy.dropped) if name in marking.free and name != marking.weight]
+    if dropped and (remedy.dropped or not steps):
+        steps.append(f"drop {quoted(dropped)} with {config_line(data=overrides.data(dropping=dropped))}")
+    advice = ", and ".join(steps)
+    return advice and f"{advice[0].upper()}{advice[1:]}."
 
 
 def _if_not_asked(search: ProxySearch) -> list[str]:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from popmask.core.errors import quoted
 from popmask.gate import policy
+from popmask.gate.advice import has_leaves
 from popmask.gate.comparison import Comparison
 from popmask.gate.lookup import matches_of
 from popmask.gate.verdict import Check
@@ -31,6 +32,7 @@ def check_rare_labels(comparison: Comparison) -> Check:
         effect=max(held.values(), default=0) / comparison.all_rows.num_rows,
         tolerance=0,
         details=tuple(f"'{name}': {count:,} rows" for name, count in held.items()),
+        columns=tuple(sorted(held, key=lambda name: -held[name])),
     )
 
 
@@ -92,6 +94,7 @@ def _with_pool(small: Labels, table: pa.Table) -> pa.Table:
 
 
 def check_copies(comparison: Comparison) -> Check:
+    has_trees = any(map(has_leaves, comparison.steps))
     comparison = comparison.remembered(with_small_labels_pooled)  # or a pooled label would hide the copy around it
     source, candidate = comparison.reference.all_rows, comparison.all_rows
     matches = matches_of(tuple(comparison.reference.described_columns), source, candidate, None)
@@ -106,8 +109,9 @@ def check_copies(comparison: Comparison) -> Check:
         name="copies",
         status=policy.status_of(failed=bool(failed), conclusive=chance <= policy.COARSEST_RESOLUTION),
         summary=f"{share:.1%} of rows equal a unique source record, where fresh records would give {expected:.1%}."
-        + " With trees, a larger min_leaf copies less." * bool(failed and comparison.reference.target is None),
+        + " A larger min_leaf copies less." * bool(failed and has_trees),
         effect=max(share - expected, 0),
         tolerance=comparison.limits.max_copies,
         uncertainty=chance,
+        case="" if comparison.reference.target is None else "target",
     )

@@ -2,6 +2,7 @@
 
 from popmask.evaluation.figures import Figure
 from popmask.gate import policy
+from popmask.gate.advice import has_leaves
 from popmask.gate.comparison import Comparison
 from popmask.gate.verdict import Check, Status, not_applicable
 from popmask.metrics.membership import critical_advantage, critical_true_positives
@@ -25,7 +26,7 @@ def check_membership(comparison: Comparison) -> Check:
     conclusive = critical <= policy.COARSEST_RESOLUTION or evaluation.controls >= policy.ENOUGH_CONTROLS
     summary = f"The best attack has an advantage of {advantage:.2f}, and finds {found:.1%} at 1% false positives."
     advice = (
-        " With trees, a larger min_leaf hides more."
+        " A larger min_leaf hides more." * any(map(has_leaves, comparison.steps))
         if failed
         else f" That is from too few records. {_GO_WITHOUT}" * (not conclusive)
     )
@@ -43,11 +44,12 @@ def check_membership(comparison: Comparison) -> Check:
 def check_thresholds(comparison: Comparison) -> Check:
     """Check the holder's limits on the evaluation's figures. A figure passes only if its whole interval does."""
     figures, limits = comparison.evaluation.figures, comparison.limits
-    findings = [
-        _against(name, figures.get(name, Figure()), limit, sign)
-        for sign, bounds in ((1, limits.at_most), (-1, limits.at_least))
+    by_limit = {
+        f"gate.{key}.{name} is {limit:g}": _against(name, figures.get(name, Figure()), limit, sign)
+        for key, sign, bounds in (("at_most", 1, limits.at_most), ("at_least", -1, limits.at_least))
         for name, limit in bounds.items()
-    ]
+    }
+    findings = list(by_limit.values())
     if not findings:
         return not_applicable("thresholds", "No threshold is set.")
     statuses = {status for status, _ in findings}
@@ -57,6 +59,7 @@ def check_thresholds(comparison: Comparison) -> Check:
         status=verdict,
         summary=" ".join(text for status, text in findings if status is verdict),
         details=tuple(text for status, text in findings if status is not verdict),
+        limit="; ".join(limit for limit, (status, _) in by_limit.items() if status is verdict),
     )
 
 

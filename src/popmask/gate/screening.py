@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from popmask.core.errors import InputError, RefusedError, quoted
 from popmask.gate import policy
-from popmask.gate.overrides import Overrides
+from popmask.gate.advice import plain_names
+from popmask.gate.overrides import Overrides, config_line
 from popmask.gate.proxies import check_proxies
 from popmask.gate.reference import Reference
-from popmask.gate.strata import small_strata
+from popmask.gate.strata import check_thin_strata
 from popmask.gate.verdict import Check, Status, Verdict, not_applicable
 from popmask.marking.learning import rules_on_marked, studied_rows
 from popmask.marking.marking import Marking
@@ -42,8 +43,9 @@ def screen(reference: Reference, dropped: pa.Table) -> list[Check]:
     # Until the unit is named, whatever else a household shares would seem to give its value back.
     if clusters.status is not Status.FAILED and "unit" not in unnamed:
         checks.append(check_proxies(reference, refused))
-    if problems := small_strata(reference):
-        checks.append(Check(name="strata", status=Status.FAILED, summary=" ".join(problems)))
+    thin = check_thin_strata(reference)
+    if thin is not None:
+        checks.append(thin)
     if Verdict.of(checks).status is not Status.FAILED:
         require_no_rule_on_marked(reference)
     return checks
@@ -86,7 +88,17 @@ def check_design(unnamed: Mapping[str, str], overrides: Overrides) -> Check:
         for role, name in unnamed.items()
     ]
     summary = " ".join(sentences) or "No survey weight or household is left unnamed."
-    return Check(name="design", status=policy.status_of(failed=bool(unnamed)), summary=summary)
+    advice = f"State the role with {config_line(data=dict(unnamed))}."
+    ordinary = [name for name in unnamed.values() if name not in overrides.identifiers]
+    if ordinary:
+        advice += f" For ordinary columns, write {config_line(data=overrides.data(keeping=ordinary))} instead."
+    return Check(
+        name="design",
+        status=policy.status_of(failed=bool(unnamed)),
+        summary=summary,
+        columns=tuple(unnamed.values()),
+        advice=advice,
+    )
 
 
 def require_no_rule_on_marked(reference: Reference) -> None:
@@ -116,6 +128,7 @@ def identifiers_in(source: Parts, unit: str | None = None) -> dict[str, str]:
 def check_identifiers(suspects: Mapping[str, str], overrides: Overrides, marking: Marking | None = None) -> Check:
     found = [name for name in suspects if name not in overrides.keep]
     summary = "No column looks like an identifier" + f", other than {quoted(suspects)}" * bool(suspects) + "."
+    advice = ""
     if found:
         listed = "; ".join(f"'{name}' looks like an identifier: {suspects[name]}" for name in found)
         needed = [name for name in found if marking and (name not in marking.free or name == marking.weight)]
@@ -123,7 +136,18 @@ def check_identifiers(suspects: Mapping[str, str], overrides: Overrides, marking
         remedies = [f"Drop with {overrides.dropping(spare)}, or release with {overrides.keeping(found)}."] * bool(spare)
         remedies += [f"The masking needs {quoted(needed)}: release with {overrides.keeping(needed)}."] * bool(needed)
         summary = " ".join([f"{listed}.", *remedies])
-    return Check(name="identifiers", status=policy.status_of(failed=bool(found)), summary=summary)
+        advice = _for_identifiers(overrides, spare, needed)
+    status = policy.status_of(failed=bool(found))
+    return Check(name="identifiers", status=status, summary=summary, columns=tuple(found), advice=advice)
+
+
+def _for_identifiers(overrides: Overrides, spare: Sequence[str], needed: Sequence[str]) -> str:
+    line = config_line(data=overrides.data(dropping=spare, keeping=needed))
+    if needed:
+        dropped = f" and drop {quoted(spare)}" * bool(spare)
+        return f"The masking needs {quoted(needed)}. If that identifies no one, release it{dropped} with {line}."
+    kept = config_line(data=overrides.data(keeping=spare))
+    return f"Drop {quoted(spare)} with {line}. Only what identifies no one may be released, with {kept}."
 
 
 def check_clusters(
@@ -155,14 +179,20 @@ def check_clusters(
     )
     if reference.limits.allow_proxies:
         return not_applicable("clusters", "Waived by gate.allow_proxies.").model_copy(update={"notes": (problem,)})
+    advice = ""
     if units:
-        remedy = f"Mask it once for each with {overrides.line('unit', next(iter(units.values())))}"
+        unit = next(iter(units.values()))
+        remedy = f"Mask it once for each with {overrides.line('unit', unit)}"
+        advice = f"Mask it once for each cluster with {config_line(data={'unit': unit})}."
     elif marking.unit:
         remedy = f"Make it the same for every member of a '{marking.unit}'"
+        advice = f"{remedy} in the source."
     else:
         remedy = f"Add a column that names the clusters, and give it as {overrides.line('unit', 'COLUMN')}"
     summary = f"{problem} {remedy}, or accept it with {overrides.line('allow_proxies', True)}."
-    return Check(name="clusters", status=Status.FAILED, summary=summary)
+    return Check(
+        name="clusters", status=Status.FAILED, summary=summary, columns=plain_names(clustered, marking), advice=advice
+    )
 
 
 def require_variation(reference: Reference) -> None:

@@ -39,7 +39,13 @@ def check_skips(comparison: Comparison) -> Check:
             f"{count:,} rows have a value of {quoted(dict.fromkeys(broken))} although it does not apply to them. If "
             f"that is meant, say so with {comparison.reference.overrides.line('skips', 'ignore')}."
         )
-    return Check(name="skips", status=policy.status_of(failed=bool(broken)), summary=summary, details=tuple(details))
+    return Check(
+        name="skips",
+        status=policy.status_of(failed=bool(broken)),
+        summary=summary,
+        details=tuple(details),
+        columns=tuple(broken),
+    )
 
 
 def _counts(marking: Marking, part: pa.Table) -> list[tuple[int, int]]:

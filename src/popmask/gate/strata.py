@@ -1,5 +1,6 @@
 """The checks on rows that can exchange values only among themselves: strata, and units such as households."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -7,10 +8,12 @@ import pyarrow as pa
 
 from popmask.core.errors import quoted
 from popmask.gate import policy
+from popmask.gate.advice import plain_names
 from popmask.gate.comparison import Comparison
+from popmask.gate.overrides import config_line
 from popmask.gate.reference import Reference
-from popmask.gate.verdict import Check, not_applicable
-from popmask.marking.marking import Marking
+from popmask.gate.verdict import Check, Status, not_applicable
+from popmask.marking.marking import Group, Marking
 from popmask.marking.pairing import is_constant_within
 from popmask.metrics.features import row_keys
 from popmask.tables.kinds import missing_mask
@@ -22,7 +25,8 @@ _Tally = tuple[np.ndarray, np.ndarray, np.ndarray]
 def check_strata(comparison: Comparison) -> Check:
     """Check that every value that is shown had enough rows to hide among."""
     reference = comparison.reference
-    marking, problems, notes = reference.require_marking(), small_strata(reference), []
+    marking, thin, notes = reference.require_marking(), check_thin_strata(reference), []
+    problems = [] if thin is None else [thin.summary]
     if exposed := _blanked_values(marking, comparison.all_rows):
         problems.append(
             f"The release shows {_listed(exposed)} in rows that lack an input of a formula, where too few rows have "
@@ -41,16 +45,28 @@ def check_strata(comparison: Comparison) -> Check:
         notes.append(
             f"The marked variables keep their relation to {quoted(given)}, and with it what those tell of others."
         )
+    summary = " ".join(problems or ["Every row has others to hide among.", *_treatment_of_missing(reference)])
+    if thin is not None:
+        return thin.model_copy(update={"summary": summary, "notes": tuple(notes)})
     return Check(
         name="strata",
         status=policy.status_of(failed=bool(problems)),
-        summary=" ".join(problems or ["Every row has others to hide among.", *_treatment_of_missing(reference)]),
+        summary=summary,
         notes=tuple(notes),
+        columns=tuple(sorted(exposed, key=lambda name: -exposed[name])),
+        case="gaps",
+        limit=f"gate.min_stratum is {reference.limits.min_stratum}",
     )
 
 
 def small_strata(reference: Reference) -> list[str]:
     """The problem, with its remedy, if marked values would be exchanged among too few rows."""
+    thin = check_thin_strata(reference)
+    return [] if thin is None else [thin.summary]
+
+
+def check_thin_strata(reference: Reference) -> Check | None:
+    """The failure of `strata` that the source alone decides, if there is one."""
     marking = reference.require_marking()
     tallies = list(reference.all_rows.map(partial(_tally_cells, marking)))
     for at, group in enumerate(marking.groups[1:]):
@@ -64,17 +80,41 @@ def small_strata(reference: Reference) -> list[str]:
                 f"{sizes[small].sum():,} {'unit' if group in marking.unit_groups else 'row'}(s) are in "
                 f"{small.sum():,} stratum(s) of fewer than {fewest}, which hides no one."
             )
-            if marking.spec.within and marking.spec.thin != "merge":
-                line = reference.overrides.line("thin", "merge")
-                return [f"{problem} Merge levels of {quoted(marking.spec.within)}, or have that done with {line}."]
-            if group in marking.group_strata:
-                skipped = quoted(dict.fromkeys(skip.variable for skip in marking.skips if skip.variable in group))
-                return [
-                    f"{problem} The skip rules of {skipped} leave so few. Leave those rows out with data.where, or "
-                    f"mask across the rules with {reference.overrides.line('skips', 'ignore')}."
-                ]
-            return [problem + " Too few have all the inputs of the formulas." * (len(sizes) > 1)]
-    return []
+            remark, columns, advice = _cause_of_thinness(reference, group, is_divided=len(sizes) > 1)
+            return Check(
+                name="strata",
+                status=Status.FAILED,
+                summary=f"{problem} {remark}".strip(),
+                columns=plain_names(columns, marking),
+                limit=f"gate.min_stratum is {fewest}" if len(sizes) > 1 else f"a table needs at least {fewest}",
+                advice=advice,
+            )
+    return None
+
+
+def _cause_of_thinness(reference: Reference, group: Group, *, is_divided: bool) -> tuple[str, Sequence[str], str]:
+    """A remark for the summary, the columns, and the advice."""
+    marking, overrides = reference.require_marking(), reference.overrides
+    if marking.spec.within and marking.spec.thin != "merge":
+        return (
+            f"Merge levels of {quoted(marking.spec.within)}, or have that done with {overrides.line('thin', 'merge')}.",
+            marking.spec.within,
+            f"Merge each thin stratum with a neighbour, by {config_line(marking={'thin': 'merge'})}.",
+        )
+    if group in marking.group_strata:
+        skipped = [skip.variable for skip in marking.skips if skip.variable in group]
+        mend = "Leave those rows out with data.where, or mask across the rules with"
+        return (
+            f"The skip rules of {quoted(dict.fromkeys(skipped))} leave so few. {mend} "
+            f"{overrides.line('skips', 'ignore')}.",
+            skipped,
+            f"Their skip rules leave so few. {mend} {config_line(marking={'skips': 'ignore'})}.",
+        )
+    if not is_divided:
+        return "", group, "Give it more rows: a larger source, or a wider data.where."
+    remark = "Too few have all the inputs of the formulas."
+    inputs = [name for system in marking.systems for name in system.inputs]
+    return remark, inputs, f"{remark} Mark the columns themselves, in place of a formula of them."
 
 
 def _tally_cells(marking: Marking, part: pa.Table) -> list[_Tally]:
@@ -155,5 +195,9 @@ def check_units(comparison: Comparison) -> Check:
             f"{quoted(split)} differs within a '{marking.unit}', so how often a value occurs tells its unit's size."
         )
     return Check(
-        name="units", status=policy.status_of(failed=bool(split)), summary=summary, notes=() if split else tuple(notes)
+        name="units",
+        status=policy.status_of(failed=bool(split)),
+        summary=summary,
+        notes=() if split else tuple(notes),
+        columns=tuple(split),
     )

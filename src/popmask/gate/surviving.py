@@ -1,11 +1,13 @@
 """The check that no more source pairs survive than chance leaves, and notes on what masking leaves in sight."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import gammaln
 
 from popmask.core.errors import quoted
 from popmask.gate import policy
-from popmask.gate.comparison import Comparison, Side, Split
+from popmask.gate.comparison import Comparison, Side, Split, Step
 from popmask.gate.exposure import exposures
 from popmask.gate.independence import NO_VARIATION
 from popmask.gate.lookup import Matches, matches_of
@@ -28,7 +30,7 @@ def check_surviving_pairs(comparison: Comparison) -> Check:
     search = _in_all_parts if comparison.is_sampled else _in_each_stratum
     results, unjudged, records = search(comparison)
     if not results:
-        return Check(name="surviving_pairs", status=Status.INCONCLUSIVE, summary=NO_VARIATION)
+        return Check(name="surviving_pairs", status=Status.INCONCLUSIVE, summary=NO_VARIATION, case="constant")
     shown = [result for result in results if result[1].is_shown]
     what, worst = max(shown, key=lambda result: result[1].value) if shown else results[0]
     failed = bool(shown) and worst.value > tolerance
@@ -49,7 +51,8 @@ def check_surviving_pairs(comparison: Comparison) -> Check:
         details=tuple(
             f"{what}: {found.value:.2%}; chance reaches {min(found.critical_value, 1):.2%}" for what, found in results
         ),
-        notes=real_record_notes(records, comparison.reference.all_rows.num_rows),
+        notes=real_record_notes(records, comparison.reference.all_rows.num_rows, comparison.steps),
+        columns=tuple(_marked_in(comparison, shown, tolerance)),
     )
     leaks = list(exposures(comparison))
     details = (*check.details, *(line for leak in leaks for line in leak.details or [leak.summary]))
@@ -57,9 +60,17 @@ def check_surviving_pairs(comparison: Comparison) -> Check:
     if leaks and not failed:
         figures = {"effect": min(leaks[0].effect, 1), "tolerance": leaks[0].tolerance, "uncertainty": None}
         changes |= {"status": Status.FAILED, "summary": leaks[0].summary, **figures}
+        changes |= {"columns": leaks[0].columns, "case": leaks[0].case}
     elif leaks and leaks[0].effect > 10 * worst.value:  # the survivors are mostly of one small group
         changes["summary"] = f"{summary} {leaks[0].summary}"
     return check.model_copy(update=changes)
+
+
+def _marked_in(comparison: Comparison, shown: _Results, tolerance: float) -> list[str]:
+    """The marked variables of the pairs that survive too often, worst first."""
+    marked = comparison.reference.require_marking().marked
+    titles = [what for what, found in sorted(shown, key=lambda result: -result[1].value) if found.value > tolerance]
+    return [name for title in titles for name in marked if f"'{name}'" in title]
 
 
 def _in_each_stratum(comparison: Comparison) -> tuple[_Results, float, Matches]:
@@ -151,10 +162,15 @@ def _correct_maskings(comparison: Comparison, rng: np.random.Generator) -> list[
     return [comparison.side_of(marking.masked(source, rng), rng) for _ in range(copies)]
 
 
-def real_record_notes(free_records: Matches, source_rows: int) -> tuple[str, ...]:
+def real_record_notes(free_records: Matches, source_rows: int, steps: Sequence[Step]) -> tuple[str, ...]:
     """What it means that the candidate's free records are the source's own, if they are."""
     if not free_records.singles or free_records.found_unique < 0.25 * free_records.singles:
         return ()
+    if not all(step.publishes_real_records for step in steps):
+        return (
+            "The rows are drawn from a model, but the free values of many equal those of a source record that is "
+            "unique in them. Fewer or coarser free columns would make that rarer.",
+        )
     return (
         f"Masking is not anonymisation: the free records are real, and {free_records.singles / source_rows:.1%} of "
         "them are unique in the source. To hide who is in the data, release new rows: by the population method or, "

@@ -1,5 +1,6 @@
 """Checks that the candidate is a well-formed table of the source's kind, and meets the constraints."""
 
+from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import chain
 
@@ -8,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from popmask.core.errors import InputError, quoted
-from popmask.gate import policy
+from popmask.gate import advice, policy
 from popmask.gate.comparison import Comparison, rescaled_weight
 from popmask.gate.surviving_in_parts import has_the_sources_groups
 from popmask.gate.verdict import Check, Status, not_applicable
-from popmask.marking.condition import evaluate_condition
+from popmask.marking.condition import columns_in, evaluate_condition
 from popmask.marking.constraints import bind, condition_rule
 from popmask.marking.weights import total_weight
 from popmask.tables.hashes import are_among, value_hashes
@@ -34,7 +35,8 @@ def check_schema(comparison: Comparison) -> Check:
     found = rows.map(partial(_faulty_numbers, fields))
     problems = list(dict.fromkeys(chain.from_iterable(found))) if rows.num_rows else ["The release has no rows."]
     summary = " ".join(problems) or "The columns and their types are the source's."
-    return Check(name="schema", status=policy.status_of(failed=bool(problems)), summary=summary)
+    columns = tuple(field.name for field in fields if f"'{field.name}' holds" in summary)
+    return Check(name="schema", status=policy.status_of(failed=bool(problems)), summary=summary, columns=columns)
 
 
 def check_weights(comparison: Comparison) -> Check:
@@ -49,6 +51,7 @@ def check_weights(comparison: Comparison) -> Check:
         summary=f"'{weight}' adds up to {ratio:.1%} of the source's total." + " Rescale it." * failed,
         effect=abs(ratio - 1),
         tolerance=_TOTAL_TOLERANCE,
+        columns=(weight,),
     )
 
 
@@ -62,8 +65,8 @@ def check_range(comparison: Comparison) -> Check:
     share, *shares = np.sum(list(candidate.map(partial(_count_outside, fields, extents))), axis=0) / candidate.num_rows
     outside = {field.name: rate for field, rate in zip(fields, shares, strict=True) if rate}
     columns = list(outside)
+    computed = {name for system in marking.systems for name in system.grids} if marking else set()
     if columns:
-        computed = {name for system in marking.systems for name in system.grids} if marking else set()
         cause = (
             "Inverting the marking joins values that no source row had together, and clipping would link them again."
             if computed.issuperset(columns)
@@ -71,21 +74,68 @@ def check_range(comparison: Comparison) -> Check:
         )
         summary = f"{share:.2%} of rows leave the source's range in {quoted(columns)}. {cause}"
     details = tuple(f"'{name}': {outside[name]:.2%} of rows" for name in columns)
-    return note_or_limit("range", summary, float(share), comparison.limits.max_out_of_range, details)
+    check = note_or_limit("range", summary, float(share), comparison.limits.max_out_of_range, details)
+    if check.status is not Status.FAILED:
+        return check
+    check = check.model_copy(update={"columns": tuple(sorted(columns, key=lambda name: -outside[name]))})
+    if marking and computed.issuperset(columns):
+        return check.model_copy(update={"case": "formula", "advice": advice.for_range(marking, columns)})
+    return check
 
 
 def check_rules(comparison: Comparison) -> Check:
     if not comparison.limits.rules:
         return not_applicable("rules", "No edit rule is set.")
-    tables = comparison.reference.all_rows, comparison.all_rows
-    details, worst, summary = [], 0.0, "No edit rule is broken."
-    for number, rule in enumerate(comparison.limits.rules, 1):
-        count = partial(_count_broken, rule, f"gate.rules, rule {number}")
-        before, after = (sum(rows.map(count)) / rows.num_rows for rows in tables)
-        details.append(f"Edit rule {number} is broken in {after:.2%} of rows, against {before:.2%} in the source.")
-        if after > worst:
-            worst, summary = after, f"{details[-1]} A rule that spans both groups does not survive masking."
-    return note_or_limit("rules", summary, worst, comparison.limits.max_broken_rules, tuple(details))
+    reference, limit = comparison.reference, comparison.limits.max_broken_rules
+    rules = [_edit_rule(comparison, number, text) for number, text in enumerate(comparison.limits.rules, 1)]
+    worst_first = sorted(rules, key=lambda rule: -rule.after)
+    worst, summary = worst_first[0], "No edit rule is broken."
+    if worst.after:
+        summary = worst.finding + " A rule that spans both groups does not survive masking." * worst.spans_groups
+    check = note_or_limit("rules", summary, worst.after, limit, tuple(rule.finding for rule in rules))
+    if limit is None or check.passed:
+        return check
+    broken = [rule for rule in worst_first if rule.after > limit]
+    numbers = ", ".join(f"rule {rule.number}" for rule in broken)
+    cause: dict[str, object] = {
+        "columns": tuple(dict.fromkeys(name for rule in broken for name in rule.columns)),
+        "limit": f"{numbers} of gate.rules; gate.max_broken_rules is {limit:g}",
+    }
+    if worst.before > limit:
+        cause["case"] = "source"
+    elif worst.spans_groups:
+        spanning = dict.fromkeys(name for rule in broken if rule.spans_groups for name in rule.columns)
+        cause |= {"case": "masking", "advice": advice.for_rule(reference, list(spanning))}
+    return check.model_copy(update=cause)
+
+
+@dataclass(frozen=True)
+class _EditRule:
+    """One of gate.rules, with the shares of the source's and the candidate's rows that break it."""
+
+    number: int
+    columns: list[str]
+    spans_groups: bool
+    before: float
+    after: float
+
+    @property
+    def finding(self) -> str:
+        return (
+            f"Edit rule {self.number} is broken in {self.after:.2%} of rows, against {self.before:.2%} in the source."
+        )
+
+
+def _edit_rule(comparison: Comparison, number: int, text: str) -> _EditRule:
+    reference, key = comparison.reference, f"gate.rules, rule {number}"
+    count = partial(_count_broken, text, key)
+    before, after = (sum(rows.map(count)) / rows.num_rows for rows in (reference.all_rows, comparison.all_rows))
+    columns, marking, spans = columns_in(text, reference.source.column_names, key), reference.marking, False
+    if marking:
+        used = [system for system in marking.systems if set(system.inputs) & set(columns)]
+        variables = {*columns, *(name for system in used for name in system.variables)} - set(marking.spec.within)
+        spans = sum(not variables.isdisjoint(group) for group in marking.groups) > 1
+    return _EditRule(number, columns, spans, before, after)
 
 
 def note_or_limit(name: str, summary: str, share: float, limit: float | None, details: tuple[str, ...]) -> Check:
@@ -170,8 +220,8 @@ def count_broken_constraints(comparison: Comparison) -> Check:
 def _broken(name: str, comparison: Comparison, limit: float | None) -> Check:
     reference, rows = comparison.reference, comparison.all_rows
     source = reference.all_rows.table()
-    rules = bind(reference.constraints, source).rules
-    rules += [condition_rule(reference.condition, source, "condition")] if reference.condition else []
+    bound, conditions = bind(reference.constraints, source), [reference.condition] if reference.condition else []
+    rules = [*bound.rules, *(condition_rule(text, source, "condition") for text in conditions)]
     counts, in_any = np.zeros(len(rules), dtype=np.int64), 0
     for part in rows if rules else ():
         broken = np.array([rule.broken(part) for rule in rules])
@@ -179,6 +229,16 @@ def _broken(name: str, comparison: Comparison, limit: float | None) -> Check:
     share = in_any / rows.num_rows
     summary = f"{in_any:,} rows ({share:.2%}) break a constraint." if in_any else "No row breaks a constraint."
     details = tuple(f"{rule.key}: {count:,} rows" for rule, count in zip(rules, counts, strict=True) if count)
-    return (
-        note_or_limit(name, summary, share, limit, details) if rules else not_applicable(name, "No constraint is set.")
-    )
+    if not rules:
+        return not_applicable(name, "No constraint is set.")
+    check = note_or_limit(name, summary, share, limit, details)
+    if check.status is not Status.FAILED:
+        return check
+    used = [  # in the order of the rules
+        *(columns_in(text, source.column_names, "constraints") for text in reference.constraints.rules),
+        *([column.name, *column.formula.names] for column in bound.derived),
+        *bound.combinations,
+        *(columns_in(text, source.column_names, "condition") for text in conditions),
+    ]
+    columns = [column for at in np.argsort(-counts, kind="stable") if counts[at] for column in used[at]]
+    return check.model_copy(update={"columns": tuple(dict.fromkeys(columns))})

@@ -7,6 +7,10 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator, model_validator
 
+from popmask.core.errors import quoted
+from popmask.gate.wording import NOT_RUN, Wording, wording_of
+
+COULD_NOT_RUN = "The check could not run."
 NO_BETTER = "no better than the source"
 NEW_DEPENDENCE = "dependence that the source lacks"
 
@@ -19,7 +23,11 @@ class Status(StrEnum):
 
 
 class Check(BaseModel):
-    """One check's result. Only its name and status are fit for the public."""
+    """One check's result.
+
+    Only its name and status are fit for the public. Its `meaning`, `columns`, `remedy` and `explanation` name columns
+    and limits, but hold no cell and no figure of the source, so Prefect may show them. The rest is private.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -35,6 +43,21 @@ class Check(BaseModel):
     """What the holder should know even though it stops nothing."""
     lacks_baseline: bool = Field(False, exclude_if=lambda lacks: not lacks)
     """Whether dependence showed where the source has none to measure it against. There is then no effect."""
+    columns: tuple[str, ...] = Field((), exclude_if=lambda columns: not columns)
+    """The columns or variables behind a failed or inconclusive result, worst first, where any can be named."""
+    case: str = Field("", exclude_if=lambda case: not case)
+    """Which of the cases in the check's `Wording` this is, if not the usual one."""
+    limit: str = Field("", exclude_if=lambda limit: not limit)
+    """The limit in words, where the tolerance and its key do not say it."""
+    advice: str = Field("", exclude_if=lambda advice: not advice)
+    """A remedy for this very config, in place of the general one."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_no_cause_unless_it_objects(cls, content: Any) -> Any:
+        if isinstance(content, dict) and content.get("status") in (Status.PASSED, Status.NOT_APPLICABLE):
+            return {key: value for key, value in content.items() if key not in ("columns", "case", "limit", "advice")}
+        return content
 
     @model_validator(mode="before")
     @classmethod
@@ -53,6 +76,34 @@ class Check(BaseModel):
     @property
     def passed(self) -> bool:
         return self.status is Status.PASSED
+
+    @property
+    def meaning(self) -> str:
+        """What this result means, in one plain sentence, with the limit that applied."""
+        if self.status is Status.NOT_APPLICABLE:
+            return "The check had nothing to judge, has no limit or was waived, so it stops nothing."
+        wording = self._wording
+        sentence = {Status.PASSED: wording.passed, Status.FAILED: wording.failed}.get(self.status, wording.inconclusive)
+        limit = self.limit
+        if not limit and wording.key and wording.key not in sentence and self.tolerance is not None:
+            limit = f"{wording.key} is {self.tolerance:.4g}"
+        return f"{sentence} ({limit})." if limit else f"{sentence}."
+
+    @property
+    def remedy(self) -> str:
+        """What to change, with any config line in backticks. Empty unless the check failed or was inconclusive."""
+        general = {Status.FAILED: self._wording.remedy, Status.INCONCLUSIVE: self._wording.to_conclude}
+        return self.advice or general.get(self.status, "")
+
+    @property
+    def explanation(self) -> str:
+        """The meaning, the columns and the remedy together."""
+        columns = f"Column{'s' * (len(self.columns) > 1)}: {quoted(self.columns)}." if self.columns else ""
+        return " ".join(filter(None, [self.meaning, columns, self.remedy]))
+
+    @property
+    def _wording(self) -> Wording:
+        return NOT_RUN if self.summary.startswith(COULD_NOT_RUN) else wording_of(self.name, self.case)
 
     @property
     def measures_leak(self) -> bool:

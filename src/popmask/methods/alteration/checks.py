@@ -26,7 +26,7 @@ def check_withheld(comparison: Comparison) -> Check:
     expected, given = alteration.labelling.released_among(alteration.original.column_names), alteration.released
     extra = [name for name in given.column_names if name not in expected]
     summary = f"The release holds {quoted(extra)}." if extra else "The release holds only features and useful labels."
-    return Check(name="withheld", status=policy.status_of(failed=bool(extra)), summary=summary)
+    return Check(name="withheld", status=policy.status_of(failed=bool(extra)), summary=summary, columns=tuple(extra))
 
 
 def check_probing(comparison: Comparison) -> Check:
@@ -51,8 +51,12 @@ def check_probing(comparison: Comparison) -> Check:
         verdict, findings = Status.INCONCLUSIVE, [(Status.INCONCLUSIVE, _MISALIGNED)]
     worst = max((read.gain for read in private.values()), key=lambda gain: gain.value or 0)
     kept = [f"'{name}' ({read.role}): NAG {_shown(read.gain)}" for name, read in probing.readings.items()]
+    behind = sorted(
+        (name for name in private if judged[name][0] is verdict), key=lambda name: -(private[name].gain.value or 0)
+    )
     return Check(
         name="probing",
+        columns=tuple(dict.fromkeys(name.removesuffix(" within its quartile") for name in behind)),
         status=verdict,
         summary=" ".join(text for status, text in findings if status is verdict),
         effect=worst.value,
@@ -84,6 +88,12 @@ def check_closeness(comparison: Comparison) -> Check:
         tolerance=tolerance,
         uncertainty=chance,
         details=tuple(f"'{name}': {value:.2f}" for name, value in correlations.items()),
+        columns=tuple(
+            sorted(
+                (column for column, value in correlations.items() if abs(value) > tolerance),
+                key=lambda column: -abs(correlations[column]),
+            )
+        ),
     )
 
 

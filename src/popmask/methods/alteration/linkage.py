@@ -9,10 +9,10 @@ import numpy as np
 from popmask.core.errors import InputError, quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
+from popmask.gate.overrides import as_written
 from popmask.gate.verdict import Check, not_applicable
 from popmask.methods.alteration.records import Alteration
 from popmask.methods.alteration.sdc.matching import LEAST_K, MOST_NEAR, Intruder, Perturbation, most_changed, share_near
-from popmask.methods.alteration.sdc.reconstruction import as_written
 from popmask.tables.arrays import without_arrays
 from popmask.tables.kinds import kind_of, to_numbers
 
@@ -25,6 +25,8 @@ class _Measured:
     limit: float
     text: str
     remedy: str
+    columns: Sequence[str] = ()
+    case: str = ""
 
     @property
     def is_over(self) -> bool:
@@ -49,7 +51,7 @@ def check_reidentification(comparison: Comparison) -> Check:
         share, things = intruder.success(names, rng, rare), "units" if comparison.reference.unit else "records"
         text = f"{len(rare):,} record(s) have values of {quoted(names)} that under {k} {things} have"
         text += f", and an intruder who knows those finds the owners of {share:.0%}." if len(rare) else "."
-        found.append(_Measured(share, limit, text, _remedy_by_keys(alteration, names, unchanged, k)))
+        found.append(_Measured(share, limit, text, _remedy_by_keys(alteration, names, unchanged, k), names))
         if found[-1].is_over:
             break
     return _check("reidentification", found)
@@ -73,8 +75,8 @@ def check_linkage(comparison: Comparison) -> Check:
 
 def _check(name: str, found: Sequence[_Measured]) -> Check:
     worst = max(found, key=lambda link: link.share - link.limit)
-    faults = [link for link in found if link.is_over]
-    by_remedy = {link.remedy: link for link in sorted(faults, key=lambda link: link.share - link.limit)}
+    faults = sorted((link for link in found if link.is_over), key=lambda link: link.share - link.limit)
+    by_remedy = {link.remedy: link for link in faults}
     said = [f"{link.text} The limit is {link.limit:.0%}. {link.remedy}" for link in by_remedy.values()]
     return Check(
         name=name,
@@ -83,6 +85,9 @@ def _check(name: str, found: Sequence[_Measured]) -> Check:
         effect=worst.share,
         tolerance=worst.limit,
         details=tuple(link.text for link in found if link is not worst),
+        columns=tuple(dict.fromkeys(column for link in reversed(faults) for column in link.columns)),
+        case=worst.case,
+        advice=" ".join(reversed(by_remedy)),
     )
 
 
@@ -94,17 +99,17 @@ def _of_step(
         for name in step.columns:
             if (changed := most_changed(alteration.recoded or alteration.original, released, name)) is not None:
                 text = f"{step.step} leaves at least {1 - changed:.0%} of each category of '{name}' as it is."
-                yield _Measured(1 - changed, max(1 - policy.LEAST_CHANGED, limit), text, remedy)
+                yield _Measured(1 - changed, max(1 - policy.LEAST_CHANGED, limit), text, remedy, [name], "unchanged")
         return
     # A later step may have made bands of them.
     if names := [name for name in step.columns if kind_of(released.field(name)).is_quantity]:
         share = intruder.success(names, rng)
         text = f"After {step.step}, {share:.0%} of the records are linked to their originals by {quoted(names)}."
-        yield _Measured(share, limit, text, remedy)
+        yield _Measured(share, limit, text, remedy, names)
     for name in names if step.interval else ():
         share = share_near(to_numbers(alteration.original[name]), to_numbers(released[name]), step.interval or 0)
         text = f"After {step.step}, {share:.0%} of the values of '{name}' are all but unchanged."
-        yield _Measured(share, max(MOST_NEAR, limit), text, remedy)
+        yield _Measured(share, max(MOST_NEAR, limit), text, remedy, [name], "unchanged")
 
 
 def _of_idle_steps(
@@ -120,7 +125,7 @@ def _of_idle_steps(
         return
     share = intruder.copied(original)
     text = f"{share:.0%} of the source's records would go out as they are, and no step promises any protection."
-    yield _Measured(share, max(policy.MOST_COPIED, limit), text, _suppressing(alteration.known, 5))
+    yield _Measured(share, max(policy.MOST_COPIED, limit), text, _suppressing(alteration.known, 5), case="unchanged")
 
 
 def _stronger(step: Perturbation, limit: float) -> str:

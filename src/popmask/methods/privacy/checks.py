@@ -47,7 +47,7 @@ def check_domain(comparison: Comparison) -> Check:
     domain = comparison.evidence(Claim).domain
     outside = dict.fromkeys(name for part in comparison.all_rows for name in inside(domain, part)[1])
     summary = f"Values of {quoted(outside)} lie outside the domain." if outside else "Every value is in the domain."
-    return Check(name="domain", status=policy.status_of(failed=bool(outside)), summary=summary)
+    return Check(name="domain", status=policy.status_of(failed=bool(outside)), summary=summary, columns=tuple(outside))
 
 
 PRIVACY = Guarantee({"budget": check_budget, "domain": check_domain}, survives_later_steps=True, bounds_values=True)

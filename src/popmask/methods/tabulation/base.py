@@ -186,8 +186,9 @@ def released_cells(comparison: Comparison, tabulation: Tabulation) -> list[tuple
     return list(zip(tabulation.cubes, values_in(comparison.rows, tabulation.cubes), strict=True))
 
 
-def check_of_faults(name: str, faults: int, summary: str) -> Check:
-    return Check(name=name, status=policy.status_of(failed=faults > 0), summary=summary, effect=faults, tolerance=0)
+def check_of_faults(name: str, faults: int, summary: str, columns: Sequence[str] = ()) -> Check:
+    status = policy.status_of(failed=faults > 0)
+    return Check(name=name, status=status, summary=summary, effect=faults, tolerance=0, columns=tuple(columns))
 
 
 def tabulated(comparison: Comparison, kind: type[_Kind]) -> tuple[_Kind, Tabulation]:

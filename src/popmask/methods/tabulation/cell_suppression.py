@@ -93,7 +93,17 @@ def check_audit(comparison: Comparison) -> Check:
         summary += f" {len(exposed) - cells:,} sum(s) of one contributor's cells can be."
     if exposed:
         summary += f" The first is {system.title_of(exposed[0])}."
-    return check_of_faults("audit", len(exposed), summary)
+    at_fault = [
+        cube for cube, cells in zip(tabulation.cubes, system.places, strict=True) if np.isin(cells, exposed).any()
+    ]
+    columns = dict.fromkeys(name for cube in at_fault for name in cube.dimensions)
+    check = check_of_faults("audit", len(exposed), summary, list(columns))
+    if exposed and not method.secondary:
+        advice = (
+            f"Have the cells that give it away suppressed as well: give {method.name} the option `secondary: true`."
+        )
+        return check.model_copy(update={"advice": advice})
+    return check
 
 
 class CellSuppression(CellMethod):

@@ -13,7 +13,7 @@ from popmask.marking.pairing import first_rows, is_constant_within
 from popmask.methods.alteration.records import Alteration
 from popmask.methods.alteration.sdc.criterion import AnonymityTest, Criterion
 from popmask.methods.alteration.sdc.linking import Loss, are_merged
-from popmask.methods.alteration.sdc.reconstruction import attacks_on, remedies
+from popmask.methods.alteration.sdc.reconstruction import attacks_on, columns_of, remedies
 from popmask.methods.alteration.sdc.units import count_torn, holders_of, shared_among
 from popmask.metrics.frequencies import CATEGORY_RULE, MISSING, WILDCARD_RULE, key_codes
 from popmask.tables.arrays import without_arrays
@@ -28,19 +28,28 @@ def check_anonymity(comparison: Comparison) -> Check:
     alteration, homes = comparison.evidence(Alteration), _homes(comparison)
     if not alteration.criteria:
         return Check(name="anonymity", status=policy.status_of(failed=True), summary="No k, l or t was recorded.")
-    findings = [
-        found for criterion in alteration.criteria for found in _measured(criterion, alteration.released, homes)
-    ]
+    measured = [(criterion, _measured(criterion, alteration.released, homes)) for criterion in alteration.criteria]
+    findings = [finding for _, found in measured for finding in found]
     if not findings:
         return not_applicable("anonymity", "The columns that k is promised of are blank in every row.")
     attacked = attacks_on(comparison, Loss.BLANKED)
     broken = [text for is_kept, text in findings if not is_kept]
-    faults = [*broken, *[_ADVICE] * bool(broken), *(hit.text for hit in attacked if hit.is_undone), *remedies(attacked)]
+    keys = [key for criterion, found in measured if not all(is_kept for is_kept, _ in found) for key in criterion.keys]
+    has_later_steps = bool(broken) and len(comparison.steps) != 1
+    faults = [
+        *broken,
+        *[_ADVICE] * has_later_steps,
+        *(hit.text for hit in attacked if hit.is_undone),
+        *remedies(attacked),
+    ]
     return Check(
         name="anonymity",
         status=policy.status_of(failed=bool(faults)),
         summary=" ".join(faults or [text for _, text in findings]),
         details=tuple(hit.text for hit in attacked),
+        columns=tuple(dict.fromkeys([*keys, *columns_of(attacked)])),
+        case="" if broken else "refilled",
+        advice="" if broken else " ".join(remedies(attacked)),
     )
 
 
@@ -53,14 +62,18 @@ def check_whole_units(comparison: Comparison) -> Check:
     is_broken = are_merged(homes, released) | are_merged(released, homes) | (np.bincount(homes)[homes] != sizes[homes])
     problems = [f"{len(np.unique(homes[is_broken])):,} unit(s) of '{unit}' are split, merged or short of a member."]
     problems *= bool(is_broken.any())
+    columns = [unit] * len(problems)
     original = without_arrays(alteration.original).drop_columns([unit])
     names = [name for name in original.column_names if name in alteration.released.column_names]
     for name in (shared := shared_among(original, names, homes)):
         if torn := count_torn(holders_of(original, name, homes), key_codes(alteration.released, [name])[:, 0], homes):
             problems.append(f"'{name}' now differs between members who shared it, in {torn:,} unit(s) of '{unit}'.")
+            columns.append(name)
     kept = f" Members still agree in {quoted(shared)}." * bool(shared)
     summary = " ".join(problems) or f"All {released.max() + 1:,} units of '{unit}' have all their rows.{kept}"
-    return Check(name="whole_units", status=policy.status_of(failed=bool(problems)), summary=summary)
+    return Check(
+        name="whole_units", status=policy.status_of(failed=bool(problems)), summary=summary, columns=tuple(columns)
+    )
 
 
 def check_areas(comparison: Comparison) -> Check:
@@ -87,7 +100,8 @@ def check_areas(comparison: Comparison) -> Check:
     things = "households and people" if comparison.reference.unit else "rows"
     counts = f"no area shows more {things} than" if any(blanked) else f"each area has as many {things} as"
     summary = " ".join(problems) or f"Some have moved, and {counts} the released records had there before."
-    return Check(name="areas", status=policy.status_of(failed=bool(problems)), summary=summary)
+    columns = tuple(dict.fromkeys(name for original in alteration.geographies for name in original.column_names))
+    return Check(name="areas", status=policy.status_of(failed=bool(problems)), summary=summary, columns=columns)
 
 
 def _measured(criterion: Criterion, released: pa.Table, homes: np.ndarray) -> list[tuple[bool, str]]:

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import yaml
 
 from popmask.core.errors import quoted
 from popmask.gate import policy
 from popmask.gate.comparison import Comparison
+from popmask.gate.overrides import as_written
 from popmask.gate.verdict import Check, not_applicable
 from popmask.methods.alteration.records import Alteration
 from popmask.methods.alteration.sdc.linking import Concealment, Loss, are_merged
@@ -82,6 +82,8 @@ def check_reconstruction(comparison: Comparison) -> Check:
         summary=" ".join([*(attack.text for attack in undone or attacked), *remedies(attacked)]),
         effect=worst.share,
         tolerance=worst.recovery.limit,
+        columns=columns_of(attacked),
+        advice=" ".join(remedies(attacked)),
     )
 
 
@@ -117,9 +119,10 @@ def remedies(attacked: list[Attacked]) -> list[str]:
     return found
 
 
-def as_written(value: object) -> str:
-    """A list or a mapping on one line of a config."""
-    return yaml.safe_dump(value, default_flow_style=True, sort_keys=False, allow_unicode=True, width=1 << 30).strip()
+def columns_of(attacked: list[Attacked]) -> tuple[str, ...]:
+    """Each column that comes back, worst first, followed by those that give it back."""
+    undone = sorted((attack for attack in attacked if attack.is_undone), key=lambda attack: -attack.share)
+    return tuple(dict.fromkeys(name for attack in undone for name in (attack.concealment.column, *attack.columns)))
 
 
 def _attacked(comparison: Comparison, concealment: Concealment) -> Recovery | None:

@@ -47,6 +47,9 @@ def check_households(comparison: Comparison) -> Check:
         effect=is_impossible.mean(),
         tolerance=0,
         details=tuple(f"{text}: {broken.sum():,} households" for text, broken in faults.items() if broken.any()),
+        columns=tuple(
+            name for name in real.names if any(text.startswith(f"'{name}'") and faults[text].any() for text in faults)
+        ),
     )
 
 
@@ -80,6 +83,7 @@ def check_make_ups(comparison: Comparison) -> Check:
         status=policy.status_of(failed=bool(is_copy.any())),
         summary=f"{is_copy.sum():,} households of {FEWEST_TELLING_MEMBERS} or more have the ages of a rare real one.",
         effect=is_copy.mean(),
+        columns=tuple(reference.rare.make_ups),
         tolerance=0,
     )
 
