@@ -7,12 +7,13 @@ import pkgutil
 import pytest
 
 import popmask.gate
-from tests.examples.stand_ins import data_folder
+from tests.examples.stand_ins import data_folder, download
 
 PUBLIC_MODULES = [
     "popmask",
     "popmask.api",
     "popmask.methods.generators",
+    "popmask.release.loading",
     "popmask.gate",
     *(module.name for module in pkgutil.walk_packages(popmask.gate.__path__, "popmask.gate.")),
 ]
@@ -28,5 +29,6 @@ DOCTESTS = [
 def test_the_examples_of_a_docstring_give_what_they_show(test, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data_folder(tmp_path)
+    download(tmp_path)
     test.globs["popmask"] = popmask
     assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE).run(test).failed == 0

@@ -7,6 +7,7 @@ from popmask.core.errors import InputError, PopmaskError, PopmaskWarning, Refuse
 
 if TYPE_CHECKING:
     from popmask.api import check, estimate, evaluate, mask, protect, read_table, synthesize
+    from popmask.release.loading import load
 
 __all__ = [
     "InputError",
@@ -16,6 +17,7 @@ __all__ = [
     "check",
     "estimate",
     "evaluate",
+    "load",
     "mask",
     "protect",
     "read_table",
@@ -35,6 +37,10 @@ os.environ.update(
 
 def __getattr__(name: str) -> Any:
     # The numerical libraries take seconds to load, which `popmask --help` should not pay.
+    if name == "load":  # a recipient needs none of the methods
+        from popmask.release.loading import load
+
+        return load
     if name in __all__:
         from popmask import api
 

@@ -1,5 +1,6 @@
 """Made-up tables in place of the files that the configs and the manual name, and quicker forms of the configs."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -166,8 +167,19 @@ ON_PAGE = {
 }
 
 
+DOWNLOAD = "downloads/survey"
+
+
+def download(folder):
+    """A release with a model, as a recipient has it."""
+    (release,) = ROOT.glob("tests/released/be6949d/store/private/held/*/release")
+    shutil.copytree(release, folder / DOWNLOAD, copy_function=shutil.copyfile, dirs_exist_ok=True)
+
+
 def supply(text, folder, page=None):
     """Write to the folder a stand-in for each file that the text names."""
+    if DOWNLOAD in text:
+        download(folder)
     for number, (name, make) in enumerate((TABLES | ON_PAGE.get(page, {})).items()):
         if name not in text or (path := folder / name).exists():
             continue

@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import popmask
 from benchmarks import planted
-from popmask.cli import sampling
+from popmask.methods.models import population
 from popmask.methods.synthesis.sequential import CartSynthesis
 
 BMI = {"marked": ["bmi"], "variables": planted.BMI}
@@ -39,6 +40,7 @@ def test_recipients_draw_from_a_download_with_nothing_private(run_flow, people, 
     rows = pd.read_parquet(tmp_path / "a.parquet")
     pd.testing.assert_frame_equal(rows, pd.read_csv(tmp_path / "b.csv"))
     pd.testing.assert_series_equal(rows.dtypes, pd.read_parquet(download / "data.parquet").dtypes)
+    pd.testing.assert_frame_equal(rows, popmask.load(download).sample(250_001, seed=4))
     assert len(rows) == 250_001
     assert rows.height.equals(rows.height.round(1))
     assert abs((rows.weight / rows.height**2).corr(rows.weight * rows.height)) < 0.02
@@ -53,7 +55,7 @@ def test_recipients_draw_from_a_download_with_nothing_private(run_flow, people, 
     manifest["resources"] = [entry | {"hash": "sha256:0"} for entry in manifest["resources"]]
     (download / "datapackage.json").write_text(json.dumps(manifest))
     refused = cli("sample", download, "--rows", 5, "--output", tmp_path / "c.csv")
-    assert (refused.exit_code, "does not match its manifest" in refused.stderr) == (2, True)
+    assert (refused.exit_code, "model.parquet does not match" in refused.stderr) == (3, True)
     assert not (tmp_path / "c.csv").exists()
 
 
@@ -80,10 +82,11 @@ def test_weights_add_up_in_a_release_and_in_a_sample_of_its_model(run_flow, peop
     config = {"marking": {"marked": "weight"}, "rows": 4500, "publish": {"disclose_marking": True}}
     outcome = run_flow(people, {"weight": "factor"}, methods=["population"], **config)
     assert outcome.manifest["popmask"]["verdicts"]["weights"] == "passed"
-    monkeypatch.setattr(sampling, "_BATCH_ROWS", 4000)
+    monkeypatch.setattr(population, "_BATCH_ROWS", 4000)
     assert cli("sample", outcome.release, "--rows", 8001, "--output", tmp_path / "rows.parquet").exit_code == 0
-    for file in outcome.release / "data.parquet", tmp_path / "rows.parquet":
-        weights = pd.read_parquet(file).factor
+    release = popmask.load(outcome.release)
+    for rows in release.rows, release.sample(8001), pd.read_parquet(tmp_path / "rows.parquet"):
+        weights = rows.factor
         assert weights.sum() == pytest.approx(people.factor.sum())
         assert weights.nunique() <= people.factor.nunique()  # one factor served every batch
 

@@ -1,8 +1,5 @@
 """The commands that judge existing files: check, evaluate and verify."""
 
-import tempfile
-import zipfile
-import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +8,6 @@ from popmask.cli.output import Output
 from popmask.core.errors import InputError, RefusedError
 from popmask.core.randomness import Streams, shuffled
 from popmask.core.sections import validated
-from popmask.core.storage.locations import Location, location_of
 from popmask.evaluation.foreign import evaluate_release
 from popmask.evaluation.spec import EvaluationSpec
 from popmask.gate.policy import GateConfig
@@ -20,7 +16,7 @@ from popmask.marking.spec import MarkingSpec
 from popmask.methods.settings import DataConfig
 from popmask.release.config import load_config
 from popmask.release.inputs import load_companion, load_holdout, load_source, load_target, read_source, with_reading
-from popmask.release.manifest import MANIFEST, differences, read_manifest
+from popmask.release.received import received
 from popmask.tables.files import file_name
 from popmask.tables.frames import content_hash, require_finite
 from popmask.tables.names import all_spelt_as
@@ -82,29 +78,13 @@ def check_files(
 
 
 def verify_release(release: str, output: Output) -> None:
-    place = location_of(release)
-    with tempfile.TemporaryDirectory() as scratch:
-        if place.suffix.lower() == ".zip" and place.is_file():
-            place = _unpacked(place, Path(scratch))
-        folder = place.parent if place.is_file() else place
-        manifest = read_manifest(folder)
-        found = differences(folder, manifest)
+    with received(release) as version:
+        manifest, found = version.manifest, version.differences()
     output.facts |= {"name": manifest.name, "version": manifest.version, "verified": not found, "differences": found}
+    output.facts["replaced_by"] = version.replaced_by
     if found:
-        raise RefusedError(f"{manifest.name} {manifest.version} is not as it was published. {' '.join(found)}")
-    output.say(f"{manifest.name} {manifest.version} matches its manifest: {manifest.popmask.rows:,} rows.")
-
-
-def _unpacked(archive: Location, scratch: Path) -> Path:
-    try:
-        with archive.open("rb") as file, zipfile.ZipFile(file) as opened:
-            names = opened.namelist()
-            if MANIFEST not in names or len(set(names)) < len(names) or any(Path(n).name != n for n in names):
-                raise InputError(f"{archive.name} is not a release as the download server packs it. Unpack it first.")
-            opened.extractall(scratch)
-    except (zipfile.BadZipFile, zlib.error, EOFError):
-        raise InputError(f"{archive.name} is damaged or cut short. Download it again.") from None
-    return scratch
+        raise version.refusal(found)
+    output.say(f"{version.title} matches its manifest: {manifest.popmask.rows:,} rows.")
 
 
 def evaluate_files(

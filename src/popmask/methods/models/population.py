@@ -1,19 +1,25 @@
 """A masked population: one model for each group, joined by the inverse of the marking."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from popmask.core.errors import InputError
+from popmask.core.progress import progress
 from popmask.marking.donors import representative
 from popmask.marking.marking import Marking
+from popmask.marking.weights import total_weight, with_total
 from popmask.methods.models.binned import require_enough_records
 from popmask.methods.models.cart import Cart, fit_cart
 from popmask.tables.hashes import row_hashes
+from popmask.tables.parts import Parts
 from popmask.tables.rare import Labels, without_rare_labels
 
 _DRAWS = 60
+_BATCH_ROWS = 200_000
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,27 @@ class MaskedPopulation:
         cells = rng.choice(len(self.cell_sizes), rows, p=self.cell_sizes / self.cell_sizes.sum())
         groups = [self._free_records(cells, rng), *(model.draw(cells, rng) for model in self.models[1:])]
         return self.marking.inverse(pa.table({name: group[name] for group in groups for name in group.column_names}))
+
+    def batches(self, rows: int, seed: int | None) -> Iterator[pa.Table]:
+        """Draw rows a batch at a time, with weights that add up as in the source."""
+        entropy, weight = np.random.SeedSequence(seed).entropy, self.marking.weight
+        drawn = self._unscaled_batches(rows, np.random.default_rng(entropy))
+        if not weight:
+            return drawn
+        # One factor serves every batch, so a first pass over the same draws adds their weights up.
+        total = sum(total_weight(Parts.single(batch), weight) for batch in drawn)
+        drawn = self._unscaled_batches(rows, np.random.default_rng(entropy))
+        return (with_total(batch, weight, self.total_weight, total) for batch in drawn)
+
+    def _unscaled_batches(self, rows: int, rng: np.random.Generator) -> Iterator[pa.Table]:
+        """The next batch is drawn while this one is used."""
+        with ThreadPoolExecutor(1) as pool:
+            drawing = pool.submit(self, min(_BATCH_ROWS, rows), rng)
+            for done in range(_BATCH_ROWS, rows, _BATCH_ROWS):
+                batch, drawing = drawing.result(), pool.submit(self, min(_BATCH_ROWS, rows - done), rng)
+                progress.info(f"Drawing rows: {done:,} of {rows:,}")
+                yield batch
+            yield drawing.result()
 
     def _free_records(self, cells: np.ndarray, rng: np.random.Generator, draws_left: int = _DRAWS) -> pa.Table:
         """A new value can fall outside the band that it was drawn for, and its record is then drawn again."""

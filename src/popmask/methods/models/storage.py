@@ -1,4 +1,7 @@
-"""model.parquet: a masked population as one row of arrays, described by JSON in the file's metadata."""
+"""model.parquet: a masked population as one row of arrays, described by JSON in the file's metadata.
+
+Recipients read it by docs/model-format.md.
+"""
 
 import base64
 import json
@@ -11,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from popmask.core.errors import InputError
-from popmask.core.storage.locations import Location, read_parquet
+from popmask.core.storage.locations import Location, read_bytes
 from popmask.marking.build import described_marking
 from popmask.marking.equations import formula_equations
 from popmask.marking.marking import Marking
@@ -31,12 +34,16 @@ _KEY = b"popmask.model"
 _PROBE_ROWS = 500
 
 
+def no_model(release: str) -> InputError:
+    return InputError(
+        f"{release} has no {MODEL}. Only the population method publishes one, with publish.disclose_marking."
+    )
+
+
 def model_in(release: Path) -> Path:
     path = release / MODEL if release.is_dir() else release
     if release.is_dir() and not path.exists():
-        raise InputError(
-            f"{release} has no {MODEL}. Only the population method publishes one, with publish.disclose_marking."
-        )
+        raise no_model(str(release))
     if not path.exists():
         raise InputError(f"{release} does not exist. Check the path.")
     return path
@@ -80,11 +87,16 @@ def save_population(population: MaskedPopulation, path: Path, rng: np.random.Gen
 
 
 def load_population(path: Location) -> MaskedPopulation:
+    return population_from(read_bytes(path), str(path))
+
+
+def population_from(content: bytes, title: str) -> MaskedPopulation:
+    """The model in a file's bytes. `title` names the file in messages."""
     try:
-        table = read_parquet(path)
+        table = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
         description = json.loads(table.schema.metadata[_KEY])
         if description["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path} has a newer format than this popmask reads. Upgrade popmask.")
+            raise InputError(f"{title} has a newer format than this popmask reads. Upgrade popmask.")
         arrays = {name: table[name][0].values for name in table.column_names}
         sizes = arrays["cell_sizes"].to_numpy()
         models = [_cart(group, described, arrays, len(sizes)) for group, described in enumerate(description["groups"])]
@@ -93,7 +105,7 @@ def load_population(path: Location) -> MaskedPopulation:
     except InputError:
         raise
     except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, AttributeError):
-        raise InputError(f"{path} is damaged, or is not a popmask model. Download it again.") from None
+        raise InputError(f"{title} is damaged, or is not a popmask model. Download it again.") from None
     return population
 
 
