@@ -147,10 +147,10 @@ def test_a_replaced_version_warns_and_its_correction_says_why(folder, cli):
     assert (new.edition, new.replaces, new.erratum, new.replaced_by) == ("2019", OLD, "Ages were wrong.", None)
 
 
-def released_as(form, table, folder):
+def released_as(form, table, folder, **facts):
     rows, name = Parts.single(table), f"data.{form}"
     contents = Contents(len(table), {name: write_data(form, rows, {}, folder / name)}, described_columns(rows, {}, {}))
-    write_manifest(folder, {name: sha256_of(folder / name)}, contents, {"name": "any", "version": OLD}, {})
+    write_manifest(folder, {name: sha256_of(folder / name)}, contents, {"name": "any", "version": OLD}, facts)
     return popmask.load(folder)
 
 
@@ -164,7 +164,9 @@ def test_each_format_gives_the_values_back(form, tmp_path, rng):
     table = from_frame(frame, "The table")
     found, expected = released_as(form, table, tmp_path).rows, to_frame(table)
     if form != "parquet":
-        expected = expected.astype({"grade": "str", "small": "int64", "price": float, "single": "str"}).astype({"single": float})
+        expected = expected.astype({"grade": "str", "small": "int64", "price": float, "single": "str"}).astype(
+            {"single": float}
+        )
         expected["moment"] = expected.moment.dt.tz_convert("UTC")
     if form not in ("parquet", "csv"):  # which hold these as text
         found, expected = (rows.drop(columns=["huge", "moment"]) for rows in (found, expected))
@@ -177,6 +179,12 @@ def test_each_format_gives_the_values_back(form, tmp_path, rng):
 def test_blank_rows_are_kept(form, cells, tmp_path):
     table = pa.table({"only": cells})
     pd.testing.assert_frame_equal(released_as(form, table, tmp_path).rows, to_frame(table))
+
+
+def test_labels_follow_a_column_that_stata_renames_and_never_go_to_another(tmp_path):
+    table, labels = pa.table({"a b": [1], "c d": [1], "c-d": [1]}), {"a b": [[1, "yes"]], "c-d": [[1, "no"]]}
+    book = released_as("dta", table, tmp_path, value_labels=labels).codebook
+    assert dict(zip(book.column, book.value_labels, strict=True)) == {"a_b": {1: "yes"}, "c_d": {}, "c_d_2": {}}
 
 
 @contextmanager

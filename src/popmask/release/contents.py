@@ -1,7 +1,7 @@
 """A release's rows and codebook, from one of its data files and what the manifest says of it."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -78,7 +78,8 @@ def with_categories(table: pa.Table, fields: Sequence[Field]) -> pd.DataFrame:
     """A frame in which a column whose values all have labels is categorical. A model may draw further values."""
     frame = to_frame(table)
     for field in fields:
-        listed, name = [entry["value"] for entry in field.get("categories", [])], field["name"]
+        name: str = field["name"]
+        listed = [entry["value"] for entry in field.get("categories", [])]
         if listed and name in frame and not isinstance(frame[name].dtype, pd.CategoricalDtype):
             others = sorted(set(frame[name].dropna().unique()) - set(listed))
             frame[name] = pd.Categorical(frame[name], [*dict.fromkeys(listed), *others])
@@ -87,14 +88,11 @@ def with_categories(table: pa.Table, fields: Sequence[Field]) -> pd.DataFrame:
 
 def codebook_of(columns: Sequence[str], form: str, fields: Sequence[Field], facts: Mapping[str, Any]) -> pd.DataFrame:
     """A row for each column. A column of reasons that the file lacks has no field."""
-
-    def by_column(key: str) -> dict[str, dict[Any, str]]:
-        lists = facts.get(key, {})
-        names = variable_names(list(lists), _STATISTICAL[form]) if form in _STATISTICAL else lists
-        return {name: dict(pairs) for name, pairs in zip(names, lists.values(), strict=True)}
-
     described = {field["name"]: field for field in fields}
-    labels, codes = by_column("value_labels"), by_column("missing_codes")
+    labels, codes = (
+        {_name_in(form, name, described): dict(pairs) for name, pairs in facts.get(key, {}).items()}
+        for key in ("value_labels", "missing_codes")
+    )
     entries = []
     for name in columns:
         field = described.get(name, {"type": "string"})
@@ -111,6 +109,14 @@ def codebook_of(columns: Sequence[str], form: str, fields: Sequence[Field], fact
             }
         )
     return pd.DataFrame(entries)
+
+
+def _name_in(form: str, name: str, names: Collection[str]) -> str | None:
+    """A column's name among a file's. None if the format had to number it and another, since either could be it."""
+    if form not in _STATISTICAL:
+        return name
+    allowed, numbered = variable_names([name, f"{name} "], _STATISTICAL[form])
+    return allowed if allowed == name or numbered not in names else None
 
 
 def _restored(text: pa.Array) -> pa.Array:

@@ -77,7 +77,7 @@ class Release:
         facts = [
             self.edition and f"edition {self.edition}",
             f"{len(self.rows):,} rows of {self.rows.shape[1]:,} columns",
-            self.model and "with a model",
+            "with a model" if self.model else None,
             self.replaced_by and f"replaced by {self.replaced_by}",
         ]
         return f"<Release {self.name} {self.version}: {', '.join(filter(None, facts))}>"
