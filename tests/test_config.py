@@ -71,7 +71,7 @@ def test_a_method_may_be_used_twice(load):
         (VALID + "schedule: {interval: often}", "such as 90s"),
         (VALID + "schedule: {interval: 1h, timezone: Europe/Lundon}", "Did you mean 'Europe/London'"),
         (VALID + "schedule: {intervall: 1h}", "Did you mean 'interval'"),
-        (VALID + "publish: {approval: true}", "'none' or 'required'"),
+        (VALID + "publish: {approval: true}", "'required' or 'independent'"),
         ("data: {source: t.csv}\nmethods: cart\nrefresh: append", "needs a file and a marking"),
         (VALID + "steps: [cart]", "at least two methods"),
         (VALID + "steps: [cart, swap]\nmethods: [swap]", "either steps or methods"),

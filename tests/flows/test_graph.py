@@ -31,7 +31,7 @@ def test_branches_overlap_and_every_edge_is_a_dependency(mask_survey, survey, mo
             both.wait(60)
 
     for method in Swap, Resample:
-        monkeypatch.setattr(method, "fit", after(meet, method.fit))
+        monkeypatch.setattr(method, "generate", after(meet, method.generate))
     outcome = mask_survey(survey[:500], methods=["swap", "resample", {"method": "simulacrum", "min_rows": 9999}])
     assert (outcome.status, outcome.metrics["candidates"][2]["failure"][:16]) == (0, "simulacrum pools")
 
@@ -76,7 +76,7 @@ def test_ctrl_c_stops_a_branch_at_work_and_leaves_no_result_of_it(mask_survey, s
             time.sleep(0.01)
         pytest.fail("The branch ran on.")
 
-    monkeypatch.setattr(Swap, "fit", after(endless, Swap.fit))
+    monkeypatch.setattr(Swap, "generate", after(endless, Swap.generate))
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     try:
         outcome = mask_survey(survey[:500])

@@ -88,7 +88,7 @@ def test_each_version_is_reproduced_after_its_run_is_gone(programme, cli, tmp_pa
     for version, file in zip(programme.releases, ["2018.csv", "2019.csv", "2018b.csv"], strict=True):
         result = cli("reproduce", version, "--out", tmp_path)
         assert (result.exit_code, "all 600 rows are the same" in result.stdout) == (0, True), result.stderr
-        kept = json.loads((programme.out / "private/test/provenance" / version.name / "provenance.json").read_text())
+        kept = json.loads((programme.out / "private/.provenance/test" / version.name / "provenance.json").read_text())
         source = programme.out.parent / file
         assert kept["inputs"] == [{"role": "source", "location": str(source), "sha256": sha256_of(source)}]
         assert kept["config"]["gate"]["max_marginal"] == 0.05
@@ -107,7 +107,7 @@ def test_reproduce_says_what_differs(programme, cli, tmp_path):
     result = cli("reproduce", download, "--out", out)
     assert (result.exit_code, "data.csv is not the file that was published" in result.stdout) == (3, True)
 
-    (out / "private/test/provenance" / first.name / "seed.json").write_text('{"format_version": 1, "seed": 5}')
+    (out / "private/.provenance/test" / first.name / "seed.json").write_text('{"format_version": 1, "seed": 5}')
     result = cli("reproduce", first, "--out", out)
     assert (result.exit_code, "'weight' differs in 59" in result.stdout) == (3, True)
 
@@ -136,7 +136,7 @@ def test_bad_input_is_named_and_publishes_nothing(again, programme, cli):
     assert "rows cannot be matched" in error(year(2020), 2019, *revise)
 
     out = again(year(2019), 2019).out
-    (out / "private/test/provenance" / second / "pairing.parquet").unlink()
+    (out / "private/.provenance/test" / second / "pairing.parquet").unlink()
     assert "its pairing is gone" in error(older, 2019, *revise)
     assert cli("releases", "--withdraw", second, "--out", out).exit_code == 0
     outcome = again(older, 2019, revise)

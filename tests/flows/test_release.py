@@ -11,6 +11,7 @@ from prefect import get_client
 from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterKey
 
 import popmask
+from popmask.methods.base import Output
 from popmask.methods.masking import Swap
 from tests.samples import correlated, every_type, same_rows, ten_people
 
@@ -71,7 +72,7 @@ def test_the_least_error_is_published_unless_another_is_named(run_flow, people):
 
 @pytest.mark.drill
 def test_one_failing_method_does_not_stop_the_others(run_flow, people, monkeypatch):
-    monkeypatch.setattr(Swap, "fit", lambda *_: 1 / 0)
+    monkeypatch.setattr(Swap, "generate", lambda *_: 1 / 0)
     outcome = run_flow(people, marking=WEIGHT, methods=["swap", "resample"])
     assert (outcome.status, outcome.manifest["popmask"]["method"]) == (0, "resample")
     assert "ZeroDivisionError" in outcome.metrics["candidates"][0]["failure"]
@@ -80,7 +81,7 @@ def test_one_failing_method_does_not_stop_the_others(run_flow, people, monkeypat
 
 
 def test_a_method_that_breaks_its_promise_is_refused(run_flow, people, monkeypatch):
-    monkeypatch.setattr(Swap, "fit", lambda self, inputs, rng: lambda rows, rng: inputs.source)
+    monkeypatch.setattr(Swap, "generate", lambda self, inputs, context: Output(inputs.source))
     outcome = run_flow(people, marking=WEIGHT, methods=["swap", "resample"], publish={"method": "swap"})
     assert (outcome.status, outcome.releases) == (3, [])
     assert "swap failed independence, surviving_pairs" in outcome.error
@@ -162,7 +163,7 @@ def test_no_cell_seed_or_key_reaches_prefect(run_flow, people, prefect_server, o
         except ValueError as error:
             raise RuntimeError(str(error)) from error
 
-    monkeypatch.setattr(Swap, "fit", choke)
+    monkeypatch.setattr(Swap, "generate", choke)
     outcomes.append(run_flow(frame, **config, rows=99))
     assert [outcome.status for outcome in outcomes] == [0, 2, 2, 1]
 

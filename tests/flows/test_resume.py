@@ -33,7 +33,7 @@ def test_a_rerun_reuses_finished_stages_and_the_seed(mask_survey, survey, monkey
     before = [(run / name).read_bytes() for name in ("seed.json", "candidates/swap.parquet")]
     with get_client(sync_client=True) as client:
         client.set_flow_run_state(killed, Running(), force=True)  # as kill -9 leaves it
-        for owner, name in (Swap, "fit"), (ingest, "read_source"):
+        for owner, name in (Swap, "generate"), (ingest, "read_source"):
             monkeypatch.setattr(owner, name, full_disk)
         resumed = mask_survey(survey[:500], **config)
         assert client.read_flow_run(killed).state.is_crashed()
@@ -48,7 +48,7 @@ def test_a_changed_table_is_not_resumed_and_its_copy_is_removed(mask_survey, sur
     outcome = mask_survey(survey[:501])
     assert (outcome.manifest["popmask"]["rows"], len(outcome.releases)) == (501, 1)
     assert json.loads((stopped / "metrics.json").read_text())["outcome"] == "abandoned"
-    assert {path.name for path in stopped.iterdir()} == {"metrics.json", "seed.json", "candidates"}
+    assert {path.name for path in stopped.iterdir()} == {"metrics.json", "seed.json", "provenance.json", "candidates"}
 
 
 def test_a_crash_at_any_step_of_publication_ends_in_one_whole_version(mask_survey, survey, monkeypatch, tmp_path, cli):

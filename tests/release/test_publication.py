@@ -49,8 +49,15 @@ def test_the_published_bytes_are_the_judged_ones(outcome):
 
 def test_private_files_are_the_owners_alone_and_hold_no_copy_of_the_source(outcome):
     paths = [outcome.out / "private", outcome.run.parent, outcome.run, *outcome.run.rglob("*")]
+    paths += (outcome.out / "private/.provenance").rglob("*")
     assert {path.stat().st_mode & 0o077 for path in paths} == {0}
-    assert {path.name for path in outcome.run.iterdir()} == {"report.html", "metrics.json", "seed.json", "candidates"}
+    assert {path.name for path in outcome.run.iterdir()} == {
+        "report.html",
+        "metrics.json",
+        "seed.json",
+        "provenance.json",
+        "candidates",
+    }
 
 
 def test_public_files_say_nothing_of_the_marking_or_the_source(outcome, run_flow, source):

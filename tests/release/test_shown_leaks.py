@@ -66,7 +66,7 @@ def test_the_terminal_and_the_private_report_show_the_words(tmp_path, capsys):
     candidates = [candidate("a", lacks_baseline=True), candidate("b", effect=1.37), candidate("c", effect=0.25)]
     record = RunRecord(name="n", run="r", started=datetime.now(UTC), candidates=candidates, refusal="none passed")
     config = validated(Config, {"name": "n", "data": {"source": "n.csv"}, "marking": {"marked": "x"}})
-    _summary(SimpleNamespace(record=lambda: record, report=tmp_path), Output(as_json=False))
+    _summary(SimpleNamespace(record=lambda: record, report=tmp_path, folder=tmp_path), Output(as_json=False))
     for text in capsys.readouterr().out, private_report(record, config, {}, 0):
         assert all(shown in text for shown in (NEW_DEPENDENCE, NO_BETTER, "0.25"))
         assert not any(hidden in text for hidden in ("1.00", "1.37", "137.0%"))

@@ -142,3 +142,15 @@ def test_the_pass_model_protects_later_records():
     assert "sex" not in altered
     assert len(altered[features].merge(pd.read_csv("hidden.csv")[features])) == len(later)
     assert altered.commute.corr(later.commute) > 0.5
+
+
+def test_old_versions_say_that_their_provenance_was_not_kept(command, cli, prefect_server):
+    assert {line["provenance"] for line in command("releases")["releases"]} == {None}
+    assert "its provenance was not kept" in cli("releases", "grown", "--out", "store").stdout
+    latest = versions("grown")[-1]
+    assert "its provenance was not kept" in command("reproduce", latest, status=2)["error"]
+    pd.read_csv("grown.csv")[1:].to_csv("grown.csv", index=False)
+    assert (
+        "its pairing was not kept"
+        in command("run", "grown.yaml", "--revise", latest, "--reason", "Why", status=2)["error"]
+    )

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from prefect import get_client
-from prefect.client.schemas.filters import WorkPoolFilter
+from prefect.client.schemas.filters import ArtifactFilter, WorkPoolFilter
 from prefect.settings import get_current_settings
 
 from tests.service.running import until
@@ -50,3 +50,5 @@ def test_a_neural_method_is_trained_by_the_worker_of_its_pool(worker, client, ru
     assert any("GPU worker has no CUDA" in text for text in answer["findings"])
     (remote,) = client.read_flow_runs(work_pool_filter=WorkPoolFilter(name={"any_": [POOL]}))
     assert (remote.name, remote.state.is_completed()) == ("test-gan", True)
+    bars = ArtifactFilter(flow_run_id={"any_": [answer["flow_run"]]}, type={"any_": ["progress"]})
+    assert [bar.data for bar in client.read_artifacts(artifact_filter=bars) if "gan" in bar.description] == [100]

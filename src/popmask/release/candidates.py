@@ -256,7 +256,7 @@ def judge(run: Run, made: CandidateRecord) -> CandidateRecord:
     candidate = workspace.candidate(made)
     if workspace.reference.whole is not None:
         candidate = replace(candidate, rows=_decoded(candidate.rows, run.scratch(label) / "rows"))
-    verdict = run_gate(method.compare(candidate), method.checks(workspace.reference))
+    verdict = run_gate(method.compare(candidate), method.checks(workspace.reference), method.as_steps)
     earlier = earlier_batches(run) if may_publish(method, verdict) else []
     if earlier:
         whole = Comparison(workspace.reference_on(run.source()), with_earlier_batches(run, label, earlier))

@@ -10,8 +10,8 @@ from popmask.release.custody import require_files, require_records, write_off
 from popmask.release.ledger.entries import Act, Entry, LedgerError, State, batches_of, obstacle
 from popmask.release.lineage import current, in_order, replacement
 from popmask.release.manifest import differences, read_manifest
-from popmask.release.provenance import PROVENANCE, InputFile, kept_for, provenance_in
-from popmask.release.publication import run_of, settled_entries
+from popmask.release.provenance import PROVENANCE, InputFile, provenance_in
+from popmask.release.publication import settled_entries
 from popmask.release.revision.target import require_unused
 from popmask.release.store import Store
 
@@ -85,7 +85,7 @@ class Line(BaseModel):
     is_latest: bool
     source: InputFile | None
     provenance: str | None
-    """The private file that says what a released version was made from. None if that was not kept."""
+    """The private file that says what it was made from. None if that was not kept."""
     shares_rows_with: list[str]
     """The released versions, as NAME VERSION, whose source has rows of this one's."""
     approval: Act | None
@@ -125,7 +125,7 @@ def _line(store: Store, entry: Entry, entries: list[Entry]) -> Line:
     shared = [other.title for other in entries if other.is_released and other.run in entry.shares_rows_with]
     public = [other for other in entries if other.name == entry.name and other.state is State.PUBLISHED]
     revision = replacement(entry, public) if entry.is_released else None
-    folder = kept_for(store, entry) if entry.is_released else run_of(store, entry).folder
+    folder = store.ledger.provenance_folder(entry)
     provenance = provenance_in(folder)
     found = {
         "state": str(_state(store, entry, entries)),

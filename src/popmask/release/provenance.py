@@ -15,7 +15,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from popmask.core.errors import PopmaskError
-from popmask.core.storage.locations import Location, copy, read_bytes, remove, sha256_of, write_text
+from popmask.core.storage.locations import Location, copy, read_bytes, sha256_of, write_text
 from popmask.release.ledger.entries import Entry
 from popmask.release.record import CandidateRecord
 from popmask.release.store import PAIRING, SEED, Run, Store
@@ -88,15 +88,17 @@ def record_provenance(run: Run, digests: list[str]) -> None:
     save_provenance(provenance, run.folder)
 
 
-def record_candidate(run: Run, chosen: CandidateRecord) -> None:
-    """Add the candidate that is to be published, and take its pairing out of the work folder."""
-    provenance, pairing = provenance_in(run.folder), run.scratch(chosen.label) / PAIRING
+def keep_provenance(run: Run, entry: Entry, chosen: CandidateRecord | None) -> None:
+    """Put the run's provenance, seed and pairing into its version's own folder. A reissue has no candidate."""
+    provenance, folder = provenance_in(run.folder), run.store.ledger.provenance_folder(entry)
     assert provenance  # which was written when the source was read
-    provenance.candidate, provenance.candidate_sha256 = chosen.label, chosen.sha256
-    if pairing.exists():
-        copy(pairing, run.folder / PAIRING)
-        provenance.pairing_sha256 = sha256_of(pairing)
-    save_provenance(provenance, run.folder)
+    if chosen:
+        provenance.candidate, provenance.candidate_sha256 = chosen.label, chosen.sha256
+        if (pairing := run.scratch(chosen.label) / PAIRING).exists():
+            copy(pairing, folder / PAIRING)
+            provenance.pairing_sha256 = sha256_of(pairing)
+    copy(run.folder / SEED, folder / SEED)
+    save_provenance(provenance, folder)
 
 
 def key_check(store: Store) -> str:
@@ -108,26 +110,13 @@ def save_provenance(provenance: Provenance, folder: Location) -> None:
 
 
 def provenance_in(folder: Location) -> Provenance | None:
-    """That of a run's folder, or of a version's `kept_for`."""
+    """That of a run's folder, or of a version's `provenance_folder`."""
     try:
         return Provenance.model_validate_json(read_bytes(folder / PROVENANCE))
     except FileNotFoundError:
         return None
     except ValidationError:
         raise PopmaskError(f"{folder / PROVENANCE} is damaged, or is from a newer popmask.") from None
-
-
-def kept_for(store: Store, entry: Entry) -> Location:
-    """The version's own private folder, which retention leaves alone."""
-    return store.private / entry.name / "provenance" / entry.version
-
-
-def keep_provenance(run: Run, entry: Entry) -> None:
-    """Safe to repeat. The pairing is moved, so that there is one copy to guard or to delete."""
-    if (run.folder / PROVENANCE).exists():
-        for name in (name for name in (PAIRING, SEED, PROVENANCE) if (run.folder / name).exists()):
-            copy(run.folder / name, kept_for(run.store, entry) / name)
-        remove(run.folder / PAIRING)
 
 
 @cache

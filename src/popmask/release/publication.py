@@ -8,7 +8,6 @@ from popmask.release.custody import require_files, require_records
 from popmask.release.ledger.entries import Entry, State, obstacle
 from popmask.release.lineage import version_order
 from popmask.release.manifest import DESKTOP_LITTER
-from popmask.release.provenance import keep_provenance
 from popmask.release.store import Run, Store
 
 
@@ -45,7 +44,6 @@ def make_public(store: Store, entry: Entry, entries: list[Entry], assure: Assura
     found = {name: sha256_of(run.staged / name) if name in entry.files else "" for name in names_in(run.staged)}
     if changed := sorted(name for name in {*found, *entry.files} if found.get(name) != entry.files.get(name)):
         raise RefusedError(f"{run.staged} is not as the gate left it ({quoted(changed)}), so it was not published.")
-    keep_provenance(run, entry)
     assure()
     entry.state = State.PUBLISHING
     store.ledger.save(entry)

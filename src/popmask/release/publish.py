@@ -10,7 +10,7 @@ from popmask.release import versions
 from popmask.release.batches import earlier_batches
 from popmask.release.ledger.entries import Entry, State, obstacle
 from popmask.release.ledger.views import save_views, views_of
-from popmask.release.provenance import record_candidate
+from popmask.release.provenance import keep_provenance
 from popmask.release.publication import make_public, settled_entries
 from popmask.release.repeats import compare, fingerprints_of, is_fingerprinted, plan_of
 from popmask.release.request import keeps_its_noise
@@ -77,6 +77,7 @@ def _enter_reissue(run: Run, version: str, entries: list[Entry]) -> None:
         files=stage_again(run, version, earlier, lineage),
     )
     with run.store.ledger_locked():
+        keep_provenance(run, entry, None)
         run.store.ledger.save(entry)
 
 
@@ -118,7 +119,6 @@ def _enter(run: Run, label: str, version: str, entries: list[Entry]) -> None:
     if config.marking and isinstance(config.data.source, str) and not (is_past_memory or entry.is_private):
         copy(run.candidate_file(label), ledger.batch_file(entry))
         entry.batch_sha256 = candidate.sha256
-    record_candidate(run, candidate)
     for is_labelled, spelt in zip((False, True), views, strict=False):
         save_views(spelt, ledger.views_file(entry, is_labelled=is_labelled))
         entry.key_check, entry.has_labelled_views = ledger.key_check, is_labelled
@@ -126,4 +126,5 @@ def _enter(run: Run, label: str, version: str, entries: list[Entry]) -> None:
         if spellings:  # a run of another name may have got here since the plan was made
             compare(run, plan, [protected for protected, _ in spellings], settled_entries(run.store))
         entry.shares_rows_with = plan.shares_rows_with
+        keep_provenance(run, entry, candidate)
         ledger.save(entry)

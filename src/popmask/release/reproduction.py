@@ -14,7 +14,7 @@ from popmask.release.attempts import Attempt, save_attempt
 from popmask.release.ingest import ingest
 from popmask.release.ledger.entries import Entry, masked_batches
 from popmask.release.manifest import PARQUET, read_manifest
-from popmask.release.provenance import NOT_KEPT, Provenance, kept_for, key_check, provenance_in, this_software
+from popmask.release.provenance import NOT_KEPT, Provenance, key_check, provenance_in, this_software
 from popmask.release.publication import settled_entries
 from popmask.release.record import RunRecord
 from popmask.release.repeats import Plan, batch_config, fingerprints_of, labels_of, new_rows, save_plan
@@ -42,7 +42,7 @@ def reproduce(folder: Location, out: Store, source: str | None = None) -> Reprod
     """`source` is where the source file is now, if it has moved. Nothing is published, and no ledger is written to."""
     store, entry, entries = _entered(folder, out)
     batches = masked_batches(entry, entries)
-    if (provenance := provenance_in(kept_for(store, batches[-1]))) is None:
+    if (provenance := provenance_in(store.ledger.provenance_folder(batches[-1]))) is None:
         raise InputError(f"{entry.title} cannot be reproduced: {NOT_KEPT}.")
     if provenance.key_check != key_check(store):
         raise InputError(f"{entry.title} was made with another {store.key_file}. Restore that key to reproduce it.")
@@ -50,7 +50,7 @@ def reproduce(folder: Location, out: Store, source: str | None = None) -> Reprod
         raise InputError(f"{entry.title} cannot be reproduced: its privacy noise had no seed, so no one can redraw it.")
     config = _config_of(provenance, source)
     out.require_writable()
-    file, label = out.private / entry.name / "reproduced" / f"{entry.version}.parquet", str(provenance.candidate)
+    file, label = out.private / ".reproduced" / entry.name / f"{entry.version}.parquet", str(provenance.candidate)
     with _scratch_run(store, batches[-1], config, provenance) as run, listening():
         _make_again(run, batches, label)
         rows = released_rows(run, label, batches[:-1])
@@ -100,7 +100,7 @@ def _scratch_run(store: Store, entry: Entry, config: dict[str, object], provenan
     with store.name_locked(entry.name):
         remove((run := Run(store.private / entry.name / ".reproduction")).folder)  # one that was killed left it
         try:
-            copy(kept_for(store, entry) / SEED, run.folder / SEED)
+            copy(store.ledger.provenance_folder(entry) / SEED, run.folder / SEED)
             run.save_config(RunConfig.model_validate(config | {"seed": run.seed if provenance.is_seeded else None}))
             run.save(RunRecord(name=entry.name, run=run.id, started=datetime.now(UTC)))
             save_attempt(run, Attempt(digest="", is_dry=False, flow_run=None))

@@ -232,6 +232,11 @@ class Ledger:
         remove(self.views_file(entry))
         remove(self.views_file(entry, is_labelled=True))
         remove(self.batch_file(entry))
+        remove(self.provenance_folder(entry))
+
+    def provenance_folder(self, entry: Entry) -> Location:
+        """Beside the ledger, and like it out of retention's reach."""
+        return self.folder.with_name(".provenance") / entry.name / entry.version
 
     def record_file(self, folder: str, stem: str) -> Location:
         return self.folder / folder / f"{stem}.json"

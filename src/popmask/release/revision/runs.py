@@ -14,7 +14,7 @@ from popmask.release.batches import in_types_of, stacked
 from popmask.release.ledger.entries import Entry, masked_batches
 from popmask.release.ledger.fingerprints import column_key
 from popmask.release.ledger.rows import Fingerprints
-from popmask.release.provenance import kept_for, provenance_in
+from popmask.release.provenance import provenance_in
 from popmask.release.publication import settled_entries
 from popmask.release.repeats import fingerprints_of, keeps_pairing, plan_of
 from popmask.release.revision.correction import Correction
@@ -86,7 +86,7 @@ def _correct(run: Run, reference: Reference, batches: list[Entry]) -> None:
 
 
 def _pairing_of(run: Run, entry: Entry) -> Pairing:
-    folder = kept_for(run.store, entry)
+    folder = run.store.ledger.provenance_folder(entry)
     provenance = provenance_in(folder)
     if not (provenance and provenance.pairing_sha256 and entry.batch_sha256 and entry.key_check):
         why = "was not kept"
