@@ -10,7 +10,7 @@ from typing import Annotated, Any, cast
 from prefect import flow, runtime
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.context import FlowRunContext
-from prefect.states import Completed
+from prefect.states import Completed, Failed
 from pydantic import Field
 
 from popmask.core.errors import InputError
@@ -40,14 +40,18 @@ def release(methods: Methods = None, rows: Rows = None, dry_run: DryRun = False)
 
 @flow(name="approve", persist_result=False, log_prints=False)
 def approve(
-    run: Annotated[str, Field(min_length=1, description="The held run's id, from its artifact.")],
-    approver: Annotated[str, Field(min_length=1, description="Your name, for the private record.")],
+    # No field is required or constrained: once the UI has found a fault in a form, it ignores the next Submit.
+    run: Annotated[str, Field(description="Needed: the held run's id, from its artifact.")] = "",
+    approver: Annotated[str, Field(description="Needed: your name, for the private record.")] = "",
     reject: Annotated[bool, Field(description="Discard the candidate, and publish nothing.")] = False,
+    reason: Annotated[str, Field(description="Why. Prefect keeps this too, so quote no data.")] = "",
 ) -> State[Any]:
     """Publish a release that is held for review, exactly as it was reviewed."""
     from popmask.tasks.review import review
 
-    record = review(Store.at(_setting(OUT)), run, approver, reject)
+    record = review(Store.at(_setting(OUT)), run, approver, reason, reject)
+    if isinstance(record, str):
+        return Failed(name="Undecided", message=record)
     return Completed(name=str(record.outcome).capitalize(), message=record.headline)
 
 

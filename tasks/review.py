@@ -1,19 +1,33 @@
 """The task behind the approval form."""
 
-from popmask.core.errors import InputError
+from popmask.core.errors import InputError, RefusedError
 from popmask.release.ledger.entries import Act
+from popmask.release.links import review_link
 from popmask.release.record import RunRecord
-from popmask.release.review import approve, find_run, reject
-from popmask.release.store import Store
+from popmask.release.review import approve, find_run, held_version, reject
+from popmask.release.store import Run, Store
 from popmask.tasks.artifacts import show_outcome
 from popmask.tasks.guard import guarded_task
 
 
 @guarded_task
-def review(store: Store, run_id: str, approver: str, is_rejected: bool) -> RunRecord:
-    if not approver.strip():
-        raise InputError("Give your name as approver.")
-    run = find_run(store, run_id)
-    (reject if is_rejected else approve)(run, Act(by=approver.strip()))
+def review(store: Store, run_id: str, approver: str, reason: str, is_rejected: bool) -> RunRecord | str:
+    """Gives the decided run's record, or why nothing was decided. Raising that would log a traceback."""
+    if not (run_id.strip() and approver.strip()):
+        return "Give the held run's id under Run, and your name under Approver."
+    try:
+        run = find_run(store, run_id)
+        _require_no_barred_approver(run)
+        (reject if is_rejected else approve)(run, Act(by=approver.strip(), reason=reason.strip() or None))
+    except (InputError, RefusedError) as error:
+        return str(error)
     show_outcome(run, record := run.record())
     return record
+
+
+def _require_no_barred_approver(run: Run) -> None:
+    held = held_version(run)
+    if held and held.entry.barred_approver:
+        link = review_link(run.folder)
+        place = f"on the review site: {link}" if link else "with 'popmask approve'."
+        raise RefusedError(f"This run needs an independent approver, and this form cannot check a name. Decide {place}")

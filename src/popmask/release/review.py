@@ -1,14 +1,30 @@
 """Approving or rejecting a held run."""
 
-from contextlib import AbstractContextManager, nullcontext
+import re
+import unicodedata
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+
+from markupsafe import Markup
 
 from popmask.core.errors import InputError, RefusedError
-from popmask.core.storage.locations import location_of, names_in, remove, sha256_of
+from popmask.core.storage.locations import location_of, names_in, read_bytes, remove, sha256_of, write_text
 from popmask.release.config import is_release_name
-from popmask.release.ledger.entries import Act, Entry, State
+from popmask.release.ledger.entries import Act, Entry, State, obstacle
 from popmask.release.publication import make_public, settled_entries
-from popmask.release.record import Outcome
+from popmask.release.record import Outcome, RunRecord
 from popmask.release.store import Run, Store
+
+# The opening of a private report, as this and every earlier popmask writes it for a held run.
+_OPENING = re.compile(r'<header class="[^"]*">\s*<h1>.*?</h1>(\s*<p>The files to publish are in .*?</p>)?', re.DOTALL)
+_DECIDED = '<p id="decision">'
+
+
+@dataclass(frozen=True)
+class HeldVersion:
+    entry: Entry
+    obstacle: str | None
+    """Why it can no longer be published."""
 
 
 def find_run(store: Store, text: str) -> Run:
@@ -28,6 +44,27 @@ def store_holding(text: str, out: str) -> Store:
     return Run(folder).store if is_run else Store.at(out)
 
 
+def held_version(run: Run) -> HeldVersion | None:
+    """The run's version, if it awaits a decision."""
+    with run.store.ledger_locked():
+        entries = settled_entries(run.store)
+    entry = next((entry for entry in entries if entry.run == run.id and entry.state is State.HELD), None)
+    return HeldVersion(entry, obstacle(entry, entries)) if entry else None
+
+
+def person_key(name: str) -> str:
+    """A name without its case and spacing."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def is_same_person(first: str, second: str) -> bool:
+    return person_key(first) == person_key(second)
+
+
+def is_barred(entry: Entry, approver: str) -> bool:
+    return entry.barred_approver is not None and is_same_person(entry.barred_approver, approver)
+
+
 def approve(run: Run, act: Act) -> Entry:
     store = run.store
     store.require_private()
@@ -36,6 +73,11 @@ def approve(run: Run, act: Act) -> Entry:
         entry = _entry_under_review(run, entries)
         record = run.record()
         if entry.state is not State.PUBLISHED:
+            if is_barred(entry, act.by):
+                raise RefusedError(
+                    f"{entry.barred_approver} started run {run.id}, and its config has approval: independent. "
+                    "Someone else must approve it."
+                )
             if not entry.is_reissue:
                 judged = record.candidate(str(record.chosen))
                 file = run.candidate_file(judged.label)
@@ -45,7 +87,7 @@ def approve(run: Run, act: Act) -> Entry:
             make_public(store, entry, entries, assure)
         elif record.outcome is Outcome.PUBLISHED:
             raise InputError(f"Run {run.id} was published already, as {entry.title}.")
-        run.save(record.following(entry))
+        _record_decision(run, record.following(entry))
     return entry
 
 
@@ -57,8 +99,35 @@ def reject(run: Run, act: Act) -> Entry:
             raise InputError(f"Run {run.id} was published already. Withdraw it with 'popmask releases --withdraw'.")
         store.ledger.reject(entry, act)
         remove(run.staged)
-        run.save(run.record().following(entry))
+        _record_decision(run, run.record().following(entry))
     return entry
+
+
+def with_decision(report: str, record: RunRecord) -> str:
+    """A private report that opens with the decision on its run, if there is one.
+
+    The report cannot be made again, since the copy of the source is gone by then.
+    """
+    act = record.review
+    if act is None or _DECIDED in report:
+        return report
+    featured = record.featured
+    if record.outcome is Outcome.REJECTED:
+        verb, status, result = "Rejected", "failed", "was rejected, and nothing was published"
+    else:
+        verb, status = "Approved", featured.status if featured else "passed"
+        result = f"was approved, and published as version {record.version}" if record.version else "was approved"
+    sentences = [f"{verb} by {act.by} on {act.at:%Y-%m-%d %H:%M %Z}" + (f": {act.reason}" if act.reason else ".")]
+    if featured and featured.status != "passed":
+        sentences.insert(0, f"{featured.label} is independent by construction, but {featured.objection}.")
+    opening = Markup(f'<header class="{{}}">\n<h1>{{}} {{}}.</h1>\n{_DECIDED}{{}}</p>')
+    return _OPENING.sub(lambda _: str(opening.format(status, record.name, result, " ".join(sentences))), report, 1)
+
+
+def _record_decision(run: Run, record: RunRecord) -> None:
+    with suppress(FileNotFoundError):  # a run that was killed once it was held has no report
+        write_text(run.report, with_decision(read_bytes(run.report).decode(), record))
+    run.save(record)
 
 
 def _left_alone(run: Run) -> AbstractContextManager[object]:
