@@ -13,6 +13,6 @@ RUN pip install --no-cache-dir --constraint constraints.txt ".[dask,s3]" \
 
 USER 1000
 WORKDIR /srv
-EXPOSE 4200 4201
+EXPOSE 4200 4201 4202
 ENTRYPOINT ["popmask"]
 CMD ["serve", "/srv/work/configs", "--out", "/srv/out", "--host", "0.0.0.0"]

@@ -1,4 +1,5 @@
-# The service on PostgreSQL, with a GPU worker. docs/operations.md lists the variables to set.
+# The service on PostgreSQL, with a GPU worker, and the review site behind TLS. This file has not been run.
+# docs/operations.md lists the variables to set.
 name: popmask
 
 x-popmask: &popmask
@@ -31,12 +32,14 @@ services:
       - --out=/srv/out
       - --host=0.0.0.0
       - --download-url=${DOWNLOAD_URL:-http://127.0.0.1:4201}
+      - --review-host=0.0.0.0
+      - --review-url=https://${REVIEW_HOST:-review.localhost}
       - --no-gpu-worker
     environment:
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect:${DATABASE_PASSWORD}@database/prefect
       PREFECT_SERVER_API_AUTH_STRING: ${STAFF_LOGIN:?set USER:PASSWORD for Prefect}
       POPMASK_DOWNLOAD_AUTH: ${DOWNLOAD_LOGIN:?set USER:PASSWORD for downloads}
-    # On the host's loopback. Put a TLS proxy in front to go further.
+    # On the host's loopback. Put a TLS proxy in front to go further. The review site is reached only through `tls`.
     ports:
       - 127.0.0.1:4200:4200
       - 127.0.0.1:4201:4201
@@ -50,6 +53,18 @@ services:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:4200/api/health', timeout=5)"]
       interval: 10s
       start_period: 3m
+
+  # Caddy signs the certificate itself. For a public name, drop --internal-certs to have it fetch one.
+  tls:
+    image: caddy:2
+    restart: unless-stopped
+    command: caddy reverse-proxy --from ${REVIEW_HOST:-review.localhost} --to service:4202 --internal-certs
+    ports:
+      - ${REVIEW_IP:-127.0.0.1}:443:443
+    volumes:
+      - certificates:/data
+    depends_on:
+      - service
 
   gpu-worker:
     <<: *popmask
@@ -74,5 +89,6 @@ services:
               capabilities: [gpu]
 
 volumes:
+  certificates:
   database:
   store:

@@ -131,6 +131,11 @@ def test_training_on_the_gpu_pool_and_approval_in_the_ui(service, survey, cli, t
         page.goto(f"{service.addresses['ui']}/v2/runs/flow-run/{flow_run}?tab=Artifacts")
         page.get_by_role("link", name="release-held").click()
         page.get_by_role("link", name="approve or reject it").click()
+        page.get_by_role("textbox", name="Approver").fill("a slip")
+        page.get_by_role("textbox", name="Approver").clear()
+        form = page.url
+        assert "your name under Approver" in service.ending(submit(page))["message"]
+        page.goto(form)
         page.get_by_role("textbox", name="Approver").fill("the reviewer")
         approval = submit(page)
         assert service.ending(approval)["name"] == "Published"

@@ -3,6 +3,11 @@ import shutil
 
 import pytest
 
+from popmask.flows import served
+from popmask.release.catalogue import OUT
+from popmask.release.ledger.entries import login_name
+from popmask.release.links import REVIEW_URL
+
 HELD = {"publish": {"approval": "required"}}
 
 
@@ -33,8 +38,38 @@ def test_approval_publishes_the_reviewed_bytes_and_nothing_else(mask_survey, sur
     record = json.loads((run / "metrics.json").read_text())
     assert (record["review"]["by"], record["version"]) == ("the reviewer", outcome.release.name)
     assert "approved by the reviewer" in cli("releases", *out).stdout
+    report = (run / "report.html").read_text()
+    assert ("Approved by the reviewer" in report, "until you decide" in report) == (True, False)
     assert "published already" in cli("approve", run).stderr
     assert cli("approve", run, "--reject").exit_code == 2
+
+
+def test_an_independent_approver_is_neither_the_starter_nor_prefects_form(mask_survey, survey, cli, monkeypatch):
+    outcome = mask_survey(survey[:300], publish={"approval": "independent"})
+    run = outcome.run
+    for by in [], ["--by", " ".join(login_name().upper())]:
+        refused = cli("approve", run, *by)
+        assert (refused.exit_code, "Someone else must approve it" in refused.stderr) == (3, True)
+
+    monkeypatch.setenv(OUT, str(outcome.out))
+    monkeypatch.setenv(REVIEW_URL, "https://review.test")
+    for approver, message in ("reviewer", f"https://review.test/runs/test/{run.name}/"), (" ", "your name"):
+        ending = served.approve(run.name, approver, return_state=True)
+        assert (ending.name, ending.is_failed(), message in ending.message) == ("Undecided", True, True)
+    assert outcome.releases == []
+
+    assert cli("approve", run, "--reject", "--reason", "<b>wrong</b> \\1 year").exit_code == 0
+    report = (run / "report.html").read_text()
+    assert f"Rejected by {login_name()} on " in report
+    assert ("&lt;b&gt;wrong&lt;/b&gt; \\1 year" in report, "until you decide" in report) == (True, False)
+
+
+def test_prefects_form_has_no_rule_that_would_swallow_a_submit():
+    form = served.approve.parameters
+    assert not form.required
+    assert {key for field in form.properties.values() for key in field} <= {
+        "title", "description", "position", "type", "default"
+    }  # fmt: skip
 
 
 @pytest.mark.drill

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import httpx
+import numpy as np
 import pytest
 from prefect.server.api.server import custom_internal_exception_handler
 from prefect.settings import PREFECT_API_URL, temporary_settings
@@ -12,29 +13,127 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.testclient import TestClient
+from typer.testing import CliRunner
 
+from benchmarks import planted
+from popmask.cli import app
+from popmask.cli.service import addresses
+from popmask.core.errors import InputError
 from popmask.flows.prefect_server import Patient
 from popmask.release.catalogue import read_catalogue
 from tests.browser import browsing, needs_chromium
-from tests.service.running import dead_proxy, is_running, serving, until, user_environment, write_config
-from tests.service.ui import download_zip, log_in, open_artifact, open_form, submit
+from tests.service.running import another_origin, dead_proxy, is_running, serving, until, user_environment, write_config
+from tests.service.ui import (
+    PASSWORD,
+    download_zip,
+    log_in,
+    log_in_to_review,
+    open_artifact,
+    open_form,
+    start_on_site,
+    submit,
+)
 
 COMMAND = "from popmask.flows.server import prefect_api\nwith prefect_api(): pass"
+MARKER = "MARKER-51c2"
+FOREIGN_PAGE = """
+<iframe src="{run}report.html"></iframe><iframe src="{run}"></iframe><img src="{run}release/data.csv">
+<script src="{run}release/data.csv"></script><a href="{run}">the run</a>
+<form method="post" action="{run}approve"><input name="csrf_token" value="{token}"><button>Go</button></form>
+"""
+READ = "url => fetch(url, {credentials: 'include'}).then(answer => answer.text(), () => 'nothing')"
+
+
+@pytest.fixture(scope="module")
+def rows():
+    people = planted.people(np.random.default_rng(0), 1500)[["sex", "age", "weight"]]
+    return people.assign(id=[f"p{number}" for number in range(1500)])
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory, rows):
+    """One for both tests in the browser. The second stops it."""
+    folder = tmp_path_factory.mktemp("service")
+    write_config(folder, "job", rows[:600].replace({"male": MARKER}), methods=["swap", "resample"])
+    write_config(folder, "yearly", rows, schedule={"cron": "0 3 29 2 *", "timezone": "Asia/Tokyo"})
+    write_config(folder, "broken", rows, schedule="every day")
+    write_config(folder, "mended", rows[600:1000], {"identifiers": []}, publish={"approval": "required"})
+    write_config(folder, "second", rows[1000:1400], publish={"approval": "independent"})
+    with dead_proxy() as proxy, serving(folder, "--no-gpu-worker", **proxy) as running:
+        yield running
 
 
 @needs_chromium
-def test_from_the_form_to_a_verified_download(tmp_path, survey, cli):
-    marker = "MARKER-51c2"
-    write_config(tmp_path, "job", survey[:600].replace({"male": marker}), methods=["swap", "resample"])
-    write_config(tmp_path, "yearly", survey, schedule={"cron": "0 3 29 2 *", "timezone": "Asia/Tokyo"})
-    write_config(tmp_path, "broken", survey, schedule="every day")
-    with (
-        dead_proxy() as proxy,
-        serving(tmp_path, "--no-gpu-worker", **proxy) as service,
-        browsing() as (page, requests),
-    ):
+def test_runs_are_started_and_decided_on_the_review_site(service, rows, tmp_path, cli):
+    site, out = service.addresses["review"], service.folder / "out"
+    for name in "operator", "reviewer":
+        CliRunner().invoke(app, ["reviewers", "--add", name, "--out", str(out)], input=PASSWORD)
+    with browsing() as (page, requests):
+        state, main = page.locator("h1 .state"), page.locator("main")
+        page.goto(site)
+        log_in_to_review(page, "operator")
+        second = start_on_site(page, service, "second")
+        start_on_site(page, service, "mended")
+        state.filter(has_text="refused").wait_for()
+        assert "'id'" in main.inner_text()
+        write_config(service.folder, "mended", rows[600:1000], publish={"approval": "required"})
+        mended = start_on_site(page, service, "mended")
+
+        page.goto(second)
+        state.filter(has_text="held").wait_for()
+        run = page.url
+        assert "You started this run" in main.inner_text()
+        assert page.get_by_role("button", name="Approve").count() == 0
+        page.get_by_role("button", name="Log out").click()
+        page.goto(run)
+        log_in_to_review(page, "reviewer")
+        assert (page.url, "by operator" in main.inner_text()) == (run, True)
+        with page.expect_download() as download:
+            page.get_by_role("link", name="data.csv").click()
+        reviewed = download.value.path().read_bytes()
+
+        token = page.locator("[name=csrf_token]").first.input_value()  # which a foreign page could not even know
+        with another_origin(tmp_path / "foreign", FOREIGN_PAGE.format(run=run, token=token)) as foreign:
+            page.goto(foreign)
+            assert [frame.url for frame in page.frames if frame.url.startswith(site)] == []
+            assert {page.evaluate(READ, run + file) for file in ("", "report.html", "release/data.csv")} == {"nothing"}
+            with page.expect_response("**/approve") as answer:
+                page.get_by_role("button", name="Go").click()
+            assert (answer.value.status, service.versions("second")) == (403, [])
+            page.wait_for_url("**/approve")
+            assert page.goto(run.replace(site, service.addresses["downloads"]) + "report.html").status == 404
+            page.goto(foreign)
+            page.get_by_role("link", name="the run").click()
+
+        page.get_by_label("Reason for the approval").fill("read the report")
+        page.get_by_role("button", name="Approve and publish").click()
+        state.filter(has_text="published").wait_for()
+        assert (service.versions("second")[0] / "data.csv").read_bytes() == reviewed
+        page.get_by_role("link", name="Private report").click()
+        page.get_by_text("Approved by reviewer").wait_for()
+
+        page.goto(mended)
+        page.get_by_label("Reason for the rejection").fill("wrong year")
+        page.get_by_role("button", name="Reject").click()
+        state.filter(has_text="rejected").wait_for()
+        page.get_by_role("link", name="Versions").click()
+        version = page.get_by_role("listitem").filter(has=page.locator("[action^='/versions/second/']"))
+        version.get_by_text("Withdraw this version").click()
+        version.get_by_label("Reason").fill("wrong units")
+        version.get_by_role("button", name="Withdraw").click()
+        page.get_by_text("Withdrew second").wait_for()
+        assert {httpx.URL(url).host for url in requests if url.startswith("http")} == {"127.0.0.1"}
+    history = cli("releases", "--out", out).stdout
+    assert (service.versions("second"), service.versions("mended")) == ([], [])
+    assert all(f"{verb} by reviewer" in history for verb in ("approved", "rejected", "withdrawn"))
+
+
+@needs_chromium
+def test_from_the_form_to_a_verified_download(service, rows, cli):
+    tmp_path = service.folder
+    with browsing() as (page, requests):
         form = service.deployment("release/job")
-        assert service.addresses["deployments"] == ["release/job", "release/yearly"]
+        assert service.addresses["deployments"] == [f"release/{name}" for name in ("job", "mended", "second", "yearly")]
         assert "Not deployed: broken.yaml: schedule.cron" in service.notices
         assert list(form["parameter_openapi_schema"]["properties"]) == ["methods", "rows", "dry_run"]
         for parameters in {"seed": 1}, {"config": "other.yaml"}, {"methods": ["cart"]}:
@@ -69,7 +168,7 @@ def test_from_the_form_to_a_verified_download(tmp_path, survey, cli):
 
         (schedule,) = service.deployment("release/yearly")["schedules"]
         assert schedule["schedule"]["timezone"] == "Asia/Tokyo"
-        write_config(tmp_path, "yearly", survey)
+        write_config(tmp_path, "yearly", rows)
         for name in "job", "broken":
             (tmp_path / f"configs/{name}.yaml").unlink()
         until(lambda: not service.deployment("release/yearly")["schedules"])
@@ -83,7 +182,7 @@ def test_from_the_form_to_a_verified_download(tmp_path, survey, cli):
         service.process.send_signal(signal.SIGINT)
         assert (service.process.wait(), [process for process in processes if is_running(process)]) == (0, [])
     stored = b"".join(path.read_bytes() for path in home.glob("*.*"))
-    assert (b"gate-resample" in stored, marker.encode() in stored) == (True, False)
+    assert (b"gate-resample" in stored, MARKER.encode() in stored) == (True, False)
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert [path for path in files if secret.encode() in path.read_bytes()] == [home / "password"]
 
@@ -100,6 +199,7 @@ def test_each_obstacle_is_named_before_anything_starts(tmp_path, survey, cli, mo
         port = taken.getsockname()[1]
         assert f"Port {port} is in use. Stop what holds it, or choose another --port." in refusal("--port", port)
         assert "another --download-port" in refusal("--download-port", port)
+        assert "another --review-port" in refusal("--review-port", port)
         closed.bind(("127.0.0.1", 0))
         assert "does not answer" in refusal(api=f"http://127.0.0.1:{closed.getsockname()[1]}/api")
     assert "Cannot write to" in refusal("--out", tmp_path / "job.csv")
@@ -107,11 +207,28 @@ def test_each_obstacle_is_named_before_anything_starts(tmp_path, survey, cli, mo
     assert "holds no valid config" in refusal(configs=tmp_path)
 
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it listened without a password"))
+    assert "needs TLS" in refusal("--review-host", "0.0.0.0")
+    assert "must start with https://" in refusal("--review-url", "http://review.test")
+    for url in "https://review.test/popmask", "review.test", "https://review.test:99999":
+        assert "with no path" in refusal("--review-url", url)
     assert "Set POPMASK_DOWNLOAD_AUTH" in refusal("--download-host", "0.0.0.0")
     monkeypatch.setenv("POPMASK_DOWNLOAD_AUTH", "reader:")
     assert "USER:PASSWORD" in refusal("--host", "0.0.0.0")
     monkeypatch.setenv("POPMASK_DOWNLOAD_AUTH", "reader:word")
     assert "Set PREFECT_SERVER_API_AUTH_STRING" in refusal("--host", "0.0.0.0")
+
+
+def test_the_review_site_takes_its_usual_port_only_where_that_harms_no_other_service(monkeypatch):
+    def port(has_usual_ports, url=None):
+        with addresses.ReviewAddress("127.0.0.1", None, url, has_usual_ports).claim() as listener:
+            return listener.getsockname()[1]
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        monkeypatch.setattr(addresses, "REVIEW_PORT", usual := taken.getsockname()[1])
+        assert port(True) != usual
+        with pytest.raises(InputError, match="in use"):
+            port(True, "https://review.test")
+    assert (port(True), port(False, "https://review.test"), port(False) == usual) == (usual, usual, False)
 
 
 def test_a_busy_database_is_asked_again():

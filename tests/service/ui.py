@@ -1,4 +1,6 @@
-"""Steps in the Prefect UI."""
+"""Steps in the Prefect UI and on the review site."""
+
+PASSWORD = "twelve or more letters"
 
 
 def log_in(page, service):
@@ -26,6 +28,23 @@ def open_artifact(page, service, flow_run, key):
         "artifacts/filter", flow_runs={"id": {"any_": [flow_run]}}, artifacts={"key": {"any_": [key]}}
     )
     page.goto(f"{service.addresses['ui']}/v2/artifacts/artifact/{found['id']}")
+
+
+def log_in_to_review(page, name):
+    """From the login page."""
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Password").fill(PASSWORD)
+    page.get_by_role("button", name="Log in").click()
+    page.get_by_role("button", name="Log out").wait_for()
+
+
+def start_on_site(page, service, name):
+    """The page that follows the run."""
+    page.goto(service.addresses["review"])
+    with page.expect_response(f"**/start/{name}") as answer:
+        page.get_by_role("button", name=f"Run {name}", exact=True).click()
+    page.wait_for_load_state()
+    return service.addresses["review"] + answer.value.headers["location"]
 
 
 def download_zip(page, folder):

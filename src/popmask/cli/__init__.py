@@ -318,23 +318,52 @@ def approve(
 def serve(
     configs: Annotated[Path, typer.Argument(metavar="CONFIG_DIR", help="A folder of YAML configs.")],
     out: Out = "out",
-    port: Annotated[int, typer.Option(metavar="P", min=0, max=65535, help="Prefect's port.")] = 4200,
-    download_port: Annotated[int, typer.Option(metavar="Q", min=0, max=65535, help="The downloads' port.")] = 4201,
+    port: Annotated[int | None, typer.Option(metavar="P", min=0, max=65535, help="Prefect's. By default 4200.")] = None,
+    download_port: Annotated[int | None, typer.Option(metavar="Q", min=0, max=65535, help="By default 4201.")] = None,
     host: Annotated[str, typer.Option(metavar="IP", help="Any but loopback needs passwords.")] = "127.0.0.1",
     download_host: Annotated[str | None, typer.Option(metavar="IP", help="By default the same as --host.")] = None,
     download_url: Annotated[
         str | None, typer.Option(metavar="URL", help="The downloads' address as others see it, for links.")
     ] = None,
+    review_port: Annotated[
+        int | None,
+        typer.Option(
+            metavar="R", min=0, max=65535, help="By default 4202, or any if that is taken or another port is given."
+        ),
+    ] = None,
+    review_host: Annotated[str, typer.Option(metavar="IP", help="Any but loopback needs --review-url.")] = "127.0.0.1",
+    review_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The review site's https:// address, behind a proxy.")
+    ] = None,
     no_gpu_worker: Annotated[bool, typer.Option("--no-gpu-worker", help="If 'popmask worker' runs elsewhere.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Run Prefect and its UI, workers, a deployment for each config, and a download server."""
+    """Run Prefect and its UI, workers, a deployment for each config, a download server and the review site."""
     with reporting(as_json, uses_store=True) as output:
         from popmask.cli import serving
-        from popmask.cli.service.addresses import Address
+        from popmask.cli.service.addresses import Address, ReviewAddress
 
-        addresses = Address(host, port), Address(download_host or host, download_port)
-        serving.serve(configs, out, *addresses, download_url, not no_gpu_worker, output)
+        prefect = Address(host, 4200 if port is None else port)
+        downloads = Address(download_host or host, 4201 if download_port is None else download_port)
+        review = ReviewAddress(review_host, review_port, review_url, port is None and download_port is None)
+        serving.serve(configs, out, prefect, downloads, download_url, review, not no_gpu_worker, output)
+
+
+@app.command()
+def reviewers(
+    add: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Add this account, or change its password, asked for or on stdin."),
+    ] = None,
+    remove: Annotated[str | None, typer.Option(metavar="NAME", help="Remove this account.")] = None,
+    out: Out = "out",
+    as_json: Json = False,
+) -> None:
+    """List, add or remove the accounts of the review site."""
+    with reporting(as_json, uses_store=True) as output:
+        from popmask.cli.serving import manage_reviewers
+
+        manage_reviewers(out, add, remove, output)
 
 
 @app.command()

@@ -1,1 +1,1 @@
-"""The service: its supervisor, workers, deployments and download server."""
+"""The service: its supervisor, workers, deployments, download server and review site."""

@@ -2,13 +2,16 @@
 
 import errno
 import os
+import re
 import socket
+from contextlib import suppress
 from dataclasses import dataclass
 
 from popmask.core.errors import InputError
 from popmask.flows.proxies import is_loopback
 
 DOWNLOAD_AUTH = "POPMASK_DOWNLOAD_AUTH"
+REVIEW_PORT = 4202
 
 
 @dataclass(frozen=True)
@@ -48,3 +51,41 @@ class Address:
     def bound_to(self, listener: socket.socket) -> "Address":
         """With the port that was chosen for port 0."""
         return Address(self.host, listener.getsockname()[1])
+
+
+@dataclass(frozen=True)
+class ReviewAddress:
+    """The review site's options, as they were given."""
+
+    host: str
+    port: int | None
+    url: str | None
+    has_usual_ports: bool
+    """Whether the other servers have. If not, this may be one service of several, and another may want the port."""
+
+    def public_url(self) -> str | None:
+        """--review-url as a browser spells an origin. Passwords may leave this machine only under TLS."""
+        if self.url is None:
+            if not is_loopback(self.host):
+                raise InputError(
+                    f"'{self.host}' is not loopback, so the review site needs TLS in front of it. "
+                    "Give the https:// address as --review-url."
+                )
+            return None
+        url = self.url.rstrip("/").lower()
+        found = re.fullmatch(r"https?://([a-z0-9._-]+|\[[0-9a-f:]+])(?::([1-9][0-9]*))?", url)
+        if found is None or int(found[2] or 0) > 65535:
+            raise InputError("--review-url must be https://HOST or https://HOST:PORT, with no path.")
+        host = found[1].strip("[]")
+        if url.startswith("http:") and not (is_loopback(host) or host.endswith(".localhost")):
+            raise InputError("--review-url must start with https://, unless it names this machine's loopback.")
+        return url.removesuffix(":443" if url.startswith("https:") else ":80")
+
+    def claim(self) -> socket.socket:
+        """The port that was asked for, or that a proxy expects. Otherwise the usual one if it is free, or any."""
+        if self.port is not None or self.url:
+            return Address(self.host, REVIEW_PORT if self.port is None else self.port).claim("--review-port")
+        if self.has_usual_ports:
+            with suppress(InputError):
+                return Address(self.host, REVIEW_PORT).claim("--review-port")
+        return Address(self.host, 0).claim("--review-port")

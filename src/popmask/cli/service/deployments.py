@@ -31,6 +31,7 @@ _JOB_TEMPLATE = {
     "job_configuration": {"stream_output": True},
     "variables": {"type": "object", "properties": {}},
 }
+_APPROVAL = {"none": ".", "required": " once someone approves it.", "independent": " once someone else approves it."}
 # A fixed start, so that a restart does not move an interval's beat. It is a Monday.
 _ANCHOR = datetime(2024, 1, 1)
 
@@ -53,9 +54,7 @@ def deploy_releases(client: SyncPrefectClient, catalogue: Catalogue) -> None:
     for pool in {GPU_POOL, *(config.gpu.pool for config in configs.values() if config.gpu.pool)}:
         deploy_estimation(client, pool)
     _deploy(client, served.approve, "held-run", APPROVAL_POOL, _form(served.approve))
-    ours = filters.DeploymentFilter(tags=filters.DeploymentFilterTags(all_=[_TAG]))
-    releases = filters.FlowFilter(name=filters.FlowFilterName(any_=[served.release.name]))
-    for deployment in read_all(client.read_deployments, flow_filter=releases, deployment_filter=ours):
+    for deployment in release_deployments(client):
         # A file that does not load may be any deployment's, and one that is missing or misnamed may come back.
         if deployment.name in configs or catalogue.problems or _is_held_back(deployment):
             _drop_missed_runs(client, deployment.id)
@@ -63,8 +62,14 @@ def deploy_releases(client: SyncPrefectClient, catalogue: Catalogue) -> None:
             client.delete_deployment(deployment.id)
     for name, config in configs.items():
         description = f"Tries {', '.join(config.candidates)}, and publishes the best that passes the gate"
-        description += "." if config.publish.approval == "none" else " once someone approves it."
+        description += _APPROVAL[config.publish.approval]
         _deploy(client, served.release, name, CPU_POOL, _release_form(config), config.schedule, description)
+
+
+def release_deployments(client: SyncPrefectClient) -> list[DeploymentResponse]:
+    ours = filters.DeploymentFilter(tags=filters.DeploymentFilterTags(all_=[_TAG]))
+    releases = filters.FlowFilter(name=filters.FlowFilterName(any_=[served.release.name]))
+    return read_all(client.read_deployments, flow_filter=releases, deployment_filter=ours)
 
 
 def _is_held_back(deployment: DeploymentResponse) -> bool:

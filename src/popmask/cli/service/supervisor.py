@@ -8,16 +8,22 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import httpx
 import uvicorn
+from a2wsgi import WSGIMiddleware
 from prefect import get_client
 from prefect.exceptions import PrefectException
 from prefect.settings import get_current_settings
 
-from popmask.cli.service.addresses import DOWNLOAD_AUTH, Address
+from popmask.cli.service.addresses import DOWNLOAD_AUTH, Address, ReviewAddress
 from popmask.cli.service.deployments import APPROVAL_POOL, CPU_POOL, GPU_POOL, deploy_releases
 from popmask.cli.service.downloads import download_app
+from popmask.cli.service.review.accounts import Accounts
+from popmask.cli.service.review.launcher import Launcher
+from popmask.cli.service.review.logins import Logins
+from popmask.cli.service.review.site import review_app
 from popmask.cli.service.worker import close_runs_of, worker_name
 from popmask.core.errors import InputError, PopmaskError
 from popmask.core.progress import progress
@@ -25,7 +31,7 @@ from popmask.flows.parts import Part
 from popmask.flows.passwords import given_password, shared_with_commands, stored_password
 from popmask.flows.server import PREFECT_AUTH, answers, configured_api, own_api, start_server
 from popmask.release.catalogue import CONFIGS, OUT, Catalogue, config_files, read_catalogue
-from popmask.release.links import DOWNLOAD_URL
+from popmask.release.links import DOWNLOAD_URL, REVIEW_URL
 from popmask.release.store import Store
 from popmask.tasks import remote
 
@@ -41,7 +47,13 @@ class Settings:
     prefect: Address
     downloads: Address
     download_url: str | None
+    review: ReviewAddress
     has_gpu_worker: bool
+
+
+def service_home(store: Store) -> Path:
+    """The owner-only folder on this machine for the logs, passwords and accounts of that store's service."""
+    return (store.private if isinstance(store.private, Path) else get_current_settings().home) / ".service"
 
 
 class Service:
@@ -61,7 +73,7 @@ class Service:
         if not self.catalogue.configs:
             raise InputError(f"{settings.configs} holds no valid config. 'popmask init DATA' writes one.")
 
-        configured = get_current_settings().api.url
+        configured, review_url = get_current_settings().api.url, settings.review.public_url()
         self._download_password = settings.downloads.credentials(DOWNLOAD_AUTH)
         if configured and configured.rstrip("/").replace("//localhost", "//127.0.0.1") != f"{settings.prefect.url}/api":
             stack.enter_context(configured_api())
@@ -73,10 +85,13 @@ class Service:
             self.api_url = f"{settings.prefect.bound_to(self._listener).url}/api"
         self._download_listener = stack.enter_context(settings.downloads.claim("--download-port"))
         self.download_url = settings.download_url or settings.downloads.bound_to(self._download_listener).url
+        self._review_listener = stack.enter_context(settings.review.claim())
+        self.review_url = review_url or Address(settings.review.host, 0).bound_to(self._review_listener).url
         settings.store.require_writable()
-        local = settings.store.private if isinstance(settings.store.private, Path) else get_current_settings().home
-        self.home = local / ".service"
+        self.home = service_home(settings.store)
         self.home.mkdir(0o700, parents=True, exist_ok=True)
+        self._accounts = Accounts(self.home)
+        self.has_reviewers = bool(self._accounts.all())
         if self._listener:
             if not self._password:
                 self.password_file = self.home / "password"
@@ -97,7 +112,11 @@ class Service:
         progress.info("Deploying")
         with get_client(sync_client=True) as client:
             deploy_releases(client, self.catalogue)
-        self._stack.enter_context(self._serving_downloads())
+        store = self._settings.store
+        downloads = download_app(store.public, self._download_password, self.download_url)
+        self._stack.enter_context(_serving(downloads, self._download_listener))
+        site: Any = review_app(store, Logins(self._accounts), Launcher(), self.review_url, self.download_url)
+        self._stack.enter_context(_serving(WSGIMiddleware(site), self._review_listener))
         progress.info("Starting the workers")
         self._stack.callback(self._stop_workers)
         for pool in [CPU_POOL, APPROVAL_POOL, *[GPU_POOL] * self._settings.has_gpu_worker]:
@@ -161,6 +180,7 @@ class Service:
             CONFIGS: str(self._settings.configs.resolve()),
             OUT: str(self._settings.store.root),
             DOWNLOAD_URL: self.download_url,
+            REVIEW_URL: self.review_url,
             remote.GPU_POOL: GPU_POOL,
         }
         if self._listener is None:
@@ -168,18 +188,6 @@ class Service:
         if password := get_current_settings().api.auth_string:
             fixed["PREFECT_API_AUTH_STRING"] = password.get_secret_value()
         return defaults | inherited | fixed
-
-    @contextmanager
-    def _serving_downloads(self) -> Iterator[None]:
-        app = download_app(self._settings.store.public, self._download_password, self.download_url)
-        server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=3, lifespan="off"))
-        thread = threading.Thread(target=server.run, args=[[self._download_listener]], daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            server.should_exit = True
-            thread.join()
 
     def _wait_until(self, is_ready: Callable[[], bool], stop: threading.Event) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -206,6 +214,19 @@ class Service:
 
 class StoppedWhileStartingError(Exception):
     pass
+
+
+@contextmanager
+def _serving(app: Any, listener: socket.socket) -> Iterator[None]:
+    """Run an ASGI app in a thread."""
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=3, lifespan="off"))
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()
 
 
 def _require_alive(part: Part | None) -> None:

@@ -1,0 +1,1 @@
+"""The review site: runs, their private reports, and the decisions on them, behind a login."""
