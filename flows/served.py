@@ -51,7 +51,7 @@ def approve(
 
     record = review(Store.at(_setting(OUT)), run, approver, reason, reject)
     if isinstance(record, str):
-        return Failed(name="Undecided", message=record)
+        return Failed(name="Undecided", message=record, data=InputError(record))
     return Completed(name=str(record.outcome).capitalize(), message=record.headline)
 
 

@@ -128,14 +128,11 @@ def test_training_on_the_gpu_pool_and_approval_in_the_ui(service, survey, cli, t
         assert service.ending(flow_run)["name"] == "Held"
         (child,) = service.children(flow_run)
         assert (child["name"], child["work_pool_name"], child["state_type"]) == ("held-gan", "gpu", "COMPLETED")
-        page.goto(f"{service.addresses['ui']}/v2/runs/flow-run/{flow_run}?tab=Artifacts")
-        page.get_by_role("link", name="release-held").click()
-        page.get_by_role("link", name="approve or reject it").click()
-        page.get_by_role("textbox", name="Approver").fill("a slip")
-        page.get_by_role("textbox", name="Approver").clear()
-        form = page.url
+        (held,) = service.folder.glob("out/private/held/2*")
+        open_form(page, service, "approve/held-run")
         assert "your name under Approver" in service.ending(submit(page))["message"]
-        page.goto(form)
+        open_form(page, service, "approve/held-run")
+        page.get_by_role("textbox", name="Run", exact=True).fill(held.name)
         page.get_by_role("textbox", name="Approver").fill("the reviewer")
         approval = submit(page)
         assert service.ending(approval)["name"] == "Published"

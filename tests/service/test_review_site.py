@@ -268,6 +268,7 @@ def test_only_the_report_and_the_held_files_are_served(store, reviewer):
 
 def test_a_decision_is_recorded_under_the_name_that_logged_in(site, store):
     (browser := Browser(site)).log_in("REVIEWER ")
+    assert "population is independent by construction, but was inconclusive" in browser.page(HELD).text
     assert "Give a reason for the rejection" in browser.act(f"{HELD}reject", reason=" ")
     assert "Approved by reviewer" in browser.act(f"{HELD}approve", by="someone else", reason="<i>sound</i>")
     approval = entry_of(store, "held").approval
@@ -301,6 +302,15 @@ def test_a_version_is_withdrawn_without_its_run_or_its_ledger(store, reviewer):
     cells = reviewer.page("/versions/").find(action=re.compile("cells"))["action"]
     assert "Withdrew cells" in reviewer.act(cells, reason="wrong units")
     assert [*store.public.glob("grown/*"), *store.public.glob("cells/*")] == []
+
+
+def test_a_run_in_a_bucket_is_reviewed(store, door, launcher, bucket):
+    remote = Store.at(bucket.url)
+    remote.root.fs.put(f"{store.root}/", remote.root.path, recursive=True)
+    (browser := Browser(review_app(remote, door, launcher, URL, ""))).log_in()
+    assert browser.get(f"{HELD}release/data.csv").data == (store.runs("held")[0].staged / "data.csv").read_bytes()
+    assert "Approved by reviewer" in browser.act(f"{HELD}approve")
+    assert "Approved by reviewer" in remote.runs("held")[0].report.read_text()
 
 
 def test_each_run_is_listed_with_its_state_and_has_a_page(store, launcher, reviewer):
