@@ -132,7 +132,7 @@ def test_training_on_the_gpu_pool_and_approval_in_the_ui(service, survey, cli, t
         open_form(page, service, "approve/held-run")
         assert "your name under Approver" in service.ending(submit(page))["message"]
         open_form(page, service, "approve/held-run")
-        page.get_by_role("textbox", name="Run", exact=True).fill(held.name)
+        page.get_by_role("textbox", name="Run (Optional)").fill(held.name)
         page.get_by_role("textbox", name="Approver").fill("the reviewer")
         approval = submit(page)
         assert service.ending(approval)["name"] == "Published"
