@@ -42,7 +42,10 @@ def seen(own_runs):
     with get_client(sync_client=True) as client:
         run = max(client.read_flow_runs(flow_run_filter=own_runs()), key=lambda run: run.created)
         own = {"flow_run_id": {"any_": [run.id]}}
-        artifacts = {str(each.key).partition("-")[0]: each.data for each in client.read_artifacts(artifact_filter=ArtifactFilter(**own))}
+        artifacts = {
+            str(each.key).partition("-")[0]: each.data
+            for each in client.read_artifacts(artifact_filter=ArtifactFilter(**own))
+        }
         return run.state, artifacts, "\n".join(log.message for log in client.read_logs(LogFilter(**own)))
 
 

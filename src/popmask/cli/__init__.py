@@ -24,6 +24,7 @@ app = typer.Typer(
 Data = Annotated[
     str, typer.Argument(metavar="DATA", help="A CSV, Parquet, Excel, JSON Lines, SAS, Stata or SPSS file.")
 ]
+Release = Annotated[str, typer.Argument(metavar="RELEASE", help="A version's folder, zip file or URL.")]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The folder, or fsspec URL, that holds public/ and private/.")]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. By default your login name.")]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="For the private record.")]
@@ -52,6 +53,10 @@ Read = Annotated[
     typer.Option(metavar="KEY=VALUE", help="A data key that says how to read the file, such as dates=day-first."),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Run the methods and the gate, and publish nothing.")]
+Revise = Annotated[
+    str | None, typer.Option(metavar="VERSION", help="Correct this version or edition, and change no other cell.")
+]
+Erratum = Annotated[str | None, typer.Option(metavar="TEXT", help="Why it is revised. This is published.")]
 AllowProxies = Annotated[bool, typer.Option("--allow-proxies", help="Accept free columns that determine a marked one.")]
 
 
@@ -98,13 +103,15 @@ def run(
     config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")],
     out: Out = "out",
     dry_run: DryRun = False,
+    revise: Revise = None,
+    reason: Erratum = None,
     as_json: Json = False,
 ) -> None:
     """Run the release flow from a config."""
     with reporting(as_json, uses_store=True) as output:
         from popmask.cli.releasing import release
 
-        release(config, out, output, dry_run=dry_run)
+        release(config, out, output, dry_run=dry_run, revise=revise, reason=reason)
 
 
 @app.command()
@@ -217,7 +224,7 @@ def evaluate(
 
 @app.command()
 def sample(
-    release: Annotated[Path, typer.Argument(metavar="RELEASE", help="A release's folder, with its model.")],
+    release: Release,
     rows: Annotated[int, typer.Option(metavar="N", min=1, help="How many rows to draw.")],
     file: Annotated[Path, typer.Option("--output", metavar="FILE", help="A new .parquet or .csv file.")],
     seed: Annotated[int | None, typer.Option(metavar="N", min=0, help="Repeats a draw.")] = None,
@@ -248,18 +255,20 @@ def tables(
     config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config with tables, or a grid map.")],
     out: Out = "out",
     dry_run: DryRun = False,
+    revise: Revise = None,
+    reason: Erratum = None,
     as_json: Json = False,
 ) -> None:
     """Publish protected frequency or magnitude tables, or a map, and no records."""
     with reporting(as_json, uses_store=True) as output:
         from popmask.cli.releasing import release
 
-        release(config, out, output, dry_run=dry_run, flow="tables")
+        release(config, out, output, dry_run=dry_run, flow="tables", revise=revise, reason=reason)
 
 
 @app.command()
 def verify(
-    release: Annotated[str, typer.Argument(metavar="RELEASE", help="A release's folder or zip file.")],
+    release: Release,
     as_json: Json = False,
 ) -> None:
     """Check a downloaded release against its manifest."""
@@ -267,6 +276,20 @@ def verify(
         from popmask.cli.checking import verify_release
 
         verify_release(release, output)
+
+
+@app.command()
+def reproduce(
+    version: Annotated[str, typer.Argument(metavar="VERSION_FOLDER", help="OUT/public/NAME/VERSION.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The rows that are made again go under DIR/private.")] = "out",
+    source: Annotated[str | None, typer.Option(metavar="FILE", help="The source, if it has been moved.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a version again from its source, and compare the rows. Nothing is published."""
+    with reporting(as_json, uses_store=True) as output:
+        from popmask.cli import history
+
+        history.reproduce(version, out, source, output)
 
 
 @app.command()

@@ -20,6 +20,7 @@ from popmask.core.storage.locations import Location, names_in, read_bytes
 from popmask.release import history, review, versions
 from popmask.release.config import is_release_name
 from popmask.release.ledger.entries import Act
+from popmask.release.lineage import version_order
 from popmask.release.store import Run, Store
 
 _RUNS_LISTED = 50
@@ -147,7 +148,7 @@ class _Site:
         }
         found |= {(line.name, line.version): line for line in released}
         releases: dict[str, dict[str, history.Line | None]] = {name: {} for name, _ in sorted(found)}
-        for name, version in sorted(found, key=lambda key: versions.version_order(key[1]), reverse=True):
+        for name, version in sorted(found, key=lambda key: version_order(key[1]), reverse=True):
             releases[name][version] = found[name, version]
         return render_template("versions.html", releases=releases, runs={run.id for run in self._newest_first()})
 
