@@ -5,12 +5,11 @@ Each imports its work only when it runs, so that deploying them is quick.
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, cast
 
 from prefect import flow, runtime
-from prefect.client.schemas.objects import FlowRun, State
+from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
-from prefect.states import Completed, Failed
 from pydantic import Field
 
 from popmask.core.errors import InputError
@@ -40,20 +39,18 @@ def release(methods: Methods = None, rows: Rows = None, dry_run: DryRun = False)
 
 
 @flow(name="approve", persist_result=False, log_prints=False)
+@with_named_ending
 def approve(
     # No field is required or constrained: once the UI has found a fault in a form, it ignores the next Submit.
     run: Annotated[str, Field(description="Needed: the held run's id, from its artifact.")] = "",
     approver: Annotated[str, Field(description="Needed: your name, for the private record.")] = "",
     reject: Annotated[bool, Field(description="Discard the candidate, and publish nothing.")] = False,
     reason: Annotated[str, Field(description="Why. Prefect keeps this too, so quote no data.")] = "",
-) -> State[Any]:
+) -> Run:
     """Publish a release that is held for review, exactly as it was reviewed."""
     from popmask.tasks.review import review
 
-    record = review(Store.at(_setting(OUT)), run, approver, reason, reject)
-    if isinstance(record, str):
-        return Failed(name="Undecided", message=record, data=InputError(record))
-    return Completed(name=str(record.outcome).capitalize(), message=record.headline)
+    return review(Store.at(_setting(OUT)), run, approver, reason, reject)
 
 
 @flow(name="estimate", persist_result=False, log_prints=False)

@@ -28,6 +28,7 @@ def start(store: Store, config: Config, dry_run: bool, started_by: str | None, e
     begun = run.record()  # an interrupted attempt may have got further
     get_run_logger().info("%s run %s.", "Starting" if begun.reused is None else "Resuming", run.id)
     record = RunRecord(name=begun.name, run=run.id, started=begun.started, reused=begun.reused)
+    started_by = begun.started_by or started_by  # whoever resumes a run does not make it theirs
     record = record.updated(started_by=started_by, flow_run=runtime.flow_run.id, earlier_tiers=earlier_tiers or None)
     run.save(record)
     link_to_review(run, record)

@@ -3,7 +3,6 @@
 from popmask.core.errors import InputError, RefusedError
 from popmask.release.ledger.entries import Act
 from popmask.release.links import review_link
-from popmask.release.record import RunRecord
 from popmask.release.review import approve, find_run, held_version, reject
 from popmask.release.store import Run, Store
 from popmask.tasks.artifacts import show_outcome
@@ -11,18 +10,14 @@ from popmask.tasks.guard import guarded_task
 
 
 @guarded_task
-def review(store: Store, run_id: str, approver: str, reason: str, is_rejected: bool) -> RunRecord | str:
-    """Gives the decided run's record, or why nothing was decided. Raising that would log a traceback."""
+def review(store: Store, run_id: str, approver: str, reason: str, is_rejected: bool) -> Run:
     if not (run_id.strip() and approver.strip()):
-        return "Give the held run's id under Run, and your name under Approver."
-    try:
-        run = find_run(store, run_id)
-        _require_no_barred_approver(run)
-        (reject if is_rejected else approve)(run, Act(by=approver.strip(), reason=reason.strip() or None))
-    except (InputError, RefusedError) as error:
-        return str(error)
-    show_outcome(run, record := run.record())
-    return record
+        raise InputError("Give the held run's id under Run, and your name under Approver.")
+    run = find_run(store, run_id)
+    _require_no_barred_approver(run)
+    (reject if is_rejected else approve)(run, Act(by=approver.strip(), reason=reason.strip() or None))
+    show_outcome(run, run.record())
+    return run
 
 
 def _require_no_barred_approver(run: Run) -> None:

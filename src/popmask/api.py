@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from popmask.core.errors import InputError, listening, quoted, require_columns, warn
 from popmask.core.limits import row_count
+from popmask.core.notebook import Drawable
 from popmask.core.randomness import Streams
 from popmask.core.sections import as_list, validated
 from popmask.core.storage.locations import owner_only
@@ -530,7 +531,7 @@ def evaluate(
     return evaluate_release(source, rows, held_out, validated(EvaluationSpec, asked), rng, marking, unit, weight)
 
 
-class Model:
+class Model(Drawable):
     """A fitted population, from `estimate` or `synthesize`. It contains a model of the source, so share only its rows.
 
     Attributes
@@ -547,10 +548,17 @@ class Model:
         columns: int,
         overrides: Overrides,
         notes: list[str],
+        method: str,
     ) -> None:
         self._sampler, self._template, self._streams, self._columns = sampler, template, streams, columns
         self._overrides, self._rng = overrides, streams.generator("sample")
-        self.notes = notes
+        self.notes, self._method = notes, method
+
+    def __repr__(self) -> str:
+        return f"<Model fitted by {self._method}>"
+
+    def _caption(self) -> tuple[str, Sequence[str]]:
+        return f"A model fitted by {self._method}", [*self.notes, "It models the source, so share only checked rows."]
 
     def sample(self, rows: int, *, where: str | None = None, seed: int | None = None) -> pd.DataFrame:
         """Draw rows.
@@ -844,7 +852,7 @@ def _fit(method: Method, inputs: Inputs, frame: pd.DataFrame, overrides: Overrid
         warn(warning)
     # The frame's dtypes and categories are data too, so private rows do not take them.
     template = None if method.cost else _template(frame, inputs, overrides)
-    return Model(sampler, template, streams, inputs.source.num_columns, overrides, heard.notes)
+    return Model(sampler, template, streams, inputs.source.num_columns, overrides, heard.notes, method.label)
 
 
 def _template(frame: pd.DataFrame, inputs: Inputs, overrides: Overrides) -> pd.DataFrame:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -65,3 +66,12 @@ def test_check(cli, tmp_path, people, monkeypatch):
 def test_mask_needs_something_marked(cli):
     result = cli("mask", "people.csv")
     assert (result.exit_code, "Nothing is marked" in result.stderr) == (2, True)
+
+
+def test_the_shell_completes_commands_and_options():
+    for words, expected in ("popmask repr", "reproduce"), ("popmask run --dr", "--dry-run"):
+        asking = {"_POPMASK_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+        result = subprocess.run(
+            [sys.executable, "-m", "popmask"], env=os.environ | asking, capture_output=True, text=True
+        )
+        assert result.stdout.split() == [expected]

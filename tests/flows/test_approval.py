@@ -53,9 +53,10 @@ def test_an_independent_approver_is_neither_the_starter_nor_prefects_form(mask_s
 
     monkeypatch.setenv(OUT, str(outcome.out))
     monkeypatch.setenv(REVIEW_URL, "https://review.test")
-    for approver, message in ("reviewer", f"https://review.test/runs/test/{run.name}/"), (" ", "your name"):
+    page = f"https://review.test/runs/test/{run.name}/"
+    for approver, state, message in ("reviewer", "Refused", page), (" ", "Bad input", "your name"):
         ending = served.approve(run.name, approver, return_state=True)
-        assert (ending.name, ending.is_failed(), message in ending.message) == ("Undecided", True, True)
+        assert (ending.name, ending.is_failed(), message in ending.message) == (state, True, True)
     assert outcome.releases == []
 
     assert cli("approve", run, "--reject", "--reason", "<b>wrong</b> \\1 year").exit_code == 0

@@ -291,7 +291,7 @@ def test_the_starter_may_reject_but_not_approve(store, reviewer):
 def test_a_version_is_withdrawn_without_its_run_or_its_ledger(store, reviewer):
     first = "/versions/grown/20261229T164202Z/withdraw"
     shutil.rmtree(store.private / "grown")
-    assert reviewer.page("/versions/").find(action=first)
+    assert "provenance was not kept" in reviewer.page("/versions/").find(action=first).find_parent("li").text
     assert "Give a reason for the withdrawal" in reviewer.act(first)
     assert "Withdrew grown 20261229T164204Z too" in reviewer.act(first, reason="wrong units")
     assert entry_of(store, "grown").withdrawal.by == "reviewer"

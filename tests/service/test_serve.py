@@ -75,13 +75,15 @@ def test_runs_are_started_and_decided_on_the_review_site(service, rows, tmp_path
         second = start_on_site(page, service, "second")
         start_on_site(page, service, "mended")
         state.filter(has_text="refused").wait_for()
-        assert "'id'" in main.inner_text()
+        assert "'id'" in page.locator("h2:text('What would mend it') + ul").inner_text()
         write_config(service.folder, "mended", rows[600:1000], publish={"approval": "required"})
         mended = start_on_site(page, service, "mended")
 
         page.goto(second)
         state.filter(has_text="held").wait_for()
         run = page.url
+        assert run in service.ask("artifacts/filter", artifacts={"key": {"any_": ["review-second"]}})[0]["data"]
+        assert "second.csv, with SHA-256" in main.inner_text()
         assert "You started this run" in main.inner_text()
         assert page.get_by_role("button", name="Approve").count() == 0
         page.get_by_role("button", name="Log out").click()

@@ -16,7 +16,6 @@ app = typer.Typer(
     help="Publish data whose sensitive variables cannot be tied to the rest.",
     epilog="Exit status: 0 done, 2 bad input or config, 3 refused by a check, 1 anything else.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )

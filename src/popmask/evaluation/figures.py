@@ -2,14 +2,21 @@
 
 import math
 from dataclasses import asdict
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from popmask.core.charts import BLUE, INK, RED, shortened
+from popmask.core.notebook import html_table, plot, rounded
 from popmask.evaluation.spec import MEASURES
 from popmask.metrics.rates import Interval
 
+if TYPE_CHECKING:
+    import matplotlib.figure
+    import pandas as pd
+
 _DETAILS_SHOWN = 10
+_KINDS = "utility", "risk"
 
 
 class Figure(BaseModel):
@@ -45,18 +52,18 @@ class Figure(BaseModel):
 
     @property
     def shown(self) -> str:
-        return "inconclusive" if self.value is None else _rounded(self.value)
+        return "inconclusive" if self.value is None else rounded(self.value)
 
     @property
     def context(self) -> str:
         """The interval, and what the value should be read against."""
-        parts = [] if self.low is None or self.high is None else [f"{_rounded(self.low)} to {_rounded(self.high)}"]
+        parts = [] if self.low is None or self.high is None else [f"{rounded(self.low)} to {rounded(self.high)}"]
         beside = {"attack": self.rate, "control": self.control}
-        return ", ".join(parts + [f"{title} {_rounded(value)}" for title, value in beside.items() if value is not None])
+        return ", ".join(parts + [f"{title} {rounded(value)}" for title, value in beside.items() if value is not None])
 
     @property
     def breakdown(self) -> str:
-        parts = [f"{title} {_rounded(value)}" for title, value in self.details.items()]
+        parts = [f"{title} {rounded(value)}" for title, value in self.details.items()]
         return "; ".join(parts[:_DETAILS_SHOWN] + ["…"] * (len(parts) > _DETAILS_SHOWN)) if len(parts) > 1 else ""
 
 
@@ -86,20 +93,61 @@ class Evaluation(BaseModel):
         known = [(name, measure) for name, measure in MEASURES.items() if name in self.figures]
         return [(name, measure.meaning, self[name]) for name, measure in known if measure.kind == kind]
 
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each measure, by name, with its kind, value, 95% interval, control and meaning."""
+        import pandas as pd
+
+        numbers = "value", "low", "high", "rate", "control"
+        rows = [
+            [name, kind, *(getattr(figure, key) for key in numbers), meaning, figure.remark]
+            for kind in _KINDS
+            for name, meaning, figure in self.rows(kind)
+        ]
+        frame = pd.DataFrame(rows, columns=["measure", "kind", *numbers, "meaning", "remark"]).set_index("measure")
+        return frame.astype(dict.fromkeys(numbers, float))
+
+    def plot(self) -> "matplotlib.figure.Figure":
+        """The change in each column's distribution, beside each attack's success with its 95% interval."""
+        changes = sorted(self.figures.get("shape_error", Figure()).details.items(), key=lambda pair: pair[1])[-15:]
+        attacks = [
+            (name, figure)
+            for name, _, figure in self.rows("risk")
+            if (figure.high or figure.value is None) and name != "closest_record"
+        ]
+        with plot(9, 1.2 + 0.3 * max(len(changes), len(attacks), 4)) as picture:
+            left, right = picture.subplots(1, 2)
+            left.set(title="Utility lost", xlabel="Change in the distribution; 0 is none")
+            left.barh(range(len(changes)), [change for _, change in changes], color=BLUE)
+            left.set_yticks(range(len(changes)), [shortened(name, 24) for name, _ in changes])
+            right.set(title="Risk", xlabel="Success beyond the control; 0 is none", ylim=(len(attacks) - 0.4, -0.6))
+            for row, (_, figure) in enumerate(attacks):
+                if figure.value is None:
+                    right.text(0.03, row, "inconclusive", va="center", transform=right.get_yaxis_transform())
+                else:
+                    right.plot([figure.low, figure.high], [row, row], color=INK)
+                    right.plot(figure.value, row, "o", color=RED)
+            right.set_yticks(range(len(attacks)), [name for name, _ in attacks])
+            right.set_xlim(min(right.get_xlim()[0], -0.01) if any(f.high for _, f in attacks) else 0, None)
+            return picture
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (kind, name, "inconclusive" if figure.value is None else figure.value, figure.context, meaning)
+            for kind in _KINDS
+            for name, meaning, figure in self.rows(kind)
+        ]
+        header = "kind", "measure", "value", "95% interval and control", "meaning"
+        remarks = dict.fromkeys(figure.remark for figure in self.figures.values() if figure.remark)
+        return html_table("Utility and risk", header, rows, [*self.notes, *remarks])
+
     def __str__(self) -> str:
         lines = []
-        for kind in "utility", "risk":
+        for kind in _KINDS:
             lines.append(kind.capitalize())
             for name, meaning, figure in self.rows(kind):
                 lines.append(f"  {name:<20}{figure.shown:>12}  {meaning}")
                 lines += [" " * 36 + extra for extra in (figure.context, figure.remark) if extra]
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
-
-
-def _rounded(value: float) -> str:
-    if value == round(value):
-        return f"{value:,.0f}"
-    return f"{value:.3f}" if abs(value) >= 0.001 else f"{value:.1e}"
 
 
 class Finding(BaseModel):

@@ -3,12 +3,18 @@
 import math
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator, model_validator
 
+from popmask.core.charts import INK, STATUS_COLOURS
 from popmask.core.errors import quoted
+from popmask.core.notebook import html_table, plot, rounded
 from popmask.gate.wording import NOT_RUN, Wording, wording_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
 
 COULD_NOT_RUN = "The check could not run."
 NO_BETTER = "no better than the source"
@@ -176,6 +182,40 @@ class Verdict(BaseModel):
 
     def __getitem__(self, name: str) -> Check:
         return {check.name: check for check in self.all_checks}[name]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each check, by name, with its status, figures, summary, meaning and remedy."""
+        import pandas as pd
+
+        keys = "effect", "tolerance", "uncertainty", "summary", "meaning", "columns", "remedy"
+        rows = [[check.name, str(check.status), *(getattr(check, key) for key in keys)] for check in self.all_checks]
+        frame = pd.DataFrame(rows, columns=["check", "status", *keys]).set_index("check")
+        return frame.astype(dict.fromkeys(keys[:3], float))
+
+    def plot(self) -> "Figure":
+        """Each check's effect as a bar, with its uncertainty as a line and its tolerance as a tick."""
+        checks = self.checks[::-1]
+        with plot(7, 0.9 + 0.34 * len(checks)) as figure:
+            axes = figure.add_subplot(
+                title=f"Verdict: {self.status}", xlabel="Effect and uncertainty; | is the tolerance"
+            )
+            for row, check in enumerate(checks):
+                colour = STATUS_COLOURS[check.status]
+                if check.effect is not None:
+                    axes.barh(row, check.effect, 0.6, xerr=check.uncertainty, color=colour, ecolor=INK)
+                    axes.plot(check.tolerance or math.nan, row, "k|", markersize=16, markeredgewidth=2)
+                words = f"{check.status} {rounded(check.effect)}"
+                axes.text(1.02, row, words, color=colour, va="center", transform=axes.get_yaxis_transform())
+            axes.set_yticks(range(len(checks)), [check.name for check in checks])
+            axes.set_ylim(-0.6, len(checks) - 0.4)
+            return figure
+
+    def _repr_html_(self) -> str:
+        checks = sorted(self.checks, key=lambda check: (check.passed, check.status is not Status.FAILED))
+        rows = [(c.name, str(c.status), c.leak_in_words or c.effect, c.tolerance, c.explanation) for c in checks]
+        idle = [f"Not applicable: {', '.join(c.name for c in self.not_applicable)}."] * bool(self.not_applicable)
+        header = "check", "status", "effect", "tolerance", "meaning"
+        return html_table(f"Verdict: {self.status}", header, rows, [*self.notes, *idle])
 
     def __str__(self) -> str:
         lines = [f"{check.status:<16}{check.name}: {check.summary}" for check in self.all_checks]

@@ -1,6 +1,6 @@
 """Masking a generator in place of a table: a pilot sample is screened, and then every row is a fresh draw."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from popmask.core.errors import InputError, RefusedError
+from popmask.core.errors import InputError, RefusedError, quoted
 from popmask.core.limits import row_count
+from popmask.core.notebook import Drawable
 from popmask.core.randomness import Streams, shuffled
 from popmask.gate.reference import reference_for_frame, sampled
 from popmask.gate.screening import require_passed, screen
@@ -32,7 +33,7 @@ _INEXACT = {
 }
 
 
-class MaskedGenerator:
+class MaskedGenerator(Drawable):
     """The masked population of a generator, from `mask`. It holds the generator, so share only its rows.
 
     Attributes
@@ -85,6 +86,9 @@ class MaskedGenerator:
         rng = self._rng if seed is None else Streams.derive(seed, self._streams.secret).generator("sample")
         table = joined(self._marking, lambda count: self._draw(count, rng, earlier), max(rows, _FEWEST_ROWS), rng)
         return to_frame_like(table[:rows], _with_categories_of(table[:rows], self._template))
+
+    def _caption(self) -> tuple[str, Sequence[str]]:
+        return f"A generator masked in {quoted(self._marking.marked)}", self.notes
 
     def _draw(self, rows: int, rng: np.random.Generator, earlier: list[np.ndarray]) -> pa.Table:
         """A draw that repeats none of the earlier ones, which it joins. It is shuffled, since it may come sorted."""

@@ -12,6 +12,7 @@ from upath import UPath
 
 from popmask.core.errors import InputError
 from popmask.core.limits import row_count
+from popmask.core.notebook import Drawable
 from popmask.methods.models.population import MaskedPopulation
 from popmask.methods.models.storage import MODEL, no_model, population_from
 from popmask.release.contents import FORMATS, Field, codebook_of, fields_of, read_rows, with_categories
@@ -19,7 +20,7 @@ from popmask.release.manifest import MANIFEST
 from popmask.release.received import Received, received
 
 
-class PublishedModel:
+class PublishedModel(Drawable):
     """A release's model. It is opened at the first draw, so the rows load even if it needs a plug-in that is absent."""
 
     def __init__(self, content: bytes, fields: list[Field], title: str) -> None:
@@ -27,6 +28,9 @@ class PublishedModel:
 
     def __repr__(self) -> str:
         return f"<Model of {self._title}>"
+
+    def _caption(self) -> tuple[str, list[str]]:
+        return f"The model of {self._title}", []
 
     @cached_property
     def _population(self) -> MaskedPopulation:
