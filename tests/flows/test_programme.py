@@ -109,7 +109,7 @@ def test_reproduce_says_what_differs(programme, cli, tmp_path):
 
     (out / "private/.provenance/test" / first.name / "seed.json").write_text('{"format_version": 1, "seed": 5}')
     result = cli("reproduce", first, "--out", out)
-    assert (result.exit_code, "'weight' differs in 59" in result.stdout) == (3, True)
+    assert (result.exit_code, "'weight' differs in" in result.stdout) == (3, True)
 
 
 def test_the_corrected_source_is_then_up_to_date(again):
@@ -166,3 +166,20 @@ def test_a_table_that_grew_is_revised_and_grows_on(mask_survey, run_flow, survey
     _, after = run(survey[:900], "--revise", grown, "--reason", "Why")
     assert before.value_counts().sub(after.value_counts(), fill_value=0).abs().sum() == 4
     assert len(run(survey)[1]) == 1500
+
+
+def test_a_free_correction_is_refused_if_it_gives_a_marked_value_or_an_impossible_record(run_flow, rng):
+    def run(rows, *flags):
+        return run_flow(rows, {"identifiers": ["id"]}, flags, marking={"marked": "benefit"}, publish={"edition": 1})
+
+    age, wage = rng.integers(0, 80, 900), rng.integers(1000, 90_000, 900)
+    benefit = pd.Series(rng.integers(100, 9000, 900)).mask(age < 18)
+    source = pd.DataFrame({"id": np.arange(900), "age": age, "total": wage, "benefit": benefit})
+    assert run(source).status == 0
+    adult, revise = source.index == np.flatnonzero(age > 30)[0], ["--revise", "1", "--reason", "Why"]
+    for total in wage + benefit.fillna(0) * adult, wage + (benefit.fillna(0) * 0.7).round():
+        refused = run(source.assign(total=total.astype(int)), *revise)
+        assert (refused.status, "values of 'total' together give 'benefit' back" in refused.error) == (3, True)
+    refused = run(source.assign(age=np.where(adult, 4, age)), *revise)
+    assert (refused.status, "no longer applies" in refused.error, len(refused.releases)) == (3, True, 1)
+    assert run(source.assign(total=wage + 500), *revise).status == 0

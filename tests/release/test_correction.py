@@ -15,8 +15,8 @@ from popmask.marking.build import build_marking
 from popmask.marking.shuffle import masked_in_parts, traced_origins
 from popmask.marking.spec import MarkingSpec
 from popmask.methods.settings import PublishConfig
-from popmask.release.ledger.entries import Entry, State, obstacle
-from popmask.release.lineage import in_order
+from popmask.release.ledger.entries import Act, Entry, State, obstacle
+from popmask.release.lineage import current, in_order
 from popmask.release.revision.correction import Correction
 from popmask.release.revision.pairings import Pairing, deals_of, formula_fingerprints, load_pairing, save_pairing
 from popmask.tables.parts import Parts
@@ -35,7 +35,7 @@ class Version:
         self.rng = np.random.default_rng(seed)
         table, keys, inputs, marking = self.read(source)
         variables, origins = marking.paired_anew(table, self.rng)
-        deals = deals_of(Parts.of(table), marking, origins, 0)
+        deals = deals_of(Parts.of(table), marking, origins, "")
         self.table, self.pairing = (
             marking.inverse(variables),
             Pairing(["id"] * has_id, keys, inputs, origins.takers, deals),
@@ -80,12 +80,31 @@ def test_a_batch_of_marked_values_changes_in_place(has_id):
         (people(301), "refresh: append"),
         (raised(people(), people().income.nlargest(25).index), "much the same"),
         (people().assign(income=lambda rows: rows.income.mask(rows.index < 25, 70.0)), "much the same"),
+        (people().query("140 < income < 2850"), "or unusual"),
+        (
+            raised(people(), range(300)).pipe(lambda rows: rows.assign(income=rows.income + 99 * (rows.index == 5))),
+            "too few",
+        ),
+        (people().assign(income=lambda rows: rows.income * 12 + 50 * (rows.index == 5)), "too few"),
         (people().query("income > 300"), "erased records, since they nearly all have"),
     ],
 )
 def test_a_difference_that_would_show_marked_values_is_refused(source, said):
     with pytest.raises(RefusedError, match=said):
         Version(people()).revise(source)
+
+
+def test_a_batch_of_rare_labels_is_refused_and_a_new_unit_for_everyone_is_not():
+    source = people().assign(illness=lambda rows: np.select([rows.index < 12, rows.index < 24], ["a", "b"], "none"))
+    with pytest.raises(RefusedError, match="or unusual"):
+        Version(source, ["illness"]).revise(source[24:])
+    source = raised(people(), range(300))
+    before, after = Version(source).revise(source.assign(income=source.income * 12))
+    assert list(after.income) == list(before.income * 12)
+
+
+def test_records_are_erased_while_whole_numbers_gain_fractions():
+    assert len(Version(people().astype({"income": int})).revise(people()[30:])[1]) == 270
 
 
 def test_a_batch_counts_by_stratum_by_column_and_by_history():
@@ -165,6 +184,7 @@ def test_a_column_of_text_may_turn_out_to_be_numbers():
         (people().drop(3), False, "number of rows has changed"),
         (people().set_axis(range(299, -1, -1)), True, "most rows differ"),
         (people().rename(index={1: 0}), True, "the same identifier"),
+        (people().assign(height=170), True, "adds no column"),
     ],
 )
 def test_rows_that_cannot_be_matched(source, has_id, said):
@@ -207,6 +227,9 @@ def entry(version, state=State.PUBLISHED, **keys):
 
 
 def test_a_revision_takes_the_place_of_its_original_even_with_no_editions():
+    line = [entry("1"), entry("2", extends="1", original="1"), entry("3", replaces="2", original="1")]
+    line.append(entry("4", extends="3", original="1"))
+    assert [each.version for each in current(line)] == ["3", "4"]
     revisions = [entry("3", replaces="1", original="1"), entry("4", replaces="3", original="1")]
     assert [each.version for each in in_order([entry("2"), *revisions])] == ["3", "4", "2"]
     renamed = [
@@ -222,4 +245,7 @@ def test_a_held_run_gives_way_to_its_edition_but_not_to_a_later_one():
     assert "edition 2018 has been published since" in obstacle(held, [held, entry("2", edition="2018")])
     assert obstacle(held, [held, entry("2", edition="2019")]) is None
     first, second = entry("2", replaces="1", original="1"), entry("3", State.HELD, replaces="1", original="1")
+    second.allows_repeats = True
     assert "released first" in obstacle(second, [entry("1"), first, second])
+    first.state, first.withdrawal, grown = State.WITHDRAWN, Act(), entry("3", State.HELD, extends="1")
+    assert "reinstate that" in obstacle(grown, [entry("1"), first, grown])

@@ -29,7 +29,7 @@ def html_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object
     import jinja2
 
     shown = {"title": title, "header": header, "rows": rows, "notes": notes}
-    return jinja2.Template(_TABLE, autoescape=True).render(shown, colours=STATUS_COLOURS, rounded=rounded)
+    return str(jinja2.Template(_TABLE, autoescape=True).render(shown, colours=STATUS_COLOURS, rounded=rounded))
 
 
 def rounded(value: float | None) -> str:

@@ -35,13 +35,13 @@ def in_order(versions: Iterable[_Version]) -> list[_Version]:
 
 
 def replacement(version: Version, versions: Iterable[_Version]) -> _Version | None:
-    """The newest of these that is a later revision of it."""
+    """The newest of these that corrects it, or corrects a later version with its rows."""
     later = [
         each
         for each in versions
         if _family(each) == _family(version)
-        and each.replaces != version.replaces
-        and version_order(each.version) > version_order(version.version)
+        and each.replaces
+        and version_order(each.replaces) >= version_order(version.version)
     ]
     return max(later, key=lambda each: version_order(each.version), default=None)
 

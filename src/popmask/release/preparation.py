@@ -108,8 +108,8 @@ def mark(run: Run, record: RunRecord) -> RunRecord:
     if not screening.passed:
         return record.refused(f"the source {screening.objection}")
     try:
-        if batches := revised_by(run):
-            correct(run, reference, batches)
+        if lines := revised_by(run):
+            correct(run, reference, lines)
     except RefusedError as error:
         return record.refused(str(error))
     return record

@@ -14,6 +14,7 @@ from popmask.release.provenance import keep_provenance
 from popmask.release.publication import make_public, settled_entries
 from popmask.release.repeats import compare, fingerprints_of, is_fingerprinted, plan_of
 from popmask.release.request import keeps_its_noise
+from popmask.release.revision.target import is_of_edition
 from popmask.release.staging import Lineage, stage, stage_again
 from popmask.release.store import Run
 
@@ -53,6 +54,10 @@ def _edition(run: Run) -> Lineage:
     return run.config().publish.model_dump(include={"edition"}, exclude_none=True)
 
 
+def _original(base: Entry) -> Lineage:
+    return {"original": base.original or base.version}
+
+
 def _barred_approver(run: Run) -> str | None:
     return run.record().started_by if run.config().publish.approval == "independent" else None
 
@@ -61,7 +66,7 @@ def _enter_reissue(run: Run, version: str, entries: list[Entry]) -> None:
     """It needs no fingerprints, batch or charge, since the version that it extends has them."""
     plan = plan_of(run)
     earlier = next(entry for entry in entries if (entry.name, entry.version) == (run.name, plan.extends))
-    lineage = _edition(run) | earlier.model_dump(include={"replaces", "original", "erratum"})
+    lineage = _edition(run) | earlier.model_dump(include={"replaces", "erratum"}) | _original(earlier)
     entry = Entry(
         **lineage,
         **earlier.model_dump(
@@ -87,10 +92,11 @@ def _enter(run: Run, label: str, version: str, entries: list[Entry]) -> None:
     is_past_memory, spellings = config.engine == "dask", fingerprints_of(run) if is_fingerprinted(config) else []
     columns, most_rows = run.source().schema.names, _MOST_ROWS_PAST_MEMORY if is_past_memory else None
     lineage = _edition(run)
-    if config.revision:
-        revised = next(entry for entry in entries if (entry.name, entry.version) == (run.name, plan.replaces))
-        original = revised.original or revised.version
-        lineage |= {"replaces": revised.version, "original": original, "erratum": config.revision.reason}
+    for base in (e for e in entries if (e.name, e.version) == (run.name, plan.replaces or plan.extends)):
+        if config.revision:
+            lineage |= {"replaces": base.version, "erratum": config.revision.reason} | _original(base)
+        elif is_of_edition(base, config.publish.edition):
+            lineage |= _original(base)
     with ThreadPoolExecutor(1) as pool:  # staging mostly waits on one hash after another
         staging = pool.submit(copy_context().run, stage, run, label, version, earlier_batches(run, entries), lineage)
         views = [views_of(rows, columns, config.data.identifiers, whole, most_rows) for rows, whole in spellings]

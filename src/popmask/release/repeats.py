@@ -139,7 +139,12 @@ def _decide(run: Run, plan: Plan, entries: list[Entry]) -> Stop | None:
                 f"The source is that of edition {other.edition}. Set data.source to the file of {edition}. "
                 f"To rename that edition, add --revise {other.version} --reason TEXT."
             )
-    if latest and plan.request.has_rows_of(latest.request):
+    is_reissue = latest and plan.request.has_rows_of(latest.request)
+    if latest and (is_reissue or (config.refresh == "append" and is_of_edition(latest, edition))):
+        for fork in (e for e in past if e.is_revision and e.is_released and e.replaces == latest.version):
+            revised = f"version {latest.version} was revised by {fork.version}, which has been withdrawn"
+            return Stop(Outcome.REFUSED, f"{revised}. To build on its rows, first run 'popmask releases --reinstate'")
+    if latest and is_reissue:
         return _reissue(config, plan, latest)
     if withdrawn := next((e for e in past if e.state is State.WITHDRAWN and plan.request.has_rows_of(e.request)), None):
         same_rows = f"only the description differs from that of {withdrawn.title}, which was withdrawn"
@@ -251,7 +256,13 @@ def _judge(run: Run, plan: Plan, entries: list[Entry]) -> Stop | None:
     is_masked_alike = entry.name == config.name and entry.request and entry.request.masking == plan.request.masking
     could_append = is_masked_alike and config.marking and config.refresh != "append"
     hint = "If the table has only grown, set refresh: append. " if could_append else ""
-    if is_masked_alike and keeps_pairing(entry) and entry.state is State.PUBLISHED and not config.revision:
+    is_built_on = any(other.name == entry.name and other.builds_on == entry.version for other in entries)
+    if (
+        is_masked_alike
+        and keeps_pairing(entry)
+        and entry.state is State.PUBLISHED
+        and not (config.revision or is_built_on)
+    ):
         hint += f"If cells were corrected, add --revise {entry.version} --reason TEXT. "
     return Stop(Outcome.REFUSED, f"{finding}, and comparing two releases can give rows away. {hint}{_ACCEPT}")
 

@@ -101,7 +101,7 @@ class Entry(BaseModel):
     replaces: _Optional[str] = None
     """The version that it corrects."""
     original: _Optional[str] = None
-    """The first of those that it replaces in turn."""
+    """The first version of its edition that it builds on, through any others."""
     erratum: _Optional[str] = None
     request: Request | None = None
     files: dict[str, str] = {}
@@ -132,6 +132,10 @@ class Entry(BaseModel):
     @property
     def title(self) -> str:
         return f"{self.name} {self.version}"
+
+    @property
+    def is_revision(self) -> bool:
+        return self.replaces is not None and self.extends is None
 
     @property
     def builds_on(self) -> str | None:
@@ -303,6 +307,10 @@ def obstacle(entry: Entry, entries: list[Entry]) -> str | None:
         if is_rival and replacement(other, (e for e in entries if e.name == entry.name and e.is_released)) is None:
             return f"edition {entry.edition} has been published since, as {other.title}"
         is_sibling = is_namesake and entry.builds_on and other.builds_on == entry.builds_on and not other.withdrawal
+        is_fork = is_namesake and entry.builds_on == other.builds_on and (entry.is_revision or other.is_revision)
+        if is_fork and other.is_released:  # the two would differ by changes that no one has judged
+            remedy = "reinstate that and build on it" if other.withdrawal else "build on that"
+            return f"{other.title} was made from the same version, and was released first, so {remedy}"
         shares_rows = is_sibling or other.run in entry.shares_rows_with or entry.run in other.shares_rows_with
         is_allowed = (
             entry.allows_repeats or (entry.is_private and other.is_private) or entry.has_noise_of(other.request)

@@ -1,5 +1,6 @@
 """A published swap, with a corrected source put into its pairing."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,12 +11,13 @@ import pyarrow.compute as pc
 from popmask.core.errors import InputError, RefusedError, note, quoted
 from popmask.marking.marking import Marking
 from popmask.marking.pairing import first_rows, recipients
+from popmask.marking.skips import Skip, holds
 from popmask.release.ledger.fingerprints import cells_of
-from popmask.release.revision.differencing import exposures
+from popmask.release.revision.differencing import exceptions, exposures
 from popmask.release.revision.pairings import Deal, Pairing, dealt_columns, formula_columns
 from popmask.tables.encode import combination_codes
 from popmask.tables.hashes import combined
-from popmask.tables.kinds import plain
+from popmask.tables.kinds import Kind, plain, stored_kind
 from popmask.tables.labels import reason_column
 
 _ERASED = -1
@@ -72,14 +74,43 @@ class Correction:
         columns |= {name: self.published[name].take(kept) for name in self._made_columns}
         if marking.unit and numbers is not None:
             columns[marking.unit] = pa.array(numbers + 1).cast(plain(self.source[marking.unit]).type)
-        return Corrected(pa.table(columns).cast(self.source.schema), pairing, _summary(changed, int((~stays).sum())))
+        rows = pa.table(columns).cast(self.source.schema)
+        self._require_possible(
+            rows, pairing.takers, np.any([np.zeros(len(places)), *changed.values()], axis=0)[takers[kept]]
+        )
+        return Corrected(rows, pairing, _summary(changed))
 
     @property
     def _made_columns(self) -> list[str]:
         """Those in which the release has values that the source does not."""
         return [*formula_columns(self.marking), *filter(None, [self.marking.unit])]
 
+    def _require_possible(self, rows: pa.Table, people: np.ndarray, is_corrected: np.ndarray) -> None:
+        """A record that is corrected into a child would keep the income that it was dealt as an adult."""
+        for skip in self.marking.skips:
+            is_odd = is_corrected & skip.covers(rows) & ~holds(rows[skip.variable], skip.code)
+            is_odd &= skip.covers(self.source)[people] & ~self._was_covered(skip)[people]
+            if is_odd.any():
+                _list_rows("corrections in rows {} of this source", np.sort(people[is_odd]))
+                raise RefusedError(
+                    f"some corrected records would have a value of '{skip.variable}', although it no longer applies "
+                    "to them. The private report lists their rows. Leave those changes out, or withdraw the version"
+                )
+
+    def _was_covered(self, skip: Skip) -> np.ndarray:
+        """For each row of the corrected source, by what was published for it."""
+        covered, places = np.zeros(self.source.num_rows + 1, dtype=bool), self._places()[self.pairing.takers]
+        with suppress(InputError):  # where the correction has changed a type that the rule rests on
+            covered[places] = skip.covers(self.published)
+        return covered[:-1]
+
     def _require_same_groups(self) -> None:
+        """A new free column could be a proxy together with one that an earlier version had."""
+        known = {*self.published.column_names, *map(reason_column, self.published.column_names)}
+        if added := [name for name in self.source.column_names if name not in known]:
+            raise InputError(
+                f"it has no {quoted(added)}, and a revision adds no column. Leave it out with data.columns"
+            )
         now = {(frozenset(names), group in self.marking.unit_groups) for group, names in dealt_columns(self.marking)}
         if odd := now ^ {(frozenset(deal.donors), deal.by_unit) for deal in self.pairing.deals}:
             raise InputError(
@@ -151,11 +182,13 @@ class Correction:
         is_erased, takers = places == _ERASED, self.pairing.takers
         values = [name for name in deal.donors if name not in map(reason_column, deal.donors)]
         flags = [changed[name] | changed.get(reason_column(name), False) for name in values]
+        versions = {name: self._both_versions(name, deal.donors[name], places) for name in values}
+        flags += [exceptions(*versions[name], changed[name]) for name in values]
         fates = combined((flag.astype(np.uint64) for flag in flags), len(places)).view(np.int64)
         fates[is_erased] = _ERASED
         # Under weights some people gave their values to no one. The versions show nothing of them.
         givers = np.unique(np.concatenate(list(deal.donors.values())))
-        shown = pa.table({name: self._true_values(name, deal.donors[name], places).take(givers) for name in values})
+        shown = pa.table({name: pc.coalesce(now, before).take(givers) for name, (before, now) in versions.items()})
         own_units = units[np.argsort(takers)]
         if found := list(exposures(shown, deal.cohorts[givers], fates[givers], own_units[givers], fewest)):
             raise _refusal(values, found[0][0], np.unique(givers[np.concatenate([who for _, who in found])]), places)
@@ -167,30 +200,37 @@ class Correction:
         cohorts = np.where(fates == 0, deal.cohorts, combined([deal.cohorts, fates.view(np.uint64)], len(fates)))
         return replace(deal, donors={name: donors[rows] for name, donors in deal.donors.items()}, cohorts=cohorts)
 
-    def _true_values(self, name: str, donors: np.ndarray, places: np.ndarray) -> pa.ChunkedArray:
-        """Each person's corrected value or, where that is gone or blank, the published one."""
+    def _both_versions(
+        self, name: str, donors: np.ndarray, places: np.ndarray
+    ) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+        """Each person's published value and their corrected one, in one type."""
         now = plain(self.source[name]).take(pa.array(places, mask=places == _ERASED))
         carriers = np.full(len(places), _ERASED)
         carriers[donors] = np.arange(len(donors))
         before = plain(self.published[name]).take(pa.array(carriers, mask=carriers == _ERASED))
-        return pc.coalesce(now, before) if before.type == now.type else now
+        if before.type == now.type:
+            return before, now
+        are_numbers = {stored_kind(before.type), stored_kind(now.type)} <= {Kind.INTEGER, Kind.NUMBER}
+        common = pa.float64() if are_numbers else pa.string()
+        return before.cast(common, safe=False), now.cast(common, safe=False)
 
 
 def _refusal(columns: list[str], why: str, people: np.ndarray, places: np.ndarray) -> RefusedError:
     """Only the private report says whose changes they are, since that is half of what the difference would tell."""
     erased, corrected = people[places[people] == _ERASED], np.setdiff1d(places[people], [_ERASED])
-    for rows, what in (
-        (corrected, "corrections in rows {} of this source"),
-        (erased, "erasure of rows {} of the earlier one"),
-    ):
-        if len(rows):
-            listed = ", ".join(map(str, rows[:_LISTED_ROWS] + 1)) + " and more" * (len(rows) > _LISTED_ROWS)
-            note(f"The {what.format(listed)} cannot be hidden. Rows are counted from 1, after any data.where.")
+    _list_rows("corrections in rows {} of this source", corrected)
+    _list_rows("erasure of rows {} of the earlier source", erased)
     who = " and ".join(["corrected"] * bool(len(corrected)) + ["erased"] * bool(len(erased)))
     return RefusedError(
         f"comparing the two versions would show {quoted(columns)} of {who} records, since {why}. The private report "
         "lists their rows. Leave those changes out until there are more, or withdraw the version"
     )
+
+
+def _list_rows(what: str, rows: np.ndarray) -> None:
+    if len(rows):
+        listed = ", ".join(map(str, rows[:_LISTED_ROWS] + 1)) + " and more" * (len(rows) > _LISTED_ROWS)
+        note(f"The {what.format(listed)} cannot be published. Rows are counted from 1, after any data.where.")
 
 
 def _inherited(cells: np.ndarray, is_erased: np.ndarray, is_lost: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -226,8 +266,6 @@ def _unmatched(key_columns: object, finding: str) -> str:
     )
 
 
-def _summary(changed: dict[str, np.ndarray], erased: int) -> str:
+def _summary(changed: dict[str, np.ndarray]) -> str:
     counts = [f"{count:,} of '{name}'" for name, flags in changed.items() if (count := int(flags.sum()))]
-    summary = f"The revision keeps the earlier pairing. Cells corrected: {', '.join(counts) or 'none'}."
-    gone = f" {erased:,} records are erased, and the earlier version still has them until you withdraw it."
-    return summary + gone * bool(erased)
+    return f"The revision keeps the earlier pairing. Cells corrected: {', '.join(counts) or 'none'}."

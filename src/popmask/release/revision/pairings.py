@@ -3,6 +3,7 @@
 With the release it gives the source back, so it is as confidential. People are numbered by their row in the source.
 """
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -67,11 +68,11 @@ def formula_fingerprints(source: Parts, marking: Marking, keys: np.ndarray, secr
     return combined([rows.over(rows.columns), keys], len(keys))  # so that equal values do not show as equal
 
 
-def deals_of(source: Parts, marking: Marking, origins: Origins, batch: int) -> list[Deal]:
-    """`batch` is a number that sets these rows' cells apart from those of rows that were masked at another time."""
-    deals = []
+def deals_of(source: Parts, marking: Marking, origins: Origins, batch: str) -> list[Deal]:
+    """`batch` is a name that sets these rows' cells apart from those of rows that were masked at another time."""
+    deals, salt = [], np.frombuffer(hashlib.sha256(batch.encode()).digest(), np.uint64)[0]
     for group, columns in dealt_columns(marking):
-        cells = np.concatenate([marking.cell_hashes(part, group) for part in source]) ^ np.uint64(batch)
+        cells = np.concatenate([marking.cell_hashes(part, group) for part in source]) ^ salt
         deals.append(Deal({name: origins.donors[name] for name in columns}, cells, cells, group in marking.unit_groups))
     return deals
 
