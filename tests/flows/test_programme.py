@@ -180,6 +180,9 @@ def test_a_free_correction_is_refused_if_it_gives_a_marked_value_or_an_impossibl
     for total in wage + benefit.fillna(0) * adult, wage + (benefit.fillna(0) * 0.7).round():
         refused = run(source.assign(total=total.astype(int)), *revise)
         assert (refused.status, "values of 'total' together give 'benefit' back" in refused.error) == (3, True)
-    refused = run(source.assign(age=np.where(adult, 4, age)), *revise)
-    assert (refused.status, "no longer applies" in refused.error, len(refused.releases)) == (3, True, 1)
+    grown = source.index.isin(np.flatnonzero(age < 18)[:100])
+    adults = source.assign(age=age + 30 * grown, benefit=benefit.mask(grown, rng.integers(100, 9000, 900)))
+    for rows, said in (source.assign(age=np.where(adult, 4, age)), "impossible records"), (adults, "'benefit'"):
+        refused = run(rows, *revise)
+        assert (refused.status, said in refused.error, len(refused.releases)) == (3, True, 1)
     assert run(source.assign(total=wage + 500), *revise).status == 0

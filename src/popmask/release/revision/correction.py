@@ -75,9 +75,8 @@ class Correction:
         if marking.unit and numbers is not None:
             columns[marking.unit] = pa.array(numbers + 1).cast(plain(self.source[marking.unit]).type)
         rows = pa.table(columns).cast(self.source.schema)
-        self._require_possible(
-            rows, pairing.takers, np.any([np.zeros(len(places)), *changed.values()], axis=0)[takers[kept]]
-        )
+        is_corrected = np.any([np.zeros(len(places)), *changed.values()], axis=0)[people]
+        self._require_possible(rows, self.published.take(kept), pairing.takers, origins, is_corrected)
         return Corrected(rows, pairing, _summary(changed))
 
     @property
@@ -85,24 +84,26 @@ class Correction:
         """Those in which the release has values that the source does not."""
         return [*formula_columns(self.marking), *filter(None, [self.marking.unit])]
 
-    def _require_possible(self, rows: pa.Table, people: np.ndarray, is_corrected: np.ndarray) -> None:
-        """A record that is corrected into a child would keep the income that it was dealt as an adult."""
+    def _require_possible(
+        self,
+        rows: pa.Table,
+        before: pa.Table,
+        takers: np.ndarray,
+        donors: dict[str, np.ndarray],
+        is_corrected: np.ndarray,
+    ) -> None:
+        """An adult who is corrected into a child keeps a dealt income. The other way, the income goes to a child."""
         for skip in self.marking.skips:
-            is_odd = is_corrected & skip.covers(rows) & ~holds(rows[skip.variable], skip.code)
-            is_odd &= skip.covers(self.source)[people] & ~self._was_covered(skip)[people]
-            if is_odd.any():
-                _list_rows("corrections in rows {} of this source", np.sort(people[is_odd]))
+            is_broken = _breaks(skip, rows)
+            with suppress(InputError):  # where the correction has changed a type that the rule rests on
+                is_broken &= ~_breaks(skip, before)
+            people = np.union1d(takers[is_broken], donors.get(skip.variable, takers)[is_broken])
+            if is_corrected[people].any():
+                _list_rows("corrections in rows {} of this source", people[is_corrected[people]])
                 raise RefusedError(
-                    f"some corrected records would have a value of '{skip.variable}', although it no longer applies "
-                    "to them. The private report lists their rows. Leave those changes out, or withdraw the version"
+                    f"the corrections change to whom '{skip.variable}' applies, so the earlier pairing would give "
+                    "impossible records. The private report lists their rows. Leave them out, or withdraw the version"
                 )
-
-    def _was_covered(self, skip: Skip) -> np.ndarray:
-        """For each row of the corrected source, by what was published for it."""
-        covered, places = np.zeros(self.source.num_rows + 1, dtype=bool), self._places()[self.pairing.takers]
-        with suppress(InputError):  # where the correction has changed a type that the rule rests on
-            covered[places] = skip.covers(self.published)
-        return covered[:-1]
 
     def _require_same_groups(self) -> None:
         """A new free column could be a proxy together with one that an earlier version had."""
@@ -225,6 +226,10 @@ def _refusal(columns: list[str], why: str, people: np.ndarray, places: np.ndarra
         f"comparing the two versions would show {quoted(columns)} of {who} records, since {why}. The private report "
         "lists their rows. Leave those changes out until there are more, or withdraw the version"
     )
+
+
+def _breaks(skip: Skip, rows: pa.Table) -> np.ndarray:
+    return np.asarray(skip.covers(rows) & ~holds(rows[skip.variable], skip.code))
 
 
 def _list_rows(what: str, rows: np.ndarray) -> None:
