@@ -82,19 +82,34 @@ def init(
     skips: Skips = None,
     missing: Missing = None,
     read: Read = None,
+    codebook: Annotated[str | None, typer.Option(metavar="FILE", help="With --epsilon: gives the domain.")] = None,
+    epsilon: Annotated[
+        float | None, typer.Option(metavar="E", help="Draft a differentially private config, and study no row.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Study a table, say what masking means for it, and write a config that gives a sound release."""
     with reporting(as_json) as output:
+        from popmask.cli.draft import write_draft
         from popmask.cli.reading import reading_from
         from popmask.cli.starter import write_starter
         from popmask.core.sections import validated
         from popmask.marking.spec import MarkingSpec
         from popmask.release.adviser import Advice
 
-        spec = validated(MarkingSpec, _marking(marked, within, given, skips, None))
-        told = Advice(spec, weight, unit, dict.fromkeys(_names(identifiers), "as you said"), _names(keep))
-        write_starter(data, config, told, reading_from(read, _names(missing)), output)
+        reading, withheld = reading_from(read, _names(missing)), _names(identifiers)
+        if codebook is None and epsilon is None:
+            spec = validated(MarkingSpec, _marking(marked, within, given, skips, None))
+            told = Advice(spec, weight, unit, dict.fromkeys(withheld, "as you said"), _names(keep))
+            write_starter(data, config, told, reading, output)
+        elif codebook is None or epsilon is None:
+            raise InputError("--epsilon and --codebook go together: a private config's domain comes from a codebook.")
+        elif marked or keep or weight or within or given or skips:
+            raise InputError("A private config takes no --marked, --keep, --weight, --within, --given or --skips.")
+        else:
+            write_draft(
+                data, config, reading, output, codebook=codebook, epsilon=epsilon, identifiers=withheld, unit=unit
+            )
 
 
 @app.command()

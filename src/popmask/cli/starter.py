@@ -80,10 +80,7 @@ publish:
 
 def write_starter(data: str, path: Path | None, told: Advice, reading: Reading, output: Output) -> None:
     """`told` has what the holder's flags say."""
-    name = release_name(data)
-    path = path or Path(f"{name}.yaml")
-    if path.exists():
-        raise InputError(f"{path} exists already. Choose another name with --output.")
+    name, path = release_name(data), config_path(data, path)
     stored, rows, engine = _read(data, reading)
     guesses, table = stored.guesses, typed(stored, reading, file_name(data)).table
     words, numbers = _missing_codes(table, all_spelt_as(told.marking.marked, table.column_names))
@@ -104,12 +101,12 @@ def write_starter(data: str, path: Path | None, told: Advice, reading: Reading, 
     spec, codebook = advice.marking, {column: {"missing": codes} for column, codes in numbers.items()}
     findings = _wrapped(advice.findings)
     text = _TEMPLATE.format(
-        findings="".join(f"# {_one_line(line)}".rstrip() + "\n" for line in findings) + "\n" * bool(findings),
+        findings="".join(f"# {one_line(line)}".rstrip() + "\n" for line in findings) + "\n" * bool(findings),
         name=_yaml(name),
-        source=_yaml(data if is_url(data) else os.path.relpath(Path(data).resolve(), path.resolve().parent)),
+        source=_yaml(relative_to(path, data)),
         identifiers="".join(f"\n    - {_yaml(column)}  # {why}" for column, why in advice.identifiers.items()) or " []",
-        keep=_flow(advice.keep),
-        missing=_flow(reading.missing),
+        keep=as_flow(advice.keep),
+        missing=as_flow(reading.missing),
         settings=_settings(reading, guesses),
         roles=_lines(
             ("codebook", codebook, "codebook.yaml", "labels, notes and a column's own missing codes"),
@@ -118,26 +115,22 @@ def write_starter(data: str, path: Path | None, told: Advice, reading: Reading, 
             ("where", advice.where, "age >= 20", "use only these rows"),
         ),
         types="\n".join(_type_line(table, field, doubts.get(field.name, [])) for field in table.schema),
-        marked=_flow(spec.marked),
+        marked=as_flow(spec.marked),
         marking=_lines(
-            ("given", spec.given, _flow(advice.could_be_given or ["age", "sex"]), "keep their relation to these"),
+            ("given", spec.given, as_flow(advice.could_be_given or ["age", "sex"]), "keep their relation to these"),
             ("within", spec.within, "[{age: [18, 65]}]", "mask only among rows that agree on these"),
             ("thin", spec.thin == "merge" and spec.thin, "merge", "join a thin stratum to its neighbour"),
             ("skips", spec.skips == "ignore" and spec.skips, "ignore", "mask to whom a column applies as well"),
         ),
         engine=engine,
-        analyses="".join(f"\n  - {_flow(analysis)}" for analysis in advice.analyses) or " []",
-        design=f"design: {_flow(advice.design)}\n" * bool(advice.design and advice.analyses),
+        analyses="".join(f"\n  - {as_flow(analysis)}" for analysis in advice.analyses) or " []",
+        design=f"design: {as_flow(advice.design)}\n" * bool(advice.design and advice.analyses),
         publish=_lines(
             ("disclose_marking", bool(marked), "true", "tell recipients what is marked"),
             ("missing_codes", bool(reading.missing or numbers), "true", "write missing codes as the source does"),
         ),
     )
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    write_config(path, text)
     flagged = [guess.message for guess in guesses]
     flagged += [f"'{name}': {'. '.join(hints)}." for name, hints in doubts.items()]
     output.facts |= {
@@ -153,13 +146,32 @@ def write_starter(data: str, path: Path | None, told: Advice, reading: Reading, 
     }
     step = "Check it" if advice.is_sound else "Mend what would be refused"
     output.say(
-        *map(_one_line, findings),
+        *map(one_line, findings),
         *[""] * bool(findings),
         f"Wrote {path} for {rows:,} rows and {table.num_columns} columns.",
         *(f"Choose before you run it: {guess.message}" for guess in guesses if guess.choices),
         *[f"It flags {len(flagged)} guess(es), each with the word GUESS."] * bool(flagged),
         f"{step}{'' if marked else ', fill in marking.marked'}, then: popmask run {path}",
     )
+
+
+def config_path(data: str, path: Path | None) -> Path:
+    path = path or Path(f"{release_name(data)}.yaml")
+    if path.exists():
+        raise InputError(f"{path} exists already. Choose another name with --output.")
+    return path
+
+
+def relative_to(config: Path, location: str) -> str:
+    return location if is_url(location) else os.path.relpath(Path(location).resolve(), config.resolve().parent)
+
+
+def write_config(path: Path, text: str) -> None:
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _wrapped(findings: dict[str, list[str]]) -> list[str]:
@@ -173,7 +185,7 @@ def _wrapped(findings: dict[str, list[str]]) -> list[str]:
 
 def _lines(*keys: tuple[str, object, str, str]) -> str:
     """For each key with its value, an example and its meaning: the setting or, with no value, the example."""
-    entries = {f"{key}: {_flow(value)}" if value else f"# {key}: {example}": why for key, value, example, why in keys}
+    entries = {f"{key}: {as_flow(value)}" if value else f"# {key}: {example}": why for key, value, example, why in keys}
     return "\n".join(f"  {entry:<29} # {why}" for entry, why in entries.items())
 
 
@@ -200,7 +212,7 @@ def _settings(reading: Reading, guesses: list[Guess]) -> str:
     lines = [f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in given.items()]
     for key in dict.fromkeys(guess.key for guess in guesses):
         about_key = [guess for guess in guesses if guess.key == key]
-        lines += [f"  # GUESS: {_one_line(guess.message)}" for guess in about_key]
+        lines += [f"  # GUESS: {one_line(guess.message)}" for guess in about_key]
         values = {json.dumps(guess.value, ensure_ascii=False) for guess in about_key}
         choices = dict.fromkeys(
             json.dumps(choice, ensure_ascii=False) for guess in about_key for choice in guess.choices
@@ -283,7 +295,7 @@ def _outlying_codes(ascending: pa.Array) -> list[int]:
     return sorted({int(end) for end in ends if end in _NUMBER_CODES and (end < 0 <= low or end > 1.5 * high > 0)})
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
@@ -305,10 +317,10 @@ def _yaml(text: str) -> str:
     return text if is_plain else json.dumps(text, ensure_ascii=False)
 
 
-def _flow(value: object) -> str:
+def as_flow(value: object) -> str:
     """YAML on one line."""
     if isinstance(value, Mapping):
-        return f"{{{', '.join(f'{_yaml(key)}: {_flow(inner)}' for key, inner in value.items())}}}"
+        return f"{{{', '.join(f'{_yaml(key)}: {as_flow(inner)}' for key, inner in value.items())}}}"
     if isinstance(value, list):
-        return f"[{', '.join(map(_flow, value))}]"
-    return _yaml(value) if isinstance(value, str) else json.dumps(value)
+        return f"[{', '.join(map(as_flow, value))}]"
+    return _yaml(value) if isinstance(value, str) else json.dumps(value, default=str)

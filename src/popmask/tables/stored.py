@@ -65,6 +65,8 @@ class Stored:
     separator: str | None = None
     is_grid: bool = False
     """Whether it is separated text or a sheet, where people add rows of totals."""
+    is_named_by_rows: bool = False
+    """Whether it has a column for each name that any record holds, as in JSON."""
     keeps_arrays: bool = False
     is_cellwise: bool = False
     """Whether, in a column whose type is given, no cell may decide how another is read."""

@@ -69,7 +69,9 @@ def read_json(content: bytes, reading: Reading, file: str, guesses: list[Guess],
             dated.add(name)
         elif name not in {*untyped, *declared} and len(distinct) and matches(distinct, _PLAIN_NUMBER).all():
             guesses.append(Guess(f"{file}, column '{name}' stays text, since its numbers are in quotes", "types"))
-    return Stored(table, frozenset(untyped | dated), guesses=guesses, handwritten=frozenset(dated))
+    return Stored(
+        table, frozenset(untyped | dated), guesses=guesses, handwritten=frozenset(dated), is_named_by_rows=True
+    )
 
 
 def _records(text: str, file: str) -> Iterator[object]:
