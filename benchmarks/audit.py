@@ -42,7 +42,7 @@ class Cheat(Curator):
 
 
 def as_table(rows):
-    return pa.table(list(np.transpose(rows)), ["a", "b"])
+    return pa.table(list(np.transpose(rows)), list("abc"[: len(rows[0])]))
 
 
 def whole(method, is_member, curator):
@@ -54,11 +54,22 @@ def whole(method, is_member, curator):
 
 def links(method, is_member, curator):
     """The method's own mechanism, with the whole budget, since the histograms' noise would hide a fault in it."""
-    rng, public = np.random.default_rng(0), as_table([(0, 0), (1, 1)] * 10)
-    columns, _ = learn_columns(public, method.domain, Curator(1e6, DELTA, SeededNoise(rng)), 1, 1)
+    return clues(*linked(method, is_member, curator, 2).T, curator)
+
+
+def triples(method, is_member, curator):
+    """The same with a third column, so that `marginals` chooses among pairs and a triple."""
+    a, b, c = linked(method, is_member, curator, 3).T
+    return clues(2 * a + b, c, curator)
+
+
+def linked(method, is_member, curator, width):
+    rng, public = np.random.default_rng(0), as_table([[0] * width, [1] * width] * 10)
+    domain = dict.fromkeys(public.column_names, method.domain["a"])
+    columns, _ = learn_columns(public, domain, Curator(1e6, DELTA, SeededNoise(rng)), 1, 1)
     columns = [replace(own, level_counts=np.ones(2), level_variances=np.full(2, 10.0)) for own in columns]
-    curator.rows, levels = 2, np.array([(0, 0)] + [(0, 1)] * is_member)
-    return clues(*method.joint(columns, levels, curator, rng)(DRAWN, rng).T, curator)
+    curator.rows, levels = 2, np.array([[0] * width] + [[0] + [1] * (width - 1)] * is_member)
+    return method.joint(columns, levels, curator, rng)(DRAWN, rng)
 
 
 def clues(a, b, curator):
@@ -106,7 +117,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     for name in options.methods:
-        for release in whole, links:
+        for release in [whole, links] + [triples] * (name == "marginals"):
             trials = {"as it is": (options.runs, 1), "a tenth of the noise": (options.runs // 5, 10)}
             trials["a hundredth"] = options.runs // 5, 100
             found = {key: audit(name, release, runs, options.epsilon, cut) for key, (runs, cut) in trials.items()}

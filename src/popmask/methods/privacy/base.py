@@ -88,6 +88,11 @@ class PrivateSynthesizer(Synthesizer):
     def why_no_holdout(self) -> str:
         return "The guarantee takes the place of a control: it was fitted to every row, and only once."
 
+    @property
+    def share_for_histograms(self) -> float:
+        """`share_for_columns`, unless the domain calls for another."""
+        return self.share_for_columns
+
     def with_epsilon(self, epsilon: float) -> Self:
         return self.model_copy(update={"epsilon": epsilon})
 
@@ -191,7 +196,7 @@ class PrivateSynthesizer(Synthesizer):
         if inputs.people is not None:
             source = source.take(curator.admit(combination_codes(inputs.people.columns)))
         domain, pooling = domain_of(self.domain, source.column_names), self.pooling(curator, source.num_columns)
-        columns, levels = learn_columns(source, domain, curator, self.share_for_columns, pooling)
+        columns, levels = learn_columns(source, domain, curator, self.share_for_histograms, pooling)
         draw_levels, schema = self.joint(columns, levels, curator, rng), source.schema
 
         def draw(rows: int, rng: np.random.Generator) -> pa.Table:

@@ -1,5 +1,6 @@
 """The randomness that a guarantee rests on. Nobody must be able to predict it, or to tell it from its low bits."""
 
+import hashlib
 import json
 import secrets
 from abc import ABC, abstractmethod
@@ -29,6 +30,10 @@ class Noise(ABC):
     @abstractmethod
     def integers(self, count: int, scale: float) -> np.ndarray:
         """Draws from the discrete Gaussian (Canonne et al., 2020)."""
+
+    def fork(self, label: bytes) -> None:
+        """Go on with a stream that is independent of this one, and of any other label's."""
+        Noise.__init__(self, hashlib.sha256(self._stream.update(bytes(_KEY_BYTES)) + label).digest())
 
     def uniform(self, count: int) -> np.ndarray:
         """Uniform numbers strictly between 0 and 1."""
