@@ -20,19 +20,35 @@ _FACTOR = re.compile(r"(?:C|factor)\(\s*`?(.+?)`?\s*\)")
 
 class DesignSpec(Section):
     strata: str | None = Field(None, description="The column of sampling strata.")
-    psu: str | None = Field(None, description="The column of primary sampling units, numbered within each stratum.")
+    psu: str | None = Field(
+        None,
+        description="The column of primary sampling units, which may be numbered anew in each stratum. By default "
+        "`data.unit`, or else each row.",
+    )
 
 
 class Analysis(Section):
-    mean: str | None = None
-    total: str | None = None
-    median: str | None = None
-    quantiles: str | None = None
-    at: Annotated[list[float], BeforeValidator(as_list)] = Field([], description="By default the quartiles.")
-    table: Names = Field([], description="The columns to cross. It gives each cell's share.")
-    regression: str | None = Field(None, description="Such as: income ~ age + C(region).")
-    by: Names = Field([], description="Estimate it for each combination of these columns.")
-    where: str | None = Field(None, description="Estimate it for those who meet this condition.")
+    mean: str | None = Field(None, description="The mean of this column of numbers or booleans.")
+    total: str | None = Field(None, description="The total of this column of numbers or booleans.")
+    median: str | None = Field(
+        None, description="This column's median: the least value with half of the weight at or below it."
+    )
+    quantiles: str | None = Field(
+        None, description="This column's quantiles: the least value with each share of the weight at or below it."
+    )
+    at: Annotated[list[float], BeforeValidator(as_list)] = Field(
+        [], description="For `quantiles`: the shares. By default the quartiles."
+    )
+    table: Names = Field(
+        [], description="The share of each combination of these columns. Shares add up to 100% in each domain."
+    )
+    regression: str | None = Field(
+        None,
+        description="Such as `income ~ age + C(region)`. It is linear or, where the outcome has two values, logistic, "
+        "of the later value in sorted order.",
+    )
+    by: Names = Field([], description="Estimate it for each combination of these columns, as a domain.")
+    where: str | None = Field(None, description="Estimate it only for the domain that meets this condition.")
 
     @property
     def statistic(self) -> Statistic:

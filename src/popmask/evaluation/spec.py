@@ -61,13 +61,19 @@ def require_regression(columns: list[str]) -> None:
 
 
 class EvaluationSpec(Section):
-    keys: Names = Field([], description="The columns that an intruder knows.")
-    sensitive: Names = Field([], description="The columns that an intruder wants.")
+    keys: Names = Field([], description="The columns that an intruder knows. By default `data.keys`, or else guessed.")
+    sensitive: Names = Field(
+        [], description="The columns that an intruder wants. By default `data.confidential`, or else guessed."
+    )
     label: str | None = Field(None, description="Train models to predict this column.")
-    regression: str | None = Field(None, description="Such as: income ~ age + sex.")
+    regression: str | None = Field(
+        None, description="A regression to fit to both tables, such as `income ~ age + sex`."
+    )
     clusters: int | None = Field(None, ge=2, le=100, description="Find so many clusters in the numeric columns.")
     ways: int = Field(3, ge=1, le=6, description="How many columns each marginal has.")
-    holdout: int | None = Field(None, ge=20, description="Source rows, or units, to hold out as a control.")
+    holdout: int | None = Field(
+        None, ge=20, description="How many source rows, or units, to keep as the attacks' control."
+    )
 
     @property
     def regression_columns(self) -> list[str]:

@@ -61,25 +61,69 @@ def status_of(*, failed: bool, conclusive: bool = True) -> Status:
 
 
 class GateConfig(Section):
-    max_leak: Share | None = Field(None, description="By default 0.1, or 0.3 with no marking.")
-    max_surviving: Share = 0.005
-    max_marginal: Share = 0.05
-    max_detection: float = Field(0.6, ge=0.5, lt=1)
-    max_out_of_range: Share | None = Field(None, description="By default only a note.")
-    rules: Names = Field([], description="Conditions that every record should meet.")
-    max_broken_rules: Share | None = Field(None, description="By default only a note.")
-    min_stratum: int = Field(10, ge=2, description="The fewest rows that may exchange values among themselves.")
-    allow_proxies: bool = False
-    max_copies: Share = 0.005
-    max_membership: Share | None = Field(0.2, description="For synthesizers. null goes without the check.")
+    max_leak: Share | None = Field(
+        None,
+        description="The share of the source's dependence that may remain. By default 0.1, or 0.3 with no marking.",
+    )
+    max_surviving: Share = Field(
+        0.005,
+        description="The share of rows, of the table or of a small group, that may hold a source pair beyond chance.",
+    )
+    max_marginal: Share = Field(
+        0.05,
+        description="How far any variable's distribution or missing rate may move, by the Kolmogorov-Smirnov or total "
+        "variation distance.",
+    )
+    max_detection: float = Field(
+        0.6, ge=0.5, lt=1, description="The highest AUC of telling source from candidate inside one group."
+    )
+    max_out_of_range: Share | None = Field(
+        None, description="The share of rows that may lie outside the source's range. By default they are only a note."
+    )
+    rules: Names = Field(
+        [], description="Conditions that every record should meet, such as `age >= 15 or not married`."
+    )
+    max_broken_rules: Share | None = Field(
+        None,
+        description="The share of rows that may break any one rule or constraint. By default they are only a note.",
+    )
+    min_stratum: int = Field(
+        10, ge=2, description="The fewest rows, or units, that may exchange values among themselves."
+    )
+    allow_proxies: bool = Field(
+        False,
+        description="Accept free variables that give a marked one back or whose skip pattern does, and a household's "
+        "value with no `data.unit`.",
+    )
+    max_copies: Share = Field(
+        0.005, description="The share of synthetic rows that may equal a unique source record, beyond chance."
+    )
+    max_membership: Share | None = Field(
+        0.2, description="The highest advantage of a membership attack on a synthesizer. `null` goes without the check."
+    )
     max_nag: Share = Field(0.1, description="How well a private label may be read, as a share of the original's gain.")
     max_linkage: float | None = Field(
-        None, ge=0, le=1, description="Records linked to their originals; by default 1/3."
+        None,
+        ge=0,
+        le=1,
+        description="The share of altered records that may be linked to their own original. By default 1/3.",
     )
-    max_reidentification: float = Field(1 / 3, gt=0, le=1, description="Rare records that their keys match rightly.")
-    max_correlation: float = Field(0.5, ge=0, le=1, description="Of a column with its original, if it should be new.")
-    at_most: dict[str, FiniteFloat] = Field({}, description="Upper limits on any of the evaluation's measures.")
-    at_least: dict[str, FiniteFloat] = Field({}, description="Lower limits on them.")
+    max_reidentification: float = Field(
+        1 / 3,
+        gt=0,
+        le=1,
+        description="For classical methods: the share of rare records that their keys may match to their owners.",
+    )
+    max_correlation: float = Field(
+        0.5,
+        ge=0,
+        le=1,
+        description="For `distance_transform`: the highest correlation of any column with its original.",
+    )
+    at_most: dict[str, FiniteFloat] = Field(
+        {}, description="`{MEASURE: LIMIT}`: upper limits on any of the evaluation's measures."
+    )
+    at_least: dict[str, FiniteFloat] = Field({}, description="`{MEASURE: LIMIT}`: lower limits on them.")
 
     def require_measurable(self, spec: EvaluationSpec) -> None:
         """Refuse a threshold on an unknown measure, or on one whose columns would have to be guessed."""

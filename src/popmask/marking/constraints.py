@@ -24,9 +24,11 @@ _ON_GRID = 0.9
 
 
 class Constraints(Section):
-    rules: Names = Field([], description="Conditions, such as ranges and inequalities between columns.")
-    derived: dict[str, str] = Field({}, description="Columns that are formulas of others.")
-    combinations: list[Names] = Field([], description="Columns whose values go together only as in the source.")
+    rules: Names = Field([], description="Conditions that every row must meet, such as `discharged >= admitted`.")
+    derived: dict[str, str] = Field({}, description="`{COLUMN: FORMULA}`, for columns that are computed from others.")
+    combinations: list[Names] = Field(
+        [], description="Lists of columns whose values go together only as in the source."
+    )
 
     @model_validator(mode="before")
     @classmethod

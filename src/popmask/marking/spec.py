@@ -42,14 +42,18 @@ def _as_skips(skips: object) -> object:
 
 
 class MarkingSpec(Section):
-    marked: Names = Field([], description="The columns or variables to separate from the rest.")
-    groups: list[Names] = Field([], description="Groups to separate from each other and from the rest.")
+    marked: Names = Field([], description="The columns or variables to separate from the rest, which are free.")
+    groups: list[Names] = Field(
+        [], description="Lists of columns or variables, each made independent of the others and of the rest."
+    )
     within: Annotated[list[str], BeforeValidator(_with_bands_as_formulas)] = Field(
         [], description="Mask only among rows that agree on these columns, conditions or bands."
     )
     # These three are left out of dumps while unset, since dumps seed the random streams.
     thin: Literal["refuse", "merge"] = Field(
-        "refuse", exclude_if=lambda thin: thin == "refuse", description="What to do with a stratum of too few rows."
+        "refuse",
+        exclude_if=lambda thin: thin == "refuse",
+        description="What to do with a stratum of too few rows. `merge` joins it to a neighbour.",
     )
     given: Names = Field(
         [], exclude_if=lambda given: not given, description="Columns to which the marked variables keep their relation."
@@ -57,17 +61,28 @@ class MarkingSpec(Section):
     skips: Annotated[Literal["keep", "ignore"] | dict[str, str], BeforeValidator(_as_skips)] = Field(
         "keep",
         exclude_if=lambda skips: skips == "keep",
-        description="Whether to mask only among the rows to which a variable applies.",
+        description="Whether to keep the skip patterns that the rows show. `{COLUMN: CONDITION}` states where a "
+        "column is skipped.",
     )
-    variables: dict[str, str] = Field({}, description="Formulas that replace the columns they use.")
-    inverse: dict[str, str] = Field({}, description="Each replaced column in terms of the variables.")
-    map: str | None = Field(None, description="linear, spherical, fourier, or an installed map.")
-    columns: Names | None = Field(None, description="The map's inputs; by default every numeric column.")
-    angle: float | None = Field(None, description="For linear: a rotation, in degrees.")
+    variables: dict[str, str] = Field(
+        {},
+        description="`{NAME: FORMULA}`. They replace the columns that they use, so there must be as many as those "
+        "columns.",
+    )
+    inverse: dict[str, str] = Field(
+        {}, description="`{COLUMN: FORMULA}` in terms of the variables, for when the inverse cannot be derived."
+    )
+    map: str | None = Field(
+        None, description="`linear`, `spherical`, `fourier` or an installed map, in place of formulas or beside them."
+    )
+    columns: Names | None = Field(
+        None, description="The map's inputs, in order. By default every numeric column with no other role."
+    )
+    angle: float | None = Field(None, description="For `linear`: a rotation, in degrees.")
     matrix: Annotated[list[list[float]] | None, BeforeValidator(as_list)] = Field(
-        None, description="For linear: a row of coefficients for each variable."
+        None, description="For `linear`: a row of coefficients for each variable."
     )
-    options: dict[str, Any] = Field({}, description="For an installed map.")
+    options: dict[str, Any] = Field({}, description="The options of an installed map.")
 
     @property
     def marked_groups(self) -> list[list[str]]:

@@ -33,7 +33,9 @@ _COLUMN_LISTS = ("columns", "identifiers", "keep", "keys", "confidential")
 class TableSpec(Section):
     by: Names = Field(min_length=1, description="The columns to cross. Every margin is included.")
     sum: str | None = Field(None, description="The column to add up. By default rows are counted.")
-    name: str | None = None
+    name: str | None = Field(
+        None, description="The table's name in the release. By default such as `count by town and trade`."
+    )
 
     @property
     def title(self) -> str:
@@ -42,7 +44,9 @@ class TableSpec(Section):
 
 class HierarchySpec(Section):
     hierarchy: str | None = Field(None, description="A file of codes, from the finest to the coarsest.")
-    digits: Annotated[list[PositiveInt], BeforeValidator(as_list)] = Field([], description="Of each coarser level.")
+    digits: Annotated[list[PositiveInt], BeforeValidator(as_list)] = Field(
+        [], description="How many leading characters each coarser level keeps."
+    )
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -60,8 +64,10 @@ class Generated(Section):
 
     model_config = ConfigDict(extra="allow")
 
-    population: str
-    rows: int = Field(10_000, ge=2, le=limits.ROWS)
+    population: str = Field(
+        description="A generator's name, such as `normal` or `cube`. Any other key is an option of it."
+    )
+    rows: int = Field(10_000, ge=2, le=limits.ROWS, description="How many rows to draw from it.")
 
     @property
     def options(self) -> dict[str, Any]:
@@ -75,16 +81,35 @@ Target = Annotated[Annotated[str, Tag("")] | Annotated[Rehearsal, Tag(" ")], _PA
 
 
 class DataConfig(Reading):
-    source: Source = Field(description="A path relative to the config, an fsspec URL, or a population to draw from.")
-    target: Target | None = Field(None, description="A sample of the masked population, for estimators.")
-    columns: Names | None = Field(None, min_length=1, description="Use only these columns.")
-    where: str | None = Field(None, description="Use only the rows that meet this condition.")
+    source: Source = Field(
+        description="A file or a folder of Parquet files, as a path relative to the config or an fsspec URL. Or a "
+        "generator, as `{population: NAME}`."
+    )
+    target: Target | None = Field(
+        None, description="A masked sample with the same columns, for estimators. Or `{rehearse: N}`."
+    )
+    columns: Names | None = Field(None, min_length=1, description="Use only these columns, in this order.")
+    where: str | None = Field(
+        None, description="Use only the source rows that meet this condition. It may use any column."
+    )
     identifiers: Names = Field([], description="Columns that are never released.")
-    keep: Names = Field([], description="Columns to release although they look like identifiers.")
-    keys: Names = Field([], description="The columns that an intruder knows.")
-    confidential: Names = Field([], description="The columns that an intruder wants.")
+    keep: Names = Field(
+        [], description="Ordinary columns, although they look like identifiers, survey weights or households."
+    )
+    keys: Names = Field(
+        [],
+        description="The key variables: the columns that an intruder knows. For the classical methods and the "
+        "evaluation.",
+    )
+    confidential: Names = Field(
+        [], description="The columns that an intruder wants. For the classical methods and the evaluation."
+    )
     weight: str | None = Field(None, description="The column of survey weights.")
-    unit: str | None = Field(None, description="The column that names each row's household or series.")
+    unit: str | None = Field(
+        None,
+        description="The column that names each row's household or series, its contributor to a table, or its person "
+        "for a private method. Also spelt `household`.",
+    )
 
     @property
     def title(self) -> str:
@@ -105,17 +130,29 @@ Format = Annotated[Literal["parquet", "csv", "xlsx", "dta", "sav"], BeforeValida
 
 
 class PublishConfig(Section):
-    formats: Annotated[list[Format], BeforeValidator(as_list)] = Field(["parquet", "csv"], min_length=1)
-    method: str | None = Field(None, description="Publish this candidate, not the one with the least error.")
-    disclose_marking: bool = False
+    formats: Annotated[list[Format], BeforeValidator(as_list)] = Field(
+        ["parquet", "csv"], min_length=1, description="The data files to write."
+    )
+    method: str | None = Field(
+        None, description="The candidate to publish, which must still pass. By default the best that passes."
+    )
+    disclose_marking: bool = Field(
+        False,
+        description="Name the marked variables and their formulas in the public report and manifest, and publish a "
+        "`population` model.",
+    )
     approval: Literal["none", "required", "independent"] = Field(
-        "none", description="Whether a person must approve each version, and whether that must be a second person."
+        "none",
+        description="`required` holds each version for review. `independent` also bars whoever started the run from "
+        "approving it.",
     )
     edition: Edition | None = Field(None, description="The period that a version covers, such as 2019.")
     allow_repeats: bool = Field(False, description="Accept the risk of releasing the same source rows again.")
-    title: Text = Field("", description="By default the config's name.")
-    description: Text = ""
-    licence: Text = Field("", description="An identifier such as CC-BY-4.0, a URL, or the terms in words.")
+    title: Text = Field("", description="The release's title. By default the config's name.")
+    description: Text = Field("", description="What the data are, in words for recipients.")
+    licence: Text = Field(
+        "", description="An identifier such as `CC-BY-4.0`, a URL, or the terms in words. Also spelt `license`."
+    )
     contact: Text = Field("", description="Whom recipients may ask: a name, an e-mail address, a URL, or all three.")
     missing_codes: bool = Field(False, description="Write missing values as the source spelt them, not as blanks.")
 
@@ -130,24 +167,45 @@ class PublishConfig(Section):
 
 
 class Budget(Section):
-    epsilon: FiniteFloat = Field(gt=0, description="The most that a data set may spend, over all its releases.")
-    delta: float | None = Field(None, gt=0, lt=1, description="Likewise. By default 1 over the number of rows.")
+    epsilon: FiniteFloat = Field(gt=0, description="The most epsilon that a data set may spend, over all its releases.")
+    delta: float | None = Field(
+        None, gt=0, lt=1, description="The most delta that it may spend. By default 1 over the number of rows."
+    )
 
 
 class Settings(Section):
-    name: str
-    data: DataConfig
-    marking: MarkingSpec | None = None
+    name: str = Field(
+        description="The release's folder: letters, digits, `.`, `_` and `-`. By default the config file's name."
+    )
+    data: DataConfig = Field(description="The source, how to read it, and what its columns are.")
+    marking: MarkingSpec | None = Field(None, description="Which variables to separate from the rest.")
     tables: list[TableSpec] = Field([], description="Publish these tables, and no records.")
-    hierarchies: dict[str, HierarchySpec] = Field({}, description="For the tables' columns.")
-    rows: int | None = Field(None, ge=1, le=limits.ROWS)
-    constraints: Constraints = Constraints()
+    hierarchies: dict[str, HierarchySpec] = Field({}, description="For each column of the tables, its coarser codes.")
+    rows: int | None = Field(
+        None,
+        ge=1,
+        le=limits.ROWS,
+        description="How many rows to draw. By default as many as the source has, which is what `swap` always gives.",
+    )
+    constraints: Constraints = Field(
+        Constraints(), description="What every synthetic row must meet. A plain list is a list of rules."
+    )
     condition: str | None = Field(None, description="Draw only rows that meet this. For synthesizers.")
-    seed: int | None = Field(None, repr=False)
-    budget: Budget | None = Field(None, description="For private methods. By default what the config spends once.")
-    evaluation: EvaluationSpec = EvaluationSpec()
-    gate: GateConfig = GateConfig()
-    publish: PublishConfig = PublishConfig()
-    refresh: Literal["refuse", "append"] = Field("refuse", description="What to do when a released table has grown.")
-    min_new_rows: int = Field(400, ge=20, description="The fewest new rows to mask as a batch of their own.")
-    engine: Literal["memory", "dask"] = Field("memory", description="dask masks Parquet that does not fit in memory.")
+    seed: int | None = Field(
+        None, repr=False, description="Repeats a run in the same output folder. Keep it secret. By default a fresh one."
+    )
+    budget: Budget | None = Field(
+        None, description="The cap on differential privacy. By default what the config spends once."
+    )
+    evaluation: EvaluationSpec = Field(
+        EvaluationSpec(), description="What the measures of utility and risk need to know."
+    )
+    gate: GateConfig = Field(GateConfig(), description="The limits that a candidate must keep.")
+    publish: PublishConfig = Field(PublishConfig(), description="What is published, and how it is described.")
+    refresh: Literal["refuse", "append"] = Field(
+        "refuse",
+        description="What to do when a released table has grown. `append` publishes the new rows with the earlier "
+        "ones.",
+    )
+    min_new_rows: int = Field(400, ge=20, description="The fewest new rows to append, as a batch of their own.")
+    engine: Literal["memory", "dask"] = Field("memory", description="`dask` masks Parquet that does not fit in memory.")

@@ -30,18 +30,25 @@ Methods = Annotated[list[MethodEntry], BeforeValidator(as_list), Field(min_lengt
 class Subject(Section):
     """A population, with the markings to try on it. Its sizes and methods override the study's."""
 
-    name: str
-    source: Source
-    markings: dict[str, MarkingSpec] = Field(min_length=1)
-    dimensions: Annotated[list[int], BeforeValidator(as_list)] = Field([], description="For a generator.")
-    source_rows: Sizes | None = None
-    target_rows: Sizes | None = None
-    methods: Methods | None = None
-    columns: Names | None = Field(None, min_length=1)
-    where: str | None = None
-    identifiers: Names = Field([])
-    types: dict[str, Kind] = Field({})
-    missing: Names = Field([])
+    name: str = Field(description="Its label.")
+    source: Source = Field(
+        description="A generator without `rows`, or a file. A file is split at random: the source, and at least 1,000 "
+        "other rows for the target and for the truth."
+    )
+    markings: dict[str, MarkingSpec] = Field(
+        min_length=1, description="`{LABEL: MARKING}`, each as a release's `marking`."
+    )
+    dimensions: Annotated[list[int], BeforeValidator(as_list)] = Field(
+        [], description="Values of the generator's `dimensions`, or of `length` for `moving_average`."
+    )
+    source_rows: Sizes | None = Field(None, description="In place of the study's `source_rows`.")
+    target_rows: Sizes | None = Field(None, description="In place of the study's `target_rows`.")
+    methods: Methods | None = Field(None, description="In place of the study's `methods`.")
+    columns: Names | None = Field(None, min_length=1, description="As a release's `data.columns`.")
+    where: str | None = Field(None, description="As a release's `data.where`.")
+    identifiers: Names = Field([], description="As a release's `data.identifiers`.")
+    types: dict[str, Kind] = Field({}, description="As a release's `data.types`.")
+    missing: Names = Field([], description="As a release's `data.missing`.")
 
     @property
     def data(self) -> DataConfig:
@@ -62,17 +69,26 @@ class Case:
 
 
 class Study(Section):
-    name: str
-    populations: list[Subject] = Field(min_length=1)
-    source_rows: Sizes = Field([10_000])
-    target_rows: Sizes = Field([100])
-    methods: Methods = Field(["transport", "recovery"], validate_default=True)
-    seeds: int = Field(20, ge=2, le=limits.STUDY_SEEDS)
+    name: str = Field(description="The study's folder. By default the config file's name.")
+    populations: list[Subject] = Field(min_length=1, description="The populations to study, each with its markings.")
+    source_rows: Sizes = Field([10_000], description="The source's sizes, each at least 20.")
+    target_rows: Sizes = Field([100], description="The target's sizes, each at least 20.")
+    methods: Methods = Field(
+        ["transport", "recovery"],
+        validate_default=True,
+        description="As in a release's config. `population` is given the marking, and so shows the ceiling.",
+    )
+    seeds: int = Field(20, ge=2, le=limits.STUDY_SEEDS, description="How many replicates each case has.")
     seed: int = Field(0, description="Another value gives other replicates.")
-    draws: int = Field(100_000, ge=1000, le=limits.ROWS, description="Rows to draw from each estimate, and the truth.")
+    draws: int = Field(
+        100_000,
+        ge=1000,
+        le=limits.ROWS,
+        description="Rows to draw from each estimate, and from the true masked population.",
+    )
     gate: bool = Field(False, description="Cross-fit each estimator, and run the gate on it without the marking.")
-    distances: bool = Field(False, description="Also measure every distance, twice, against small samples.")
-    dask: Cluster | None = None
+    distances: bool = Field(False, description="Also measure every distance, twice, from samples of 500 rows.")
+    dask: Cluster | None = Field(None, description="Spread the work over a Dask cluster.")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

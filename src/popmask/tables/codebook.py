@@ -39,11 +39,11 @@ Text = Annotated[str, BeforeValidator(_as_text)]
 class Entry(Section):
     """What a codebook says of one column. Text alone is its label."""
 
-    label: Text = ""
-    note: Text = ""
-    values: dict[Text, Text] = Field({}, description="Each code with its label.")
+    label: Text = Field("", description="What the column is. Text in place of these keys is a label.")
+    note: Text = Field("", description="Any further text.")
+    values: dict[Text, Text] = Field({}, description="`{CODE: LABEL}`.")
     missing: Annotated[dict[Text, Text], BeforeValidator(_as_reasons)] = Field(
-        {}, description="Each code that means no value, with the reason, or a list of such codes."
+        {}, description="`{CODE: REASON}`, or a list of codes. They mean no value in this column alone."
     )
 
     @model_validator(mode="before")

@@ -22,30 +22,48 @@ def _as_character(value: object) -> object:
 
 
 class Reading(Section):
-    types: dict[str, Kind] = Field({}, description="Column types that override inference.")
-    missing: Names = Field([], description="Codes that mean no value, in any column.")
-    encoding: str | None = Field(None, description="Of a text file, such as cp1250.")
-    separator: Annotated[str | None, BeforeValidator(_as_character)] = Field(None, description="One character.")
-    quotes: bool | None = Field(None, description="Whether double quotes enclose cells.")
+    types: dict[str, Kind] = Field({}, description="`{COLUMN: TYPE}`, in place of what is inferred.")
+    missing: Names = Field([], description='Codes that mean no value in any column, such as `["?", N, -8]`.')
+    encoding: str | None = Field(None, description="A text file's encoding, such as `cp1250` or `shift_jis`.")
+    separator: Annotated[str | None, BeforeValidator(_as_character)] = Field(
+        None, description="What stands between cells: one character, `tab` or `space`."
+    )
+    quotes: bool | None = Field(
+        None, description="Whether double quotes enclose cells. With `false` they are ordinary characters."
+    )
     decimal: Annotated[Literal[".", ","] | None, BeforeValidator(_as_character)] = Field(
         None, description="The decimal mark, where numbers such as 1,234 could have either."
     )
-    dates: str | None = Field(None, description="day-first, month-first, excel, or a format such as %d.%m.%y.")
+    dates: str | None = Field(
+        None,
+        description='`day-first`, `month-first`, a format such as `"%d.%m.%y"`, or `excel` for day numbers in columns '
+        "typed as dates.",
+    )
     last_year: int | None = Field(
         None,
         ge=100,
         le=9999,
         exclude_if=lambda year: year is None,
-        description="The latest that a year of two digits can be.",
+        description="The latest year that two digits can mean.",
     )
     sheet: str | None = Field(None, description="A workbook's sheet, by name or by number from 1.")
     skip: int | None = Field(None, ge=0, description="How many lines stand above the table.")
-    header: StrictBool | list[str] | None = Field(None, description="Whether there is one, or names in its place.")
-    footer: int | None = Field(None, ge=0, description="How many lines stand below the table, not counting blank ones.")
-    empty_rows: Literal["drop", "keep"] | None = Field(None, description="Whether rows with no value are records.")
+    header: StrictBool | list[str] | None = Field(
+        None, description="`true`, `false`, or the column names of a file that has none."
+    )
+    footer: int | None = Field(
+        None,
+        ge=0,
+        description="How many lines stand below the table, not counting blank ones. `0` makes every row a record.",
+    )
+    empty_rows: Literal["drop", "keep"] | None = Field(
+        None, description="What to do with rows that have no value. `keep` also keeps rows that look like notes."
+    )
     labels: bool = Field(True, description="Whether Stata's and SPSS's value labels replace their codes.")
     codebook: dict[str, Entry] = Field(
-        {}, exclude_if=lambda entries: not entries, description="Labels, notes and missing codes, by column."
+        {},
+        exclude_if=lambda entries: not entries,
+        description="Each column's labels, notes and missing codes, or a file of them. For configs only.",
     )
 
     @field_validator("codebook", mode="before")

@@ -73,7 +73,9 @@ class Alterer(Method):
     private: Names = Field([], description="Labels to hide. They are never released, and the gate attacks them.")
     useful: Names = Field([], description="Labels that should stay readable.")
     hidden: Names = Field([], description="Useful labels that only the evaluation sees.")
-    group: str | None = Field(None, description="Records with one value stay on one side of the attackers' split.")
+    group: str | None = Field(
+        None, description="A column whose values are never on both sides of the attackers' split, such as a trial."
+    )
 
     @property
     def labelling(self) -> Labelling:

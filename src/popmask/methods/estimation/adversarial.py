@@ -29,13 +29,29 @@ _STEPS, _PAIRED_STEPS, _PAIRED_SOURCE_STEPS = 700, 200, 100
 class Adversarial(Estimator):
     uses_gpu = True
 
-    steps: int = Field(_STEPS, ge=1, le=limits.TRAINING_STEPS, description="Training steps.")
+    steps: int = Field(
+        _STEPS,
+        ge=1,
+        le=limits.TRAINING_STEPS,
+        description="Training steps on the target. In the paired form, 200 by default.",
+    )
     width: int = Field(32, ge=2, le=limits.LAYER_UNITS, description="Units in each of the two hidden layers.")
     batch: int = Field(128, ge=2, le=limits.BATCH_ROWS, description="Rows in each step.")
-    learning_rate: float = Field(0.0015, gt=0, allow_inf_nan=False, description="The generator's.")
-    instance_noise: float = Field(0.7, ge=0, allow_inf_nan=False, description="In standard deviations.")
+    learning_rate: float = Field(
+        0.0015,
+        gt=0,
+        allow_inf_nan=False,
+        description="The size of the generator's steps. The discriminator's are four times that.",
+    )
+    instance_noise: float = Field(
+        0.7, ge=0, allow_inf_nan=False, description="Blur added to both samples, in standard deviations."
+    )
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to train; auto prefers a GPU.")
-    deterministic: bool = Field(False, exclude_if=lambda is_on: not is_on, description="Repeat a GPU run to the bit.")
+    deterministic: bool = Field(
+        False,
+        exclude_if=lambda is_on: not is_on,
+        description="On a GPU, use only kernels that repeat to the bit. The CPU's always do.",
+    )
 
     @abstractmethod
     def drivers(self, problems: Sequence[Problem], estimates: Sequence[MarkedEstimate]) -> list[Draw]:
@@ -105,7 +121,9 @@ class Gan(Adversarial):
     summary = "The rows are synthetic: drawn from a neural network that was trained on a masked sample."
 
     noise: Literal["scaled", "unit"] = Field(
-        "scaled", description="White noise with the target's means and spreads, or N(0, I) in the columns' own units."
+        "scaled",
+        description="What drives it: white noise `scaled` to the target's means and spreads, or `unit` for N(0, I) in "
+        "the columns' own units.",
     )
 
     def fit_each(self, problems: Sequence[Problem]) -> list[Outcome]:
@@ -155,7 +173,9 @@ class Transfer(PairedAdversarial):
     summary = "The rows are synthetic: made by a GAN that was trained on the source, and then on a masked sample."
 
     source_steps: int = Field(700, ge=1, le=limits.TRAINING_STEPS, description="Training steps on the source.")
-    frozen: int = Field(0, ge=0, le=2, description="How many of each network's first layers the target leaves alone.")
+    frozen: int = Field(
+        0, ge=0, le=2, description="How many hidden layers of each network, up to 2, the target leaves alone."
+    )
 
     def gates(self, samples: Sequence[Samples]) -> list[np.ndarray]:
         return self._learned_gates(samples, source_steps=_PAIRED_SOURCE_STEPS)

@@ -62,8 +62,10 @@ class PrivateSynthesizer(Synthesizer):
     share_for_columns: ClassVar[float]
     """Of the budget, for each column's histogram."""
 
-    epsilon: FiniteFloat | Annotated[list[FiniteFloat], Field(min_length=1)] = Field(description="A list makes tiers.")
-    delta: FiniteFloat = Field(1e-9, description="At most 1 over the number of rows.")
+    epsilon: FiniteFloat | Annotated[list[FiniteFloat], Field(min_length=1)] = Field(
+        description="The privacy loss to spend. A list publishes a tier for each value."
+    )
+    delta: FiniteFloat = Field(1e-9, description="The guarantee's delta, at most 1 over the number of rows.")
     domain: dict[str, Entry] = Field(description="For each column, its public range or values.")
     max_rows: int | None = Field(
         None,

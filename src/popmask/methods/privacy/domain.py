@@ -43,9 +43,11 @@ class _Entry(BaseModel):
 
 
 class Range(_Entry):
-    min: Bound
-    max: Bound
-    step: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    min: Bound = Field(description="For a column of numbers or dates: the lowest value. Lower ones are clamped.")
+    max: Bound = Field(description="The highest value. Higher ones are clamped.")
+    step: Annotated[FiniteFloat, Field(gt=0)] | None = Field(
+        None, description="Values are multiples of this above `min`."
+    )
 
     @property
     def kind(self) -> Kind:
@@ -109,8 +111,10 @@ class Range(_Entry):
 
 
 class Choices(_Entry):
-    values: list[Value] = Field(min_length=1, max_length=_MOST_VALUES)
-    other: Value | None = None
+    values: list[Value] = Field(
+        min_length=1, max_length=_MOST_VALUES, description="For a column of categories: all of them."
+    )
+    other: Value | None = Field(None, description="What any other value becomes. By default missing.")
     """What any other value becomes. By default it becomes missing."""
 
     @property

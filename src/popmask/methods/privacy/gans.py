@@ -20,11 +20,11 @@ class Dpgan(PrivateSynthesizer):
     share_for_columns = 0.2
 
     steps: int = Field(
-        300, ge=1, le=limits.TRAINING_STEPS, description="Of training. More steps need more noise in each."
+        300, ge=1, le=limits.TRAINING_STEPS, description="Training steps. More steps need more noise in each."
     )
     batch: int = Field(500, ge=1, le=limits.BATCH_ROWS, description="Real rows in each step, on average.")
     width: int = Field(32, ge=2, le=limits.LAYER_UNITS, description="Units in the critic's hidden layer.")
-    learning_rate: float = Field(0.002, gt=0, le=1, description="The generator's.")
+    learning_rate: float = Field(0.002, gt=0, le=1, description="The size of the generator's steps.")
 
     def joint(self, columns: list[Column], levels: np.ndarray, curator: Curator, rng: np.random.Generator) -> Levels:
         from popmask.methods.neural.dpgan import train_dpgan
@@ -51,12 +51,18 @@ class Pategan(PrivateSynthesizer):
     )
     share_for_columns = 0.2
 
-    teachers: int | None = Field(None, ge=2, le=5000, description="By default one for 20 rows, from 5 to 1,000.")
+    teachers: int | None = Field(
+        None,
+        ge=2,
+        le=5000,
+        description="How many vote. By default one for 20 rows, from 5 to 1,000. Each needs 10 rows and uses at most "
+        "50.",
+    )
     steps: int = Field(
         300, ge=1, le=limits.TRAINING_STEPS, description="Rounds of voting. More rounds need more noise in each."
     )
     batch: int = Field(100, ge=2, le=limits.BATCH_ROWS, description="Generated rows that are voted on in each round.")
-    learning_rate: float = Field(0.001, gt=0, le=1, description="The generator's.")
+    learning_rate: float = Field(0.001, gt=0, le=1, description="The size of the generator's steps.")
 
     def require_suitable_size(self, rows: int) -> None:
         super().require_suitable_size(rows)

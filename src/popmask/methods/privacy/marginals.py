@@ -101,7 +101,9 @@ class Marginals(PrivateSynthesizer):
     share_for_columns = 0.3
 
     pairs: int | None = Field(None, ge=0, description="How many pairs to measure. By default more for more rows.")
-    steps: int = Field(200, ge=1, le=limits.TRAINING_STEPS, description="Of fitting, after each round of measuring.")
+    steps: int = Field(
+        200, ge=1, le=limits.TRAINING_STEPS, description="Steps of fitting, after each round of measuring."
+    )
 
     def joint(self, columns: list[Column], levels: np.ndarray, curator: Curator, rng: np.random.Generator) -> Levels:
         sizes = [len(column.shares) for column in columns]

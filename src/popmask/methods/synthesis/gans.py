@@ -138,7 +138,7 @@ class TabularGan(Synthesizer):
         1, ge=1, le=limits.LAYER_UNITS, description="Rows that the critic sees at once. CTGAN's authors use 10."
     )
     width: int = Field(128, ge=2, le=limits.LAYER_UNITS, description="Units in each of the two hidden layers.")
-    learning_rate: float = Field(0.001, gt=0, le=1, description="The generator's.")
+    learning_rate: float = Field(0.001, gt=0, le=1, description="The size of the generator's steps.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to train; auto prefers a GPU.")
 
     @abstractmethod

@@ -110,8 +110,8 @@ class CellKey(CellMethod):
     guarantees = frozenset({Guarantee({"noise": check_noise})})
     has_keyed_noise = True
 
-    max_deviation: int = Field(3, ge=1, le=50, description="Of a count, in contributors.")
-    variance: float = Field(1.5, gt=0, description="Of a count's noise.")
+    max_deviation: int = Field(3, ge=1, le=50, description="The most that a count moves, in contributors.")
+    variance: float = Field(1.5, gt=0, description="The variance of a count's noise.")
     smallest: int = Field(1, ge=1, description="No count above 0 and below this is published.")
     sum_noise: float = Field(0.3, gt=0, le=1, description="A sum moves by up to this share of its largest part.")
 

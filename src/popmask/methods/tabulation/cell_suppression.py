@@ -113,12 +113,18 @@ class CellSuppression(CellMethod):
 
     threshold: int = Field(3, ge=1, description="A cell with fewer contributors is sensitive, unless it has none.")
     dominance: tuple[Annotated[int, Field(ge=1, le=10)], Annotated[float, Field(gt=1, lt=100)]] | None = Field(
-        None, description="[n, k]: so is a sum whose n largest parts are over k percent of it."
+        None, description="`[n, k]`: a sum is sensitive if its n largest parts are over k percent of it."
     )
     p: float | None = Field(
-        10, gt=0, le=100, description="Or whose second part could guess the first to so many percent."
+        10,
+        gt=0,
+        le=100,
+        description="A sum is sensitive if its second largest contributor could guess the largest to so many percent.",
     )
-    secondary: bool = Field(True, description="false suppresses only those, which the audit will seldom pass.")
+    secondary: bool = Field(
+        True,
+        description="Also hide the cells that would give sensitive ones away. Without that the audit will seldom pass.",
+    )
     always_publish: list[dict[str, str | int]] = Field([], description="Cells that are public already, by their codes.")
 
     @property

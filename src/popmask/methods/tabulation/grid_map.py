@@ -106,9 +106,11 @@ class GridMap(Tabulator):
     y: str = Field(description="The column of northings.")
     size: FiniteFloat = Field(gt=0, description="A square's side, in their units.")
     threshold: int = Field(10, ge=2, description="A square with fewer contributors is unsafe.")
-    treatment: Literal["coarsen", "smooth", "suppress"] = "coarsen"
-    levels: int = Field(3, ge=1, le=20, description="For coarsen: how often a side may double.")
-    bandwidth: float = Field(1.5, ge=1, le=100, description="For smooth: the kernel's deviation, in sides.")
+    treatment: Literal["coarsen", "smooth", "suppress"] = Field(
+        "coarsen", description="Whether an unsafe square is merged with its neighbours, left out or smoothed."
+    )
+    levels: int = Field(3, ge=1, le=20, description="For `coarsen`: how often a side may double.")
+    bandwidth: float = Field(1.5, ge=1, le=100, description="For `smooth`: the kernel's standard deviation, in sides.")
 
     def points(self, tabulation: Tabulation) -> np.ndarray:
         """Rows by their two cell numbers, and their contributor."""

@@ -53,11 +53,14 @@ class Hider(Alterer):
     windows: Windows | None = Field(None, description="Cut long-format series into windows, which are the records.")
     signals: Names = Field([], description="Array columns that run over time, unlike embeddings.")
     steps: int | None = Field(
-        None, ge=1, le=limits.TRAINING_STEPS, description="Of training. By default 1,200, or fewer for a small table."
+        None,
+        ge=1,
+        le=limits.TRAINING_STEPS,
+        description="Training steps. By default 1,200, or fewer for a small table.",
     )
     batch: int = Field(512, ge=2, le=limits.BATCH_ROWS, description="Records in each step.")
-    width: int = Field(USUAL_WIDTH, ge=4, le=1024, description="Of the network.")
-    learning_rate: float = Field(0.004, gt=0, le=1)
+    width: int = Field(USUAL_WIDTH, ge=4, le=1024, description="The network's width.")
+    learning_rate: float = Field(0.004, gt=0, le=1, description="The size of a training step.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to train; auto prefers a GPU.")
 
     @property

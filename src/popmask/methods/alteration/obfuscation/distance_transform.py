@@ -29,11 +29,13 @@ class DistanceTransform(Alterer):
     )
     guarantees = frozenset({UNLINKED_RECORDS, NEW_VALUES})
 
-    columns: Names = Field([], description="By default every column of numbers that is not a label.")
-    mean: FiniteFloat = Field(1, description="Of the noise, in each column's own units.")
-    deviation: FiniteFloat = Field(0.2, ge=0, description="Likewise.")
+    columns: Names = Field(
+        [], description="The columns to alter. By default every column of numbers that is not a label."
+    )
+    mean: FiniteFloat = Field(1, description="The noise's mean, in each column's own units.")
+    deviation: FiniteFloat = Field(0.2, ge=0, description="The noise's standard deviation, in the same units.")
     window: int = Field(5, ge=1, description="Rows in the trailing moving average. 1 leaves the filter out.")
-    clusters: int = Field(3, ge=2, le=100, description="For the report's k-means.")
+    clusters: int = Field(3, ge=2, le=100, description="How many clusters the report's k-means finds.")
 
     def alter(self, inputs: Inputs, rng: np.random.Generator) -> Altered:
         labelling = self.labelling.spelt_as(inputs.source.column_names)

@@ -53,11 +53,18 @@ class Pass(Hider):
     saves_model = True
 
     substitutes: str | dict[str, Any] | None = Field(
-        None, description="A file, a synthesizer such as {method: cart}, which is the default, or source."
+        None, description="A file, `source`, or a synthesizer. By default `{method: cart}`."
     )
     pool: int = Field(4096, ge=2, le=65_536, description="The most substitutes.")
-    useful_weight: float | None = Field(None, ge=0, description="λ. By default useful labels over private ones.")
-    detail_weight: float | None = Field(None, ge=0, description="μ. By default 0.2 for each useful label.")
+    useful_weight: float | None = Field(
+        None,
+        ge=0,
+        description="λ, the weight of the useful labels. A higher one keeps more of both kinds where they are "
+        "entangled. By default N / M, for N useful and M private labels.",
+    )
+    detail_weight: float | None = Field(
+        None, ge=0, description="μ, the weight of all other detail. By default 0.2 for each useful label."
+    )
     model: str | None = Field(None, description="A saved model, to use in place of training.")
 
     @property

@@ -45,10 +45,10 @@ class Control(Alterer):
     public: ClassVar[tuple[str, ...]] = ()
     """The options that recipients may see. Most would help to undo the method, or describe the source."""
 
-    keys: Names = Field([], description="The columns that an intruder knows. By default data.keys.")
-    confidential: Names = Field([], description="Those that an intruder wants. By default data.confidential.")
-    weight: str | None = Field(None, description="The column of survey weights, as in data.weight.")
-    unit: str | None = Field(None, description="The column that names each row's household, as in data.unit.")
+    keys: Names = Field([], description="The columns that an intruder knows. By default `data.keys`.")
+    confidential: Names = Field([], description="The columns that an intruder wants. By default `data.confidential`.")
+    weight: str | None = Field(None, description="The column of survey weights, as in `data.weight`.")
+    unit: str | None = Field(None, description="The column that names each row's household, as in `data.unit`.")
 
     @property
     def all_guarantees(self) -> frozenset[Guarantee]:
@@ -248,7 +248,9 @@ class Linking(Control):
     guarantees = Control.guarantees | {LOST_DETAIL}
     loss: ClassVar[Loss] = Loss.COARSENED
 
-    linked: dict[str, Names] = Field({}, description="For a column, others that lose their detail where it does.")
+    linked: dict[str, Names] = Field(
+        {}, description="`{COLUMN: [OTHERS]}`: columns that lose their detail where it does."
+    )
 
     @property
     def own_notes(self) -> list[str]:
@@ -295,7 +297,9 @@ class Linking(Control):
 
 
 class OnNumbers(Control):
-    columns: Names = Field([], description="By default the confidential numbers, or else all that have no role.")
+    columns: Names = Field(
+        [], description="The numbers to alter. By default the confidential ones, or else all that have no role."
+    )
 
     def numbers_among(self, records: pa.Table) -> list[str]:
         numbers = [field.name for field in records.schema if kind_of(field) in (Kind.NUMBER, Kind.INTEGER)]

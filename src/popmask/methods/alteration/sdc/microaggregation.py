@@ -32,8 +32,12 @@ class Microaggregation(OnNumbers):
     public = ("k",)
 
     k: int = Field(3, ge=2, description="The fewest rows in a group.")
-    improve: bool = Field(True, description="false gives plain MDAV.")
-    within: Names = Field([], description="Group rows with the same values of these, where there are k.")
+    improve: bool = Field(True, description="Lower MDAV's loss by swaps and moves. `false` gives plain MDAV.")
+    within: Names = Field(
+        [],
+        description="Group rows with the same values of these, where there are k. If keys are averaged, by default "
+        "the other keys.",
+    )
 
     def numbers_among(self, records: pa.Table) -> list[str]:
         return super().numbers_among(records if self.columns else records.drop_columns(self._only_within(records)))

@@ -74,8 +74,10 @@ class Noise(Perturbing):
     public = ("level", "correlated")
     strength = "level"
 
-    level: FiniteFloat | None = Field(None, gt=0, description="In standard deviations. By default enough, from 0.3.")
-    correlated: bool = Field(False, description="Give it the columns' correlations, which it then keeps.")
+    level: FiniteFloat | None = Field(
+        None, gt=0, description="The noise, in standard deviations. By default enough to meet the limits, from 0.3."
+    )
+    correlated: bool = Field(False, description="Give the noise the columns' correlations, which it then keeps.")
 
     def strengths(self, records: pa.Table) -> list[float]:
         return [0.3, 0.4, 0.5, 0.6, 0.8, 1, 1.25, 1.5, 2, 3]
@@ -106,8 +108,14 @@ class ResampledAverages(Perturbing):
     strength = "size"
     keeps_order = True
 
-    samples: int = Field(3, ge=1, le=1000, description="More of them stay nearer the original.")
-    size: int | None = Field(None, ge=1, description="The most values in each. By default few enough.")
+    samples: int = Field(
+        3, ge=1, le=1000, description="How many bootstrap samples to average. More of them stay nearer the original."
+    )
+    size: int | None = Field(
+        None,
+        ge=1,
+        description="The most values in each sample. By default few enough to meet the limits, from 3,000 down.",
+    )
 
     def strengths(self, records: pa.Table) -> list[int]:
         return [size for size in (3000, 1000, 500, 200, 100, 50, 30, 20) if size < len(records)] + [10]
@@ -133,9 +141,11 @@ class Rounding(Perturbing, Linking):
     keeps_order = True
 
     base: Base | dict[str, Base] | None = Field(
-        None, description="Values become multiples of this, or of their column's. By default large enough."
+        None,
+        description="Values become multiples of this, or with `{COLUMN: BASE}` of their column's. By default large "
+        "enough to meet the limits, from 10, or less for a narrow column.",
     )
-    random: bool = Field(False, description="Round up with the chance that keeps each value's expectation.")
+    random: bool = Field(False, description="Round up or down at random and without bias, in place of to the nearest.")
 
     def strengths(self, records: pa.Table) -> list[dict[str, float]]:
         spreads = {name: _spread(to_numbers(records[name])) for name in self.numbers_among(records)}

@@ -29,9 +29,13 @@ class Pram(Linking):
     public = ("matrix",)
     loss = Loss.CHANGED
 
-    columns: Names = Field([], description="To change by an invariant matrix. By default the keys.")
-    keep: float = Field(0.8, gt=0, lt=1, description="For those: the chance of staying in each of its two stages.")
-    matrix: dict[str, Matrix] = Field({}, description="Or by your own: {COLUMN: {FROM: {TO: CHANCE}}}.")
+    columns: Names = Field([], description="The columns to change by an invariant matrix. By default the keys.")
+    keep: float = Field(
+        0.8, gt=0, lt=1, description="For those: the chance that a value stays, in each of the matrix's two stages."
+    )
+    matrix: dict[str, Matrix] = Field(
+        {}, description="Your own matrix, which is published: `{COLUMN: {FROM: {TO: CHANCE}}}`."
+    )
 
     def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
         given = dict(zip(self.named(records, "matrix"), self.matrix.values(), strict=True))

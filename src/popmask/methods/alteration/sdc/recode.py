@@ -25,7 +25,7 @@ _SIMILAR = 0.8
 
 class Rule(Section):
     breaks: list[FiniteFloat] | None = Field(None, min_length=1, description="Where bands start.")
-    groups: dict[str, Names] | None = Field(None, description="New codes, each with the old ones. Others stay.")
+    groups: dict[str, Names] | None = Field(None, description="`{NEW: [OLD, OLD]}`. Other codes stay.")
     digits: int | None = Field(None, ge=1, description="Keep so many leading characters.")
     hierarchy: str | None = Field(None, description="A file of codes, from the finest to the coarsest.")
     level: str | None = Field(None, description="The hierarchy's column. By default its second.")
@@ -65,7 +65,9 @@ class Recode(Linking):
     name = "recode"
     summary = "Some columns were recoded into coarser classes."
 
-    columns: dict[str, Rule] = Field(min_length=1, description="A rule for each.")
+    columns: dict[str, Rule] = Field(
+        min_length=1, description="`{COLUMN: RULE}`, with one of the rules below for each column."
+    )
 
     @property
     def files(self) -> list[str]:
@@ -121,9 +123,13 @@ class TopBottom(OnNumbers, Linking):
     summary = "In some columns, any values beyond a limit were replaced by it, or by their mean."
 
     top: FiniteFloat | None = Field(None, description="The highest value to keep.")
-    bottom: FiniteFloat | None = Field(None, description="The lowest.")
-    share: float | None = Field(None, gt=0, lt=0.5, description="In place of those: code so much of each tail.")
-    replacement: Literal["limit", "mean"] = Field("limit", description="The mean keeps the column's total.")
+    bottom: FiniteFloat | None = Field(None, description="The lowest value to keep.")
+    share: float | None = Field(
+        None, gt=0, lt=0.5, description="In place of `top` and `bottom`: the share of each tail to replace."
+    )
+    replacement: Literal["limit", "mean"] = Field(
+        "limit", description="What replaces an extreme. The `mean` needs three of them, and keeps the column's total."
+    )
 
     def controlled(self, records: pa.Table, rng: np.random.Generator) -> Altered:
         return Altered(self.with_linked_coarsened(records, self.recoded(records)))

@@ -14,7 +14,7 @@ class Sampling(Control):
     name = "sampling"
     summary = "The records are a random sample of those that were given."
 
-    fraction: float = Field(0.1, gt=0, lt=1, description="Of the rows, or of the households.")
+    fraction: float = Field(0.1, gt=0, lt=1, description="The share of the rows, or of the households, to keep.")
 
     @property
     def own_notes(self) -> list[str]:

@@ -99,10 +99,14 @@ class Suppression(Linking):
     loss = Loss.BLANKED
 
     k: int = Field(3, ge=2, description="The fewest records that may share their keys.")
-    l: int | None = Field(None, ge=2, description="The fewest values of each confidential column among them.")  # noqa: E741
-    t: float | None = Field(None, gt=0, lt=1, description="How far those may be from the whole table's.")
+    l: int | None = Field(None, ge=2, description="The fewest distinct values of each confidential column among them.")  # noqa: E741
+    t: float | None = Field(
+        None, gt=0, lt=1, description="The greatest earth mover's distance of those values from the whole table's."
+    )
     importance: Names = Field([], description="Keys to spare, the most important first.")
-    missing: Literal["wildcard", "category"] | None = Field(None, description="What a missing key counts as.")
+    missing: Literal["wildcard", "category"] | None = Field(
+        None, description="What a missing key counts as. By default it matches any value towards `k`."
+    )
 
     @property
     def public_options(self) -> dict[str, Any]:

@@ -84,7 +84,10 @@ class RankSwap(Perturbing):
     strength = "percent"
 
     percent: float | None = Field(
-        None, gt=0, le=100, description="How far a value may move, in percent of the ranks. By default enough, from 5."
+        None,
+        gt=0,
+        le=100,
+        description="How far a value may move, in percent of the ranks. By default enough to meet the limits, from 5.",
     )
 
     def strengths(self, records: pa.Table) -> list[float]:
@@ -113,7 +116,9 @@ class RecordSwap(Control):
     public = ("areas",)
 
     areas: Names = Field(min_length=1, description="The columns of the geography, from the coarsest.")
-    k: int = Field(3, ge=1, description="A household is at risk if a member has keys that under k there have.")
+    k: int = Field(
+        3, ge=1, description="A household is at risk if under k households of its area have a member's keys."
+    )
     rate: float = Field(0.05, ge=0, le=1, description="Swap at least this share of the households.")
     similar: Names = Field([], description="Partners agree in these, if they can. They always agree in size.")
     carry: Names = Field([], description="Other columns that belong to the place, such as coordinates.")

@@ -100,11 +100,23 @@ class HouseholdSynthesis(Synthesizer):
     guarantees = EVERY_SYNTHESIZERS | {HOUSEHOLDS}
     keeps_units = True
 
-    structure: Names = Field([], description="Columns that are taken from the real household, such as sex and region.")
-    age: str | None = Field(None, description="The column of ages in years. By default one named age.")
-    totals: dict[str, str | list[str]] = Field({}, description="For each total, its components or their formula.")
-    correct_heaping: bool = Field(True, description="Spread out ages that pile up on multiples of five.")
-    margins: dict[str, dict[Any, Any]] = Field({}, description="For a column, how many people have each value.")
+    structure: Names = Field(
+        [],
+        description="Columns to copy from the real household, such as sex and region. Size, a column that marks the "
+        "head, and whatever follows from the size and the number of children are always copied.",
+    )
+    age: str | None = Field(None, description="The column of ages in years. By default the one named `age`.")
+    totals: dict[str, str | list[str]] = Field(
+        {},
+        description="For each total, its components or their formula. A missing component is 0, and in a household's "
+        "total a member's column is summed over members.",
+    )
+    correct_heaping: bool = Field(True, description="Spread out ages that pile up on multiples of five beyond chance.")
+    margins: dict[str, dict[Any, Any]] = Field(
+        {},
+        description="People for each value of a column, or of several. Households are chosen from a larger pool until "
+        "each is met within 1%, or one person.",
+    )
     min_leaf: int = Field(MIN_LEAF, ge=5, le=limits.ROWS, description="The fewest source rows in a leaf.")
 
     def require_compatible(self, settings: Settings, methods: Sequence[Method]) -> None:
