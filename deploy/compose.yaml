@@ -1,5 +1,5 @@
 # The service on PostgreSQL, with a GPU worker, and the review site behind TLS. This file has not been run.
-# docs/operations.md lists the variables to set.
+# docs/how-to/run-a-service.md lists the variables to set.
 name: popmask
 
 x-popmask: &popmask

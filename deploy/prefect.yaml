@@ -1,6 +1,6 @@
 # For a Prefect server and process workers that you run yourself, in place of `popmask serve`:
 #   prefect deploy --all --prefect-file deploy/prefect.yaml
-# The workers have popmask installed, so nothing is pulled. docs/operations.md lists their environment.
+# The workers have popmask installed, so nothing is pulled. docs/how-to/run-a-service.md lists their environment.
 name: popmask
 pull: []
 

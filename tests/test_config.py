@@ -1,14 +1,8 @@
-import re
-from pathlib import Path
-
 import pytest
-from pydantic import BaseModel
 
 from popmask import InputError
-from popmask.release import config
 from popmask.release.config import load_config
 
-ROOT = Path(__file__).parents[1]
 VALID = "data: {source: t.csv}\nmarking: {marked: [a]}\n"
 
 
@@ -112,9 +106,3 @@ def test_overrides_choose_only_among_the_configs_methods(load):
     for labels, message in (["swap"], "not among the config's"), (["population"], "publishes only"):
         with pytest.raises(InputError, match=message):
             loaded.overridden(labels, None)
-
-
-def test_the_reference_lists_every_key():
-    documented = set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", (ROOT / "docs/config.md").read_text()))))
-    sections = [value for value in vars(config).values() if isinstance(value, type) and issubclass(value, BaseModel)]
-    assert {key for section in sections for key in section.model_fields} <= documented

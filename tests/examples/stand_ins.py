@@ -159,8 +159,8 @@ TABLES = {
 
 
 ON_PAGE = {
-    "docs/microdata.md": {"survey.csv": microdata},
-    "docs/gate.md": {
+    "docs/how-to/protect-microdata.md": {"survey.csv": microdata},
+    "docs/how-to/check-any-release.md": {
         "people.csv": lambda _: people(600)[["height", "weight"]],
         "release.csv": lambda rng: masked(people(600)[["height", "weight"]], "weight", rng),
     },

@@ -7,19 +7,19 @@ import shlex
 import shutil
 import subprocess
 import tomllib
-from dataclasses import dataclass
 from pathlib import Path
 
 import great_expectations as gx
 import numpy as np
 import pytest
 import yaml
-from markdown_it import MarkdownIt
+from mkdocs.__main__ import cli as mkdocs
 from typer.main import get_command
 
 import popmask
 from popmask.cli import app
 from tests.examples import stand_ins
+from tests.examples.blocks import TUTORIAL, blocks_of
 from tests.examples.outcomes import require_success
 from tests.examples.stand_ins import ROOT
 from tests.samples import fix_key
@@ -27,23 +27,8 @@ from tests.samples import fix_key
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
-@dataclass
-class Block:
-    page: str
-    line: int
-    kind: str
-    text: str
-
-    def __str__(self):
-        return f"{self.page}:{self.line}"
-
-
-BLOCKS = [
-    Block(str(page.relative_to(ROOT)), token.map[0] + 1, token.info.strip(), token.content)
-    for page in PAGES
-    for token in MarkdownIt().parse(page.read_text())
-    if token.type in ("fence", "code_block")
-]
+BLOCKS = [block for page in PAGES if page != TUTORIAL for block in blocks_of(page)]
+"""The tutorial's depend on each other, so test_tutorial.py runs them."""
 
 
 def blocks(kind):
@@ -187,5 +172,7 @@ def test_the_commands_run(block, folder, cli, prefect_server, request):
                 Terminal(cli, request).run(shlex.join(arguments))
             case [script, *_] if script.startswith("scripts/"):
                 assert os.access(ROOT / script, os.X_OK)
+            case [".venv/bin/mkdocs", command]:
+                assert command in mkdocs.commands
             case _:
                 assert words in ([], ["export"]), "This test does not know the program."

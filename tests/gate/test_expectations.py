@@ -291,7 +291,7 @@ def test_the_gates_own_suite_uses_the_named_expectations(comparison, monkeypatch
 
 
 def test_the_docs_name_every_expectation():
-    section = (Path(__file__).parents[2] / "docs/gate.md").read_text().partition("## In your own suites")[2]
+    section = (Path(__file__).parents[2] / "docs/how-to/check-any-release.md").read_text()
     for kind in ExpectMaskingCheckToPass.__subclasses__():
         assert getattr(gate, kind.__name__) is kind
         assert f"| `{kind.__name__}` | `{kind(source='people').check}` |" in section

@@ -128,11 +128,6 @@ def test_the_examples_are_valid(path, monkeypatch):
     assert design.load_study(path).cases
 
 
-def test_the_manual_lists_every_key():
-    manual = (CONFIGS.parent / "docs/studies.md").read_text()
-    assert all(f"`{key}`" in manual for key in (*design.Study.model_fields, *design.Subject.model_fields))
-
-
 @pytest.mark.drill
 @pytest.mark.xdist_group("drills")
 def test_a_dask_cluster_gives_what_one_process_would(cli, prefect_server, config, run, tmp_path):

@@ -22,7 +22,11 @@ def _as_character(value: object) -> object:
 
 
 class Reading(Section):
-    types: dict[str, Kind] = Field({}, description="`{COLUMN: TYPE}`, in place of what is inferred.")
+    types: dict[str, Kind] = Field(
+        {},
+        description="`{COLUMN: TYPE}`, in place of what is inferred. A type is `number`, `integer`, `category`, "
+        "`boolean`, `date` or `datetime`.",
+    )
     missing: Names = Field([], description='Codes that mean no value in any column, such as `["?", N, -8]`.')
     encoding: str | None = Field(None, description="A text file's encoding, such as `cp1250` or `shift_jis`.")
     separator: Annotated[str | None, BeforeValidator(_as_character)] = Field(
@@ -32,7 +36,7 @@ class Reading(Section):
         None, description="Whether double quotes enclose cells. With `false` they are ordinary characters."
     )
     decimal: Annotated[Literal[".", ","] | None, BeforeValidator(_as_character)] = Field(
-        None, description="The decimal mark, where numbers such as 1,234 could have either."
+        None, description="The decimal mark, `point` or `comma`, where numbers such as 1,234 could have either."
     )
     dates: str | None = Field(
         None,
