@@ -48,8 +48,8 @@ class Reader:
                 return subprocess.check_output(words, text=True)
 
     def popmask(self, arguments):
-        if arguments[0] == "run":  # so that every test sees the same draws
-            fix_key(Path("out"))
+        fix_key(Path("out"))  # with the seed, so that every test sees the same draws
+        if arguments[0] == "run":
             Path(arguments[1]).write_text(Path(arguments[1]).read_text() + "\nseed: 1\n")
         result = self.cli(*arguments)
         self.statuses.append((arguments[0], result.exit_code))
