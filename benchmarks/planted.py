@@ -221,3 +221,14 @@ CORRECT: dict[str, Callable[[np.random.Generator, int], Case]] = {
     "unequal weights, swapped": _masked(weighted, ["secret", "job"], weight="factor"),
     "income per head, by unit": _masked(households, ["each"], PER_HEAD, unit="home"),
 }
+
+
+def measures(rng: np.random.Generator, rows: int, columns: int = 90, factors: int = 6) -> pd.DataFrame:
+    """Skewed lengths in whole millimetres, which share a few factors, and each something with its neighbour."""
+    is_female = rng.random(rows) < 0.35
+    scores = rng.normal(size=(rows, factors)) - 1.2 * np.outer(is_female, np.arange(factors) < 2)
+    loadings = rng.normal(0, 0.35, (factors, columns)) + np.outer(np.arange(factors) == 0, np.full(columns, 0.8))
+    own = rng.standard_t(8, (rows, columns + 1)) * rng.uniform(0.08, 0.4, columns + 1)
+    logs = 0.06 * (scores @ loadings + own[:, 1:] + 0.7 * own[:, :-1])
+    lengths = (rng.uniform(50, 1500, columns) * np.exp(logs)).round()
+    return pd.DataFrame(lengths).add_prefix("m").assign(sex=np.where(is_female, "female", "male"))

@@ -57,7 +57,7 @@ class Cart:
         strata, *drawn = known
         columns = {}
         for step in self.steps:
-            drawn.append(step.tree.draw(_predictors(step.rankings, drawn, len(strata)), strata, rng))
+            drawn.append(step.tree.draw(ranked(step.rankings, drawn, len(strata)), strata, rng))
             columns[step.decoder.field.name] = step.decoder(*step.cells.draw(drawn[-1], rng))
         return pa.table([columns[name] for name in self.schema.names], self.schema)
 
@@ -79,9 +79,8 @@ def fit_cart(
     variables = into_variables(table, min_leaf, exact=exact)
     # A leaf keeps a fine variable's distribution but blurs its links, which matters least when it comes last.
     variables.sort(key=lambda variable: (not variable.nominal, variable.codes.max()))
-    choices = _choices_of_predictors([*given, *((variable.codes, variable.nominal) for variable in variables)])[
-        len(given) :
-    ]
+    columns = [*given, *((variable.codes, variable.nominal) for variable in variables)]
+    choices = choices_of_predictors(columns, affordable_predictors(columns))[len(given) :]
     return Cart(table.schema, fit_steps(variables, choices, max(min_leaf, FEWEST_RECORDS), rng, strata, given))
 
 
@@ -103,11 +102,11 @@ def fit_steps(
 
     def fit_step(turn: int, rng: np.random.Generator) -> Step:
         variable, chosen = variables[turn], choices[turn]
-        features = _features(variable.cells, variable.codes, variable.nominal, rng)
+        features = cell_features(variable.cells, variable.codes, variable.nominal, rng)
         outcomes, rankings = features[variable.codes], [np.arange(size) for size in sizes[: len(given) + turn]]
         for at in (at for at in chosen if known[at][1]):
-            rankings[at] = _ranking(known[at][0], outcomes, min_leaf)
-        predictors = _predictors([rankings[at] for at in chosen], [known[at][0] for at in chosen], rows)
+            rankings[at] = ranking_of(known[at][0], outcomes, min_leaf)
+        predictors = ranked([rankings[at] for at in chosen], [known[at][0] for at in chosen], rows)
         tree = grow(predictors, variable.codes, features, cells_of_rows, min_leaf, rng)
         tree = replace(tree, feature=chosen[tree.feature]) if len(chosen) else tree
         return Step(
@@ -118,10 +117,14 @@ def fit_steps(
         return list(pool.map(fit_step, range(len(variables)), rng.spawn(len(variables))))
 
 
-def _choices_of_predictors(columns: list[Predictor]) -> list[np.ndarray]:
-    """For each column, all earlier ones or, where so many trees would take too long, those most related to it."""
+def affordable_predictors(columns: list[Predictor]) -> int:
+    """How many each column's tree may have, if all the trees together are not to take too long."""
+    return max(_PREDICTOR_CELLS // (min(len(columns[0][0]), GROWING_ROWS) * len(columns)), _FEWEST_PREDICTORS)
+
+
+def choices_of_predictors(columns: list[Predictor], most: int) -> list[np.ndarray]:
+    """For each column, all earlier ones, or the `most` of them that are most related to it."""
     rows = len(columns[0][0])
-    most = max(_PREDICTOR_CELLS // (min(rows, GROWING_ROWS) * len(columns)), _FEWEST_PREDICTORS)
     if most >= len(columns) - 1:
         return [np.arange(turn) for turn in range(len(columns))]
     profiles = []
@@ -135,14 +138,14 @@ def _choices_of_predictors(columns: list[Predictor]) -> list[np.ndarray]:
     return [np.sort(np.argsort(-related[turn, :turn], kind="stable")[:most]) for turn in range(len(columns))]
 
 
-def _predictors(rankings: list[np.ndarray], cells: list[np.ndarray], rows: int) -> np.ndarray:
+def ranked(rankings: list[np.ndarray], cells: list[np.ndarray], rows: int) -> np.ndarray:
     predictors = np.empty((len(rankings), rows), dtype=np.int32)
     for line, ranking, column in zip(predictors, rankings, cells, strict=True):
         ranking.astype(np.int32).take(column, out=line, mode="clip")
     return predictors
 
 
-def _features(cells: Cells, codes: np.ndarray, nominal: bool, rng: np.random.Generator) -> np.ndarray:
+def cell_features(cells: Cells, codes: np.ndarray, nominal: bool, rng: np.random.Generator) -> np.ndarray:
     """A point for each cell, such that a split that lowers their variance makes the variable more predictable."""
     if nominal:
         # Random signs keep the distances of indicators, at a cost that does not grow with the levels.
@@ -154,7 +157,7 @@ def _features(cells: Cells, codes: np.ndarray, nominal: bool, rng: np.random.Gen
     return np.column_stack(features)
 
 
-def _ranking(levels: np.ndarray, outcomes: np.ndarray, min_leaf: int) -> np.ndarray:
+def ranking_of(levels: np.ndarray, outcomes: np.ndarray, min_leaf: int) -> np.ndarray:
     """Order a category's levels along the direction in which their mean outcomes differ most."""
     counts = np.bincount(levels)
     sums = np.column_stack([np.bincount(levels, column - column.mean()) for column in outcomes.T])

@@ -32,6 +32,10 @@ class Tree:
         leaves = self._descend(predictors, self.roots[strata])
         return np.asarray(urn[starts[leaves] + (rng.random(len(leaves)) * sizes[leaves]).astype(np.int64)])
 
+    def leaves(self, predictors: np.ndarray) -> np.ndarray:
+        """Each row's leaf, in a tree with no strata."""
+        return self._descend(predictors, np.zeros(predictors.shape[1], dtype=np.int64))
+
     @cached_property
     def _urn(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each leaf's start and size in a list that repeats every cell by its count."""
@@ -80,6 +84,7 @@ def grow(
     strata: np.ndarray,
     min_leaf: int,
     rng: np.random.Generator,
+    critical_f: float = _CRITICAL_F,
 ) -> Tree:
     """Split so as to predict `features`, which has a row that describes each cell."""
     from sklearn.tree import DecisionTreeRegressor
@@ -92,7 +97,7 @@ def grow(
             # The splits come from a sample of a large table. Every row still counts in its leaf.
             shown = sample_rows(len(rows), GROWING_ROWS, rng) if len(rows) > GROWING_ROWS else slice(None)
             grown = model.fit(inputs[shown], features[cells[rows][shown]]).tree_
-            is_kept, splits = _pruned(grown)
+            is_kept, splits = _pruned(grown, critical_f)
             # A node that is dropped comes after the leaf that takes its place, and before any other that is kept.
             numbers = size + np.cumsum(is_kept) - 1
             children = np.column_stack([grown.children_left, grown.children_right])
@@ -112,11 +117,11 @@ def grow(
     return Tree(roots, feature, threshold, children, pairs // width, pairs % width, counts)
 
 
-def _pruned(grown: Any) -> tuple[np.ndarray, np.ndarray]:
+def _pruned(grown: Any, critical_f: float) -> tuple[np.ndarray, np.ndarray]:
     """Which nodes stay, and which of those split. Twigs that only fit chance would show who is in them."""
     left, right, rows = grown.children_left, grown.children_right, grown.n_node_samples
     squares = grown.impurity * rows
-    splits = (left >= 0) & ((squares - squares[left] - squares[right]) * rows > _CRITICAL_F * squares)
+    splits = (left >= 0) & ((squares - squares[left] - squares[right]) * rows > critical_f * squares)
     inner, is_kept = np.flatnonzero(left >= 0), np.arange(len(left)) == 0
     for node in inner[::-1]:
         splits[node] |= splits[left[node]] | splits[right[node]]

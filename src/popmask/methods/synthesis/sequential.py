@@ -19,7 +19,8 @@ from popmask.core.threads import one_thread
 from popmask.gate.checks import MARGINALS
 from popmask.methods.base import Inputs, Sampler
 from popmask.methods.models.binned import Levels, Variable, draw_levels, into_variables, most_related
-from popmask.methods.models.cart import MIN_LEAF, Cart, fit_cart, fit_steps
+from popmask.methods.models.cart import MIN_LEAF, Cart, fit_steps
+from popmask.methods.models.guided import GuidedCart
 from popmask.methods.synthesis.base import EVERY_SYNTHESIZERS, Synthesizer
 from popmask.methods.synthesis.enforcing import without_excess_replicas
 from popmask.metrics.features import ranks
@@ -146,7 +147,7 @@ class CartSynthesis(Synthesizer):
     min_leaf: int = Field(MIN_LEAF, ge=5, le=limits.ROWS, description="The fewest source rows in a leaf.")
 
     def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
-        return without_excess_replicas(fit_cart(inputs.source, rng, self.min_leaf), inputs.source)
+        return without_excess_replicas(GuidedCart(inputs.source, rng, self.min_leaf), inputs.source)
 
 
 class Parametric(Synthesizer):
