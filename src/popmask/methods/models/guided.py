@@ -20,7 +20,9 @@ from popmask.methods.models.tree import Tree, grow
 from popmask.tables.rare import FEWEST_RECORDS
 
 _BATCH_ROWS = 25_000
-_TREE_COLUMNS, _GUIDING_COLUMNS = 30, 100
+_GUIDING_COLUMNS = 100
+_TREE_COLUMNS, _TREE_COLUMNS_IN_ALL = 12, 1200
+"""In a wide table the guides do the work, and a tree that has more to choose from only fits more noise."""
 _STEPS_IN_A_SCORE = 1000
 _LEAST_EXPLAINED = 0.05
 _EVEN_COLUMNS = 10
@@ -86,7 +88,8 @@ class GuidedCart:
         variables, columns = [pair[0] for pair in scored], [(pair[0].codes, pair[0].nominal) for pair in scored]
         ridge = Ridge(variables, rng) if scored[-1][1] is not None else None
         guiding = choices_of_predictors(columns, _GUIDING_COLUMNS)
-        parents = choices_of_predictors(columns, min(_TREE_COLUMNS, affordable_predictors(columns)))
+        most = min(max(_TREE_COLUMNS, _TREE_COLUMNS_IN_ALL // len(columns)), affordable_predictors(columns))
+        parents = choices_of_predictors(columns, most)
 
         def fit(turn: int, rng: np.random.Generator) -> _Step:
             scores = scored[turn][1]
