@@ -46,14 +46,15 @@ def keep_pairing(run: Run, marking: Marking, origins: Origins, label: str) -> No
     is_new = run.batch()
     keys = _keys(whole, key_columns)[slice(None) if is_new is None else is_new]
     inputs = formula_fingerprints(source, marking, keys, run.store.ledger.key)
-    deals = deals_of(source, marking, origins, plan_of(run).extends or "")
+    deals = deals_of(source, marking, origins, "" if is_new is None else str(plan_of(run).extends))
     save_pairing(Pairing(key_columns, keys, inputs, origins.takers, deals), run.scratch(label) / PAIRING)
 
 
 def revised_by(run: Run) -> list[list[Entry]]:
     """If the run revises a swap: that version's batches, then those of the one that it replaced, and so on."""
-    if (version := plan_of(run).replaces) is None:
+    if run.config().revision is None:
         return []
+    version = plan_of(run).replaces
     with run.store.ledger_locked():
         entries = settled_entries(run.store)
     by_version, lines = {entry.version: entry for entry in entries if entry.name == run.name}, []
