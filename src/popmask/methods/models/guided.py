@@ -64,7 +64,8 @@ class _Step:
         cells = self.donors[chosen]
         if self.shift:
             scores = self.shift.residuals[chosen] + self.shift.slope * predictions[0]
-            return np.where(self.is_spread[cells], self.shift.cells[np.searchsorted(self.shift.cuts, scores)], cells)
+            moved = self.shift.cells[np.searchsorted(self.shift.cuts, scores)]
+            return np.asarray(np.where(self.is_spread[cells], moved, cells))
         if self.is_spread.any():
             neighbours = np.clip(chosen + rng.choice([-1, 1], len(cells)), firsts, firsts + sizes - 1)
             return self._towards(cells, self.donors[neighbours], rng)
@@ -76,7 +77,7 @@ class _Step:
         ends = np.cumsum(counts)
         start, end = (ends[side] - counts[side] * (1 - rng.random(len(side))) for side in (cells, others))
         moved = np.searchsorted(ends[:-1], start + (end - start) * rng.random(len(cells)) / 2, "right")
-        return np.where(self.is_spread[cells] & self.is_spread[others] & self.is_spread[moved], moved, cells)
+        return np.asarray(np.where(self.is_spread[[cells, others, moved]].all(axis=0), moved, cells))
 
 
 class GuidedCart:
