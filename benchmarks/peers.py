@@ -95,6 +95,17 @@ def mst(source, output, sizes, epsilon, delta):
     return time.perf_counter() - start
 
 
+def aim(source, output, sizes, epsilon, delta, ways):
+    from dpmm.pipelines import AIMPipeline
+
+    real, start = pd.read_parquet(source), time.process_time()
+    paper = {"compress": False, "max_model_size": 80, "gen_kwargs": {"degree": ways}}
+    model = AIMPipeline(epsilon, delta, n_jobs=1, disable_processing=True, **paper)
+    model.fit(real, domain=sizes)
+    model.generate(len(real)).to_parquet(output)
+    return time.process_time() - start
+
+
 def anonymity(release, keys, secret):
     from pycanon import anonymity
 
@@ -118,5 +129,5 @@ def inference(source, release, holdout, secret):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    job = {own.__name__: own for own in (synthesize, quality, mst, anonymity, inference)}[sys.argv[1]]
+    job = {own.__name__: own for own in (synthesize, quality, mst, aim, anonymity, inference)}[sys.argv[1]]
     print(json.dumps(job(**json.loads(sys.argv[2]))))

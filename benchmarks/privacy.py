@@ -1,6 +1,7 @@
 """The private methods' utility, beside dpmm's MST: python -m benchmarks.privacy PYTHON
 
-PYTHON is that of an environment with dpmm and pyarrow.
+PYTHON is that of an environment with dpmm and pyarrow. With --aim, `marginals` is compared with dpmm's AIM, on eight
+columns of each table, since AIM is slow.
 """
 
 import argparse
@@ -32,6 +33,12 @@ RANGES = {
     "ACS": {"AGEP": (0, 99), "DENSITY": (0, 10_000), "PINCP": (-10_000, 1_500_000), "POVPIP": (0, 501)},
 }
 TOOLS = ["marginals", "dpgan", "pategan", "MST"]
+AIM_COLUMNS = {
+    "Adult": ["age", "workclass", "marital-status", "relationship", "race", "sex", "hours-per-week", "income"],
+    "ACS": ["PUMA", "AGEP", "SEX", "MSP", "OWN_RENT", "EDU", "DREM", "DPHY"],
+    "NHANES": ["Gender", "Race1", "Education", "MaritalStatus", "HHIncome", "HomeOwn", "Work", "Diabetes"],
+}
+AIM_TOOLS, AIM_BINS = ["marginals", "AIM-2", "AIM-3"], 10
 BINS, DELTA, TESTED_SHARE = 20, 1e-9, 0.1
 
 
@@ -43,7 +50,7 @@ def table_and_domain(name):
     return frame, domain | {own: {"min": low, "max": high} for own, (low, high) in RANGES[name].items()}
 
 
-def coded(frame, domain):
+def coded(frame, domain, bins=BINS):
     """MST takes only codes, so ranges are cut into equal bins, for it and for the measures. Missing is 0."""
     columns = {}
     for name, entry in domain.items():
@@ -51,7 +58,7 @@ def coded(frame, domain):
             columns[name] = pd.Index(entry["values"]).get_indexer(frame[name]) + 1
         else:
             places = (frame[name].astype(float) - entry["min"]) / (entry["max"] - entry["min"])
-            columns[name] = ((places * BINS).clip(0, BINS - 1) + 1).fillna(0).astype(int).to_numpy()
+            columns[name] = ((places * bins).clip(0, bins - 1) + 1).fillna(0).astype(int).to_numpy()
     return pd.DataFrame(columns)
 
 
@@ -101,18 +108,50 @@ def compare(name, options, folder):
         )
 
 
+def narrow(name):
+    """Eight columns as codes from 0, and how many codes each has. Both tools get the same."""
+    if name == "NHANES":
+        frame = pd.read_csv(public_data.require("nhanes_2009_2012.csv.gz"), usecols=AIM_COLUMNS[name])
+        real = frame[AIM_COLUMNS[name]].apply(lambda own: own.factorize(sort=True, use_na_sentinel=False)[0])
+    else:
+        real = coded(*table_and_domain(name), AIM_BINS)[AIM_COLUMNS[name]]
+        real -= real.min().clip(upper=1)
+    return real, {own: int(real[own].max()) + 1 for own in real}
+
+
+def compare_with_aim(name, options, folder):
+    """The workload of AIM-2 is every two-way table, and that of AIM-3 every three-way one."""
+    real, sizes = narrow(name)
+    real.to_parquet(source := folder / "source.parquet")
+    domain, results = {own: {"values": range(size)} for own, size in sizes.items()}, []
+    for epsilon, tool in [(epsilon, tool) for epsilon in options.epsilons for tool in options.tools] * options.runs:
+        budget, start = {"epsilon": epsilon, "delta": DELTA}, time.process_time()
+        if tool.startswith("AIM"):
+            job = {"source": source, "output": folder / "aim", "sizes": sizes, "ways": int(tool[-1])}
+            seconds, drawn = ask_peer(options.python, "aim", **job, **budget), pd.read_parquet(folder / "aim")
+        else:
+            drawn = popmask.synthesize(real, tool, domain=domain, **budget).sample(len(real))
+            seconds, drawn = time.process_time() - start, drawn.fillna(pd.Series(sizes)).astype(int)
+        errors = {f"{ways}-way %": marginal_error(real, drawn, ways) for ways in (2, 3)}
+        results.append({"epsilon": epsilon, "tool": tool, **errors, "CPU s": seconds})
+    table = pd.DataFrame(results).groupby(["epsilon", "tool"], sort=False).agg(["mean", "std"])
+    print(f"{name}, {len(real):,} rows", table.round(2).to_string(), sep="\n", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python")
     parser.add_argument("--epsilons", nargs="+", type=float, default=[1, 8])
-    parser.add_argument("--tables", nargs="+", default=list(FILES), choices=list(FILES))
-    parser.add_argument("--tools", nargs="+", default=TOOLS, choices=TOOLS)
+    parser.add_argument("--tables", nargs="+", choices=list(AIM_COLUMNS), help="NHANES needs --aim.")
+    parser.add_argument("--tools", nargs="+", choices=sorted({*TOOLS, *AIM_TOOLS}))
+    parser.add_argument("--aim", action="store_true")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    for name in options.tables:
+    options.tools = options.tools or (AIM_TOOLS if options.aim else TOOLS)
+    for name in options.tables or (AIM_COLUMNS if options.aim else FILES):
         with tempfile.TemporaryDirectory() as folder:
-            compare(name, options, Path(folder))
+            (compare_with_aim if options.aim else compare)(name, options, Path(folder))
 
 
 if __name__ == "__main__":

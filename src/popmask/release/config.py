@@ -40,15 +40,19 @@ MethodEntry = Annotated[
 
 class Config(Settings):
     methods: Annotated[list[MethodEntry], BeforeValidator(as_list)] = Field(
-        default_factory=lambda: [make_method("swap", {})], min_length=1
+        default_factory=lambda: [make_method("swap", {})],
+        min_length=1,
+        description="Names, or `{method: NAME, OPTION: VALUE}`. A second use of one is labelled `NAME-2`. By default "
+        "`swap`; with weights and `rows`, `resample`; with a target and no marking, `recovery`; with "
+        "`tables`, `cell_suppression`.",
     )
     analyses: list[Analysis] = Field([], description="Estimates to compare on source and release, in private.")
     design: DesignSpec | None = Field(None, description="The strata and primary sampling units, for their intervals.")
-    schedule: Schedule | None = None
-    dask: Cluster | None = Field(None, description="By default two local workers.")
-    gpu: GpuConfig = GpuConfig()
-    retention: Retention = Retention()
-    notify: Notify = Notify()
+    schedule: Schedule | None = Field(None, description="When `popmask serve` runs the config.")
+    dask: Cluster | None = Field(None, description="The cluster of `engine: dask`. By default two local workers.")
+    gpu: GpuConfig = Field(GpuConfig(), description="Where neural methods train.")
+    retention: Retention = Field(Retention(), description="Which private run folders to remove. By default none.")
+    notify: Notify = Field(Notify(), description="Whom to tell how a run ended.")
 
     @property
     def candidates(self) -> dict[str, Method]:
