@@ -12,6 +12,7 @@ from popmask.release import publish as publication
 from popmask.release.attempts import begin, is_dry
 from popmask.release.candidates import select_among, workspace_of
 from popmask.release.config import Config
+from popmask.release.provenance import provenance_in
 from popmask.release.record import CandidateRecord, Outcome, RunRecord
 from popmask.release.reports import private_report
 from popmask.release.store import Run, Store
@@ -103,16 +104,19 @@ def report(trunk: Trunk) -> Trunk:
     if record.refusal and is_dry(run):
         record = record.updated(would_be=Outcome.REFUSED, remark=None)
     run.save(record)
-    comparisons, pictures = {}, []
+    comparisons, pictures, disclosed = {}, [], list[str]()
     for made in (made for made in record.candidates if not made.failure):
         method, candidate = workspace.config.candidates[made.label], workspace.candidate(made)
         pictures += method.pictures(candidate, made.label)
+        if made is record.featured:
+            disclosed += method.disclosure(candidate).notes
         preview = method.compare(candidate).preview()
         if preview.is_comparable and not workspace.config.makes_cells:
             comparisons[made.label] = preview
     is_new = run.batch()
     batch_rows = 0 if is_new is None else int(is_new.sum())
-    write_text(run.report, private_report(record, run.config(), comparisons, batch_rows, list(dict.fromkeys(pictures))))
+    maps, provenance = list(dict.fromkeys(pictures)), provenance_in(run.folder)
+    write_text(run.report, private_report(record, run.config(), comparisons, batch_rows, maps, disclosed, provenance))
     show_run(run, record)
     return trunk.having(record)
 

@@ -2,19 +2,23 @@
 
 import json
 import tempfile
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from popmask.cli.output import Output
-from popmask.core.errors import InputError, PopmaskError, RefusedError
+from popmask.core.errors import InputError, PopmaskError, RefusedError, quoted
 from popmask.core.sections import validated
 from popmask.gate.checks import INDEPENDENCE
 from popmask.marking.spec import MarkingSpec
 from popmask.methods.registry import METHODS
 from popmask.release.config import Config, load_config, release_name
+from popmask.release.decision import objections, said_once, size_of
 from popmask.release.links import download_links
 from popmask.release.provenance import PROVENANCE
+from popmask.release.record import RunRecord
+from popmask.release.rounding import figure, percent, with_figures_rounded
 from popmask.release.store import Run, Store
 from popmask.release.tiers import revising
 from popmask.tables.files import absolute
@@ -119,28 +123,21 @@ def _summary(run: Run, output: Output) -> dict[str, Any]:
     facts = {**record.model_dump(mode="json"), "release": folder, "report": run.report, "links": links}
     if record.reused is not None:
         output.say(f"Resumed run {run.id}, reusing {len(record.reused)} finished stage(s).")
-    width = max([len("candidate"), *(len(candidate.label) for candidate in record.candidates)])
-    leaks = [c.leak_in_words or ("-" if c.leak is None else f"{c.leak:.2f}") for c in record.candidates]
-    leak_width = max([5, *map(len, leaks)])
-    if record.candidates:
-        output.say(f"{'candidate':<{width}}  {'error':>8}  {'leak':>{leak_width}}  verdict")
-    for candidate, leak in zip(record.candidates, leaks, strict=True):
-        error = "-" if candidate.error is None else f"{candidate.error:.5f}"
-        verdict = "passed" if candidate.status == "passed" else candidate.failure or candidate.objection
-        output.say(f"{candidate.label:<{width}}  {error:>8}  {leak:>{leak_width}}  {verdict}")
+    output.say(*_candidate_table(record))
     if record.inherently_masked:
         output.say(f"Independent already, before masking: {record.inherently_masked}")
-    output.say(*(f"Warning: {text}" for text in record.warnings), *(f"Note: {text}" for text in record.notes))
+    for title, texts in ("Warning", record.warnings), ("Note", record.notes):
+        output.say(*(f"{title}: {with_figures_rounded(text)}" for text in said_once(texts, record)))
     if record.published:
         chosen = record.candidate(record.published)
-        caveat = "" if chosen.status == "passed" else ", which is independent by construction"
+        caveat = "" if chosen.status == "passed" else f", which is independent by construction but {chosen.objection}"
         appended = "batches" in [check.name for check in chosen.verdict.checks] if chosen.verdict is not None else False
-        rows = "new rows, with the earlier ones," if appended else "rows"
-        output.say("", f"Published {chosen.rows:,} {rows} from {chosen.label}{caveat}.")
+        size = f"{chosen.rows:,} new rows, with the earlier ones," if appended else size_of(chosen)
+        output.say("", f"Published {size} from {chosen.label}{caveat}.")
     elif record.remark:
         output.say(*[""] * bool(record.candidates), record.headline)
-    else:
-        output.say(*record.reasons)
+    elif not record.chosen:
+        output.say(*_objections_and_remedies(record))
     if folder:
         output.say(f"Release:        {folder}", f"Public report:  {folder / 'report.html'}")
         output.say(*(f"Download:       {url}" for url in links.values()))
@@ -150,3 +147,32 @@ def _summary(run: Run, output: Output) -> dict[str, Any]:
     output.say(*[f"Provenance:     {run.folder / PROVENANCE}"] * bool(record.published))
     output.say(*[f"Budget:         {record.balance}"] * bool(record.balance), f"Private report: {run.report}")
     return facts
+
+
+def _candidate_table(record: RunRecord) -> list[str]:
+    """With a column for the leak only where a check measures one. The error of tables and maps is their loss."""
+    are_cells = any(c.error is not None and not size_of(c).endswith("rows") for c in record.candidates)
+    has_leaks = any(candidate.leak_check for candidate in record.candidates)
+    rows = [["candidate", "loss" if are_cells else "error", *["leak"] * has_leaks, "verdict"]]
+    for c in record.candidates:
+        error = "-" if c.error is None else percent(c.error) if are_cells else figure(c.error)
+        leak = c.leak_in_words or ("-" if c.leak is None else figure(c.leak))
+        rows.append([c.label, error, *[leak] * has_leaks, "passed" if c.status == "passed" else c.failure or c.objection])
+    first, *others, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ["  ".join([label.ljust(first), *map(str.rjust, figures, others), verdict]) for label, *figures, verdict in rows]
+    return lines if record.candidates else []
+
+
+def _objections_and_remedies(record: RunRecord) -> Iterator[str]:
+    """Checks that have the same remedy come together, with it after them."""
+    by_remedy: dict[str, list[str]] = {}
+    for objection in objections(record):
+        check = objection.check
+        if "(in a config, " in check.summary:  # it has its remedy, as a flag too, which `popmask mask` needs
+            by_remedy.setdefault("", []).append(f"{objection.title}. {with_figures_rounded(check.summary)}")
+        else:
+            columns = f" Columns: {quoted(objection.columns)}." * bool(objection.columns)
+            by_remedy.setdefault(check.remedy, []).append(f"{objection.title}. {check.meaning}{columns}")
+    for remedy, lines in by_remedy.items():
+        yield from ["", *lines, *[f"To mend it: {remedy}"] * bool(remedy)]
+    yield from [""] * bool(by_remedy)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.backends.backend_svg import RendererSVG
     from matplotlib.figure import Figure
 
-BLUE, RED, GREEN, GREY, INK = "#1f5fbf", "#c2410c", "#17693a", "#c3cad4", "#566173"
+BLUE, RED, GREEN, GREY, INK = "#1f5fbf", "#c2410c", "#17693a", "#aab4c2", "#566173"
 STATUS_COLOURS = {"passed": GREEN, "failed": "#b3261e", "error": "#b3261e", "inconclusive": "#8a5a00"}
 
 _STYLE: dict[Any, Any] = {

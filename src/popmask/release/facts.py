@@ -23,6 +23,7 @@ from popmask.tables.parts import Parts
 # That one of these applied would hint at the marking.
 _OF_THE_MARKING = {"precision", "heaping", "units", "skips"}
 _SAME_TOTAL, _NEAR_TOTAL = 1e-4, 0.05
+_ONLY_WEIGHTED = "The marked values were dealt out so as to stand for the population, so only weighted figures hold."
 
 
 def public_facts(
@@ -97,6 +98,11 @@ def weight_note(source: Parts, rows: Parts, weight: str | None) -> Iterator[str]
         yield "The weights do not add up as in the source, so rescale them for totals."
 
 
+def is_on_weights(note: str) -> bool:
+    """Whether a note belongs with the advice to weight. A reissue has only the manifest's text to go by."""
+    return note.startswith("The weights ") or note == _ONLY_WEIGHTED
+
+
 def unit_note(source: Parts, rows: Parts, config: RunConfig) -> Iterator[str]:
     if (unit := config.data.unit) is None:
         return
@@ -127,7 +133,7 @@ def _caveats(
     if config.marking and config.marking.given and is_secret:
         yield "The marked variables keep their relation to some of the free ones. That relation is real."
     if config.marking and config.data.weight:
-        yield "The marked values were dealt out so as to stand for the population, so only weighted figures hold."
+        yield _ONLY_WEIGHTED
     if config.condition:
         yield f"Only rows that meet this condition were drawn: {config.condition}"
     if batches > 1:

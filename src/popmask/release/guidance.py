@@ -42,18 +42,18 @@ def guidance(marking: Marking | None, config: Settings) -> list[str]:
 def _valid(marking: Marking) -> Iterator[str]:
     weighted = f", weighted by {marking.weight}" if marking.weight else ""
     computed = [name for name in _computed(marking) if name in marking.free]
-    free = "the free columns" + f" and {_listed(computed)}" * bool(computed)
+    free = "the free columns" + f" and {listed(computed)}" * bool(computed)
     yield f"Valid: any analysis of {free} alone{weighted}, such as totals, cross-tables and regressions."
     for title, group in zip(_titles(marking)[1:], marking.groups[1:], strict=True):
         names, level = _named(group), f", counted once for each {marking.unit}" * (group in marking.unit_groups)
-        what = f"the distribution of {names[0]}" if len(names) == 1 else f"any analysis of {_listed(names)} alone"
+        what = f"the distribution of {names[0]}" if len(names) == 1 else f"any analysis of {listed(names)} alone"
         yield f"Valid: {what} ({title}){weighted}{level}."
     if marking.spec.within:
         merged = ", but for thin ones, which were merged" * (marking.spec.thin == "merge")
-        yield f"Valid: comparing the marked variables between the strata of {_listed(marking.spec.within)}{merged}."
+        yield f"Valid: comparing the marked variables between the strata of {listed(marking.spec.within)}{merged}."
     if marking.spec.given:
         yield (
-            f"Valid: how the marked variables depend on {_listed(marking.spec.given)}, in the main. A model kept that "
+            f"Valid: how the marked variables depend on {listed(marking.spec.given)}, in the main. A model kept that "
             "relation, so its fine detail is smoothed."
         )
     for skip in marking.skips:
@@ -62,18 +62,18 @@ def _valid(marking: Marking) -> Iterator[str]:
 
 def _not_valid(marking: Marking) -> Iterator[str]:
     kept = [*marking.spec.given, *["the strata"] * bool(marking.spec.within)]
-    beyond = f", beyond what follows from {_listed(kept)}" if kept else ""
+    beyond = f", beyond what follows from {listed(kept)}" if kept else ""
     others = "a free variable" + ", or to one of another group" * (len(marking.groups) > 2)
     yield (
-        f"Not valid: relating {_listed(_named(marking.marked), 'or')} to {others}{beyond}. That covers means by "
+        f"Not valid: relating {listed(_named(marking.marked), 'or')} to {others}{beyond}. That covers means by "
         "subgroup, cross-tables and regressions. Those relations were removed on purpose, so finding none here says "
         "nothing about the population."
     )
     if altered := _altered(marking):
         were, them = ("was", "it") if len(altered) == 1 else ("were", "them")
         yield (
-            f"Not valid: any analysis of {_listed(altered, 'or')}, which {were} altered and may take implausible "
-            f"values. Use {them} only to compute {_listed(_computed(marking))}."
+            f"Not valid: any analysis of {listed(altered, 'or')}, which {were} altered and may take implausible "
+            f"values. Use {them} only to compute {listed(_computed(marking))}."
         )
 
 
@@ -97,7 +97,7 @@ def _computed(marking: Marking) -> list[str]:
     return [name for system in marking.systems for name in system.variables if name not in system.equations.standing]
 
 
-def _listed(names: Sequence[str], word: str = "and") -> str:
+def listed(names: Sequence[str], word: str = "and") -> str:
     if len(names) > _MOST_NAMES:
         names = [*names[: _MOST_NAMES - 1], f"{len(names) - _MOST_NAMES + 1:,} more"]
     return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -1,15 +1,17 @@
 """The pictures in a run's reports, and the one that Prefect shows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from markupsafe import Markup
 
-from popmask.core.charts import BLUE, GREY, INK, RED, STATUS_COLOURS, canvas, shortened, svg
-from popmask.metrics.dependence import cramers_v, cross_table
+from popmask.core.charts import BLUE, GREEN, GREY, INK, STATUS_COLOURS, canvas, shortened, svg
+from popmask.metrics.dependence import cramers_v
 from popmask.metrics.features import bins
 from popmask.release.record import CandidateRecord
 from popmask.tables.encode import Encoded, Encoder
@@ -20,6 +22,11 @@ _LEVELS = 7
 _DRAWN_COLUMNS = 300  # each takes about 5 ms
 _LINK_BINS = 8
 _LINK_ROWS = 50_000
+_BANDS = 5
+_SMALLEST_GROUP = 0.01
+_MISSING = "(missing)"
+_ORDERED = ("#f3d58a", "#93cbb4", "#4a9bc4", "#2a5ca8", "#182553")  # darker in turn, so they print in grey too
+_UNORDERED = ("#1f5fbf", "#e69f00", "#17693a", "#8fcbee", "#a23b72", "#f0e442", "#1c2430")
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,24 @@ class Link:
     strengths: list[float]
 
 
+@dataclass(frozen=True)
+class Profile:
+    """How a link's marked variable is spread in each class of the free one. Under independence all are alike."""
+
+    link: Link
+    key: list[tuple[str, str]]
+    """Each class of the marked variable, with its colour."""
+    panels: list[list[tuple[str, np.ndarray]]]
+    """For each table, each class of the free variable with its shares."""
+
+
+class _Point(NamedTuple):
+    x: float
+    y: float
+    interval: tuple[float, float] | None
+    candidate: CandidateRecord
+
+
 def histograms(encoder: Encoder, tables: list[Encoded], weight: str | None) -> list[Histogram]:
     weights = [table.column(weight) if weight else np.ones(len(table)) for table in tables]
     drawn = []
@@ -61,64 +86,53 @@ def histograms(encoder: Encoder, tables: list[Encoded], weight: str | None) -> l
     return drawn
 
 
-def links(tables: list[Encoded], pairs: list[tuple[str, str]], at_most: int, *, by_loss: bool) -> list[Link]:
-    """Cramér's V of the pairs that are strongest in either of two tables, or that weaken most between them."""
+def links(tables: list[Encoded], pairs: list[tuple[str, str]], *, by_loss: bool) -> list[Link]:
+    """Cramér's V of each pair, from the strongest in either of two tables, or the one that weakens most."""
     coded = [_coded(table) for table in tables]
     found = [Link(left, right, [cramers_v(codes[left], codes[right]) for codes in coded]) for left, right in pairs]
-    found.sort(key=lambda link: link.strengths[1] - link.strengths[0] if by_loss else -max(link.strengths))
-    return found[:at_most]
+    return sorted(found, key=lambda link: link.strengths[1] - link.strengths[0] if by_loss else -max(link.strengths))
 
 
-def lift_grid(title: str, table: Encoded, link: Link) -> Markup:
-    """A heat map of how much more or less common each cell is than under independence, shrunk where sparse."""
-    from matplotlib.collections import QuadMesh
-    from matplotlib.colors import LinearSegmentedColormap
+def profile(encoder: Encoder, tables: list[Encoded], link: Link, weight: str | None) -> Profile:
+    """Every table is cut into the first one's classes."""
+    (groups, titles), (classes, labels) = (_classes(encoder, tables, name) for name in (link.free, link.marked))
+    sizes = np.bincount(groups[0], minlength=len(titles))
+    shown = np.flatnonzero(sizes >= _SMALLEST_GROUP * sizes.sum())  # a few rows would show only chance
+    panels = []
+    for table, group, own in zip(tables, groups, classes, strict=True):
+        counts = np.zeros((len(titles), len(labels)))
+        np.add.at(counts, (group, own), table.column(weight) if weight else 1)
+        panels.append([(titles[at], counts[at] / (counts[at].sum() or 1)) for at in shown])
+    colours = _UNORDERED if encoder.levels(link.marked) is not None else _ORDERED
+    present = len(labels) - (labels[-1] == _MISSING)
+    spread = np.linspace(0, len(colours) - 1, present).round().astype(int) if colours is _ORDERED else range(present)
+    return Profile(link, list(zip(labels, [*(colours[at] for at in spread), GREY], strict=False)), panels)
 
-    codes = _coded(table.select([link.marked, link.free]))
-    counts = cross_table(codes[link.marked], codes[link.free])
-    counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    lift = np.log2((counts + 10) / (expected + 10))
-    corners = np.dstack(np.meshgrid(np.linspace(18, 218, lift.shape[1] + 1), np.linspace(17, 167, len(lift) + 1)))
-    colours = LinearSegmentedColormap.from_list("lift", [BLUE, "white", RED], 255)
-    with canvas(f"{link.marked} against {link.free} in {title}", 220, 168) as figure:
-        mesh = QuadMesh(corners, array=lift, cmap=colours, clim=(-1.5, 1.5), edgecolor="#d9dee5", linewidth=0.5)
-        mesh.set_transform(None)
-        figure.add_artist(mesh)
-        figure.text(0.54, 0.025, shortened(link.free, 30), ha="center")
-        figure.text(0.05, 0.55, shortened(link.marked, 24), ha="center", rotation=90, rotation_mode="anchor")
-        return svg(figure)
+
+def leak_map(candidates: list[CandidateRecord]) -> Markup:
+    """Each candidate's leak against its error. Empty if none has both."""
+    measured = [c for c in candidates if c.error is not None and (c.leak is not None or c.leak_in_words)]
+    points = [_Point(c.error or 0, min(c.counted_leak, 1), None, c) for c in measured]
+    limit = next((c.leak_check.tolerance for c in measured if c.leak_check), None)
+    titles = "Error against leak", "Error", "Leak"
+    return _scatter(points, titles, 1.1, limit, "the gate's limit", source=1) if points else Markup()
 
 
 def risk_map(candidates: list[CandidateRecord], limit: float | None) -> tuple[Markup, list[str]]:
     """Each evaluated candidate's membership advantage against its marginal error, and those that lack either."""
-    placed, absent = [], []
+    points, absent = [], []
     for candidate in candidates:
         if candidate.evaluation is not None:
             risk, loss = candidate.evaluation["membership"], candidate.evaluation.value_of("marginal_error")
             if loss is None or risk.value is None:
                 absent.append(candidate.label)
             else:
-                placed.append((risk.value, loss, (risk.low or 0, risk.high or 0), candidate))
-    if not placed:
+                points.append(_Point(loss, risk.value, (risk.low or 0, risk.high or 0), candidate))
+    if not points:
         return Markup(), absent
-    placed.sort(key=lambda point: point[0])
-    risks, losses, intervals, _ = zip(*placed, strict=True)
-    right, top = 1.15 * max(losses) or 0.005, 1.05 * max(0.25, *risks, np.max(intervals))
-    with canvas("Risk against utility", 480, 290) as figure:
-        axes = figure.add_axes((0.11, 0.14, 0.63, 0.83), xlim=(0, right), ylim=(0, top))
-        axes.set(xlabel="Utility lost: marginal error", ylabel="Risk: membership advantage")
-        axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
-        if limit is not None and limit <= top:
-            axes.axhline(limit, color=INK, linestyle="--", linewidth=1)
-            axes.text(0.01, limit / top + 0.015, "the limit for synthesizers", transform=axes.transAxes)
-        for (value, loss, interval, candidate), height in zip(placed, _apart(np.array(risks) / top) * top, strict=True):
-            colour = STATUS_COLOURS.get(candidate.status, INK)
-            axes.plot([loss, loss], interval, color=colour, linewidth=1)
-            axes.plot(loss, value, "o", color=colour, mfc=colour if candidate.publishable else "white", clip_on=False)
-            axes.plot([loss, 1.02 * right], [value, height], color=colour, linewidth=0.5, alpha=0.45, clip_on=False)
-            axes.text(1.03 * right, height, shortened(candidate.label, 20), color=colour, va="center")
-        return svg(figure), absent
+    top = 1.05 * max(0.25, *(max(point.y, *point.interval or ()) for point in points))
+    titles = "Risk against utility", "Utility lost: marginal error", "Risk: membership advantage"
+    return _scatter(points, titles, top, limit, "the limit for synthesizers"), absent
 
 
 def verdict_grid(statuses: dict[str, dict[str, str]], chosen: str | None) -> Markup:
@@ -141,6 +155,42 @@ def verdict_grid(statuses: dict[str, dict[str, str]], chosen: str | None) -> Mar
         return svg(figure)
 
 
+def _scatter(
+    points: list[_Point],
+    titles: tuple[str, str, str],
+    top: float,
+    limit: float | None,
+    limit_words: str,
+    source: float | None = None,
+) -> Markup:
+    """Candidates with their names in the margin. `titles` are the picture's, and those across and up."""
+    points = sorted(points, key=lambda point: point.y)
+    across = [0, *(point.x for point in points)]
+    margin = 0.12 * (max(across) - min(across)) or 0.005
+    left, right, bottom = min(across) - margin * (min(across) < 0), max(across) + margin, -0.05 * top
+    heights = bottom + (top - bottom) * _apart((np.array([point.y for point in points]) - bottom) / (top - bottom))
+    with canvas(titles[0], 380, 240) as figure:
+        axes = figure.add_axes((0.14, 0.17, 0.58, 0.8), xlim=(left, right), ylim=(bottom, top))
+        axes.set(xlabel=titles[1], ylabel=titles[2])
+        axes.locator_params("x", nbins=3, steps=[1, 2, 5, 10])
+        axes.locator_params("y", nbins=6, steps=[1, 2, 5, 10])
+        axes.xaxis.set_major_formatter(lambda value, _: _significant(round(value, 12) + 0.0, 3))
+        for level, words in (limit, limit_words), (source, "no better than the source"):
+            if level is not None and level <= top:
+                axes.axhline(level, color=INK, linestyle="--", linewidth=1)
+                axes.text(left + margin / 6, level + 0.02 * top, words, size=9)
+        if limit is not None:
+            axes.axhspan(bottom, min(limit, top), color=GREEN, alpha=0.08, linewidth=0)
+        for (x, y, interval, candidate), height in zip(points, heights, strict=True):
+            colour = STATUS_COLOURS.get(candidate.status, INK)
+            if interval:
+                axes.plot([x, x], interval, color=colour, linewidth=1)
+            axes.plot([x, right + margin / 6], [y, height], color=colour, linewidth=0.5, alpha=0.45, clip_on=False)
+            axes.plot(x, y, "o", color=colour, mfc=colour if candidate.publishable else "white", clip_on=False)
+            axes.text(right + margin / 4, height, shortened(candidate.label, 16), color=colour, va="center")
+        return svg(figure)
+
+
 def _distribution(name: str, shares: list[np.ndarray], ends: list[str]) -> Markup:
     """The first table's histogram, under the outline of the second's if there is one."""
     from matplotlib.patches import StepPatch
@@ -158,7 +208,7 @@ def _distribution(name: str, shares: list[np.ndarray], ends: list[str]) -> Marku
 
 def _apart(ascending: np.ndarray) -> np.ndarray:
     """Heights from 0 to 1 for labels, each on its own line and as near to where it was as the others allow."""
-    rungs = min(0.052, 1 / len(ascending)) * np.arange(len(ascending))
+    rungs = min(0.062, 1 / len(ascending)) * np.arange(len(ascending))
     return np.array(np.minimum(np.maximum.accumulate(ascending - rungs) + rungs, 1 - rungs[::-1]))
 
 
@@ -187,10 +237,44 @@ def _by_value(columns: list[np.ndarray], kind: Kind) -> tuple[list[np.ndarray], 
     if not (pooled % 1).any():
         width = np.ceil((high - low + 1) / _BARS)  # whole steps, or the bars would comb
     codes = [np.minimum((np.clip(column, low, high) - low) // width, _BARS - 1).astype(np.int64) for column in columns]
-    return codes, [_label(low, kind), _label(high, kind)]
+    return codes, _labels([low, high], kind)
 
 
-def _label(value: float, kind: Kind) -> str:
+def _classes(encoder: Encoder, tables: list[Encoded], name: str) -> tuple[list[np.ndarray], list[str]]:
+    """Each row's class in each table, and the classes' labels: the commonest levels or equal bands, then missing."""
+    columns, levels = [table.column(name) for table in tables], encoder.levels(name)
+    present = [column[~np.isnan(column)] for column in columns]
+    codes, labels = (
+        _by_band(present, kind_of(encoder.schema.field(name))) if levels is None else _by_level(present, levels)
+    )
+    classes = [np.full(len(column), len(labels)) for column in columns]
+    for own, column, code in zip(classes, columns, codes, strict=True):
+        own[~np.isnan(column)] = code
+    return classes, labels + [_MISSING] * any(np.isnan(column).any() for column in columns)
+
+
+def _by_band(columns: list[np.ndarray], kind: Kind) -> tuple[list[np.ndarray], list[str]]:
+    values = columns[0] if len(columns[0]) else np.concatenate([*columns, [0]])
+    starts = np.unique(values)
+    is_each_value = len(starts) <= _BANDS
+    if not is_each_value:  # the second value starts a band too if the first fills several
+        quantiles = np.quantile(values, np.arange(1, _BANDS) / _BANDS, method="lower")
+        starts = np.unique([starts[0], *np.maximum(quantiles, starts[1])])
+    codes, words = [np.searchsorted(starts[1:], column, side="right") for column in columns], _labels(starts, kind)
+    return codes, words if is_each_value else [f"under {words[1]}", *(f"from {word}" for word in words[1:])]
+
+
+def _labels(values: Sequence[float] | np.ndarray, kind: Kind) -> list[str]:
+    """Whole numbers in full, and others to as few figures as tell them apart."""
     if kind in (Kind.DATE, Kind.DATETIME):
-        return str(np.datetime64(int(value), "D"))
-    return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.4g}"
+        return [str(np.datetime64(int(value), "D")) for value in values]
+    digits = next((n for n in range(3, 16) if len({_significant(value, n) for value in values}) == len(set(values))), 3)
+    return [_significant(value, digits) for value in values]
+
+
+def _significant(value: float, digits: int) -> str:
+    if not 1e-9 < abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    if abs(value) >= 10_000:
+        return f"{value if value % 1 == 0 else float(f'{value:.{digits}g}'):,.0f}"
+    return np.format_float_positional(value, digits if value % 1 else None, fractional=False, trim="-")

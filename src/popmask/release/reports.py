@@ -1,4 +1,4 @@
-"""The two reports of a run."""
+"""The two reports of a run: a data sheet for recipients, and a paper for those who decide on the release."""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations, product
@@ -9,19 +9,29 @@ from markupsafe import Markup
 
 from popmask.core.errors import safe_message
 from popmask.gate.comparison import Comparison
+from popmask.gate.wording import wording_of
 from popmask.release import pictures
+from popmask.release.briefing import Briefing, in_plain_words
 from popmask.release.columns import Column
 from popmask.release.config import Config
+from popmask.release.decision import counted_in, decision, next_steps, objections, said_once, size_of
+from popmask.release.facts import is_on_weights
 from popmask.release.html import render
+from popmask.release.provenance import Provenance
 from popmask.release.record import RunRecord
+from popmask.release.snippets import files_of_cells, files_of_rows, snippets
+from popmask.release.tiers import RunConfig
 from popmask.tables.arrays import without_arrays
 from popmask.tables.encode import Encoded, Encoder
+from popmask.tables.files import file_name
 from popmask.tables.kinds import kind_of
 from popmask.tables.parts import Parts
+from popmask.tables.write import NEUTRALISATION
 
-_LINKS = 12
+_LINKS, _PICTURED_LINKS = 12, 4
 _PICTURED_ROWS = 100_000
 _PAIRED_VARIABLES = 40
+_NUMBERS_OF = {"cells": ["value"], "squares": ["x", "y", "side", "count"]}
 
 
 def public_report(
@@ -37,18 +47,18 @@ def public_report(
     """Built from the released rows and the manifest's facts, and given nothing else."""
     table = rows.head(_PICTURED_ROWS)  # a sample, since the order is random
     encoder = Encoder(without_arrays(table))
+    histograms = pictures.histograms(encoder, [encoder.encode(table)], facts["weight"] if facts["masked"] else None)
     return render(
         "public.html",
-        header=header,
-        facts=facts,
-        files=files,
+        **_of_any_sheet(header, facts, files),
         rows=rows.num_rows,
         is_drawn=is_drawn,
         pictured=table.num_rows,
         columns=columns,
         with_codes=with_codes,
         kinds={field.name: kind_of(field) for field in table.schema},
-        histograms=pictures.histograms(encoder, [encoder.encode(table)], facts["weight"] if facts["masked"] else None),
+        histograms={drawn.name: drawn for drawn in histograms},
+        snippets=snippets(files_of_rows(rows.schema, columns, with_codes), files),
     )
 
 
@@ -56,7 +66,15 @@ def public_cells_report(
     rows: int, exhibits: Sequence[Markup], header: Mapping[str, Any], facts: Mapping[str, Any], files: Mapping[str, str]
 ) -> str:
     """Likewise, for tables or a map."""
-    return render("public_cells.html", header=header, facts=facts, files=files, rows=rows, exhibits=exhibits)
+    unit = "squares" if counted_in(facts["verdicts"]) == "squares" else "cells"
+    return render(
+        "public_cells.html",
+        **_of_any_sheet(header, facts, files),
+        rows=rows,
+        unit=unit,
+        exhibits=exhibits,
+        snippets=snippets(files_of_cells(_NUMBERS_OF[unit]), files),
+    )
 
 
 def private_report(
@@ -65,54 +83,84 @@ def private_report(
     comparisons: Mapping[str, Comparison],
     batch_rows: int,
     maps: Sequence[Markup] = (),
+    disclosed: Sequence[str] = (),
+    provenance: Provenance | None = None,
 ) -> str:
-    """`comparisons` holds the candidates that can be drawn, by label. `batch_rows` is 0 unless appending."""
+    """`comparisons` holds the candidates that can be drawn, by label. `batch_rows` is 0 unless appending.
+
+    `disclosed` are the notes that the featured candidate's method has for recipients.
+    """
     featured = record.featured
     drawn, trouble = {}, None
-    if featured and featured.label in comparisons and comparisons[featured.label].reference.source.num_columns > 1:
+    if featured and featured.label in comparisons:
         try:
-            drawn = _pictures(featured.label, comparisons)
+            drawn = _pictures(comparisons[featured.label])
         except Exception as error:  # the verdict matters more than its pictures
             trouble = safe_message(error)
     return render(
         "private.html",
         record=record,
         config=config,
+        revision=config.revision if isinstance(config, RunConfig) else None,
+        provenance=provenance,
+        decision=decision(record),
+        briefing=Briefing(record, config, disclosed, drawn.get("links", ())),
+        steps=list(next_steps(record)),
+        warnings=said_once(record.warnings, record),
+        notes=said_once(record.findings or (), record),
+        objections=objections(record),
         pictures=drawn,
         trouble=trouble,
         batch_rows=batch_rows,
         maps=maps,
+        leak_map=pictures.leak_map(record.candidates),
         risk_map=pictures.risk_map(record.candidates, config.gate.max_membership),
+        in_plain_words=in_plain_words,
+        size_of=size_of,
+        file_name=file_name,
     )
 
 
-def _pictures(featured: str, comparisons: Mapping[str, Comparison]) -> dict[str, Any]:
-    comparison = comparisons[featured]
-    marking = comparison.reference.marking
-    labels = [featured, *(label for label in comparisons if label != featured)]
+def _of_any_sheet(header: Mapping[str, Any], facts: Mapping[str, Any], files: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        "header": header,
+        "facts": facts,
+        "files": files,
+        "notes": [note for note in facts["notes"] if not is_on_weights(note)],
+        "weight_notes": [note for note in facts["notes"] if is_on_weights(note)],
+        "neutralisation": NEUTRALISATION,
+        "wording_of": wording_of,
+    }
+
+
+def _pictures(comparison: Comparison) -> dict[str, Any]:
+    reference, marking = comparison.reference, comparison.reference.marking
     if marking:
         # Skipped questions and missing inputs stay linked by design, and would drown the links that masking cuts.
-        def complete(compared: Comparison, side: int) -> Encoded:
-            rows = (compared.baseline, compared.candidate)[side]
+        def complete(side: int) -> Encoded:
+            rows = (comparison.baseline, comparison.candidate)[side]
             strata = marking.strata(rows)
             asked = np.all([strata == strata.min(), *(~skip.covers(rows) for skip in marking.skips)], axis=0)
-            return compared.in_given_order[side].rows(asked if asked.any() else strata == strata.min())
+            return comparison.in_given_order[side].rows(asked if asked.any() else strata == strata.min())
 
-        tables = [complete(comparison, 0), *(complete(comparisons[label], 1) for label in labels)]
+        tables = [complete(0), complete(1)]
         pairs = [pair for first, second in combinations(marking.groups, 2) for pair in product(second, first)]
-        pairs = [pair for pair in pairs if pair[1] not in marking.learnt]
+        pairs = [pair for pair in pairs if pair[1] not in (*marking.learnt, marking.unit)]
     else:
-        source = comparison.reference.source
-        tables = [comparison.encoder.encode(source), *(comparisons[label].in_given_order[1] for label in labels)]
-        pairs = list(combinations(comparison.reference.described_columns[:_PAIRED_VARIABLES], 2))
-    links = pictures.links(tables[:2], pairs, _LINKS, by_loss=comparison.reference.target is not None)
-    titled = zip(["source", *labels], tables, strict=True)
+        tables = [comparison.encoder.encode(reference.source), comparison.in_given_order[1]]
+        pairs = list(combinations(reference.described_columns[:_PAIRED_VARIABLES], 2))
+    # Where some links stay by design, those that weakened most show what was removed.
+    is_partial = bool(marking.spec.within or marking.spec.given) if marking else reference.target is not None
+    links, weight = pictures.links(tables, pairs, by_loss=is_partial), marking.weight if marking else None
+    leading: dict[str, pictures.Link] = {}
+    for link in links:
+        leading.setdefault(link.marked, link)
+    pictured = list(leading.values())[: _PICTURED_LINKS if marking else 1]
     return {
-        "links": links,
+        "links": links[:_LINKS],
+        "by_loss": is_partial,
         "marked": marking.marked if marking else (),
-        "grids": [(title, pictures.lift_grid(title, table, links[0])) for title, table in titled],
-        "baseline": "source" if comparison.reference.target is None else "target",
-        "histograms": pictures.histograms(
-            comparison.encoder, comparison.in_given_order, marking.weight if marking else None
-        ),
+        "profiles": [pictures.profile(comparison.encoder, tables, link, weight) for link in pictured],
+        "baseline": "source" if reference.target is None else "target",
+        "histograms": pictures.histograms(comparison.encoder, comparison.in_given_order, weight),
     }

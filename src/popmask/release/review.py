@@ -10,6 +10,8 @@ from markupsafe import Markup
 from popmask.core.errors import InputError, RefusedError
 from popmask.core.storage.locations import location_of, names_in, read_bytes, remove, sha256_of, write_text
 from popmask.release.config import is_release_name
+from popmask.release.decision import next_steps, standing
+from popmask.release.html import render
 from popmask.release.ledger.entries import Act, Entry, State, obstacle
 from popmask.release.publication import make_public, settled_entries
 from popmask.release.record import Outcome, RunRecord
@@ -17,6 +19,7 @@ from popmask.release.store import Run, Store
 
 # The opening of a private report, as this and every earlier popmask writes it for a held run.
 _OPENING = re.compile(r'<header class="[^"]*">\s*<h1>.*?</h1>(\s*<p>The files to publish are in .*?</p>)?', re.DOTALL)
+_NEXT_STEPS = re.compile(r'<section id="next">.*?</section>', re.DOTALL)  # which older reports lack
 _DECIDED = '<p id="decision">'
 
 
@@ -104,7 +107,7 @@ def reject(run: Run, act: Act) -> Entry:
 
 
 def with_decision(report: str, record: RunRecord) -> str:
-    """A private report that opens with the decision on its run, if there is one.
+    """A private report that opens with the decision on its run, if there is one, and says what follows from it.
 
     The report cannot be made again, since the copy of the source is gone by then.
     """
@@ -118,10 +121,11 @@ def with_decision(report: str, record: RunRecord) -> str:
         verb, status = "Approved", featured.status if featured else "passed"
         result = f"was approved, and published as version {record.version}" if record.version else "was approved"
     sentences = [f"{verb} by {act.by} on {act.at:%Y-%m-%d %H:%M %Z}" + (f": {act.reason}" if act.reason else ".")]
-    if featured and featured.status != "passed":
-        sentences.insert(0, f"{featured.label} is independent by construction, but {featured.objection}.")
+    if featured:
+        sentences.insert(0, f"{standing(featured)}.")
     opening = Markup(f'<header class="{{}}">\n<h1>{{}} {{}}.</h1>\n{_DECIDED}{{}}</p>')
-    return _OPENING.sub(lambda _: str(opening.format(status, record.name, result, " ".join(sentences))), report, 1)
+    report = _OPENING.sub(lambda _: str(opening.format(status, record.name, result, " ".join(sentences))), report, 1)
+    return _NEXT_STEPS.sub(lambda _: render("next.html", record=record, steps=list(next_steps(record))), report, 1)
 
 
 def _record_decision(run: Run, record: RunRecord) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, Field, model_validator
 
-from popmask.core.errors import InputError, listening
+from popmask.core.errors import InputError, listening, quoted
 from popmask.core.sections import Names
 from popmask.evaluation.figures import Finding
 from popmask.gate.checks import Guarantee
@@ -109,8 +109,14 @@ class Alterer(Method):
     def legend(self) -> tuple[str, str] | None:
         if not self.private:
             return None
-        error = "Error is 1 less mNAG, and leak" if self.useful else "Error is the energy distance to the source. Leak"
-        return f"The private labels are {', '.join(self.private)}.", f"{error} is the greatest private NAG."
+        kept = f", and that anyone can still read {quoted(self.useful)}" * bool(self.useful)
+        error = (
+            "Error is 0 if the useful labels can be read as well as before and the private ones not at all (1 less mNAG)."
+            if self.useful
+            else "Error is the energy distance to the source."
+        )
+        leak = "Leak is how well a private label can still be read, as a share of how well it could before (its NAG)."
+        return f"The aim is that no one can read {quoted(self.private)} from the records{kept}.", f"{error} {leak}"
 
     @abstractmethod
     def alter(self, inputs: Inputs, rng: np.random.Generator) -> Altered:

@@ -86,7 +86,10 @@ class Tabulator(Method):
 
     @property
     def legend(self) -> tuple[str, str]:
-        return "The release has tables or a map, and no records.", "Error is the loss."
+        aim = "The aim is to publish {}, and no records, in which no single contributor stands out."
+        if self.needs_tables:
+            return aim.format("tables"), "Loss is what was changed or suppressed, as a share of the sum of the cells."
+        return aim.format("a map"), "Loss is the share of the points that are left out or shown in another square."
 
     def require_compatible(self, settings: Settings, methods: Sequence[Method]) -> None:
         if others := [method.label for method in methods if method.makes is not Makes.CELLS]:

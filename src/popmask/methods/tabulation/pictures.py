@@ -12,10 +12,10 @@ from popmask.methods.tabulation.cube import STATUS, TABLE, TOTAL, VALUE
 _MOST_SQUARES_A_SIDE, _MOST_ROWS, _MOST_COLUMNS = 160, 60, 14
 _UNSAFE = "#e8935a"
 _CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
-_MAP = Markup('<figure class="map"><figcaption>{} <span>darkest: {:,.4g} in a square</span></figcaption>{}</figure>')
+_MAP = Markup('<figure class="map"><figcaption>{} <span>darkest: {:,g} in a square</span></figcaption>{}</figure>')
 _CROSSING = Template(
     """<h3>{{ title }}</h3>
-<div class="scroll"><table>
+<div class="scroll" tabindex="0"><table>
 <thead><tr>
 {%- for cell in header %}<th{% if loop.index > stubs %} class="number"{% endif %}>{{ cell }}</th>{% endfor -%}
 </tr></thead>
@@ -58,7 +58,7 @@ def map_of(title: str, squares: pd.DataFrame, extent: pd.DataFrame, threshold: i
         paths = [Path.make_compound_path_from_polys(corners[darkness == shade]) for shade in shades]
         colours = [(BLUE, shade) if shade else (_UNSAFE, 1) for shade in shades]
         figure.add_artist(PathCollection(paths, facecolors=colours, linewidths=0, transform=None))
-        return _MAP.format(title, drawn.density.max(), svg(figure))
+        return _MAP.format(title, float(f"{drawn.density.max():.3g}"), svg(figure))
 
 
 def crossings(released: pa.Table) -> list[Markup]:
