@@ -1,5 +1,7 @@
 """The tasks of a release, before its branches and after them."""
 
+from contextlib import suppress
+
 from prefect import get_run_logger, runtime
 
 from popmask.core.errors import RefusedError
@@ -14,8 +16,10 @@ from popmask.release.candidates import select_among, workspace_of
 from popmask.release.config import Config
 from popmask.release.provenance import provenance_in
 from popmask.release.record import CandidateRecord, Outcome, RunRecord
+from popmask.release.repeats import plan_of
 from popmask.release.reports import private_report
 from popmask.release.store import Run, Store
+from popmask.release.tiers import Revision
 from popmask.tasks.artifacts import link_to_review, show_run
 from popmask.tasks.guard import guarded_task
 from popmask.tasks.remote import close_interrupted
@@ -116,9 +120,20 @@ def report(trunk: Trunk) -> Trunk:
     is_new = run.batch()
     batch_rows = 0 if is_new is None else int(is_new.sum())
     maps, provenance = list(dict.fromkeys(pictures)), provenance_in(run.folder)
-    write_text(run.report, private_report(record, run.config(), comparisons, batch_rows, maps, disclosed, provenance))
+    write_text(
+        run.report, private_report(record, _as_reported(run), comparisons, batch_rows, maps, disclosed, provenance)
+    )
     show_run(run, record)
     return trunk.having(record)
+
+
+def _as_reported(run: Run) -> Config:
+    """The config with the version that it revises, which the holder may have named by its edition or its folder."""
+    config = run.config()
+    with suppress(FileNotFoundError):  # a run that stopped early has no plan
+        if config.revision and (version := plan_of(run).replaces):
+            return config.model_copy(update={"revision": Revision(version=version, reason=config.revision.reason)})
+    return config
 
 
 def _as_recorded(reached: Checkpoint[CandidateRecord]) -> CandidateRecord:

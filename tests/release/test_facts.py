@@ -27,9 +27,8 @@ def report(rows=SOURCE, statuses=None, data=None, **keys):
     candidate = CandidateRecord(label=label, method=label, verdict=Verdict.of(checks))
     record = RunRecord(name="t", run="r", started="2026-01-01T00:00:00Z", source_rows=4)
     facts = public_facts(config, record, candidate, Disclosure(), Parts.of(SOURCE), Parts.of(rows), 1)
-    page = public_report(
-        Parts.of(rows), [], {"title": "t", "version": "v"}, facts, {}, is_drawn=config.methods[0].generates
-    )
+    header = {"title": "t", "version": "v", "created": "2026"}
+    page = public_report(Parts.of(rows), [], header, facts, {}, is_drawn=config.methods[0].generates)
     return " ".join(re.sub("<[^>]+>", " ", page).replace("&#39;", "'").split())
 
 

@@ -12,9 +12,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from popmask.core.charts import BLUE, RED, STATUS_COLOURS
+from popmask.core.charts import BLUE, STATUS_COLOURS
+from popmask.gate.verdict import Check, Verdict
 from popmask.methods.tabulation.pictures import map_of
 from popmask.release import pictures
+from popmask.release.record import CandidateRecord
 from popmask.study.report import Series, line_chart
 from popmask.tables.encode import Encoder
 
@@ -40,9 +42,9 @@ def encoded(columns):
     return encoder, encoder.encode(table)
 
 
-def lift(name="x"):
-    halves = np.repeat([0.0, 1.0], 200)
-    return pictures.lift_grid("source", encoded({name: halves, "y": halves})[1], pictures.Link("y", name, []))
+def candidate(label, error, leak):
+    verdict = Verdict.of([Check(name="independence", status="passed", summary="", effect=leak, tolerance=0.1)])
+    return CandidateRecord(label=label, method="swap", error=error, verdict=verdict, publishable=True)
 
 
 def chart(subject="a"):
@@ -53,14 +55,14 @@ def chart(subject="a"):
 @pytest.mark.parametrize(
     ("name", "shown"),
     [
-        *((name, name) for name in ('"><script>&', r"$\frac{$ to $5", "東京 Москва القاهرة")),
+        *((name, name) for name in ('"><script>&', r"$\frac{$ to $5", "東京 Москва مصر")),
         ("a\nb\x7fc", "a b c"),
-        ("start" + "-" * 200 + "end", "start" + "-" * 10 + "…" + "-" * 11 + "end"),
+        ("start" + "-" * 200 + "end", "start---…----end"),
     ],
 )
 def test_names_are_plain_text_and_raise_no_warning(name, shown):
     with warnings.catch_warnings(action="error"):
-        assert texts(lift(name)) == [shown, "y"]
+        assert shown in texts(pictures.leak_map([candidate(name, 0.1, 0)]))
 
 
 def test_a_chart_is_the_same_in_any_thread_whatever_the_users_settings():
@@ -98,10 +100,34 @@ def test_a_histogram_has_its_shares_and_its_ends(monkeypatch):
     assert text.svg == empty.svg == beyond.svg == ""
 
 
-def test_a_rising_link_is_blue_at_the_upper_left():
-    upper_left, lower_right = sorted(cell.mean(axis=0).tolist() for cell in shapes(lift(), BLUE))
-    assert upper_left[1] < lower_right[1]
-    assert not shapes(lift(), RED)  # twice as common is short of the scale's end
+def test_a_profile_shows_a_link_as_bars_that_differ_and_none_as_bars_that_are_alike():
+    halves = np.repeat(["a", "b"], 200)
+    encoder, source = encoded({"x": halves, "y": np.repeat([1.0, 2.0], 200)})
+    masked = encoder.encode(pa.table({"x": halves, "y": np.tile([1.0, 2.0, 2.0, None], 100).tolist()}))
+    drawn = pictures.profile(encoder, [source, masked], pictures.Link("y", "x", []), None)
+    before, after = ({title: shares.tolist() for title, shares in panel} for panel in drawn.panels)
+    assert [label for label, _ in drawn.key] == ["1", "2", "(missing)"]
+    assert before == {"a": [1, 0, 0], "b": [0, 1, 0]}
+    assert after["a"] == after["b"] == [0.25, 0.5, 0.25]
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([0] * 95 + [*range(1, 6)], ["under 1", "from 1"]),
+        (np.linspace(52.21, 52.26, 100), ["under 52.22", "from 52.22", "from 52.23", "from 52.24", "from 52.25"]),
+        ([np.nan] * 100, ["0", "(missing)"]),
+    ],
+)
+def test_a_profiles_bands_are_never_one_and_their_labels_differ(values, labels):
+    encoder, table = encoded({"x": [1, 2] * 50, "y": values})
+    assert [label for label, _ in pictures.profile(encoder, [table], pictures.Link("y", "x", []), None).key] == labels
+
+
+def test_the_leak_map_shows_the_limit_and_the_source_beside_a_lone_candidate():
+    drawn = pictures.leak_map([candidate("swap", 0.00002, 0)])
+    assert {"swap", "the gate's limit", "no better than the source", "0.00002"} <= set(texts(drawn))
+    assert pictures.leak_map([CandidateRecord(label="cart", method="cart", error=0.1)]) == ""
 
 
 def test_a_map_has_north_at_the_top_and_marks_unsafe_squares():
@@ -117,16 +143,16 @@ def test_the_risk_map_parts_labels_and_names_what_it_cannot_place():
     class Evaluation(dict):
         value_of = dict.get
 
-    def candidate(label, loss):
+    def evaluated(label, loss):
         evaluation = Evaluation(membership=SimpleNamespace(value=0.1, low=0, high=0.2), marginal_error=loss)
         return SimpleNamespace(label=label, evaluation=evaluation, status="passed", publishable=True)
 
-    drawn, absent = pictures.risk_map([candidate("a", 0), candidate("b", 0), candidate("c", None)], 0.2)
+    drawn, absent = pictures.risk_map([evaluated("a", 0), evaluated("b", 0), evaluated("c", None)], 0.2)
     heights = {text.text: float(text.get("y")) for text in elements(drawn, "text") if text.get("y")}
     assert heights["a"] - heights["b"] > 10
     assert "the limit for synthesizers" in heights
     assert absent == ["c"]
-    assert pictures.risk_map([candidate("c", None)], 0.2) == ("", ["c"])
+    assert pictures.risk_map([evaluated("c", None)], 0.2) == ("", ["c"])
 
 
 def test_the_verdict_grid_colours_each_status():

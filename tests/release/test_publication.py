@@ -80,6 +80,7 @@ def test_reports_in_a_browser(outcome, source):
         reports = [(folder / "report.html").as_uri() for folder in (outcome.release, outcome.run)]
         for report in reports:
             page.goto(report)
+            page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
             assert page.locator("img, script, b").count() == 0
             assert "<b>age</b>" in page.inner_text("body")
             assert page.locator("figure > svg, figure > .levels").count() >= 6
@@ -88,8 +89,8 @@ def test_reports_in_a_browser(outcome, source):
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         assert requests == reports
         assert page.inner_text("h1") == "test was published: swap passed every check that applied."
-        assert page.locator("h2").all_inner_texts()[1:4] == [
-            *("Dependence before and after", "Marginals", "Candidates: error and leak")
+        assert page.locator("h2").all_inner_texts()[:4] == [
+            *("What was protected", "What was kept and lost", "What remains at risk", "What to do next")
         ]
         text = page.inner_text("body")
     assert f"{source.height.isna().sum()} rows lack" in text

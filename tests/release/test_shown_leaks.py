@@ -63,7 +63,7 @@ def test_an_unmeasured_leak_does_not_win_as_none_would():
 
 
 def test_the_terminal_and_the_private_report_show_the_words(tmp_path, capsys):
-    candidates = [candidate("a", lacks_baseline=True), candidate("b", effect=1.37), candidate("c", effect=0.25)]
+    candidates = [candidate("swap", lacks_baseline=True), candidate("b", effect=1.37), candidate("c", effect=0.25)]
     record = RunRecord(name="n", run="r", started=datetime.now(UTC), candidates=candidates, refusal="none passed")
     config = validated(Config, {"name": "n", "data": {"source": "n.csv"}, "marking": {"marked": "x"}})
     _summary(SimpleNamespace(record=lambda: record, report=tmp_path, folder=tmp_path), Output(as_json=False))

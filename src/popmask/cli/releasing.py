@@ -157,9 +157,13 @@ def _candidate_table(record: RunRecord) -> list[str]:
     for c in record.candidates:
         error = "-" if c.error is None else percent(c.error) if are_cells else figure(c.error)
         leak = c.leak_in_words or ("-" if c.leak is None else figure(c.leak))
-        rows.append([c.label, error, *[leak] * has_leaks, "passed" if c.status == "passed" else c.failure or c.objection])
+        rows.append(
+            [c.label, error, *[leak] * has_leaks, "passed" if c.status == "passed" else c.failure or c.objection]
+        )
     first, *others, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ["  ".join([label.ljust(first), *map(str.rjust, figures, others), verdict]) for label, *figures, verdict in rows]
+    lines = [
+        "  ".join([label.ljust(first), *map(str.rjust, figures, others), verdict]) for label, *figures, verdict in rows
+    ]
     return lines if record.candidates else []
 
 

@@ -48,7 +48,7 @@ class Briefing:
             method = self._method(self.record.featured)
             sentences.append(" ".join([f"The method was `{method.label}`.", method.summary, *self.disclosed]))
             shown = [in_plain_words(c) for c in self._checks if c.passed and c.name in _OF_THE_PROMISE]
-            sentences += [" ".join(["The gate found:", *shown])] * bool(shown)
+            sentences += [" ".join(["What the checks showed:", *shown])] * bool(shown)
         return sentences
 
     @property
@@ -56,17 +56,21 @@ class Briefing:
         candidate, checks = self.record.featured, [check for check in self._checks if check.name in _OF_UTILITY]
         if candidate is None:
             return []
+        legend = self._method(candidate).legend
+        meaning = legend[1] if legend else ""
         if self.config.makes_cells:
-            measured = [f"The loss is {percent(candidate.error or 0)}."]
+            measured = [f"The loss is {percent(candidate.error or 0)}. {meaning}"]
             measured += [in_plain_words(check) for check in checks if check.passed]
         else:
-            measured = [*self._fidelity(candidate), *self._cut()]
+            leak = f", and the leak {candidate.leak_in_words or figure(candidate.leak)}" * bool(candidate.leak_check)
+            measured = [f"The error is {figure(candidate.error)}{leak}. {meaning}"] * bool(legend)
+            measured += [*self._fidelity(candidate), *self._cut()]
         return [*measured, *_analyses(candidate), *_objections_and_notes(checks)]
 
     @property
     def at_risk(self) -> list[str]:
         candidate, checks = self.record.featured, [check for check in self._checks if check.name not in _OF_UTILITY]
-        return [*_objections_and_notes(checks), *self._limits(candidate)] if candidate else []
+        return [*_objections_and_notes(checks), *(self._limits(candidate) if candidate else ())]
 
     @property
     def _checks(self) -> list[Check]:
@@ -94,7 +98,8 @@ class Briefing:
             groups = config.marking.marked_groups
             marked = quoted([name for group in groups for name in group]) or "the marked variables"
             apart = ", or one marked group to another" * (len(groups) > 1)
-            yield f"The aim is {'also ' * bool(config.cost)}that no one can tie {marked} to the rest of a record{apart}."
+            also = "also " * bool(config.cost)
+            yield f"The aim is {also}that no one can tie {marked} to the rest of a record{apart}."
         elif config.data.target:
             yield "The aim is to cut the links that the target sample lacks. No marking says which those are."
         elif first.legend:
@@ -137,18 +142,23 @@ class Briefing:
         )
         for link in self.links[:1]:
             before, after = map(figure, link.strengths)
-            sentence += f" That of '{link.marked}' with '{link.free}' went from {before} to {after}, on a scale of 0 to 1."
+            sentence += (
+                f" That of '{link.marked}' with '{link.free}' went from {before} to {after}, on a scale of 0 to 1."
+            )
         yield sentence
 
     def _limits(self, candidate: CandidateRecord) -> Iterator[str]:
         """What the method does not promise, however its checks ended."""
         method, measures = self._method(candidate), candidate.evaluation
         if self.config.makes_cells:
-            yield "The checks cover this release alone. Other figures from the same source, set beside it, may tell more."
+            yield "The checks cover this release alone. Beside other figures from the source, it may tell more."
         elif method.cost:
             yield "The guarantee does not hide what is true of many people, nor cover the decision to publish."
             yield "Each further release of the same people adds to ε and δ. This report is outside the guarantee."
         elif method.makes is Makes.RECORDS:
+            # These pass with a share of the records still found, which a board must know.
+            found = [c for c in self._checks if c.name in ("linkage", "reidentification") and c.passed and c.effect]
+            yield from (with_figures_rounded(check.summary) for check in found)
             matches = measures and measures.value_of("expected_matches")
             if matches is not None:
                 yield (
@@ -167,7 +177,7 @@ class Briefing:
                 )
             else:
                 yield "Whether an attacker can tell who is in the source was not measured."
-            yield "There is no formal guarantee: the rows come from a model of real records, and only some attacks were tried."
+            yield "There is no formal guarantee: the model learnt from real records, and other attacks may do better."
 
 
 def _objections_and_notes(checks: Sequence[Check]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What became of a run, why, and what to do next. All of it follows from the run's record, which outlasts the source."""
+"""What became of a run, why, and what to do next. It needs only the run's record, which outlasts the source."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -68,7 +68,7 @@ def decision(record: RunRecord) -> str:
     name, chosen = record.name, record.featured if record.chosen or record.published else None
     if record.would_be is Outcome.REFUSED:
         return f"This was a dry run, and a real run would be refused: {_cause(record)}."
-    if record.would_be in _FORECASTS and chosen and not record.refusal:
+    if record.would_be in _FORECASTS and chosen and record.remark == f"{chosen.label} passed the gate":
         return f"This was a dry run of {name}, and a real run would {_FORECASTS[record.would_be]}: {standing(chosen)}."
     if record.would_be:
         return _first_sentence(record.headline.replace(". A real", ", and a real", 1)) + "."
@@ -95,7 +95,7 @@ def next_steps(record: RunRecord) -> Iterator[str]:
     elif record.would_be in _FORECASTS:
         yield "Nothing has left this store. To go ahead, run the same config without `--dry-run`."
     elif record.is_held:
-        yield "Read the data sheet that recipients would get. It is with the other files in `release/` until you decide."
+        yield "Read the data sheet that recipients would get. Their files stay in `release/` until you decide."
         yield f"To publish them, approve the run on the review site or with `popmask approve {record.run}`."
         yield "Add `--reject` to discard them. What recipients have downloaded cannot be taken back."
     elif record.awaiting:
@@ -130,7 +130,7 @@ def said_once(notes: Iterable[str], record: RunRecord) -> list[str]:
 def _cause(record: RunRecord) -> str:
     considered = [c for c in record.candidates if f"{c.label} {c.objection}" in (record.refusal or "").split("; ")]
     if len(considered) > 1:
-        return f"none of the {len(considered)} candidates passed the gate"
+        return "no candidate passed the gate"
     if considered:
         return f"{considered[0].label} {_words(considered[0].objection)}"
     if record.screening is not None and not record.screening.passed:
@@ -140,9 +140,12 @@ def _cause(record: RunRecord) -> str:
 
 def _mending(record: RunRecord, *, is_told: bool) -> Iterator[str]:
     found = [] if record.chosen else objections(record)
+    yield from (f"{c.label} gave no candidate. {c.failure}" for c in record.candidates if c.verdict is None)
     if found:
         yield found[0].check.remedy
-        yield "Mend the other checks below as each says, and run it again." if found[1:] else "Then run it again."
+        yield "Then run it again." + " The checks below give other remedies." * (
+            len({o.check.remedy for o in found}) > 1
+        )
     elif not is_told:
         yield "Mend that, and run it again."
 

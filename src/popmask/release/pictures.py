@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import count, cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -18,12 +18,13 @@ from popmask.tables.encode import Encoded, Encoder
 from popmask.tables.kinds import Kind, kind_of
 
 _BARS = 24
-_LEVELS = 7
+_LEVELS, _LONGEST_LEVEL = 7, 60
 _DRAWN_COLUMNS = 300  # each takes about 5 ms
 _LINK_BINS = 8
 _LINK_ROWS = 50_000
 _BANDS = 5
 _SMALLEST_GROUP = 0.01
+_SHAPES = "os^Dv<>Pp*Xh"
 _MISSING = "(missing)"
 _ORDERED = ("#f3d58a", "#93cbb4", "#4a9bc4", "#2a5ca8", "#182553")  # darker in turn, so they print in grey too
 _UNORDERED = ("#1f5fbf", "#e69f00", "#17693a", "#8fcbee", "#a23b72", "#f0e442", "#1c2430")
@@ -163,14 +164,15 @@ def _scatter(
     limit_words: str,
     source: float | None = None,
 ) -> Markup:
-    """Candidates with their names in the margin. `titles` are the picture's, and those across and up."""
+    """Candidates with a key to their shapes in the margin. `titles` are the picture's, and those across and up."""
     points = sorted(points, key=lambda point: point.y)
     across = [0, *(point.x for point in points)]
     margin = 0.12 * (max(across) - min(across)) or 0.005
     left, right, bottom = min(across) - margin * (min(across) < 0), max(across) + margin, -0.05 * top
+    step = 0.04 * (right - left)
     heights = bottom + (top - bottom) * _apart((np.array([point.y for point in points]) - bottom) / (top - bottom))
     with canvas(titles[0], 380, 240) as figure:
-        axes = figure.add_axes((0.14, 0.17, 0.58, 0.8), xlim=(left, right), ylim=(bottom, top))
+        axes = figure.add_axes((0.14, 0.17, 0.56, 0.8), xlim=(left, right), ylim=(bottom, top))
         axes.set(xlabel=titles[1], ylabel=titles[2])
         axes.locator_params("x", nbins=3, steps=[1, 2, 5, 10])
         axes.locator_params("y", nbins=6, steps=[1, 2, 5, 10])
@@ -178,16 +180,16 @@ def _scatter(
         for level, words in (limit, limit_words), (source, "no better than the source"):
             if level is not None and level <= top:
                 axes.axhline(level, color=INK, linestyle="--", linewidth=1)
-                axes.text(left + margin / 6, level + 0.02 * top, words, size=9)
+                axes.text(left + step / 2, level + 0.02 * top, words, size=9)
         if limit is not None:
             axes.axhspan(bottom, min(limit, top), color=GREEN, alpha=0.08, linewidth=0)
-        for (x, y, interval, candidate), height in zip(points, heights, strict=True):
+        for (x, y, interval, candidate), height, shape in zip(points, heights, cycle(_SHAPES)):
             colour = STATUS_COLOURS.get(candidate.status, INK)
             if interval:
                 axes.plot([x, x], interval, color=colour, linewidth=1)
-            axes.plot([x, right + margin / 6], [y, height], color=colour, linewidth=0.5, alpha=0.45, clip_on=False)
-            axes.plot(x, y, "o", color=colour, mfc=colour if candidate.publishable else "white", clip_on=False)
-            axes.text(right + margin / 4, height, shortened(candidate.label, 16), color=colour, va="center")
+            fill = colour if candidate.publishable else "white"
+            axes.plot([x, right + step], [y, height], shape, color=colour, mfc=fill, mew=0.8, clip_on=False)
+            axes.text(right + 2 * step, height, shortened(candidate.label, 16), color=colour, va="center", size=9)
         return svg(figure)
 
 
@@ -222,7 +224,7 @@ def _by_level(columns: list[np.ndarray], levels: pa.Array) -> tuple[list[np.ndar
     shown = commonest if len(commonest) <= _LEVELS else commonest[: _LEVELS - 1]
     position = np.full(len(levels), len(shown))
     position[shown] = np.arange(len(shown))
-    labels = [str(level) for level in levels.take(shown).to_pylist()]
+    labels = [shortened(str(level), _LONGEST_LEVEL) for level in levels.take(shown).to_pylist()]
     if len(shown) < len(levels):
         labels.append(f"{len(levels) - len(shown):,} others")
     return [position[code] for code in codes], labels

@@ -5,6 +5,7 @@ from itertools import combinations, product
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from markupsafe import Markup
 
 from popmask.core.errors import safe_message
@@ -24,13 +25,15 @@ from popmask.release.tiers import RunConfig
 from popmask.tables.arrays import without_arrays
 from popmask.tables.encode import Encoded, Encoder
 from popmask.tables.files import file_name
-from popmask.tables.kinds import kind_of
+from popmask.tables.kinds import Kind, kind_of, plain
+from popmask.tables.labels import reason_columns
 from popmask.tables.parts import Parts
 from popmask.tables.write import NEUTRALISATION
 
 _LINKS, _PICTURED_LINKS = 12, 4
 _PICTURED_ROWS = 100_000
 _PAIRED_VARIABLES = 40
+_LISTED_CATEGORIES = 60
 _NUMBERS_OF = {"cells": ["value"], "squares": ["x", "y", "side", "count"]}
 
 
@@ -57,6 +60,7 @@ def public_report(
         columns=columns,
         with_codes=with_codes,
         kinds={field.name: kind_of(field) for field in table.schema},
+        categories=_categories(table.select(encoder.schema.names)),
         histograms={drawn.name: drawn for drawn in histograms},
         snippets=snippets(files_of_rows(rows.schema, columns, with_codes), files),
     )
@@ -122,19 +126,28 @@ def private_report(
 
 
 def _of_any_sheet(header: Mapping[str, Any], facts: Mapping[str, Any], files: Mapping[str, str]) -> dict[str, Any]:
+    weight_notes = [note for note in facts["notes"] if facts["weight"] and is_on_weights(note)]
     return {
         "header": header,
         "facts": facts,
         "files": files,
-        "notes": [note for note in facts["notes"] if not is_on_weights(note)],
-        "weight_notes": [note for note in facts["notes"] if is_on_weights(note)],
+        "notes": [note for note in facts["notes"] if note not in weight_notes],
+        "weight_notes": weight_notes,
         "neutralisation": NEUTRALISATION,
         "wording_of": wording_of,
     }
 
 
+def _categories(table: pa.Table) -> dict[str, list[str]]:
+    """The values that the rows hold, for each column of categories that has few enough to list."""
+    names = [field.name for field in table.schema if kind_of(field) is Kind.CATEGORY]
+    found = {name: plain(table[name]).unique().drop_null() for name in names}
+    return {name: sorted(map(str, own.to_pylist())) for name, own in found.items() if len(own) <= _LISTED_CATEGORIES}
+
+
 def _pictures(comparison: Comparison) -> dict[str, Any]:
     reference, marking = comparison.reference, comparison.reference.marking
+    reasons = reason_columns(reference.source.column_names).values()  # each is part of its variable
     if marking:
         # Skipped questions and missing inputs stay linked by design, and would drown the links that masking cuts.
         def complete(side: int) -> Encoded:
@@ -145,7 +158,7 @@ def _pictures(comparison: Comparison) -> dict[str, Any]:
 
         tables = [complete(0), complete(1)]
         pairs = [pair for first, second in combinations(marking.groups, 2) for pair in product(second, first)]
-        pairs = [pair for pair in pairs if pair[1] not in (*marking.learnt, marking.unit)]
+        pairs = [pair for pair in pairs if not {*marking.learnt, marking.unit, *reasons} & set(pair)]
     else:
         tables = [comparison.encoder.encode(reference.source), comparison.in_given_order[1]]
         pairs = list(combinations(reference.described_columns[:_PAIRED_VARIABLES], 2))
@@ -159,7 +172,7 @@ def _pictures(comparison: Comparison) -> dict[str, Any]:
     return {
         "links": links[:_LINKS],
         "by_loss": is_partial,
-        "marked": marking.marked if marking else (),
+        "marked": [name for name in marking.marked if name not in reasons] if marking else [],
         "profiles": [pictures.profile(comparison.encoder, tables, link, weight) for link in pictured],
         "baseline": "source" if reference.target is None else "target",
         "histograms": pictures.histograms(comparison.encoder, comparison.in_given_order, weight),

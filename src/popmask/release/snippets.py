@@ -55,7 +55,9 @@ def files_of_rows(schema: pa.Schema, columns: Sequence[Column], with_codes: Coll
 def files_of_cells(numbers: Iterable[str]) -> list[DataFile]:
     """Every other column is text."""
     types = dict.fromkeys(numbers, "Float64")
-    return [DataFile(form, types if form in ("csv", "xlsx") else {}) for form in ("parquet", "csv", "xlsx", "dta", "sav")]
+    return [
+        DataFile(form, types if form in ("csv", "xlsx") else {}) for form in ("parquet", "csv", "xlsx", "dta", "sav")
+    ]
 
 
 def snippets(files: Sequence[DataFile], published: Collection[str]) -> dict[str, str]:
@@ -88,7 +90,9 @@ def _python(file: DataFile) -> Iterator[str]:
     for name, codes in file.codes.items():
         yield f"rows[{_literal(name)}] = rows[{_literal(name)}].mask(lambda cells: cells.isin({_literal(codes)}))"
     if file.numbers:
-        yield "rows = rows.astype({" + _lines(f'{_literal(name)}: "{kind}"' for name, kind in file.numbers.items()) + "})"
+        yield (
+            "rows = rows.astype({" + _lines(f'{_literal(name)}: "{kind}"' for name, kind in file.numbers.items()) + "})"
+        )
 
 
 def _r(file: DataFile) -> Iterator[str]:

@@ -111,7 +111,7 @@ class Alterer(Method):
             return None
         kept = f", and that anyone can still read {quoted(self.useful)}" * bool(self.useful)
         error = (
-            "Error is 0 if the useful labels can be read as well as before and the private ones not at all (1 less mNAG)."
+            "Error is 0 if the useful labels read as well as before and the private ones not at all (1 less mNAG)."
             if self.useful
             else "Error is the energy distance to the source."
         )
