@@ -74,7 +74,7 @@ class Briefing:
 
     @property
     def _checks(self) -> list[Check]:
-        verdicts = self.record.screening, self.record.featured and self.record.featured.verdict
+        verdicts = self.record.screening, self.record.featured.verdict if self.record.featured else None
         return [check for verdict in verdicts if verdict is not None for check in verdict.all_checks]
 
     @property
@@ -124,12 +124,13 @@ class Briefing:
             yield f"Not checked, and so not shown to be kept: {' and '.join(unchecked)}."
         if self.config.marking and (self.config.marking.variables or self.config.marking.map):
             yield "That is said of the marking's variables. The columns from which they are computed may change."
-        detection = candidate.evaluation and candidate.evaluation.value_of("detection")
+        is_altered = self._method(candidate).makes is Makes.RECORDS
+        detection = candidate.evaluation.value_of("detection") if candidate.evaluation else None
         if detection is not None and not self._is_masking:  # the links that masking cuts would count as loss
             yield (
                 f"A classifier that tries to tell these rows from the source's scores {figure(detection)} (AUC), "
                 "where 0.5 is guessing and 1 is never wrong."
-            )
+            ) + " It does not see columns that were withheld or turned into classes." * is_altered
 
     def _cut(self) -> Iterator[str]:
         marking = self.config.marking
@@ -159,7 +160,7 @@ class Briefing:
             # These pass with a share of the records still found, which a board must know.
             found = [c for c in self._checks if c.name in ("linkage", "reidentification") and c.passed and c.effect]
             yield from (with_figures_rounded(check.summary) for check in found)
-            matches = measures and measures.value_of("expected_matches")
+            matches = measures.value_of("expected_matches") if measures else None
             if matches is not None:
                 yield (
                     f"An intruder who knows everyone's keys could expect {figure(matches)} right matches among the "
@@ -169,7 +170,7 @@ class Briefing:
         elif method.publishes_real_records:
             yield "The marked values are real too, so an extreme one may be recognised by someone who knows it."
         else:
-            attack = measures and measures.figures.get("membership")
+            attack = measures.figures.get("membership") if measures else None
             if attack and attack.value is not None and attack.high is not None:
                 yield (
                     f"The best attack on who is in the source has an advantage of {figure(attack.value)}, and at most "

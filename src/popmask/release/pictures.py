@@ -164,15 +164,12 @@ def _scatter(
     limit_words: str,
     source: float | None = None,
 ) -> Markup:
-    """Candidates with a key to their shapes in the margin. `titles` are the picture's, and those across and up."""
-    points = sorted(points, key=lambda point: point.y)
+    """Candidates each with a shape of its own. `titles` are the picture's, and those across and up."""
     across = [0, *(point.x for point in points)]
     margin = 0.12 * (max(across) - min(across)) or 0.005
     left, right, bottom = min(across) - margin * (min(across) < 0), max(across) + margin, -0.05 * top
-    step = 0.04 * (right - left)
-    heights = bottom + (top - bottom) * _apart((np.array([point.y for point in points]) - bottom) / (top - bottom))
-    with canvas(titles[0], 380, 240) as figure:
-        axes = figure.add_axes((0.14, 0.17, 0.56, 0.8), xlim=(left, right), ylim=(bottom, top))
+    with canvas(titles[0], 390, max(240, 17 * len(points))) as figure:
+        axes = figure.add_axes((0.14, 0.17, 0.54, 0.8), xlim=(left, right), ylim=(bottom, top))
         axes.set(xlabel=titles[1], ylabel=titles[2])
         axes.locator_params("x", nbins=3, steps=[1, 2, 5, 10])
         axes.locator_params("y", nbins=6, steps=[1, 2, 5, 10])
@@ -180,16 +177,17 @@ def _scatter(
         for level, words in (limit, limit_words), (source, "no better than the source"):
             if level is not None and level <= top:
                 axes.axhline(level, color=INK, linestyle="--", linewidth=1)
-                axes.text(left + step / 2, level + 0.02 * top, words, size=9)
+                axes.text(left + (right - left) / 50, level + 0.02 * top, words, size=9)
         if limit is not None:
             axes.axhspan(bottom, min(limit, top), color=GREEN, alpha=0.08, linewidth=0)
-        for (x, y, interval, candidate), height, shape in zip(points, heights, cycle(_SHAPES)):
+        marks = []
+        for (x, y, interval, candidate), shape in zip(points, cycle(_SHAPES)):
             colour = STATUS_COLOURS.get(candidate.status, INK)
             if interval:
                 axes.plot([x, x], interval, color=colour, linewidth=1)
-            fill = colour if candidate.publishable else "white"
-            axes.plot([x, right + step], [y, height], shape, color=colour, mfc=fill, mew=0.8, clip_on=False)
-            axes.text(right + 2 * step, height, shortened(candidate.label, 16), color=colour, va="center", size=9)
+            marks += axes.plot(x, y, shape, color=colour, mfc=colour if candidate.publishable else "white", mew=0.8)
+        names = [shortened(point.candidate.label, 16) for point in points]
+        axes.legend(marks, names, loc="upper left", bbox_to_anchor=(1.01, 1), fontsize=9, handlelength=0.6)
         return svg(figure)
 
 
@@ -206,12 +204,6 @@ def _distribution(name: str, shares: list[np.ndarray], ends: list[str]) -> Marku
         figure.text(0.01, 0.02, ends[0])
         figure.text(0.99, 0.02, ends[1], ha="right")
         return svg(figure)
-
-
-def _apart(ascending: np.ndarray) -> np.ndarray:
-    """Heights from 0 to 1 for labels, each on its own line and as near to where it was as the others allow."""
-    rungs = min(0.062, 1 / len(ascending)) * np.arange(len(ascending))
-    return np.array(np.minimum(np.maximum.accumulate(ascending - rungs) + rungs, 1 - rungs[::-1]))
 
 
 def _coded(table: Encoded) -> dict[str, np.ndarray]:
