@@ -56,7 +56,7 @@ def test_new_words_give_a_new_version_of_the_same_rows(reissued, cli):
         ("pay_missing_reason", "marked", 500 - people(500).pay.eq(-8).sum()),
         ("hours", "free", people(500).hours.eq("N").sum()),
     ]
-    for words in "Pay survey", "&lt;b&gt;Pay", "= refused", "= female", "relating pay", "described anew":
+    for words in "Pay survey", "&lt;b&gt;Pay", "= refused", "= female", "Relating pay", "described anew":
         assert words in page
     assert frictionless.validate(str(second / "datapackage.json")).valid
     assert cli("verify", second).exit_code == 0
