@@ -12,7 +12,9 @@ from tests.examples.stand_ins import data_folder, download
 PUBLIC_MODULES = [
     "popmask",
     "popmask.api",
+    "popmask.evaluation.inference",
     "popmask.methods.generators",
+    "popmask.release.combining",
     "popmask.release.loading",
     "popmask.gate",
     *(module.name for module in pkgutil.walk_packages(popmask.gate.__path__, "popmask.gate.")),

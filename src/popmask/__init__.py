@@ -7,6 +7,7 @@ from popmask.core.errors import InputError, PopmaskError, PopmaskWarning, Refuse
 
 if TYPE_CHECKING:
     from popmask.api import check, estimate, evaluate, mask, protect, read_table, synthesize
+    from popmask.release.combining import combine
     from popmask.release.loading import load
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "PopmaskWarning",
     "RefusedError",
     "check",
+    "combine",
     "estimate",
     "evaluate",
     "load",
@@ -41,6 +43,10 @@ def __getattr__(name: str) -> Any:
         from popmask.release.loading import load
 
         return load
+    if name == "combine":
+        from popmask.release.combining import combine
+
+        return combine
     if name in __all__:
         from popmask import api
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -11,13 +12,14 @@ import pandas as pd
 import pyarrow as pa
 
 from popmask.core.errors import InputError, listening, quoted, require_columns, warn
-from popmask.core.limits import row_count
+from popmask.core.limits import require_room, row_count
 from popmask.core.notebook import Drawable
 from popmask.core.randomness import Streams
 from popmask.core.sections import as_list, validated
 from popmask.core.storage.locations import owner_only
 from popmask.evaluation.figures import Evaluation
 from popmask.evaluation.foreign import evaluate_release
+from popmask.evaluation.inference import SYNTHESIS, Syntheses
 from popmask.evaluation.spec import EvaluationSpec
 from popmask.gate.comparison import labels_in
 from popmask.gate.overrides import Overrides
@@ -33,6 +35,7 @@ from popmask.methods.generators import MaskedGenerator, frames_to_check, require
 from popmask.methods.registry import METHODS, make_method
 from popmask.methods.settings import DataConfig
 from popmask.release.inputs import load_auxiliary
+from popmask.release.syntheses import MOST_SYNTHESES, joined, require_free_name, why_not_combinable
 from popmask.tables.draws import Generator, is_generator
 from popmask.tables.frames import (
     content_hash,
@@ -545,14 +548,16 @@ class Model(Drawable):
         sampler: Sampler,
         template: pd.DataFrame | None,
         streams: Streams,
-        columns: int,
         overrides: Overrides,
         notes: list[str],
-        method: str,
+        method: Method,
+        inputs: Inputs,
     ) -> None:
-        self._sampler, self._template, self._streams, self._columns = sampler, template, streams, columns
+        self._sampler, self._template, self._streams = sampler, template, streams
         self._overrides, self._rng = overrides, streams.generator("sample")
-        self.notes, self._method = notes, method
+        self.notes, self._method, self._why_not_combinable = notes, method.label, why_not_combinable(method)
+        self._fitted_rows, self._columns = inputs.source.shape
+        self._weight, self._unit = inputs.weight, inputs.unit
 
     def __repr__(self) -> str:
         return f"<Model fitted by {self._method}>"
@@ -583,9 +588,52 @@ class Model(Drawable):
         >>> bool(rows.age.min() > 60)
         True
         """
-        rng = self._rng if seed is None else Streams.derive(seed, self._streams.secret).generator("sample")
         sampler = self._sampler if where is None else conditioned(self._sampler, where, "where")
-        table = sampler(row_count(rows, self._columns), rng)
+        return self._frame_of(sampler(row_count(rows, self._columns), self._generator(seed)))
+
+    def syntheses(self, count: int, rows: int | None = None, *, seed: int | None = None) -> Syntheses:
+        """Draw several tables, from which `popmask.combine` gives intervals for the population.
+
+        Parameters
+        ----------
+        count
+            How many tables.
+        rows
+            How many in each. By default as many as the model was fitted to.
+        seed
+            Repeats a draw. Without it, each call gives new rows.
+
+        Returns
+        -------
+        Syntheses
+            Its ``rows`` are one frame, in which the column ``synthesis`` numbers the tables from 1.
+
+        Raises
+        ------
+        InputError
+            For an estimator or a differentially private model, of which the combining rules do not hold.
+
+        Examples
+        --------
+        >>> people = popmask.read_table("data/people.csv")[["sex", "age"]]
+        >>> popmask.synthesize(people).syntheses(5)
+        <5 syntheses of 2,000 rows, from a model of 2,000>
+        """
+        if self._why_not_combinable:
+            raise InputError(f"syntheses: {self._why_not_combinable}.")
+        if not (isinstance(count, Integral) and 1 <= count <= MOST_SYNTHESES):
+            raise InputError(f"count must be a whole number from 1 to {MOST_SYNTHESES}.")
+        each, rng = row_count(self._fitted_rows if rows is None else rows, self._columns), self._generator(seed)
+        require_room(count * each, self._columns + 1, "syntheses")
+        table, numbers = joined([self._sampler(each, rng) for _ in range(count)], self._unit)
+        require_free_name(list(frame := self._frame_of(table)))
+        unit = self._unit if self._unit in frame else None
+        return Syntheses(frame.assign(**{SYNTHESIS: numbers}), self._fitted_rows, SYNTHESIS, self._weight, unit)
+
+    def _generator(self, seed: int | None) -> np.random.Generator:
+        return self._rng if seed is None else Streams.derive(seed, self._streams.secret).generator("sample")
+
+    def _frame_of(self, table: pa.Table) -> pd.DataFrame:
         frame = to_frame(table) if self._template is None else to_frame_like(table, self._template)
         return self._overrides.without_identifiers(frame)
 
@@ -852,7 +900,7 @@ def _fit(method: Method, inputs: Inputs, frame: pd.DataFrame, overrides: Overrid
         warn(warning)
     # The frame's dtypes and categories are data too, so private rows do not take them.
     template = None if method.cost else _template(frame, inputs, overrides)
-    return Model(sampler, template, streams, inputs.source.num_columns, overrides, heard.notes, method.label)
+    return Model(sampler, template, streams, overrides, heard.notes, method, inputs)
 
 
 def _template(frame: pd.DataFrame, inputs: Inputs, overrides: Overrides) -> pd.DataFrame:

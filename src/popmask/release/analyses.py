@@ -15,6 +15,7 @@ from popmask.evaluation.estimands import Estimand, estimand_of
 from popmask.evaluation.intent import meant_change
 from popmask.gate.reference import Reference
 from popmask.metrics.analyses import interval_overlaps
+from popmask.metrics.combining import pooled_inflation
 from popmask.metrics.design import Design, Survey
 from popmask.release.tiers import RunConfig
 from popmask.tables.arrays import is_array
@@ -63,14 +64,19 @@ def columns_used(config: RunConfig, known: list[str]) -> set[str]:
     return named.union(filter(None, astuple(_design(config, known))))
 
 
-def analysed(config: RunConfig, reference: Reference, rows: Parts) -> Analyses:
-    """Every analysis, on the rows that the release stands for and on the release."""
+def analysed(config: RunConfig, reference: Reference, rows: Parts, fitted_rows: int | None = None) -> Analyses:
+    """Every analysis, on the rows that the release stands for and on the release.
+
+    `fitted_rows` are those behind the model of several syntheses, which are pooled so that no domain is empty.
+    """
     source = Survey(reference.all_rows, design := _design(config, reference.all_rows.schema.names))
-    ratio = rows.num_rows / source.parts.num_rows
+    surplus = max(rows.num_rows / source.parts.num_rows, 1)
+    if config.syntheses > 1:
+        surplus = pooled_inflation(rows.num_rows, fitted_rows or source.parts.num_rows)
     lacking = {role: None for role, name in vars(design).items() if name not in rows.schema.names}
-    release = Survey(rows, replace(design, **lacking), max(ratio, 1))
+    release = Survey(rows, replace(design, **lacking), surplus)
     results = [
-        _result(analysis, _key(number), reference, source, release)
+        _result(analysis, _key(number), reference, source, release, config.syntheses)
         for number, analysis in enumerate(config.analyses, 1)
     ]
     return Analyses(results=results, notes=_notes(config, source, release))
@@ -102,7 +108,9 @@ def _require_released(name: str, config: RunConfig, shown: pa.Schema, in_file: l
     raise InputError(f"{key}: '{name}' {why}.")
 
 
-def _result(analysis: Analysis, key: str, reference: Reference, source: Survey, release: Survey) -> Result:
+def _result(
+    analysis: Analysis, key: str, reference: Reference, source: Survey, release: Survey, syntheses: int
+) -> Result:
     columns = analysis.columns(source.parts.schema.names)
     why = reference.marking and meant_change(reference.marking, columns)
     is_unknown = reference.marking is None and reference.target is not None
@@ -128,6 +136,8 @@ def _result(analysis: Analysis, key: str, reference: Reference, source: Survey, 
             remark = f"The release cannot give this: {str(error).removeprefix(key).lstrip(':, ')}"
         if analysis.total and not source.design.weight:
             after = after[0] * source.parts.num_rows / release.parts.num_rows, after[1]
+        elif analysis.total:
+            after = after[0] / syntheses, after[1]
         estimates = _compared(estimand, estimand.on(source), after)
     except Exception as error:  # the gate decides on the release, and an analysis must not stop it
         raise_if_interrupted(error, "evaluate")
@@ -185,7 +195,9 @@ def _notes(config: RunConfig, source: Survey, release: Survey) -> list[str]:
         "Where masking cuts a marked variable's link to the clusters or strata, its interval in the release "
         "can be narrower than the survey warrants.": config.marking and (cluster or design.strata),
         f"The release has {sizes[1]:,} rows, and knows no more than the source's {sizes[0]:,}. Its intervals "
-        "are widened to that number.": sizes[1] > sizes[0],
+        "are widened to that number.": sizes[1] > sizes[0] and config.syntheses == 1,
+        f"The release's intervals are for the population, by the combining rule for its {config.syntheses} syntheses "
+        "(Raab, Nowok and Dibben, 2016).": config.syntheses > 1,
         "With no weight, the release's totals are scaled to the source's number of rows.": sizes[0] != sizes[1]
         and not design.weight
         and any(analysis.total for analysis in config.analyses),

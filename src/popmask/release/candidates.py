@@ -14,8 +14,9 @@ from popmask.core import limits
 from popmask.core.errors import InputError, PopmaskError
 from popmask.core.storage.arrow import read_arrow, write_arrow
 from popmask.core.storage.locations import Location, owner_only, read_bytes, sha256_of, write_text
+from popmask.evaluation.inference import SYNTHESIS
 from popmask.gate import policy
-from popmask.gate.comparison import Comparison
+from popmask.gate.comparison import Comparison, rescaled_weight
 from popmask.gate.expectations import run_gate
 from popmask.gate.holdout import split_off_holdout
 from popmask.gate.overrides import Overrides
@@ -25,6 +26,7 @@ from popmask.marking.build import confirm_on, described_marking, settled
 from popmask.marking.constraints import units_meeting
 from popmask.marking.households import in_random_order
 from popmask.marking.marking import Marking
+from popmask.marking.weights import total_weight, with_total
 from popmask.methods.base import Candidate, Context, Inputs, Method, Need, Output, inputs_on, rare_for
 from popmask.methods.settings import Format
 from popmask.release.analyses import analysed, columns_used
@@ -36,6 +38,7 @@ from popmask.release.repeats import fingerprints_of
 from popmask.release.request import record_keys
 from popmask.release.revision.runs import CORRECTED, keep_pairing
 from popmask.release.store import Run
+from popmask.release.syntheses import joined, without_numbers
 from popmask.release.tiers import RunConfig
 from popmask.tables.arrays import is_array
 from popmask.tables.formats import excel, statistical_writer
@@ -133,8 +136,9 @@ class Workspace:
     def candidate(self, made: CandidateRecord) -> Candidate:
         """Read back from its file, so that the rows are judged exactly as they would be published."""
         file = _evidence_file(self.run, made.label)
+        rows = self.run.candidate(made.label)
         return Candidate(
-            self.run.candidate(made.label),
+            without_numbers(rows) if self.config.syntheses > 1 else rows,  # an attacker has them all, so the gate does
             self.reference,
             *self.inputs(made.label),
             stored_evidence=read_bytes(file) if file.exists() else None,
@@ -214,7 +218,9 @@ def generate(run: Run, label: str) -> int:
     if output.public_model is not None and not (context.may_publish_model and method.independent_by_construction):
         raise PopmaskError(f"{label} offers a model for publication, which only a disclosed masking may have.")
     with owner_only(run.candidate_file(label)) as path:
-        if inputs.parts is None:
+        if config.syntheses > 1:
+            write_parquet([_syntheses(output, config.syntheses, reference, context.rng)], path)
+        elif inputs.parts is None:
             rows = method.rescaled(pa.concat_tables(output), reference)
             write_parquet([marking.blanked(rows) if marking else rows], path)
         else:
@@ -233,6 +239,16 @@ def generate(run: Run, label: str) -> int:
     return made.num_rows
 
 
+def _syntheses(first: Output, count: int, reference: Reference, rng: np.random.Generator) -> pa.Table:
+    """The method's rows and further draws from its model, numbered."""
+    draws = [pa.concat_tables(first), *(first.require_sampler()(first.count, rng) for _ in range(1, count))]
+    rows, numbers = joined(draws, reference.unit)
+    weight = rescaled_weight(reference)
+    if weight:  # by one factor for all, since the gate undoes only one when it looks for copies
+        rows = with_total(rows, weight, count * total_weight(reference.all_rows, weight))
+    return rows.append_column(SYNTHESIS, [numbers])
+
+
 def assess(run: Run, made: CandidateRecord) -> CandidateRecord:
     workspace = workspace_of(run)
     method, candidate = workspace.config.candidates[made.label], workspace.candidate(made)
@@ -242,7 +258,7 @@ def assess(run: Run, made: CandidateRecord) -> CandidateRecord:
         config, reference = workspace.config, workspace.reference
         rows = candidate.rows.then(partial(_only, columns_used(config, reference.all_rows.schema.names)))
         rows = _decoded(rows, run.scratch(made.label) / "analysed") if len(rows) > 1 else Parts.of(rows.table())
-        figures["analyses"] = analysed(config, reference, rows)
+        figures["analyses"] = analysed(config, reference, rows, candidate.inputs.source.num_rows)
     return CandidateRecord.model_validate(found.details | dict(made) | figures)
 
 

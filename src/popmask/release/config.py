@@ -28,6 +28,7 @@ from popmask.methods.settings import (
 )
 from popmask.release.operation import Cluster, GpuConfig, Notify, Retention, Schedule
 from popmask.release.populations import find_population
+from popmask.release.syntheses import MOST_SYNTHESES, why_not_combinable
 from popmask.tables.codebook_file import read_codebook
 from popmask.tables.files import absolute, file_name, require_file
 
@@ -41,6 +42,13 @@ MethodEntry = Annotated[
 class Config(Settings):
     methods: Annotated[list[MethodEntry], BeforeValidator(as_list)] = Field(
         default_factory=lambda: [make_method("swap", {})], min_length=1
+    )
+    syntheses: int = Field(
+        1,
+        ge=1,
+        le=MOST_SYNTHESES,
+        exclude_if=lambda count: count == 1,
+        description="How many tables a synthesizer draws into one release, for the combining rules. Each has `rows`.",
     )
     analyses: list[Analysis] = Field([], description="Estimates to compare on source and release, in private.")
     design: DesignSpec | None = Field(None, description="The strata and primary sampling units, for their intervals.")
@@ -133,6 +141,9 @@ class Config(Settings):
         return self
 
     def _require_every_key_used(self) -> None:
+        for method in self.methods if self.syntheses > 1 else ():
+            if why := why_not_combinable(method, self):
+                raise InputError(f"syntheses: {why}.")
         if self.budget and self.cost is None:
             raise InputError("budget caps differential privacy, which none of the methods has. Use marginals.")
         if (self.tables or self.hierarchies) and not self.makes_cells:

@@ -65,7 +65,7 @@ def public_facts(
         }
     if not (config.cost or config.makes_cells):  # under either, a figure of the source would be an exact total
         facts["source_rows"] = record.source_rows
-        notes += [*weight_note(source, rows, config.data.weight), *unit_note(source, rows, config)]
+        notes += [*weight_note(source, rows, config.data.weight, config.syntheses), *unit_note(source, rows, config)]
     if config.marking and not is_secret:
         facts["marking"] = config.marking.model_dump(exclude_defaults=True)
         strata = [check for check in combined.checks if check.name == "strata" and not config.cost]
@@ -84,12 +84,14 @@ def code_facts(columns: Sequence[Column]) -> dict[str, Any]:
     return {key: found for key, found in filled.items() if found}
 
 
-def weight_note(source: Parts, rows: Parts, weight: str | None) -> Iterator[str]:
+def weight_note(source: Parts, rows: Parts, weight: str | None, syntheses: int = 1) -> Iterator[str]:
     name = None if weight is None else spelt_as(weight, rows.schema.names)
     if name is None or name not in rows.schema.names:
         return
     before, after = (total_weight(table, name) for table in (source, rows))
-    if abs(after - before) <= _SAME_TOTAL * before:
+    if syntheses > 1 and abs(after / syntheses - before) <= _SAME_TOTAL * before:
+        yield "The weights of a synthesis add up, on average, as in the source. Take totals in each, and average them."
+    elif abs(after - before) <= _SAME_TOTAL * before:
         yield "The weights add up as in the source, so use them as they are for totals."
     elif abs(after - before) <= _NEAR_TOTAL * before:
         yield f"The weights add up to within {_NEAR_TOTAL:.0%} of the source's total."

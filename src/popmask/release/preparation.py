@@ -30,6 +30,7 @@ from popmask.release.record import Outcome, RunRecord
 from popmask.release.repeats import make_plan
 from popmask.release.revision.runs import correct, revised_by
 from popmask.release.store import Run
+from popmask.release.syntheses import require_free_name
 from popmask.tables.files import file_name
 from popmask.tables.frames import require_moderate
 from popmask.tables.parts import Parts
@@ -51,6 +52,10 @@ def validate(run: Run) -> None:
     if config.rows and any(method.generates for method in config.methods):
         require_room(config.rows, len(source.schema), "rows")
     rows = max(method.require_suitable(source, config) for method in config.methods)
+    if config.syntheses > 1:
+        require_free_name(source.schema.names)
+        rows *= config.syntheses
+        require_room(rows, len(source.schema) + 1, "syntheses")
     measured = shown(config, source)
     if config.makes_cells:
         require_fit(config.publish.formats, 0, measured)

@@ -62,7 +62,7 @@ def _description(config: Config) -> list[object]:
 def _settings(config: Config) -> object:
     paths = {key for key in ("source", "target") if isinstance(getattr(config.data, key), str)}
     later = config.model_dump(
-        include={"constraints", "condition", "evaluation", "tables", "hierarchies"}, exclude_defaults=True
+        include={"constraints", "condition", "evaluation", "tables", "hierarchies", "syntheses"}, exclude_defaults=True
     )
     return [
         config.data.model_dump(mode="json", exclude_defaults=True, exclude={*paths, "codebook"}),

@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from popmask.core.errors import PopmaskError, RefusedError
 from popmask.core.storage.locations import Location, owner_only_folder, sha256_of
+from popmask.evaluation.inference import SYNTHESIS
 from popmask.methods.base import Makes, Method
 from popmask.methods.models.storage import MODEL
 from popmask.methods.settings import Format
@@ -25,6 +26,7 @@ from popmask.release.ledger.entries import Entry
 from popmask.release.manifest import MANIFEST, PARQUET, Contents, facts_of, header_of, write_manifest
 from popmask.release.reports import public_cells_report, public_report
 from popmask.release.store import Run, parts_of
+from popmask.release.syntheses import NUMBERING, syntheses_facts, why_not_combinable
 from popmask.tables.codebook import with_words
 from popmask.tables.formats import excel, statistical_writer
 from popmask.tables.labels import About, Labels
@@ -70,9 +72,12 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry], lineage: Lin
     if not candidate.publishable:
         raise _not_judged(file)
     numbered, method = _with_unit(run, label, earlier), config.candidates[label]
-    disclosure = method.disclosure(workspace_of(run).candidate(candidate))
+    made = workspace_of(run).candidate(candidate)
+    disclosure = method.disclosure(made)
     facts = public_facts(config, record, candidate, disclosure, run.source(), numbered, len(earlier) + 1) | lineage
     judged, copied, rows = {file: candidate.sha256}, {}, _without_unit(config, numbered)
+    if why_not_combinable(method, config) is None:
+        facts["syntheses"] = syntheses_facts(config, config.syntheses, rows, made.inputs.source.num_rows)
     if rows is numbered and "parquet" in config.publish.formats and not earlier:
         copied[PARQUET] = file
     if candidate.model_sha256:
@@ -146,6 +151,7 @@ def _labels(run: Run, release: _Release) -> dict[str, Labels]:
         if own.sole_reason and release.method.makes is Makes.RECORDS and name in rows.schema.names:
             before, after = (sum(part[name].null_count for part in table) for table in (run.source(), rows))
             labels[name] = own if before == after else own.model_copy(update={"sole_reason": None})
+    labels |= {SYNTHESIS: NUMBERING} if config.syntheses > 1 else {}
     return with_words(labels, config.data.codebook, rows.schema)
 
 
