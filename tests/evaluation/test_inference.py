@@ -100,6 +100,11 @@ def test_a_formula_allows_for_weights_and_households(people, rng, outcome, famil
     assert np.allclose(found[["estimate", "standard_error"]], np.column_stack([values, 2**0.5 * errors]), rtol=1e-5)
 
 
+def test_a_row_of_no_weight_counts_for_nothing():
+    rows = pd.DataFrame({"y": [1, 2, 4, 99], "w": [2, 1, 1, 0]})
+    assert of_one(rows, "y ~ 1", weight="w").estimate.item() == pytest.approx(2)
+
+
 def test_a_function_may_give_a_model_or_variances_in_any_order(people):
     by_model = of_one(people, lambda rows: smf.ols("weight ~ height", rows).fit())
     pd.testing.assert_frame_equal(by_model, of_one(people, "weight ~ height"))
@@ -129,6 +134,12 @@ LABELLED = pd.DataFrame({"synthesis": [1] * 6 + [2] * 6, "y": np.arange(12.0), "
         (LABELLED[:6], "y ~ 1", {"rule": "partial"}, "at least two"),
         (LABELLED.assign(x=2), "y ~ x", {}, "follows from the others"),
         (LABELLED.drop([6, 9]), "y ~ job", {}, "other terms in synthesis 2"),
+        (LABELLED.assign(y="secret"), "y ~ 1", {}, "only one value"),
+        (LABELLED.assign(job=["a", "b"] * 3 + ["a", "secret"] * 3), "job ~ 1", {}, "other terms in synthesis 2"),
+        (LABELLED.assign(home=None), "y ~ 1", {"unit": "home"}, "a value in every row"),
+        (LABELLED, "y + I(y * y) ~ job", {}, "one outcome"),
+        (LABELLED.assign(x=np.inf), "y ~ x", {}, "infinite"),
+        (LABELLED, "I(-y) ~ 1", {"family": "poisson"}, "not be negative"),
         (LABELLED.assign(synthesis=None), "y ~ 1", {}, "a value in every row"),
         (LABELLED, lambda rows: rows.y.mean(), {}, "must return"),
         (LABELLED, lambda rows: ([1, 2], [1]), {}, "must return"),

@@ -20,6 +20,8 @@ class Fit:
     estimates: "pd.Series[float]"
     covariance: pd.DataFrame
     """NaN off the diagonal if only variances were given."""
+    outcome: str = ""
+    """Of a formula, with the category that it models."""
 
     @property
     def variances(self) -> np.ndarray:
@@ -41,45 +43,44 @@ class Fitter:
         if self.family not in get_args(Family):
             raise InputError(f"family must be one of {quoted(get_args(Family))}. For another, give a function.")
 
-    def __call__(self, rows: pd.DataFrame, title: str, terms: "pd.Index[Any] | None" = None) -> Fit:
-        """`title` names the table in messages. `terms` are those that it must give, in their order."""
+    def __call__(self, rows: pd.DataFrame, title: str, first: Fit | None = None) -> Fit:
+        """`title` names the table in messages. It must give the terms of the `first` synthesis, in their order."""
         rows = rows.reset_index(drop=True)
-        fit = _fit_from(self.analysis(rows) if callable(self.analysis) else self._glm(self.analysis, rows, title))
-        if not (np.isfinite([fit.estimates, fit.variances]).all() and (fit.variances >= 0).all()):
-            raise InputError(f"In {title}, an estimate or its variance is missing, infinite or, for a variance, < 0.")
-        if terms is None:
+        fit = _fit_from(self.analysis(rows)) if callable(self.analysis) else self._glm(self.analysis, rows, title)
+        if not (np.isfinite(fit.estimates + fit.variances).all() and (fit.variances >= 0).all()):
+            raise InputError(f"In {title}, an estimate or its variance is missing or infinite, or a variance negative.")
+        if first is None:
             return fit
-        if set(terms) != set(fit.estimates.index):
+        terms = first.estimates.index
+        if set(terms) != set(fit.estimates.index) or fit.outcome != first.outcome:
             raise InputError(
-                f"The analysis gives other terms in {title} than in the first synthesis, as when one lacks a category. "
-                "Merge the rare categories."
+                f"The analysis gives other terms in {title} than in the first synthesis, as when one lacks a category "
+                "or has them in another order. Merge the rare categories, or give both the same dtype."
             )
-        return Fit(fit.estimates.loc[terms], fit.covariance.loc[terms, terms])
+        return Fit(fit.estimates.loc[terms], fit.covariance.loc[terms, terms], fit.outcome)
 
-    def _glm(self, formula: str, rows: pd.DataFrame, title: str) -> tuple[Any, Any]:
+    def _glm(self, formula: str, rows: pd.DataFrame, title: str) -> Fit:
         """With a weight or a unit, the covariance is Binder's sandwich."""
         from statsmodels.genmod import families
         from statsmodels.genmod.generalized_linear_model import GLM
 
-        require_columns(list(filter(None, (self.weight, self.unit))), list(rows), f"The weight or unit, in {title}")
-        outcome, terms = _matrices(formula, rows, title)
-        if np.linalg.matrix_rank(terms / np.linalg.norm(terms, axis=0).clip(1e-300)) < terms.shape[1]:
-            raise InputError(
-                f"In {title}, a term is constant or follows from the others, as when a category has no rows. "
-                "Merge the rare categories, or leave the term out."
-            )
-        if self.family == "binomial" and not outcome.between(0, 1).all():
-            raise InputError("A binomial outcome must be 0 or 1, or have two categories. For codes, write C(COLUMN).")
-        weights = _weights(rows.loc[terms.index], self.weight)
+        require_columns(filter(None, (self.weight, self.unit)), map(str, rows), f"The weight or unit, in {title}")
+        if self.unit and rows[self.unit].isna().any():
+            raise InputError(f"In {title}, the unit '{self.unit}' needs a value in every row.")
+        weights = _weights(rows, self.weight)
+        outcome, terms = _matrices(formula, rows[weights > 0], title)
+        _require_estimable(outcome, terms, self.family, title)
+        weights = weights[terms.index]
         model = GLM(outcome, terms, getattr(families, self.family.title())(), var_weights=weights / weights.mean())
         result = model.fit()
         if not (self.weight or self.unit):
-            return result.params, result.cov_params()
+            return Fit(result.params, result.cov_params(), str(outcome.name))
         params = result.params.to_numpy()
         scores = pd.DataFrame(model.score_obs(params, scale=1), terms.index).reindex(rows.index, fill_value=0)
         sums = (scores.groupby(rows[self.unit], observed=True).sum() if self.unit else scores).to_numpy()
         influences = np.linalg.solve(model.hessian(params, scale=1), sums.T)
-        return result.params, influences @ influences.T * len(sums) / max(len(sums) - 1, 1)
+        covariance = influences @ influences.T * (len(sums) / (len(sums) - 1) if len(sums) > 1 else np.nan)
+        return Fit(result.params, pd.DataFrame(covariance, terms.columns, terms.columns), str(outcome.name))
 
 
 def _weights(rows: pd.DataFrame, name: str | None) -> np.ndarray:
@@ -97,13 +98,32 @@ def _matrices(formula: str, rows: pd.DataFrame, title: str) -> tuple["pd.Series[
         data = _parsed(formula, pd.DataFrame({name: _plain(column) for name, column in rows.items()})).data
     except Exception as error:  # whose text may quote a cell
         if isinstance(error.__cause__, NameError):
-            require_columns([str(error.__cause__.name)], list(rows), f"The formula, in {title}")
+            require_columns([str(error.__cause__.name)], map(str, rows), f"The formula, in {title}")
         raise InputError(
-            f"The formula cannot be fitted to {title}. It needs complete rows, and an outcome that is a number or has "
+            f"The formula cannot be fitted to {title}. Check its syntax, and that the outcome is a number or has "
             "two categories. Write a name that has spaces as Q('the name')."
         ) from None
+    outcomes, terms = data.orig_endog, data.orig_exog
+    if terms.empty or (outcomes.shape[1] > 1 and (outcomes.sum(axis=1) != 1).any()):
+        raise InputError("A formula takes one outcome and at least one term. For anything else, give a function.")
     # Of two categories statsmodels would take the first, and so model False or "no".
-    return data.orig_endog.iloc[:, -1], data.orig_exog
+    return outcomes.iloc[:, -1], terms
+
+
+def _require_estimable(outcome: "pd.Series[float]", terms: pd.DataFrame, family: Family, title: str) -> None:
+    if not np.isfinite(np.column_stack([outcome, terms])).all():
+        raise InputError(f"In {title}, the formula gives an infinite value, as the logarithm of 0 does.")
+    if outcome.nunique() < 2:
+        raise InputError(f"In {title}, the outcome has only one value, so there is nothing to estimate.")
+    if family == "binomial" and not outcome.between(0, 1).all():
+        raise InputError("A binomial outcome must be 0 or 1, or have two categories. For codes, write C(COLUMN).")
+    if family == "poisson" and outcome.min() < 0:
+        raise InputError("A Poisson outcome must not be negative.")
+    if np.linalg.matrix_rank(terms / np.linalg.norm(terms, axis=0).clip(1e-300)) < terms.shape[1]:
+        raise InputError(
+            f"In {title}, a term is constant or follows from the others, as when a category has no rows. "
+            "Merge the rare categories, or leave the term out."
+        )
 
 
 def _parsed(_formula: str, _rows: pd.DataFrame) -> Any:

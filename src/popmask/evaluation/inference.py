@@ -64,7 +64,7 @@ class _Table:
     """A result that shows as its frame, between a title and some notes."""
 
     def __init__(self, frame: pd.DataFrame, title: str, notes: list[str]) -> None:
-        self._frame, self._title, self._notes = frame.rename_axis(["term"] * frame.index.nlevels), title, notes
+        self._frame, self._title, self._notes = frame.set_axis(frame.index.to_flat_index().rename("term")), title, notes
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each term."""
@@ -90,6 +90,10 @@ class FitComparison(_Table):
     lack_of_fit, degrees_of_freedom, p_value
         The chi-squared test of all the differences together. None if the analysis gave no covariances.
     """
+
+    lack_of_fit: float | None
+    degrees_of_freedom: int | None
+    p_value: float | None
 
     def __init__(self, frame: pd.DataFrame, test: tuple[float, int, float] | None) -> None:
         self.lack_of_fit, self.degrees_of_freedom, self.p_value = test or (None, None, None)
@@ -135,8 +139,8 @@ class Combined(_Table):
             raise InputError("The partial rule needs at least two syntheses. Leave rule out.")
         fits = [fitter(first, "the first synthesis")]
         terms = fits[0].estimates.index
-        fits += [fitter(table, f"synthesis {number}", terms) for number, table in enumerate(others, 2)]
-        self._fitter, self._level = fitter, level
+        fits += [fitter(table, f"synthesis {number}", fits[0]) for number, table in enumerate(others, 2)]
+        self._fitter, self._first, self._level = fitter, fits[0], level
         self._rows, self._fitted_rows = len(syntheses.rows), syntheses.fitted_rows
         estimates, variances = np.array([fit.estimates for fit in fits]), np.array([fit.variances for fit in fits])
         total, freedom = combined_variances(estimates, variances, self._rows / len(fits) / self._fitted_rows, rule)
@@ -169,7 +173,7 @@ class Combined(_Table):
         if not isinstance(source, pd.DataFrame) or len(source) < self._fitted_rows:
             raise InputError(f"The source must be a frame with all the {self._fitted_rows:,} rows that were modelled.")
         synthetic = self._frame
-        fit = self._fitter(source, "the source", synthetic.index)
+        fit = self._fitter(source, "the source", self._first)
         values, errors = fit.estimates.to_numpy(), np.sqrt(fit.variances)
         differences = synthetic.estimate.to_numpy() - values
         standardised = differences / np.where(errors > 0, errors, np.nan)
