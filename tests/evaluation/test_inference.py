@@ -138,7 +138,7 @@ LABELLED = pd.DataFrame({"synthesis": [1] * 6 + [2] * 6, "y": np.arange(12.0), "
         (LABELLED.assign(job=["a", "b"] * 3 + ["a", "secret"] * 3), "job ~ 1", {}, "other terms in synthesis 2"),
         (LABELLED.assign(home=None), "y ~ 1", {"unit": "home"}, "a value in every row"),
         (LABELLED, "y + I(y * y) ~ job", {}, "one outcome"),
-        (LABELLED.assign(x=np.inf), "y ~ x", {}, "infinite"),
+        (LABELLED.assign(x=np.inf), "x ~ y", {}, "infinite"),
         (LABELLED, "I(-y) ~ 1", {"family": "poisson"}, "not be negative"),
         (LABELLED.assign(synthesis=None), "y ~ 1", {}, "a value in every row"),
         (LABELLED, lambda rows: rows.y.mean(), {}, "must return"),

@@ -100,8 +100,8 @@ def _matrices(formula: str, rows: pd.DataFrame, title: str) -> tuple["pd.Series[
         if isinstance(error.__cause__, NameError):
             require_columns([str(error.__cause__.name)], map(str, rows), f"The formula, in {title}")
         raise InputError(
-            f"The formula cannot be fitted to {title}. Check its syntax, and that the outcome is a number or has "
-            "two categories. Write a name that has spaces as Q('the name')."
+            f"The formula cannot be fitted to {title}. Check its syntax, that no term is infinite, and that the "
+            "outcome is a number or has two categories. Write a name that has spaces as Q('the name')."
         ) from None
     outcomes, terms = data.orig_endog, data.orig_exog
     if terms.empty or (outcomes.shape[1] > 1 and (outcomes.sum(axis=1) != 1).any()):
