@@ -35,7 +35,7 @@ from popmask.methods.generators import MaskedGenerator, frames_to_check, require
 from popmask.methods.registry import METHODS, make_method
 from popmask.methods.settings import DataConfig
 from popmask.release.inputs import load_auxiliary
-from popmask.release.syntheses import MOST_SYNTHESES, joined, require_free_name, why_not_combinable
+from popmask.release.syntheses import MOST_SYNTHESES, caveats_of, joined, require_free_name, why_not_combinable
 from popmask.tables.draws import Generator, is_generator
 from popmask.tables.frames import (
     content_hash,
@@ -627,8 +627,9 @@ class Model(Drawable):
         require_room(count * each, self._columns + 1, "syntheses")
         table, numbers = joined([self._sampler(each, rng) for _ in range(count)], self._unit)
         require_free_name(list(frame := self._frame_of(table)))
-        unit = self._unit if self._unit in frame else None
-        return Syntheses(frame.assign(**{SYNTHESIS: numbers}), self._fitted_rows, SYNTHESIS, self._weight, unit)
+        unit, caveats = self._unit if self._unit in frame else None, caveats_of(self._weight, self._unit, list(frame))
+        frame[SYNTHESIS] = numbers
+        return Syntheses(frame, self._fitted_rows, SYNTHESIS, self._weight, unit, caveats)
 
     def _generator(self, seed: int | None) -> np.random.Generator:
         return self._rng if seed is None else Streams.derive(seed, self._streams.secret).generator("sample")

@@ -162,6 +162,8 @@ def test_a_model_draws_numbered_households_that_each_stand_for_the_population(rn
     assert rows.groupby("home").synthesis.nunique().max() == 1
     assert rows.groupby("synthesis").weight.sum().tolist() == pytest.approx([families.weight.sum()] * 3)
     assert rows.equals(model.syntheses(3, 300, seed=2).rows)
+    with pytest.warns(popmask.PopmaskWarning, match="unequal weights"):
+        popmask.combine(syntheses, "age ~ 1")
 
 
 def test_a_model_refuses_syntheses_that_could_not_be_combined(people):

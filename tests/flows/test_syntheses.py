@@ -35,7 +35,7 @@ def test_syntheses_are_published_combined_reproduced_and_reissued(run_flow, cli,
     assert total["release"]["value"] == pytest.approx(total["source"]["value"], rel=0.05)
     assert combined.compare(source).p_value > 0.001
 
-    assert cli("reproduce", first).exit_code == 0
+    assert cli("reproduce", first, "--out", outcome.out).exit_code == 0
     assert (
         "Only one of the tables has 'synthesis'" in cli("evaluate", tmp_path / "source.csv", first / "data.csv").stdout
     )

@@ -1,5 +1,6 @@
 """Inference from syntheses: their combined estimates, and the holder's comparison of those with the source's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, get_args
 
@@ -35,6 +36,8 @@ class Syntheses:
         The one that numbers the syntheses. None if there is only one.
     weight, unit : str or None
         The column of survey weights, and the one that names each row's household.
+    caveats : sequence of str
+        What their intervals leave out. `popmask.combine` warns of each.
     """
 
     rows: pd.DataFrame
@@ -42,6 +45,7 @@ class Syntheses:
     column: str | None = SYNTHESIS
     weight: str | None = None
     unit: str | None = None
+    caveats: Sequence[str] = ()
 
     def __repr__(self) -> str:
         return f"<{self}>"

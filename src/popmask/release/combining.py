@@ -79,6 +79,8 @@ def combine(
         raise InputError("fitted_rows is for a frame. These syntheses have their own, so leave it out.")
     elif isinstance(syntheses, Release):
         syntheses = _of_release(syntheses)
+    for caveat in syntheses.caveats:
+        warn(caveat)
     return Combined(
         syntheses, Fitter(analysis, family, weight or syntheses.weight, unit or syntheses.unit), rule, level
     )
@@ -107,6 +109,4 @@ def _of_release(release: Release) -> Syntheses:
     told = facts["syntheses"]
     if len(release.rows) != sum(told["rows"]):
         raise InputError("Rows were taken out of the release. Load it again, and choose a subgroup in a function.")
-    for caveat in told["caveats"]:
-        warn(caveat)
-    return Syntheses(release.rows, told["fitted_rows"], told["column"], facts["weight"], told["unit"])
+    return Syntheses(release.rows, told["fitted_rows"], told["column"], facts["weight"], told["unit"], told["caveats"])

@@ -60,23 +60,27 @@ def without_numbers(rows: Parts) -> Parts:
     return rows.then(lambda part: part.drop_columns(SYNTHESIS))
 
 
-def syntheses_facts(settings: Settings, count: int, rows: Parts, fitted_rows: int) -> dict[str, Any]:
-    """What the combining rules need, for the manifest. `rows` are the released ones."""
-    data = settings.data
-    is_unit_withheld = data.unit is not None and data.unit not in rows.schema.names
+def caveats_of(weight: str | None, unit: str | None, columns: Collection[object]) -> list[str]:
+    """What the intervals from rows with these columns leave out."""
     caveats = {
-        "The households' numbers are not released, so intervals cannot allow for them, and may be too narrow.": (
-            is_unit_withheld
+        "The households' numbers are left out, so intervals cannot allow for them, and may be too narrow.": (
+            unit not in columns
         ),
         "The households were drawn by weight and weigh the same, so intervals leave out the variance that the "
-        "source's unequal weights add.": data.unit and data.weight,
+        "source's unequal weights add.": weight,
     }
+    return [caveat for caveat, applies in caveats.items() if unit and applies]
+
+
+def syntheses_facts(settings: Settings, count: int, rows: Parts, fitted_rows: int) -> dict[str, Any]:
+    """What the combining rules need, for the manifest. `rows` are the released ones."""
+    data, names = settings.data, rows.schema.names
     sizes = sum(np.bincount(part[SYNTHESIS], minlength=count + 1)[1:] for part in rows) if count > 1 else rows.num_rows
     return {
         "count": count,
         "column": SYNTHESIS if count > 1 else None,
         "rows": np.atleast_1d(sizes).tolist(),
         "fitted_rows": fitted_rows,
-        "unit": None if is_unit_withheld else data.unit,
-        "caveats": [caveat for caveat, applies in caveats.items() if applies],
+        "unit": data.unit if data.unit in names else None,
+        "caveats": caveats_of(data.weight, data.unit, names),
     }
