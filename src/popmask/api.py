@@ -28,7 +28,9 @@ from popmask.gate.verdict import Verdict
 from popmask.marking.build import build_marking
 from popmask.marking.constraints import Constraints, bind, require_met
 from popmask.marking.functions import Functions, spec_from
-from popmask.methods.base import CHAIN, Context, Inputs, Makes, Method, Need, Sampler, conditioned
+from popmask.marking.structure.search import Restore, followed_by
+from popmask.marking.structure.text_dates import with_dates
+from popmask.methods.base import CHAIN, Context, Inputs, Makes, Method, Need, Sampler, conditioned, require_fresh_ids
 from popmask.methods.generators import MaskedGenerator, frames_to_check, require_applicable
 from popmask.methods.registry import METHODS, make_method
 from popmask.methods.settings import DataConfig
@@ -549,10 +551,11 @@ class Model(Drawable):
         overrides: Overrides,
         notes: list[str],
         method: str,
+        finishes: Sequence[Restore] = (),
     ) -> None:
         self._sampler, self._template, self._streams, self._columns = sampler, template, streams, columns
         self._overrides, self._rng = overrides, streams.generator("sample")
-        self.notes, self._method = notes, method
+        self.notes, self._method, self._finishes = notes, method, finishes
 
     def __repr__(self) -> str:
         return f"<Model fitted by {self._method}>"
@@ -585,7 +588,7 @@ class Model(Drawable):
         """
         rng = self._rng if seed is None else Streams.derive(seed, self._streams.secret).generator("sample")
         sampler = self._sampler if where is None else conditioned(self._sampler, where, "where")
-        table = sampler(row_count(rows, self._columns), rng)
+        table = followed_by(sampler, self._finishes, row_count(rows, self._columns), rng)
         frame = to_frame(table) if self._template is None else to_frame_like(table, self._template)
         return self._overrides.without_identifiers(frame)
 
@@ -664,7 +667,8 @@ def synthesize(
         A synthesizer, such as ``"cart"``, ``"ctgan"`` or ``"households"``, or a differentially private one, such as
         ``"marginals"``.
     constraints
-        A list of rules that every row must meet, or a config's section of that name.
+        A list of rules that every row must meet, or a config's section of that name, which can also ask for fresh
+        ``ids`` and switch off the structure that is found.
     unit
         The column that names each row's household. For a private method, the person whom the guarantee is for.
     weight
@@ -697,12 +701,18 @@ def synthesize(
     table = _source_of(overrides.without_identifiers(frame, unit))
     if weight is not None and not chosen.keeps_units:
         raise InputError(f"{method} draws the weight like any other column, so leave weight= out.")
+    given = validated(
+        Constraints, constraints if isinstance(constraints, Mapping) else {"rules": constraints}, "constraints"
+    )
+    require_fresh_ids([chosen], given)
+    with listening() as heard:
+        table, as_text = (table, []) if chosen.cost else with_dates(table, given)
     inputs = Inputs(table, unit=_column_named(unit, table, "unit"), weight=_column_named(weight, table, "weight"))
-    inputs = _admitted(chosen, inputs, frame, overrides)
-    given = constraints if isinstance(constraints, Mapping) else {"rules": constraints}
-    inputs = replace(inputs, constraints=validated(Constraints, given, "constraints"))
+    inputs = replace(_admitted(chosen, inputs, frame, overrides), constraints=given)
     require_met(bind(inputs.constraints, inputs.source).rules, inputs.source)
-    return _fit(chosen, inputs, frame, overrides, seed)
+    model = _fit(chosen, inputs, frame, overrides, seed, as_text)
+    model.notes[:0] = heard.notes
+    return model
 
 
 def protect(
@@ -842,8 +852,16 @@ def _admitted(method: Method, inputs: Inputs, frame: pd.DataFrame, overrides: Ov
     return replace(inputs, source=source, people=people, unit=unit, rare=rare)
 
 
-def _fit(method: Method, inputs: Inputs, frame: pd.DataFrame, overrides: Overrides, seed: int | None) -> Model:
-    _require_no_identifier(inputs.source, inputs.unit, overrides)
+def _fit(
+    method: Method,
+    inputs: Inputs,
+    frame: pd.DataFrame,
+    overrides: Overrides,
+    seed: int | None,
+    finishes: Sequence[Restore] = (),
+) -> Model:
+    fresh = inputs.constraints.ids_in(inputs.source.column_names)
+    _require_no_identifier(inputs.source.drop_columns(fresh), inputs.unit, overrides)
     streams = Streams.derive(seed, content_hash(inputs.source))
     context = Context(streams.generator("method", method.name), None if seed is None else streams.generator("noise"))
     with listening() as heard:
@@ -852,7 +870,7 @@ def _fit(method: Method, inputs: Inputs, frame: pd.DataFrame, overrides: Overrid
         warn(warning)
     # The frame's dtypes and categories are data too, so private rows do not take them.
     template = None if method.cost else _template(frame, inputs, overrides)
-    return Model(sampler, template, streams, inputs.source.num_columns, overrides, heard.notes, method.label)
+    return Model(sampler, template, streams, inputs.source.num_columns, overrides, heard.notes, method.label, finishes)
 
 
 def _template(frame: pd.DataFrame, inputs: Inputs, overrides: Overrides) -> pd.DataFrame:
@@ -862,7 +880,10 @@ def _template(frame: pd.DataFrame, inputs: Inputs, overrides: Overrides) -> pd.D
         column = template.iloc[:, position]
         if not isinstance(column.dtype, pd.CategoricalDtype):
             continue
-        if name == inputs.unit:  # whose new numbers are not among its old categories
+        if name in (
+            inputs.unit,
+            *inputs.constraints.ids_in(source.column_names),
+        ):  # whose new numbers are not among its old categories
             template.isetitem(position, column.astype(object).to_numpy())
         elif name in inputs.rare.labels:
             gone = {POOL, *(str(label) for label in inputs.rare.labels[name].to_pylist())}

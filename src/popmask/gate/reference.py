@@ -57,9 +57,10 @@ class Reference:
 
     @property
     def described_columns(self) -> list[str]:
-        """All but those that a method fills in anew: a unit's number, and the weight of a synthetic household."""
+        """All but those that a method fills in anew: fresh ids, a unit's number, a synthetic household's weight."""
         apart = (self.marking.unit,) if self.marking else (self.unit, self.unit and self.weight)
-        return [name for name in self.source.column_names if name not in apart]
+        fresh = self.constraints.ids_in(self.source.column_names)
+        return [name for name in self.source.column_names if name not in (*apart, *fresh)]
 
     @property
     def all_rows(self) -> Parts:

@@ -14,7 +14,7 @@ from popmask.gate.comparison import Comparison, rescaled_weight
 from popmask.gate.surviving_in_parts import has_the_sources_groups
 from popmask.gate.verdict import Check, Status, not_applicable
 from popmask.marking.condition import columns_in, evaluate_condition
-from popmask.marking.constraints import bind, condition_rule
+from popmask.marking.constraints import bind, condition_rule, id_rules
 from popmask.marking.weights import total_weight
 from popmask.tables.hashes import are_among, value_hashes
 from popmask.tables.kinds import Kind, kind_of, plain, stored_kind, to_numbers
@@ -222,8 +222,9 @@ def _broken(name: str, comparison: Comparison, limit: float | None) -> Check:
     source = reference.all_rows.table()
     bound, conditions = bind(reference.constraints, source), [reference.condition] if reference.condition else []
     rules = [*bound.rules, *(condition_rule(text, source, "condition") for text in conditions)]
+    rules += id_rules(reference.constraints, source)
     counts, in_any = np.zeros(len(rules), dtype=np.int64), 0
-    for part in rows if rules else ():
+    for part in [rows.table()] if reference.constraints.ids else rows if rules else ():
         broken = np.array([rule.broken(part) for rule in rules])
         counts, in_any = counts + broken.sum(axis=1), in_any + int(broken.any(axis=0).sum())
     share = in_any / rows.num_rows
@@ -239,6 +240,7 @@ def _broken(name: str, comparison: Comparison, limit: float | None) -> Check:
         *([column.name, *column.formula.names] for column in bound.derived),
         *bound.combinations,
         *(columns_in(text, source.column_names, "condition") for text in conditions),
+        *([name] for name in reference.constraints.ids_in(source.column_names)),
     ]
     columns = [column for at in np.argsort(-counts, kind="stable") if counts[at] for column in used[at]]
     return check.model_copy(update={"columns": tuple(dict.fromkeys(columns))})

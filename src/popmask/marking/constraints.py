@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -15,18 +15,32 @@ from popmask.marking.condition import evaluate_condition
 from popmask.marking.formula import Formula, parse_formula
 from popmask.tables.encode import Decoder, combination_codes
 from popmask.tables.hashes import are_among, row_hashes
-from popmask.tables.kinds import kind_of, to_numbers
+from popmask.tables.kinds import kind_of, missing_mask, to_numbers
 from popmask.tables.names import all_spelt_as, spelt_as
 from popmask.tables.precision import grid_of
 from popmask.tables.rare import holds_labels, is_pooled
 
 _ON_GRID = 0.9
 
+StructureKind = Literal[
+    "calendars", "codes", "dependencies", "formulas", "orderings", "rare_values", "sentinels", "serials", "skips",
+    "text_dates",
+]  # fmt: skip
+
 
 class Constraints(Section):
     rules: Names = Field([], description="Conditions, such as ranges and inequalities between columns.")
     derived: dict[str, str] = Field({}, description="Columns that are formulas of others.")
     combinations: list[Names] = Field([], description="Columns whose values go together only as in the source.")
+    ids: Names = Field(
+        [], exclude_if=lambda ids: not ids, description="Columns in which a synthesizer gives each row a fresh id."
+    )
+    discover: bool = Field(
+        True, exclude_if=lambda discover: discover, description="Whether a synthesizer looks for structure to keep."
+    )
+    ignore: dict[StructureKind, Names] = Field(
+        {}, exclude_if=lambda ignore: not ignore, description="For a kind of structure, the columns not to keep it in."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -34,7 +48,15 @@ class Constraints(Section):
         return {"rules": content} if isinstance(content, list | str) else content
 
     def __bool__(self) -> bool:
-        return bool(self.rules or self.derived or self.combinations)
+        return bool(self.rules or self.derived or self.combinations or self.ids)
+
+    def ignores(self, kind: StructureKind, name: str) -> bool:
+        return not self.discover or name in all_spelt_as(self.ignore.get(kind, []), [name])
+
+    def ids_in(self, names: list[str]) -> list[str]:
+        ids = list(dict.fromkeys(all_spelt_as(self.ids, names)))
+        require_columns(ids, names, "constraints.ids")
+        return ids
 
 
 @dataclass(frozen=True)
@@ -89,8 +111,16 @@ class BoundConstraints:
     derived: list[Derived]
     combinations: list[list[str]]
 
+    @property
+    def declared(self) -> dict[str, str]:
+        """The columns that a model does not draw as they are, each with the key that says so."""
+        grouped = {name: "constraints.combinations" for group in self.combinations for name in group}
+        return grouped | {column.name: f"constraints.derived.{column.name}" for column in self.derived}
+
 
 def bind(constraints: Constraints, source: pa.Table) -> BoundConstraints:
+    for kind, ignored in constraints.ignore.items():
+        require_columns(all_spelt_as(ignored, source.column_names), source.column_names, f"constraints.ignore.{kind}")
     names = source.column_names
     texts = {f"constraints.rules, rule {number}": text for number, text in enumerate(constraints.rules, 1)}
     rules = [Rule(key, partial(_fails, text, key, True)) for key, text in texts.items()]
@@ -104,6 +134,12 @@ def bind(constraints: Constraints, source: pa.Table) -> BoundConstraints:
             raise InputError(f"{key} needs at least two columns, as in [[city, country]].")
         rules.append(Rule(key, partial(_is_unseen, source.select(group))))
     return BoundConstraints(rules, derived, combinations)
+
+
+def id_rules(constraints: Constraints, source: pa.Table) -> list[Rule]:
+    """That each id is there, is no real one, and is not an earlier row's. The source itself breaks these."""
+    names = constraints.ids_in(source.column_names)
+    return [Rule(f"constraints.ids, '{name}'", partial(_is_stale, source.select([name]))) for name in names]
 
 
 def require_met(rules: list[Rule], source: pa.Table) -> None:
@@ -147,6 +183,13 @@ def _in_order(formulas: Mapping[str, str], source: pa.Table) -> list[Derived]:
 
 def _fails(condition: str, key: str, if_unknown: bool, table: pa.Table) -> np.ndarray:
     return ~np.asarray(evaluate_condition(condition, table, key).fill_null(if_unknown))
+
+
+def _is_stale(real: pa.Table, table: pa.Table) -> np.ndarray:
+    ids = table.select(real.column_names)
+    hashes, is_repeat = row_hashes(ids), np.ones(table.num_rows, dtype=bool)
+    is_repeat[np.unique(hashes, return_index=True)[1]] = False
+    return np.asarray(is_repeat | missing_mask(ids[0]) | are_among(hashes, np.unique(row_hashes(real))))
 
 
 def _is_unseen(seen: pa.Table, table: pa.Table) -> np.ndarray:

@@ -124,7 +124,7 @@ class SkipFinder:
     def rules_for(self, variable: str) -> list[Skip]:
         """For each code, those without an exception as one rule, and the others as a second."""
         column, rules = self._table[variable], []
-        for code in _codes(column, self._fewest):
+        for code in skip_codes(column, self._fewest):
             has_code, values = holds(column, code), pc.count_distinct(plain(column)).as_py()
             exceptions = _EXCEPTIONS_TO_AN_ANSWER if could_be_an_answer(code) else _EXCEPTIONS
             regions = list(pure_regions(has_code, self._levels, self._fewest, exceptions))
@@ -201,7 +201,7 @@ def _tells_the_others(regions: list[tuple[Region, bool]], has_code: np.ndarray) 
     return bool(2 * np.count_nonzero(has_code & outside) < outside.sum())
 
 
-def _codes(column: pa.ChunkedArray, fewest: int) -> Iterator[Code]:
+def skip_codes(column: pa.ChunkedArray, fewest: int) -> Iterator[Code]:
     """What could mean "does not apply".
 
     An ordinary answer never does: were all of one clinic's patients to have one diagnosis, that is the link to cut.

@@ -83,6 +83,8 @@ class Inputs:
     hierarchies: Mapping[str, HierarchySpec] = field(default_factory=dict)
     record_keys: np.ndarray | None = None
     """For a method with keyed noise: for each row, 64 secret bits that are the same in every run."""
+    real_ids: pa.Table | None = None
+    """For constraints.ids: the whole source, with the rows that are held out."""
 
     @property
     def count(self) -> int:
@@ -244,6 +246,7 @@ class Method(Section):
     works_in_parts: ClassVar[bool] = False
     reads_arrays: ClassVar[bool] = False
     has_keyed_noise: ClassVar[bool] = False
+    gives_fresh_ids: ClassVar[bool] = False
     saves_model: ClassVar[bool] = False
     has_pairing: ClassVar[bool] = False
     """Whether it only deals the source's marked values out again, so that a revision can keep who got whose."""
@@ -440,6 +443,16 @@ def inputs_on(source: pa.Table, reference: Reference) -> Inputs:
 def first_given(asked: Mapping[str, object]) -> str | None:
     """For a config rule: the first of these keys that has a value."""
     return next((key for key, value in asked.items() if value), None)
+
+
+def require_fresh_ids(methods: Iterable[Method], constraints: Constraints) -> None:
+    """Any other method would release the real ids."""
+    for method in methods:
+        if constraints.ids and (method.cost or not method.gives_fresh_ids):
+            raise InputError(
+                f"constraints.ids is for a synthesizer that is not private and stands alone, unlike {method.label}. "
+                "Drop the column as an identifier."
+            )
 
 
 def rare_for(methods: Iterable[Method], source: Parts, people: pa.Table | None, unit: str | None) -> Rare | None:

@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from popmask.core.errors import quoted, require_columns
+from popmask.core.errors import listening, quoted, require_columns
 from popmask.core.randomness import Streams
 from popmask.gate.reference import Reference, sampled
 from popmask.gate.remedies import ProxySearch, Remedy
 from popmask.gate.strata import small_strata
 from popmask.marking.build import build_marking
+from popmask.marking.constraints import Constraints
 from popmask.marking.learning import rules_on_marked, studied_rows
 from popmask.marking.marking import Marking
 from popmask.marking.spec import MarkingSpec
+from popmask.marking.structure.discovery import discover
+from popmask.marking.structure.search import spread_rows
 from popmask.metrics.identifiers import identifier_columns
 from popmask.metrics.implausible import Values, implausible_pairs
 from popmask.metrics.roles import household_columns, replicate_columns, sampling_columns, weight_columns
@@ -27,12 +30,14 @@ from popmask.tables.hashes import value_hashes
 from popmask.tables.kinds import Kind, from_numbers, kind_of, missing_mask, to_numbers
 from popmask.tables.labels import reason_columns
 from popmask.tables.names import all_spelt_as, spelt_as
+from popmask.tables.rare import without_rare_labels
 
 _ROUNDS = 4
 _RANKED, _IMPLAUSIBLE, _ANALYSED = 8, 3, 10
 _FEW_VALUES = 24
 _YEARS = 1850, 2100
 _NOTABLE = 0.005
+_STUDIED_ROWS, _LISTED = 50_000, 12
 
 
 @dataclass
@@ -75,7 +80,27 @@ def advise(table: pa.Table, advice: Advice, *, studies_marking: bool = True) -> 
     table = _find_weight(table, advice)
     if advice.marking.marked and studies_marking:
         _describe(_make_sound(table, advice), advice)
+    if studies_marking:
+        _find_structure(table, advice)
     return advice
+
+
+def _find_structure(table: pa.Table, advice: Advice) -> None:
+    """What a synthesizer would keep. The skip patterns of a marking have a topic of their own."""
+    table = table.drop_columns([name for name in table.column_names if name in (*advice.identifiers, advice.unit)])
+    table = table.take(spread_rows(table.num_rows, _STUDIED_ROWS))
+    with listening():  # which labels a model would pool is for a run to say
+        modelled = without_rare_labels(table, Streams.derive(0, b"adviser").generator("structure"))
+    found = discover(table, modelled, Constraints(), {}, rows_are_people=not advice.unit).findings
+    found = [finding for finding in found if finding.kind != "skips" or not advice.marking.marked]
+    if found:
+        more = len(found) - _LISTED
+        advice.say(
+            "Structure",
+            *(f"{quoted(finding.columns)}: {finding.statement}." for finding in found[:_LISTED]),
+            *[f"And {more} more."] * (more > 0),
+            "A synthesizer of single rows keeps these, unless it is private. Masking keeps only those within a group.",
+        )
 
 
 def _find_units(table: pa.Table, advice: Advice) -> None:

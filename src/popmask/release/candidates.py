@@ -168,6 +168,7 @@ class Workspace:
             tables=config.tables,
             hierarchies=config.hierarchies,
             record_keys=keys,
+            real_ids=self.run.source().table() if config.constraints.ids else None,
         )
         return inputs, held_out
 

@@ -19,7 +19,7 @@ from popmask.core.sections import as_list, validated
 from popmask.core.yaml_file import read_yaml
 from popmask.evaluation.analysis_spec import Analysis, DesignSpec
 from popmask.gate.checks import CONSTRAINTS
-from popmask.methods.base import Cost, Makes, Method, Need, first_given
+from popmask.methods.base import Cost, Makes, Method, Need, first_given, require_fresh_ids
 from popmask.methods.registry import make_method, method_from
 from popmask.methods.settings import (
     Generated,
@@ -129,6 +129,11 @@ class Config(Settings):
             raise InputError(f"data.identifiers drops '{min(both)}', so it cannot be kept, marked or a weight as well.")
         for method in self.methods:
             method.require_compatible(self, self.methods)
+        require_fresh_ids(self.methods, self.constraints)
+        if self.constraints.ids and (
+            self.marking or self.data.target or {*self.constraints.ids} & {*self.data.identifiers}
+        ):
+            raise InputError("constraints.ids cannot go with a marking or a target, or name one of data.identifiers.")
         self._require_every_key_used()
         return self
 

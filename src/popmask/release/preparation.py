@@ -94,6 +94,8 @@ def mark(run: Run, record: RunRecord) -> RunRecord:
     reference, notes = workspace_of(run).reference, []
     if reference.marking is None:
         suspects = identifiers_in(shown(config, run.rows_to_protect()), config.data.unit)
+        fresh = config.constraints.ids_in(reference.source.column_names)
+        suspects = {name: reason for name, reason in suspects.items() if name not in fresh}
         screening = Verdict.of([check_identifiers(suspects, reference.overrides)])
         notes += [target_shortfall(reference)] if reference.target is not None and screening.passed else []
     else:

@@ -68,7 +68,7 @@ def without_rare_labels(
         donors = _nearest_in_order(table.select([name]), is_rare)
         donors = _at_random(column, is_rare, units, rng) if donors is None else donors
         if donors is None:
-            fewest = _fewest_to_keep(table.select([name]), units)
+            fewest = fewest_to_keep(table.select([name]), units)
             is_rare |= has_label(column, rare_labels(table.select([name]), units, fewest).get(name))
             fate = f"are pooled as '{POOL}'" if is_text(column.type) else "come out missing"
             share = is_rare.sum() / (len(column) - column.null_count)
@@ -129,7 +129,7 @@ def holds_labels(table: pa.Table, name: str) -> bool:
     return not kind_of(col).is_quantity or (pa.types.is_integer(col.type) and _is_ranked(table.select([name])))
 
 
-def _fewest_to_keep(column: pa.Table, units: list[pa.ChunkedArray]) -> int:
+def fewest_to_keep(column: pa.Table, units: list[pa.ChunkedArray]) -> int:
     """Three, or more where many labels have just three.
 
     A label at the limit is released only thanks to each of its people, which shows that they are in the source. Their

@@ -1,16 +1,24 @@
 """What the methods that draw new rows from a model of the whole source share."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
+from popmask.core.errors import InputError, note
 from popmask.gate.checks import COMMON_LABELS, CONSTRAINTS, HIDDEN_MEMBERS, NEW_ROWS, SHAPES
 from popmask.marking.constraints import bind, condition_rule, units_meeting
+from popmask.marking.pairing import is_constant_within
+from popmask.marking.structure.discovery import discover
+from popmask.marking.structure.ids import fresh_ids
+from popmask.marking.structure.search import Restore, followed_by
 from popmask.methods.base import Candidate, Disclosure, Inputs, Method, Sampler
 from popmask.methods.models.binned import require_enough_records
 from popmask.methods.synthesis.enforcing import constrained, rejecting
+from popmask.tables.encode import combination_codes
+from popmask.tables.hashes import value_hashes
 from popmask.tables.rare import without_rare_labels
 
 EVERY_SYNTHESIZERS = frozenset({NEW_ROWS, COMMON_LABELS, HIDDEN_MEMBERS, CONSTRAINTS})
@@ -19,6 +27,7 @@ EVERY_SYNTHESIZERS = frozenset({NEW_ROWS, COMMON_LABELS, HIDDEN_MEMBERS, CONSTRA
 class Synthesizer(Method):
     guarantees = EVERY_SYNTHESIZERS | {SHAPES}
     shuffles = True
+    gives_fresh_ids = True
 
     @abstractmethod
     def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
@@ -28,30 +37,62 @@ class Synthesizer(Method):
         """Whatever must come after the last row is rejected."""
         return draw
 
+    def named_columns(self, names: list[str]) -> dict[str, str]:
+        """The columns that its options need as they are, each with the option."""
+        return {}
+
     def fit(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         require_enough_records(inputs.source.num_rows)
 
         def model_of(source: pa.Table) -> Sampler:
             return self.model(replace(inputs, source=source), rng)
 
-        modelled = without_rare_labels(inputs.source, rng, inputs.rare.labels, inputs.unit)
-        draw = constrained(model_of, modelled, bind(inputs.constraints, inputs.source), inputs.unit)
-        return Fitted(self, inputs, draw)
+        ids = inputs.constraints.ids_in(inputs.source.column_names)
+        source, real = inputs.source.drop_columns(ids), inputs.real_ids or inputs.source
+        if inputs.unit in ids or not source.num_columns:
+            raise InputError("constraints.ids cannot name the unit, which is numbered anew, or every column.")
+        fresh = [fresh_ids(inputs.source.field(name), real[name]) for name in ids]
+        modelled = without_rare_labels(source, rng, inputs.rare.labels, inputs.unit)
+        bound = bind(inputs.constraints, source)
+        structure = discover(
+            source,
+            modelled,
+            inputs.constraints,
+            self.named_columns(source.column_names) | bound.declared,
+            leave=_left_to_units(source, inputs.unit),
+            rows_are_people=not (inputs.people and inputs.people.num_columns),
+        )
+        for finding in structure.findings:
+            note(str(finding))
+        draw = constrained(model_of, structure, modelled.schema, bound, inputs.unit, rng)
+        return Fitted(self, inputs, draw, [*structure.finishes, *fresh])
 
     def disclosure(self, candidate: Candidate) -> Disclosure:
         return Disclosure(self.model_dump())
 
 
+def _left_to_units(source: pa.Table, unit: str | None) -> list[str]:
+    """A model of households has its own rules for all but the members' dates, and must see what they share."""
+    if unit is None:
+        return []
+    units = combination_codes([source[unit]])
+    dates = [field.name for field in source.schema if pa.types.is_temporal(field.type)]
+    own = [name for name in dates if not is_constant_within(units, value_hashes(source[name]))]
+    return [name for name in source.column_names if name not in own]
+
+
 class Fitted:
-    def __init__(self, method: Synthesizer, inputs: Inputs, draw: Sampler) -> None:
-        self.method, self.inputs, self.draw = method, inputs, draw
+    def __init__(self, method: Synthesizer, inputs: Inputs, draw: Sampler, numbering: Sequence[Restore] = ()) -> None:
+        self.method, self.inputs, self.draw, self.numbering = method, inputs, draw, numbering
         self._finished = method.finished(draw, inputs)
 
     def __call__(self, rows: int, rng: np.random.Generator) -> pa.Table:
-        return self._finished(rows, rng)
+        table = followed_by(self._finished, self.numbering, rows, rng)
+        return table.select(self.inputs.source.column_names) if self.numbering else table
 
     def given(self, condition: str, key: str) -> Sampler:
         """The model's own distribution, given the condition."""
         source, unit = self.inputs.source, self.inputs.unit
         inputs = replace(self.inputs, source=source.filter(units_meeting(condition, source, unit, key)))
-        return Fitted(self.method, inputs, rejecting(self.draw, [condition_rule(condition, source, key)], unit))
+        draw = rejecting(self.draw, [condition_rule(condition, source, key)], unit)
+        return Fitted(self.method, inputs, draw, self.numbering)

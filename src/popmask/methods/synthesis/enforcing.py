@@ -1,15 +1,17 @@
 """Making a model's rows meet constraints, and keeping it from repeating unique source records too often."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from popmask.core.errors import InputError, quoted
+from popmask.core.errors import InputError, quoted, warn
 from popmask.marking.constraints import BoundConstraints, Derived, Rule
 from popmask.marking.households import renumbered, runs_of
 from popmask.marking.pairing import first_rows
+from popmask.marking.structure.discovery import Structure
+from popmask.marking.structure.search import followed_by
 from popmask.tables.encode import combination_codes
 from popmask.tables.hashes import are_among, row_hashes
 from popmask.tables.kinds import as_category
@@ -20,16 +22,23 @@ Draw = Callable[[int, np.random.Generator], pa.Table]
 _FIRST_ROWS, _BATCH_ROWS = 2000, 200_000
 _SPARE_ROWS, _TRIES_A_ROW = 2_000_000, 20
 _ROUNDS = 5
+_MOST_REJECTED = 0.5
 
 
 def constrained(
-    fit: Callable[[pa.Table], Draw], source: pa.Table, constraints: BoundConstraints, unit: str | None
+    fit: Callable[[pa.Table], Draw],
+    structure: Structure,
+    schema: pa.Schema,
+    constraints: BoundConstraints,
+    unit: str | None,
+    rng: np.random.Generator,
 ) -> Draw:
-    """Fit a model whose rows meet the constraints.
+    """Fit a model whose rows have the structure and meet the constraints.
 
     The model sees no derived column, and one column for each combination that has its columns to itself.
     """
-    if not constraints.rules:
+    source = structure.table
+    if not (constraints.rules or structure.restores or structure.rules):
         return fit(source)
     taken = {column.name for column in constraints.derived}
     reduced, lookups = source.drop_columns(list(taken)), []
@@ -40,8 +49,26 @@ def constrained(
             lookups.append(source.select(group).take(first_rows(codes)))
             codes = _common(codes, group)
             reduced = reduced.drop_columns(group).append_column(as_category(pa.field(group[0], pa.int64())), [codes])
-    draw = partial(_completed, fit(reduced), lookups, constraints.derived, source.schema)
-    return rejecting(draw, constraints.rules, unit)
+    draw = partial(
+        _completed, partial(followed_by, fit(reduced), structure.restores), lookups, constraints.derived, schema
+    )
+    rules = [*constraints.rules, *_affordable(structure.rules, draw, rng)]
+    return rejecting(draw, rules, unit) if rules else draw
+
+
+def _affordable(rules: Sequence[Rule], draw: Draw, rng: np.random.Generator) -> list[Rule]:
+    """The found rules, less those that would reject so many rows as to distort the rest. No one asked for them."""
+    if not rules:
+        return []
+    trial = draw(_FIRST_ROWS, rng)
+    kept, is_rejected = [], np.zeros(trial.num_rows, dtype=bool)
+    for rule, broken in sorted(((rule, rule.broken(trial)) for rule in rules), key=lambda entry: entry[1].sum()):
+        if (is_rejected | broken).mean() <= _MOST_REJECTED:
+            kept.append(rule)
+            is_rejected |= broken
+        else:
+            warn(f"{rule.key} is broken in about {broken.mean():.0%} of rows: this model misses it too often.")
+    return kept
 
 
 def rejecting(draw: Draw, rules: list[Rule], unit: str | None) -> Draw:

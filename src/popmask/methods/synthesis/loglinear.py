@@ -128,6 +128,9 @@ class LogLinearSynthesis(Synthesizer):
     )
     bins: int = Field(10, ge=2, le=200, description="How many levels a quantity has in the model.")
 
+    def named_columns(self, names: list[str]) -> dict[str, str]:
+        return {name: "loglinear's margins" for margin in self.margins or [] for name in all_spelt_as(margin, names)}
+
     def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         names = inputs.source.column_names
         margins = [all_spelt_as(margin, names) for margin in self.margins or []]

@@ -1,0 +1,101 @@
+"""Columns that are never below others. A model sees the gap, which between dates is a duration."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.core.errors import quoted
+from popmask.marking.structure.search import BEYOND_CHANCE, Search, present, put, spread_rows, whole
+from popmask.tables.encode import Decoder
+from popmask.tables.kinds import blank, to_numbers
+from popmask.tables.precision import grid_of
+from popmask.tables.rare import FEWEST_RECORDS
+
+_SCREENED_ROWS = 300
+_RELATED, _HEAP = 0.3, 0.1
+_FEWEST_VALUES = 8
+
+
+def find_orderings(search: Search) -> None:
+    columns = {name: v for name, v in search.quantities().items() if len(np.unique(present(v))) >= _FEWEST_VALUES}
+    below: dict[str, dict[str, bool]] = {}
+    for times in True, False:
+        for low, high, is_strict in _ordered({n: v for n, v in columns.items() if search.is_time(n) == times}):
+            below.setdefault(high, {})[low] = is_strict
+    waiting = dict(below)
+    while waiting:
+        # The highest first, so that it is restored last. Missing values can make a circle, which is cut anywhere.
+        name = next((n for n in waiting if not any(n in lows for lows in waiting.values())), next(iter(waiting)))
+        lows = {low: is_strict for low, is_strict in waiting.pop(name).items() if low in search.names}
+        free = {low: is_strict for low, is_strict in lows.items() if low not in search.declared} or lows
+        statement = f"never {'before' if search.is_time(name) else 'below'} {quoted(free)}"
+        if not (free and search.accepts("orderings", name, statement, free)):
+            continue
+        bases = [low for low in free if search.is_time(name) or _has_a_gap(columns[low], columns[name])]
+        ends = _as_gap(search, name, bases, columns) if bases else (-np.inf, np.inf)
+        search.require(name, partial(_breaks, name, free, ends), [name, *free])
+
+
+def _ordered(columns: Mapping[str, np.ndarray]) -> Iterator[tuple[str, str, bool]]:
+    """Pairs in which the first is never above the second, where it often would be if they were independent."""
+    if len(columns) < 2:
+        return
+    names, matrix = list(columns), np.array(list(columns.values()))
+    sample = matrix[:, spread_rows(matrix.shape[1], _SCREENED_ROWS)]
+    for low, first in enumerate(sample):
+        for high in np.flatnonzero((first > sample).sum(axis=1) < FEWEST_RECORDS):
+            is_known = ~np.isnan(matrix[low] + matrix[high])
+            a, b = matrix[low, is_known], matrix[high, is_known]
+            exceptions = np.count_nonzero(a > b)
+            if exceptions >= FEWEST_RECORDS or np.count_nonzero(a < b) < BEYOND_CHANCE or a.max() <= b.min():
+                continue
+            if np.searchsorted(np.sort(b), a).mean() >= BEYOND_CHANCE * (1 + exceptions):
+                yield names[low], names[high], bool(np.count_nonzero(a == b) < FEWEST_RECORDS)
+
+
+def _has_a_gap(low: np.ndarray, high: np.ndarray) -> bool:
+    """Whether the gap is the simpler thing to model. A sum of two draws would lose the higher column's heaps."""
+    is_known = ~np.isnan(low + high)
+    low, high = low[is_known], high[is_known]
+    distinct, counts = np.unique(high, return_counts=True)
+    is_heaped = counts.max() > _HEAP * len(high) or (
+        len(distinct) > 50 and np.mean(distinct % 5 == 0) * 2 < np.mean(high % 5 == 0)
+    )
+    return bool(not is_heaped and np.corrcoef(low, high)[0, 1] > _RELATED and (high - low).std() < 1.2 * high.std())
+
+
+def _as_gap(search: Search, name: str, bases: list[str], columns: Mapping[str, np.ndarray]) -> tuple[float, float]:
+    """Rewrite the column as its distance from the highest base that a row has. Gives the ends of its range."""
+    values, base = columns[name], np.fmax.reduce([columns[low] for low in bases])
+    decoder = Decoder(search.source.field(name), None, grid_of(search.table[name]))
+    grids = [decoder.grid, *(grid_of(search.table[low]) for low in bases)]
+    step = min(grid.step / grid.divisions if grid else 0 for grid in grids)
+    gaps = np.maximum(values - base, 0)
+    has_no_base = np.isnan(base) & ~np.isnan(values)
+    alone = search.add(f"{name} (alone)", blank(search.table[name], ~has_no_base)) if has_no_base.any() else None
+    is_counted = step > 0 and np.nanmax(gaps) / step < 2**53
+    search.rewrite(name, whole(gaps / step) if is_counted else pa.array(gaps, from_pandas=True))
+    search.restores.append(partial(_from_gap, decoder, bases, step if is_counted else 1, alone))
+    # Means of three, as the outermost cells have, so that no one's own extreme shows.
+    ascending = np.sort(present(values))
+    return ascending[:FEWEST_RECORDS].mean() - step / 2, ascending[-FEWEST_RECORDS:].mean() + step / 2
+
+
+def _from_gap(
+    decoder: Decoder, bases: list[str], step: float, alone: str | None, table: pa.Table, rng: np.random.Generator
+) -> pa.Table:
+    base = np.fmax.reduce([to_numbers(table[low]) for low in bases])
+    values = base + step * to_numbers(table[decoder.field.name])
+    if alone:
+        values = np.where(np.isnan(base), to_numbers(table[alone]), values)
+    return put(table, decoder.field, decoder(values))
+
+
+def _breaks(name: str, lows: Mapping[str, bool], ends: tuple[float, float], table: pa.Table) -> np.ndarray:
+    values = to_numbers(table[name])
+    out_of_order = [
+        (np.less_equal if strict else np.less)(values, to_numbers(table[low])) for low, strict in lows.items()
+    ]
+    return np.asarray(np.any([values < ends[0], values > ends[1], *out_of_order], axis=0))
