@@ -14,8 +14,8 @@ from popmask.tables.precision import grid_of
 from popmask.tables.rare import FEWEST_RECORDS
 
 _SCREENED_ROWS = 300
-_RELATED, _HEAP = 0.3, 0.1
-_FEWEST_VALUES = 8
+_RELATED, _TIGHT, _HEAP = 0.3, 0.2, 0.1
+_FEWEST_VALUES, _MANY_VALUES = 8, 50
 
 
 def find_orderings(search: Search) -> None:
@@ -56,14 +56,19 @@ def _ordered(columns: Mapping[str, np.ndarray]) -> Iterator[tuple[str, str, bool
 
 
 def _has_a_gap(low: np.ndarray, high: np.ndarray) -> bool:
-    """Whether the gap is the simpler thing to model. A sum of two draws would lose the higher column's heaps."""
+    """Whether the gap is the simpler thing to model: many rows come close to the limit, and the two move together.
+
+    A sum of two draws would lose the higher column's heaps.
+    """
     is_known = ~np.isnan(low + high)
     low, high = low[is_known], high[is_known]
     distinct, counts = np.unique(high, return_counts=True)
-    is_heaped = counts.max() > _HEAP * len(high) or (
-        len(distinct) > 50 and np.mean(distinct % 5 == 0) * 2 < np.mean(high % 5 == 0)
-    )
-    return bool(not is_heaped and np.corrcoef(low, high)[0, 1] > _RELATED and (high - low).std() < 1.2 * high.std())
+    is_rounded = len(distinct) > _MANY_VALUES and np.mean(high % 5 == 0) > 2 * np.mean(distinct % 5 == 0)
+    if counts.max() > _HEAP * len(high) or is_rounded:
+        return False
+    gaps = high - low
+    is_close = np.quantile(gaps, 0.05) < gaps.std() or gaps.std() < _TIGHT * high.std()
+    return bool(is_close and np.corrcoef(low, high)[0, 1] > _RELATED and gaps.std() < 1.2 * high.std())
 
 
 def _as_gap(search: Search, name: str, bases: list[str], columns: Mapping[str, np.ndarray]) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from popmask.tables.precision import Grid, grid_of, round_like
 from popmask.tables.rare import FEWEST_RECORDS, RECORDS_IN_A_CELL
 
 _SENTINEL = re.compile(r"-\d|-?(9+[5-9]|([678])\2+|9{2,}\d)")
-_FEWEST_VALUES = 10
+_FEWEST_VALUES, _APART = 10, 0.1
 _FEW_AMOUNTS, _RARE = 20, 0.05
 _TRIES = 20
 
@@ -45,7 +45,8 @@ def _sentinels(distinct: np.ndarray) -> np.ndarray:
             rest = inwards[count:]
             if len(rest) < _FEWEST_VALUES or (sign < 0 and rest[0] < 0):
                 continue
-            if abs(inwards[count - 1] - rest[0]) > 3 * np.median(np.abs(np.diff(rest[:_FEWEST_VALUES]))):
+            spacing = np.median(np.abs(np.diff(rest[:_FEWEST_VALUES])))
+            if abs(inwards[count - 1] - rest[0]) > max(3 * spacing, _APART * abs(rest[0])):
                 found += inwards[:count].tolist()
                 break
     return np.array(found)
