@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from benchmarks import planted
+from benchmarks.structure import CASES
 from popmask.methods.synthesis.sequential import Simulacrum
 from popmask.tables.kinds import replace_column
 
@@ -66,3 +67,18 @@ def test_a_column_of_rare_labels_is_pooled_and_passes(run_flow, people, rng):
 def test_constraints_that_the_source_breaks_stop_the_run(run_flow, people):
     outcome = run_flow(people, methods=["cart"], constraints=["age < 70"])
     assert (outcome.status, "rule 1 is broken by" in outcome.error, outcome.releases) == (2, True, [])
+
+
+def test_a_release_keeps_the_structure_and_has_fresh_ids(run_flow):
+    names = "postcode, town and region", "nights", "sentinels", "skip patterns"
+    source = pd.concat([CASES[name].source(seed).iloc[:, :-2] for seed, name in enumerate(names)], axis=1)
+    source.insert(0, "id", [f"P{number:05d}" for number in range(len(source))])
+    outcome = run_flow(source, methods=["cart"], constraints={"ids": "id"})
+    rows = pd.read_parquet(outcome.release / "data.parquet")
+    assert not any(np.any(CASES[name].impossible(source, rows)) for name in names)
+    assert rows.id.is_unique
+    assert not rows.id.isin(source.id).any()
+    verdicts = outcome.manifest["popmask"]["verdicts"]
+    assert {verdicts[name] for name in ("rare_labels", "copies", "membership", "constraints")} == {"passed"}
+    assert "Structure kept" in (outcome.run / "report.html").read_text()
+    assert "Structure kept" not in (outcome.release / "report.html").read_text()

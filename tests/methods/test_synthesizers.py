@@ -126,7 +126,7 @@ def test_bad_constraints_are_named(people, constraints, where, message):
 def test_what_a_model_cannot_meet_ends_in_an_error(rng):
     frame = pd.DataFrame({"a": (values := rng.random(500)), "b": values})
     with pytest.raises(InputError, match="rule 1 cannot be met"):
-        drawn(frame, "loglinear", constraints=["a == b"])
+        drawn(frame, "loglinear", constraints={"rules": "a == b", "discover": False})
 
 
 def test_masked_rows_cannot_be_chosen_by_a_condition(people):

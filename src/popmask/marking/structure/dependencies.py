@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from popmask.core.errors import quoted
 from popmask.marking.structure.search import BEYOND_CHANCE, Search, overwritten, present, put, spread_rows, whole
 from popmask.metrics.identifiers import words_in
-from popmask.tables.kinds import as_category, from_numbers, is_maskable, kind_of, plain, to_numbers
+from popmask.tables.kinds import as_category, from_numbers, is_maskable, kind_of, missing_mask, plain, to_numbers
 from popmask.tables.rare import FEWEST_RECORDS, fewest_to_keep, is_pooled
 
 _CODE = re.compile(r"\w*code|zip|postal|plz|fips|puma|tract|county|district|municipality|naics|nace|sic|isco|icd")
@@ -84,19 +84,16 @@ def find_dependencies(search: Search) -> None:
     for at, name in enumerate(names):
         if not (is_label[name] or name in listed):
             continue
-        others = [names[at + 1 + other] for other in _dependants(matrix[at], matrix[at + 1 :])]
+        others = [names[at + 1 + other] for other in _dependants(matrix[at], matrix[at + 1 :], search.fewest)]
         others = [other for other in others if other not in search.declared] or others
         lookup = _lookup(search, name, others, levels, listed.get(name)) if others else None
         if lookup and search.accepts("dependencies", name, f"it decides {quoted(others)}", others):
             keys.add(name)
             search.restores.append(lookup.mended)
             search.require(name, lookup.disagreements, [name, *others])
-            is_known = levels[name] >= 0
-            has_twin = any(sizes[n] == sizes[name] and ((levels[n] >= 0) == is_known).all() for n in others)
-            if has_twin and not any(_has_a_pool(search.table[n]) for n in (name, *others)):
-                twin = max(others, key=sizes.__getitem__)
-                if search.table[twin].null_count == search.table[name].null_count and len(others) == 1:
-                    search.rewrite(name, None)
+            twins = [search.table[other] for other in (name, *others) if sizes[other] == sizes[name]]
+            if len(others) == len(twins) - 1 == 1 and _are_known_together(*twins):
+                search.rewrite(name, None)
     for name, codes in listed.items():
         if name in search.names:
             _keep_to_codes(search, name, codes, is_key=name in keys)
@@ -111,7 +108,7 @@ def _listed_numbers(search: Search) -> dict[str, np.ndarray]:
         distinct, counts = np.unique(known, return_counts=True)
         if search.is_time(name) or (distinct % 1).any() or (counts >= FEWEST_RECORDS).sum() < 2:
             continue
-        is_named = _is_named_a_code(name)
+        is_named = is_named_a_code(name)
         if not is_named and len(known) < _ROWS_TO_A_CODE * len(distinct):
             continue
         column = pa.table([search.table[name]], pa.schema([as_category(search.table.field(name))]))
@@ -131,7 +128,7 @@ def _listed_numbers(search: Search) -> dict[str, np.ndarray]:
 
 def _keep_to_codes(search: Search, name: str, codes: np.ndarray, *, is_key: bool) -> None:
     """The model sees a code's position among the codes, so that it cannot invent one."""
-    values, is_named = to_numbers(search.table[name]), _is_named_a_code(name)
+    values, is_named = to_numbers(search.table[name]), is_named_a_code(name)
     # Measurements that lie this far apart would not repeat, unless they were rounded.
     is_sparse = len(codes) >= _MANY_CODES and np.median(np.diff(codes)) > 2 * np.gcd.reduce(codes.astype(np.int64))
     is_code = is_named or (is_sparse and np.mean(codes % 5 == 0) < 0.5)
@@ -142,7 +139,7 @@ def _keep_to_codes(search: Search, name: str, codes: np.ndarray, *, is_key: bool
         search.restores.append(partial(_from_positions, search.source.field(name), codes))
 
 
-def _is_named_a_code(name: str) -> bool:
+def is_named_a_code(name: str) -> bool:
     return any(_CODE.fullmatch(word) for word in words_in(name)[-1:])
 
 
@@ -166,7 +163,7 @@ def _levels(search: Search, name: str) -> np.ndarray:
     return np.where(is_own & ~_is_blank(column), codes, -1)
 
 
-def _dependants(key: np.ndarray, others: np.ndarray) -> list[int]:
+def _dependants(key: np.ndarray, others: np.ndarray, fewest: int) -> list[int]:
     """Those that never differ between two rows with one key, where by chance they often would."""
     order = np.argsort(key, kind="stable")
     pairs = np.flatnonzero((np.diff(key[order]) == 0) & (key[order][1:] >= 0))
@@ -177,8 +174,8 @@ def _dependants(key: np.ndarray, others: np.ndarray) -> list[int]:
         rows = order[(key[order] >= 0) & (others[at, order] >= 0)]
         values, is_repeat = others[at, rows], np.diff(key[rows]) == 0
         if is_repeat.any() and not np.diff(values)[is_repeat].any():
-            is_unlike = 1 - np.bincount(values).max() / len(values)
-            found += [int(at)] * bool(is_repeat.sum() * is_unlike >= BEYOND_CHANCE)
+            unusual = len(values) - np.bincount(values).max()
+            found += [int(at)] * bool(is_repeat.mean() * unusual >= BEYOND_CHANCE and unusual >= fewest)
     return found
 
 
@@ -209,8 +206,9 @@ def _is_blank(column: pa.ChunkedArray) -> np.ndarray:
     return np.asarray(is_pooled(column) | np.asarray(column.is_null()))
 
 
-def _has_a_pool(column: pa.ChunkedArray) -> bool:
-    return bool(_is_blank(column).sum() > column.null_count)
+def _are_known_together(first: pa.ChunkedArray, second: pa.ChunkedArray) -> bool:
+    """Whether both are missing in the same rows, and neither has a pool."""
+    return bool((_is_blank(first) == missing_mask(second)).all() and (_is_blank(second) == missing_mask(first)).all())
 
 
 def _nulls(like: pa.ChunkedArray, count: int) -> pa.ChunkedArray:

@@ -40,6 +40,7 @@ def discover(
     *,
     leave: Collection[str] = (),
     rows_are_people: bool = True,
+    fewest: int = 0,
 ) -> Structure:
     """Find the source's structure, and take it out of `modelled`, which is the source without its rare labels.
 
@@ -48,7 +49,7 @@ def discover(
     names = [name for name in source.column_names if name not in leave]
     if not (constraints.discover and names) or source.num_rows < _FEWEST_ROWS:
         return Structure(modelled)
-    search = Search(source, modelled, constraints, declared, names, rows_are_people)
+    search = Search(source, modelled, constraints, declared, names, rows_are_people, fewest)
     with np.errstate(all="ignore"):
         finishes = find_serials(search)
         # Each works on what those before it leave, and is undone before them.

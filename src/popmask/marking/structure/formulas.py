@@ -19,6 +19,7 @@ Columns = Mapping[str, np.ndarray]
 _CELLS, _FEWEST_ROWS = 100_000, 30
 _UNEXPLAINED = 2e-3
 """The share of a column's variance that rounding may account for."""
+_SLIPS = 0.005
 _FEW_VALUES, _MOST_FACTORS, _MOST_DATES = 30, 4, 12
 _PER_DAY = 1, 24, 24 * 60, SECONDS_PER_DAY, 1 / 7, 1 / 365.25
 
@@ -30,6 +31,8 @@ class _Formula:
     text: str
     compute: Callable[[np.ndarray], np.ndarray]
     """From a row of values for each input."""
+    roundings: int = 1
+    """How many half steps of its grid it may be off by. A total and its parts are often rounded apart."""
 
     def __call__(self, columns: Columns) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -61,10 +64,15 @@ def _build_in(search: Search, formula: _Formula, columns: Columns) -> bool:
     if decoder.grid and decoder.grid.holds(distinct) @ counts < 0.9 * counts.sum():
         decoder = replace(decoder, grid=None)
     slack = 0.501 * decoder.grid.step / decoder.grid.divisions if decoder.grid else 0
-    holds = np.abs(given - computed) <= slack + 1e-6 * np.abs(given) + 1e-12 * np.abs(distinct).max()
-    if counts.sum() - holds.sum() >= FEWEST_RECORDS or counts.sum() - counts.max() < _FEWEST_ROWS:
+    misses = np.abs(given - computed) - 1e-6 * np.abs(given) - 1e-12 * np.abs(distinct).max()
+    exact, near = (np.count_nonzero(misses <= slack * steps) for steps in (1, formula.roundings))
+    rows, varying = counts.sum(), counts.sum() - counts.max()
+    if rows - near >= max(FEWEST_RECORDS, _SLIPS * varying) or rows - exact > varying / 2:
         return False
-    if not search.accepts("formulas", name, f"it is {formula.text}", formula.inputs):
+    if varying < max(_FEWEST_ROWS, search.fewest):
+        return False
+    statement = f"it is {formula.text}" + f", in all but {rows - exact:,} source rows" * bool(rows - exact)
+    if not search.accepts("formulas", name, statement, formula.inputs):
         return True
     # Where it is missing although its inputs are not, the model keeps that much of it.
     has_own_blanks = np.count_nonzero(np.isnan(given) & ~np.isnan(computed)) >= FEWEST_RECORDS
@@ -169,18 +177,19 @@ def _sums(names: list[str], weights: np.ndarray, sample: np.ndarray) -> Iterator
         inputs, parts = names[:at] + names[at + 1 :], np.nan_to_num(np.delete(sample, at, axis=1))
         # A factor that only a few rows decide would be theirs.
         is_shared = (parts != np.median(parts, axis=0)).sum(axis=0) >= _FEWEST_ROWS
-        for digits in 2, 4, 6:
+        for digits in 1, 2, 4, 6:
             slopes = np.array([_to_digits(slope, digits) for slope in -np.delete(weights, at) / weights[at]])
             if not (is_shared | (np.abs(slopes) == 1)).all():
                 continue
+            roundings = len(names) if (np.abs(slopes) == 1).all() and len(inputs) > 1 else 1
             for constant in dict.fromkeys([0.0, _to_digits(np.nanmedian(sample[:, at] - parts @ slopes), 6)]):
                 terms = [f"{slope:g} * {as_name(name)}" for slope, name in zip(slopes, inputs, strict=True)]
                 text = " + ".join(terms + [f"{constant:g}"] * bool(constant)).replace("+ -", "- ")
                 text = f" {text}".replace(" 1 * ", " ").replace(" -1 * ", " -").strip()
-                yield _Formula(names[at], inputs, text, partial(_sum, slopes, constant, False))
+                yield _Formula(names[at], inputs, text, partial(_sum, slopes, constant, False), roundings)
                 if np.isnan(sample).any():
                     text += ", where a missing part is 0"
-                    yield _Formula(names[at], inputs, text, partial(_sum, slopes, constant, True))
+                    yield _Formula(names[at], inputs, text, partial(_sum, slopes, constant, True), roundings)
 
 
 def _sum(slopes: np.ndarray, constant: float, skips_missing: bool, parts: np.ndarray) -> np.ndarray:

@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from string import ascii_lowercase, ascii_uppercase, digits
+from math import prod
+from string import ascii_letters, ascii_lowercase, ascii_uppercase, digits
 
 import numpy as np
 import pyarrow as pa
@@ -17,11 +18,19 @@ from popmask.tables.kinds import from_numbers, is_text, plain, storable_range, t
 from popmask.tables.rare import FEWEST_RECORDS
 
 KEY = "constraints.ids"
-_ALPHABETS = digits, "0123456789abcdef", "0123456789ABCDEF", ascii_uppercase, ascii_lowercase
-_SHAPES = str.maketrans(dict.fromkeys(digits + ascii_uppercase + ascii_lowercase, "x"))
-_STUDIED = 20_000
-_SPARSE = 1000
-"""With so many possible ids to each one that is drawn, the absence of a real one shows nothing."""
+_ALPHABETS = (
+    digits,
+    "0123456789abcdef",
+    "0123456789ABCDEF",
+    ascii_uppercase,
+    ascii_lowercase,
+    digits + ascii_uppercase,
+    digits + ascii_lowercase,
+)
+_SHAPES = str.maketrans(dict.fromkeys(digits + ascii_letters, "x"))
+_STUDIED, _FEWEST_ALIKE = 20_000, 20
+_SPARSE = 50
+"""With so many possible ids to each one that is drawn, the absence of a real one shows next to nothing."""
 
 _Draw = Callable[[int, np.random.Generator], list[str]]
 
@@ -37,7 +46,8 @@ def fresh_ids(field: pa.Field, real: pa.ChunkedArray) -> Restore:
     if len(known) < FEWEST_RECORDS:
         raise InputError(f"{key} has too few values to show a pattern. Drop it.")
     texts = [str(int(value)) for value in known.to_pylist()] if is_number else known.to_pylist()
-    draw = _in_pattern(texts, is_number)
+    largest = int(min(storable_range(known.type)[1], np.inf if pa.types.is_integer(known.type) else 2**53))
+    draw = _in_pattern(texts, largest if is_number else None)
 
     def with_ids(table: pa.Table, rng: np.random.Generator) -> pa.Table:
         ids = draw(table.num_rows, rng)
@@ -50,29 +60,33 @@ def fresh_ids(field: pa.Field, real: pa.ChunkedArray) -> Restore:
     return with_ids
 
 
-def _in_pattern(texts: list[str], is_number: bool) -> _Draw:
-    studied = [texts[at] for at in spread_rows(len(texts), _STUDIED)]
+def _in_pattern(texts: list[str], largest: int | None) -> _Draw:
+    """Random ids where the pattern has room for them, and otherwise serial ones. Numbers have a `largest`."""
+    studied, real = [texts[at] for at in spread_rows(len(texts), _STUDIED)], set(texts)
     shape = Counter(text.translate(_SHAPES) for text in studied).most_common(1)[0][0]
     alike = [text for text in studied if text.translate(_SHAPES) == shape]
-    # A pattern of a few ids would spell them out.
-    alphabets = [_alphabet(place) for place in zip(*alike, strict=True)] if len(alike) >= 20 else []
-    if is_number and alphabets:
-        alphabets[0] = alphabets[0].replace("0", "") or "0"
-    room, real = np.prod([float(len(alphabet)) for alphabet in alphabets[:100]]), set(texts)
+    alphabets = [_alphabet(place) for place in zip(*alike, strict=True)] if len(alike) >= _FEWEST_ALIKE else []
+    if largest and alphabets:
+        leading = (digit for digit in alphabets[0] if digit in "123456789")
+        alphabets[0] = "".join(digit for digit in leading if int(digit.ljust(len(shape), "9")) <= largest)
     prefix, sharing = Counter(text.rstrip(digits) for text in studied).most_common(1)[0]
-    prefix = prefix if sharing >= FEWEST_RECORDS and not is_number else ""
+    is_serial = bool(largest) or sharing > max(len(studied) / 2, FEWEST_RECORDS - 1)
+    prefix = prefix if is_serial and not largest else ""
     ends = [text.removeprefix(prefix) for text in texts if text.startswith(prefix)]
     numbers = sorted(int(end) for end in ends if re.fullmatch(r"[0-9]{1,30}", end))
-    width = 0 if is_number else sorted(map(len, ends))[len(ends) // 2] * any(end.startswith("0") for end in ends)
+    width = sorted(map(len, ends))[len(ends) // 2] * any(end.startswith("0") and end != "0" for end in ends)
 
     def draw(rows: int, rng: np.random.Generator) -> list[str]:
-        if room < _SPARSE * (rows + len(texts)):
+        places, needed = list(alphabets), _SPARSE * (rows + len(texts))
+        if is_serial and prod(map(len, places)) < needed:
             start = _free_block(numbers, rows)
             return [f"{prefix}{number:0{width}d}" for number in range(start, start + rows)]
+        while prod(map(len, places)) < needed:
+            places.append(digits)
         ids: dict[str, None] = {}
         while len(ids) < rows:
-            places = [rng.choice(list(alphabet), rows - len(ids)) for alphabet in alphabets]
-            ids |= dict.fromkeys(text for text in map("".join, zip(*places, strict=True)) if text not in real)
+            drawn = [rng.choice(list(alphabet), rows - len(ids)) for alphabet in places]
+            ids |= dict.fromkeys(text for text in map("".join, zip(*drawn, strict=True)) if text not in real)
         return list(ids)
 
     return draw
@@ -84,7 +98,7 @@ def _alphabet(characters: tuple[str, ...]) -> str:
     common = {character for character, count in counts.items() if count >= FEWEST_RECORDS}
     if len(common) == 1 and max(counts.values()) > len(characters) / 2:
         return common.pop()
-    return next((alphabet for alphabet in _ALPHABETS if set(counts) <= set(alphabet)), digits + ascii_uppercase)
+    return next((alphabet for alphabet in _ALPHABETS if set(counts) <= set(alphabet)), digits + ascii_letters)
 
 
 def _free_block(numbers: list[int], rows: int) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from popmask.core.errors import quoted
+from popmask.marking.structure.dependencies import is_named_a_code
 from popmask.marking.structure.search import BEYOND_CHANCE, Search, present, put, spread_rows, whole
 from popmask.tables.encode import Decoder
 from popmask.tables.kinds import blank, to_numbers
@@ -14,15 +15,19 @@ from popmask.tables.precision import grid_of
 from popmask.tables.rare import FEWEST_RECORDS
 
 _SCREENED_ROWS = 300
-_RELATED, _TIGHT, _HEAP = 0.3, 0.2, 0.1
+_RELATED, _TIGHT, _HEAP = 0.3, 0.1, 0.1
 _FEWEST_VALUES, _MANY_VALUES = 8, 50
 
 
 def find_orderings(search: Search) -> None:
-    columns = {name: v for name, v in search.quantities().items() if len(np.unique(present(v))) >= _FEWEST_VALUES}
+    columns = {
+        name: values
+        for name, values in search.quantities().items()
+        if len(np.unique(present(values))) >= _FEWEST_VALUES and not is_named_a_code(name)
+    }
     below: dict[str, dict[str, bool]] = {}
     for times in True, False:
-        for low, high, is_strict in _ordered({n: v for n, v in columns.items() if search.is_time(n) == times}):
+        for low, high, is_strict in _ordered({n: v for n, v in columns.items() if search.is_time(n) == times}, times):
             below.setdefault(high, {})[low] = is_strict
     waiting = dict(below)
     while waiting:
@@ -38,7 +43,7 @@ def find_orderings(search: Search) -> None:
         search.require(name, partial(_breaks, name, free, ends), [name, *free])
 
 
-def _ordered(columns: Mapping[str, np.ndarray]) -> Iterator[tuple[str, str, bool]]:
+def _ordered(columns: Mapping[str, np.ndarray], are_times: bool) -> Iterator[tuple[str, str, bool]]:
     """Pairs in which the first is never above the second, where it often would be if they were independent."""
     if len(columns) < 2:
         return
@@ -51,24 +56,27 @@ def _ordered(columns: Mapping[str, np.ndarray]) -> Iterator[tuple[str, str, bool
             exceptions = np.count_nonzero(a > b)
             if exceptions >= FEWEST_RECORDS or np.count_nonzero(a < b) < BEYOND_CHANCE or a.max() <= b.min():
                 continue
-            if np.searchsorted(np.sort(b), a).mean() >= BEYOND_CHANCE * (1 + exceptions):
+            if np.searchsorted(np.sort(b), a).mean() >= BEYOND_CHANCE * (1 + exceptions) and (
+                are_times or _is_a_limit(a, b)
+            ):
                 yield names[low], names[high], bool(np.count_nonzero(a == b) < FEWEST_RECORDS)
 
 
-def _has_a_gap(low: np.ndarray, high: np.ndarray) -> bool:
-    """Whether the gap is the simpler thing to model: many rows come close to the limit, and the two move together.
+def _is_a_limit(low: np.ndarray, high: np.ndarray) -> bool:
+    """Whether many rows come close to it. Correlated measures with different means fail to cross only by luck."""
+    gaps = high - low
+    return bool(np.quantile(gaps, 0.02) < gaps.std() / 2 or gaps.std() < _TIGHT * high.std())
 
-    A sum of two draws would lose the higher column's heaps.
-    """
+
+def _has_a_gap(low: np.ndarray, high: np.ndarray) -> bool:
+    """Whether the gap is the simpler thing to model. A sum of two draws would lose the higher column's heaps."""
     is_known = ~np.isnan(low + high)
     low, high = low[is_known], high[is_known]
     distinct, counts = np.unique(high, return_counts=True)
     is_rounded = len(distinct) > _MANY_VALUES and np.mean(high % 5 == 0) > 2 * np.mean(distinct % 5 == 0)
     if counts.max() > _HEAP * len(high) or is_rounded:
         return False
-    gaps = high - low
-    is_close = np.quantile(gaps, 0.05) < gaps.std() or gaps.std() < _TIGHT * high.std()
-    return bool(is_close and np.corrcoef(low, high)[0, 1] > _RELATED and gaps.std() < 1.2 * high.std())
+    return bool(np.corrcoef(low, high)[0, 1] > _RELATED and (high - low).std() < 1.2 * high.std())
 
 
 def _as_gap(search: Search, name: str, bases: list[str], columns: Mapping[str, np.ndarray]) -> tuple[float, float]:

@@ -47,6 +47,8 @@ class Search:
     names: list[str]
     """The columns that still hold their own values, in which more may be found."""
     rows_are_people: bool = True
+    fewest: int = 0
+    """The fewest rows that a relation may rest on, if the method asks for more than chance does."""
     findings: list[Finding] = field(default_factory=list)
     restores: list[Restore] = field(default_factory=list)
     rules: list[Rule] = field(default_factory=list)

@@ -25,7 +25,7 @@ def find_skips(search: Search) -> None:
     steps: dict[str, list[tuple[Skip, pa.ChunkedArray]]] = {}
     for name, suspects in _suspects(source):
         suspects = [other for other in suspects if name not in _ancestors(other, causes)][:_CAUSES]
-        for found in SkipFinder(source.select([name, *suspects]).take(rows), suspects).rules_for(name):
+        for found in SkipFinder(source.select([name, *suspects]).take(rows), suspects, search.fewest).rules_for(name):
             skip = found.counted_in(source)
             used = columns_in(skip.condition, suspects, KEY)
             # From the model's table, where a label that too few people have is gone.

@@ -37,6 +37,11 @@ class Synthesizer(Method):
         """Whatever must come after the last row is rejected."""
         return draw
 
+    @property
+    def fewest_rows(self) -> int:
+        """How many source rows its options want behind any relation that it keeps."""
+        return 0
+
     def named_columns(self, names: list[str]) -> dict[str, str]:
         """The columns that its options need as they are, each with the option."""
         return {}
@@ -61,6 +66,7 @@ class Synthesizer(Method):
             self.named_columns(source.column_names) | bound.declared,
             leave=_left_to_units(source, inputs.unit),
             rows_are_people=not (inputs.people and inputs.people.num_columns),
+            fewest=self.fewest_rows,
         )
         for finding in structure.findings:
             note(str(finding))

@@ -127,6 +127,10 @@ class Simulacrum(Synthesizer):
 
     min_rows: int = Field(50, ge=2, description="The fewest source rows behind any conditional distribution.")
 
+    @property
+    def fewest_rows(self) -> int:
+        return self.min_rows
+
     def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         if (rows := inputs.source.num_rows) < self.min_rows:
             raise InputError(f"simulacrum pools at least {self.min_rows} rows (min_rows), and has only {rows}.")
@@ -144,6 +148,10 @@ class CartSynthesis(Synthesizer):
     guarantees = EVERY_SYNTHESIZERS | {MARGINALS}
 
     min_leaf: int = Field(MIN_LEAF, ge=5, le=limits.ROWS, description="The fewest source rows in a leaf.")
+
+    @property
+    def fewest_rows(self) -> int:
+        return self.min_leaf
 
     def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         return without_excess_replicas(fit_cart(inputs.source, rng, self.min_leaf), inputs.source)

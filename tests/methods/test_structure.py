@@ -1,0 +1,180 @@
+import re
+import uuid
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import popmask
+from benchmarks.structure import CASES, ROWS, START, mean_stay, synthetic
+from popmask import InputError
+from popmask.marking.spec import MarkingSpec
+from popmask.release.adviser import Advice, advise
+from popmask.tables.frames import from_frame
+
+
+def notes_on(frame, method="cart", **options):
+    return popmask.synthesize(frame, method, keep=list(frame), seed=0, **options).notes
+
+
+@pytest.mark.parametrize("method", ["cart", "parametric"])
+@pytest.mark.parametrize("name", CASES)
+def test_no_row_is_impossible(name, method):
+    case = CASES[name]
+    source = case.source(seed=1)
+    rows = synthetic(source, method)
+    assert rows.dtypes.equals(source.dtypes)
+    assert not np.any(case.impossible(source, rows))
+    if case.kept:  # a rate of half a percent has a standard error of a tenth of itself here
+        assert case.kept(rows) == pytest.approx(case.kept(source), rel=0.05 if case.kept is mean_stay else 0.35)
+
+
+@pytest.mark.parametrize(("method", "options"), [("loglinear", {}), ("simulacrum", {})])
+def test_every_synthesizer_gains(method, options):
+    source = CASES["nights"].source().join(CASES["code and label"].source()[["code", "label"]])
+    rows = popmask.synthesize(source, method, seed=0, **options).sample(500)
+    assert not any(np.any(CASES[name].impossible(source, rows)) for name in ("nights", "code and label"))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_note_has_the_line_that_switches_it_off(name):
+    source = CASES[name].source()
+    first = notes_on(source, "simulacrum")[0]
+    line = yaml.safe_load(first.split("Switch it off with ")[1].rstrip("."))
+    assert first not in notes_on(source, "simulacrum", **line)
+
+
+def test_all_of_it_can_be_switched_off():
+    case = CASES["weekdays"]
+    assert case.impossible(None, synthetic(case.source(), rows=500, discover=False)).mean() > 0.1
+    with pytest.raises(InputError, match=r"constraints\.ignore\.calendars.*'day'"):
+        synthetic(case.source(), ignore={"calendars": "dya"})
+
+
+@pytest.mark.parametrize("rows", [12, 30, 60, 200, 2000])
+def test_nothing_is_found_in_independent_columns(rows, rng):
+    def column(kind):
+        values = [
+            rng.normal(rng.normal(0, 3), 1, rows),
+            rng.lognormal(3, 1, rows).round(),
+            rng.poisson(rng.uniform(1, 20), rows),
+            rng.integers(0, rng.integers(2, 500), rows),
+            rng.choice(list("abcdefg")[: rng.integers(2, 8)], rows),
+            START + pd.to_timedelta(rng.integers(0, 900, rows), "D"),
+            START + pd.to_timedelta(rng.integers(0, 9000, rows), "h"),
+        ][kind % 7]
+        return pd.Series(values).mask(rng.random(rows) < rng.choice([0, 0, 0.05, 0.5]))
+
+    table = from_frame(pd.DataFrame({f"c{kind}": column(kind) for kind in range(56)}), "The noise")
+    assert "Structure" not in advise(table, Advice(MarkingSpec(marked=[]))).findings
+
+
+def test_the_adviser_says_what_a_synthesizer_keeps():
+    table = from_frame(CASES["sum and product"].source(), "The source")
+    said = advise(table, Advice(MarkingSpec(marked=[]))).findings["Structure"]
+    assert {"'total': it is rent + wages.", "'bmi': it is 10000 * weight / height ** 2."} <= set(said)
+
+
+def test_a_declared_constraint_wins():
+    source = CASES["sum and product"].source()
+    model = popmask.synthesize(source, constraints={"derived": {"wages": "total - rent"}}, seed=0)
+    assert "Structure found in 'total': it is rent + wages. It gives way to constraints.derived.wages." in model.notes
+    assert not CASES["sum and product"].impossible(source, model.sample(2000)).any()
+
+
+def test_the_columns_of_a_margin_stay_in_the_model():
+    notes = notes_on(CASES["nights"].source(), "loglinear", margins=[["nights", "sex"]])
+    assert notes[0].endswith("It gives way to loglinear's margins.")
+
+
+def test_a_private_method_looks_for_nothing(monkeypatch):
+    def refuse(*arguments, **keywords):
+        raise AssertionError("The source was studied outside the budget.")
+
+    monkeypatch.setattr("popmask.marking.structure.search.Search.__init__", refuse)
+    monkeypatch.setattr("popmask.api.with_dates", refuse)
+    source = pd.DataFrame({"a": ["x", "y"] * 500, "b": ["x", "y"] * 500})
+    options = {"epsilon": 1, "domain": {name: {"values": ["x", "y"]} for name in source}}
+    assert not [note for note in notes_on(source, "marginals", **options) if "Structure" in note]
+    with pytest.raises(InputError, match="not private"):
+        notes_on(source, "marginals", constraints={"ids": "a"}, **options)
+    with pytest.raises(AssertionError, match="outside the budget"):
+        notes_on(source)
+
+
+def test_a_code_or_a_sentinel_of_two_people_is_not_released():
+    source = CASES["postcode, town and region"].source().join(CASES["sentinels"].source().hours)
+    source.loc[:1, ["postcode", "town", "hours"]] = 55_555, "hamlet", 998
+    rows = synthetic(source)
+    counts = source.postcode.value_counts()
+    assert rows.postcode.isin(counts.index[counts >= 3]).all()
+    assert "hamlet" not in set(rows.town)
+    assert set(rows.hours[rows.hours > 100]) == {999}
+
+
+def test_a_number_that_one_person_repeats_is_no_code(rng):
+    person = np.repeat(np.arange(250), 8)
+    source = pd.DataFrame({"patient": person, "savings": rng.integers(0, 10**6, 250)[person]})
+    source["town"] = rng.choice(list("abcde"), 250)[person]
+    rows = popmask.synthesize(source, identifiers="patient", seed=0).sample(2000)
+    assert rows.savings.isin(source.savings).mean() < 0.02
+
+
+def test_an_outlier_does_not_show_in_a_duration():
+    source = CASES["stay in hours"].source()
+    source.loc[0, "end"] += pd.Timedelta(days=400)
+    rows = synthetic(source)
+    assert (rows.end - rows.start).max() < pd.Timedelta(days=4)
+
+
+def test_dates_keep_their_calendar_hours_and_order_together(rng):
+    days = pd.Series(rng.choice(pd.bdate_range(START, periods=500), ROWS))
+    start = days + pd.to_timedelta(rng.integers(9 * 60, 17 * 60, ROWS), "min")
+    end = (start + pd.to_timedelta(rng.integers(1, 9000, ROWS), "min")).mask(rng.random(ROWS) < 0.2)
+    billed = [date(2020 + month // 12, month % 12 + 1, 15) for month in rng.integers(0, 200, ROWS)]
+    rows = synthetic(pd.DataFrame({"start": start, "end": end, "billed": billed}))
+    assert (rows.start.dt.day_of_week < 5).all()
+    assert rows.start.dt.hour.between(9, 16).all()
+    assert not (rows.end <= rows.start).any()
+    assert rows.end.isna().mean() == pytest.approx(end.isna().mean(), abs=0.02)
+    assert {day.day for day in rows.billed} == {15}
+
+
+def test_a_total_of_parts_that_may_be_blank(rng):
+    parts = pd.DataFrame(rng.lognormal(5, 1, (ROWS, 3)).round(2), columns=list("abc")).mask(rng.random((ROWS, 3)) < 0.3)
+    rows = synthetic(parts.assign(total=parts.sum(axis=1).round(2).mask(rng.random(ROWS) < 0.1)))
+    assert (rows.total - rows[list("abc")].sum(axis=1)).abs().max() < 0.006
+    assert rows.total.isna().mean() == pytest.approx(0.1, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("make", "pattern"),
+    [
+        (lambda n, rng: n + 1, r"\d{3,4}"),
+        (lambda n, rng: f"P-{n:06d}", r"P-\d{6}"),
+        (lambda n, rng: int(rng.integers(10**8, 10**9)), r"\d{9}"),
+        (
+            lambda n, rng: f"{'ABCDEFGHKL'[n % 10]}{'MNPQRSTUVW'[n // 10 % 10]} {n * 7919 % 10**4:04d}",
+            r"[A-Z]{2} \d{4}",
+        ),
+        (lambda n, rng: str(uuid.UUID(bytes=rng.bytes(16), version=4)), r"[0-9a-f]{8}-[0-9a-f]{4}-4[-0-9a-f]{21}"),
+    ],
+)
+def test_fresh_ids_are_unique_in_the_pattern_and_never_real(make, pattern, rng):
+    source = pd.DataFrame({"age": rng.integers(0, 90, 500), "id": [make(n, rng) for n in range(500)], "n": 1})
+    rows = popmask.synthesize(source, constraints={"ids": "id"}, seed=0).sample(3000, where="age > 20")
+    assert rows.dtypes.equals(source.dtypes)
+    assert rows.id.is_unique
+    assert not rows.id.isin(source.id).any()
+    assert all(re.fullmatch(pattern, str(text)) for text in rows.id)
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"), [("visit", "repeats"), ("weight", "neither text nor whole"), ("persn", "'person'")]
+)
+def test_what_is_no_id_is_refused(ids, message, rng):
+    source = pd.DataFrame({"person": range(50), "visit": [1, 2] * 25, "weight": rng.random(50)})
+    with pytest.raises(InputError, match=message):
+        notes_on(source, constraints={"ids": ids})
