@@ -289,8 +289,9 @@ class Comparison:
 
     @cached_property
     def variables(self) -> list[pa.Table]:
-        marking = self.reference.marking
-        return [marking.forward(table) if marking else table for table in (self.baseline, self.candidate)]
+        marking, fresh = self.reference.marking, self.reference.fresh_ids
+        tables = self.baseline, self.candidate
+        return [marking.forward(table) if marking else table.drop_columns(fresh) for table in tables]
 
     def _side(self, table: pa.Table, exact: Encoded, smooth: Encoded, rng: np.random.Generator) -> Side:
         rows, marking, smooth = len(exact), self.reference.marking, self.blurred(smooth, rng)

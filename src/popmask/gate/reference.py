@@ -59,8 +59,12 @@ class Reference:
     def described_columns(self) -> list[str]:
         """All but those that a method fills in anew: fresh ids, a unit's number, a synthetic household's weight."""
         apart = (self.marking.unit,) if self.marking else (self.unit, self.unit and self.weight)
-        fresh = self.constraints.ids_in(self.source.column_names)
-        return [name for name in self.source.column_names if name not in (*apart, *fresh)]
+        anew = {*apart, *self.fresh_ids}
+        return [name for name in self.source.column_names if name not in anew]
+
+    @property
+    def fresh_ids(self) -> list[str]:
+        return self.constraints.ids_in(self.source.column_names)
 
     @property
     def all_rows(self) -> Parts:

@@ -224,7 +224,8 @@ def _broken(name: str, comparison: Comparison, limit: float | None) -> Check:
     rules = [*bound.rules, *(condition_rule(text, source, "condition") for text in conditions)]
     rules += id_rules(reference.constraints, source)
     counts, in_any = np.zeros(len(rules), dtype=np.int64), 0
-    for part in [rows.table()] if reference.constraints.ids else rows if rules else ():
+    parts = [rows.table()] if reference.fresh_ids else rows  # an id could repeat in another part
+    for part in parts if rules else ():
         broken = np.array([rule.broken(part) for rule in rules])
         counts, in_any = counts + broken.sum(axis=1), in_any + int(broken.any(axis=0).sum())
     share = in_any / rows.num_rows
@@ -240,7 +241,7 @@ def _broken(name: str, comparison: Comparison, limit: float | None) -> Check:
         *([column.name, *column.formula.names] for column in bound.derived),
         *bound.combinations,
         *(columns_in(text, source.column_names, "condition") for text in conditions),
-        *([name] for name in reference.constraints.ids_in(source.column_names)),
+        *([name] for name in reference.fresh_ids),
     ]
     columns = [column for at in np.argsort(-counts, kind="stable") if counts[at] for column in used[at]]
     return check.model_copy(update={"columns": tuple(dict.fromkeys(columns))})

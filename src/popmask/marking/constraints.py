@@ -29,9 +29,11 @@ StructureKind = Literal[
 
 
 class Constraints(Section):
-    rules: Names = Field([], description="Conditions, such as ranges and inequalities between columns.")
-    derived: dict[str, str] = Field({}, description="Columns that are formulas of others.")
-    combinations: list[Names] = Field([], description="Columns whose values go together only as in the source.")
+    rules: Names = Field([], description="Conditions that every row must meet, such as `discharged >= admitted`.")
+    derived: dict[str, str] = Field({}, description="`{COLUMN: FORMULA}`, for columns that are computed from others.")
+    combinations: list[Names] = Field(
+        [], description="Lists of columns whose values go together only as in the source."
+    )
     ids: Names = Field(
         [], exclude_if=lambda ids: not ids, description="Columns in which a synthesizer gives each row a fresh id."
     )
@@ -39,7 +41,7 @@ class Constraints(Section):
         True, exclude_if=lambda discover: discover, description="Whether a synthesizer looks for structure to keep."
     )
     ignore: dict[StructureKind, Names] = Field(
-        {}, exclude_if=lambda ignore: not ignore, description="For a kind of structure, the columns not to keep it in."
+        {}, exclude_if=lambda ignore: not ignore, description="`{KIND: COLUMNS}`, for structure not to keep."
     )
 
     @model_validator(mode="before")

@@ -30,9 +30,9 @@ PoolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
 
 
 class Schedule(Section):
-    cron: str | None = None
-    interval: Duration | None = None
-    timezone: str = "UTC"
+    cron: str | None = Field(None, description="A cron line of five fields.")
+    interval: Duration | None = Field(None, description="In place of `cron`: the duration between runs.")
+    timezone: str = Field("UTC", description="Such as `Europe/London`.")
 
     @model_validator(mode="before")
     @classmethod
@@ -73,13 +73,13 @@ class Schedule(Section):
 
 class GpuConfig(Section):
     pool: PoolName | None = Field(None, description="The work pool for neural methods. popmask serve's is gpu.")
-    timeout: Duration = Field(3600, description="How long to wait for each of them.")
+    timeout: Duration = Field(3600, description="How long to wait for each of them, as a duration.")
 
 
 class Cluster(Section):
     """A Dask cluster: a running one, or local processes for the length of the run."""
 
-    address: str | None = Field(None, description="A scheduler's, such as tcp://HOST:8786.")
+    address: str | None = Field(None, description="A running scheduler's address, such as `tcp://HOST:8786`.")
     workers: int | None = Field(None, ge=1, description="How many local processes to start.")
 
     @model_validator(mode="after")
@@ -90,8 +90,10 @@ class Cluster(Section):
 
 
 class Notify(Section):
-    blocks: Names = Field([], description="Prefect's, as TYPE/NAME.")
-    on: Annotated[list[Event], BeforeValidator(as_list)] = Field(list(get_args(Event)))
+    blocks: Names = Field([], description="Prefect's notification blocks, each as `TYPE/NAME`.")
+    on: Annotated[list[Event], BeforeValidator(as_list)] = Field(
+        list(get_args(Event)), description="The endings that they are told of."
+    )
 
     @model_validator(mode="before")
     @classmethod
