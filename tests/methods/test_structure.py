@@ -4,14 +4,18 @@ from datetime import date
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import yaml
 
 import popmask
 from benchmarks.structure import CASES, ROWS, START, mean_stay, synthetic
 from popmask import InputError
+from popmask.core.sections import validated
+from popmask.marking.constraints import Constraints, id_rules
 from popmask.marking.spec import MarkingSpec
 from popmask.release.adviser import Advice, advise
+from popmask.release.config import Config
 from popmask.tables.frames import from_frame
 
 
@@ -178,3 +182,34 @@ def test_what_is_no_id_is_refused(ids, message, rng):
     source = pd.DataFrame({"person": range(50), "visit": [1, 2] * 25, "weight": rng.random(50)})
     with pytest.raises(InputError, match=message):
         notes_on(source, constraints={"ids": ids})
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"methods": ["cart", "swap"], "marking": {"marked": "age"}},
+        {"methods": [{"steps": ["cart", "parametric"]}]},
+        {"methods": ["cart"], "data": {"source": "a.csv", "identifiers": "id"}},
+    ],
+)
+def test_a_config_cannot_ask_for_fresh_ids_where_real_ones_would_pass(keys):
+    with pytest.raises(InputError, match=r"constraints\.ids"):
+        validated(Config, {"name": "a", "data": {"source": "a.csv"}, "constraints": {"ids": "id"}} | keys)
+
+
+@pytest.mark.parametrize(("ids", "stale"), [([7, 8, 9], 0), ([7, 8, 1], 1), ([7, 7, 9], 1), ([7, None, 9], 1)])
+def test_the_gate_knows_a_real_repeated_or_missing_id(ids, stale):
+    (rule,) = id_rules(Constraints(ids=["id"]), pa.table({"id": [1, 2, 3]}))
+    assert rule.broken(pa.table({"id": ids})).sum() == stale
+
+
+@pytest.mark.parametrize("rows", [1, 3000])
+def test_structure_in_columns_of_every_dtype(rows):
+    names = "postcode, town and region", "nights", "sentinels", "skip patterns", "sum and product"
+    source = pd.concat([CASES[name].source(seed).iloc[:, :-2] for seed, name in enumerate(names)], axis=1)
+    labels = dict.fromkeys(["town", "region", "job"], "category")
+    source = source.astype(labels | {"postcode": "UInt32", "nights": "int8", "hours": "float32", "total": "Int64"})
+    source[["start", "end"]] = source[["start", "end"]].apply(lambda times: times.dt.tz_localize("Asia/Tokyo"))
+    drawn = synthetic(source, rows=rows)
+    assert drawn.dtypes.equals(source.dtypes)
+    assert not any(np.any(CASES[name].impossible(source, drawn)) for name in names)
