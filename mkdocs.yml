@@ -44,6 +44,7 @@ nav:
           - how-to/estimate-without-the-marking.md
       - Protect in other ways:
           - how-to/synthesize-data.md
+          - how-to/keep-structure.md
           - how-to/use-differential-privacy.md
           - Protect microdata: how-to/protect-microdata.md
           - how-to/publish-tables.md

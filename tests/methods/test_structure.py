@@ -118,6 +118,21 @@ def test_a_code_or_a_sentinel_of_two_people_is_not_released():
     assert set(rows.hours[rows.hours > 100]) == {999}
 
 
+def test_a_long_tail_of_postcodes_leaves_the_common_towns_theirs(rng):
+    place = rng.zipf(1.3, ROWS) % 900
+    source = pd.DataFrame({"zip": 10_000 + 37 * place, "town": [f"town {number // 3}" for number in place]})
+    rows, counts = synthetic(source), source.value_counts()
+    common = counts[counts >= 3].reset_index()
+    rows = rows[rows.town.isin(common.town)]
+    assert len(rows.merge(common)) == len(rows) > 10_000
+
+
+def test_mended_rows_repeat_unique_records_no_more_than_fresh_ones_would():
+    source = CASES["postcode, town and region"].source()
+    rows, fresh = synthetic(source), 2 * (source.value_counts() == 2).sum() / len(source)
+    assert len(rows.merge(source.drop_duplicates(keep=False))) / len(rows) < fresh + 0.01
+
+
 def test_a_number_that_one_person_repeats_is_no_code(rng):
     person = np.repeat(np.arange(250), 8)
     source = pd.DataFrame({"patient": person, "savings": rng.integers(0, 10**6, 250)[person]})
@@ -137,6 +152,7 @@ def test_dates_keep_their_calendar_hours_and_order_together(rng):
     days = pd.Series(rng.choice(pd.bdate_range(START, periods=500), ROWS))
     start = days + pd.to_timedelta(rng.integers(9 * 60, 17 * 60, ROWS), "min")
     end = (start + pd.to_timedelta(rng.integers(1, 9000, ROWS), "min")).mask(rng.random(ROWS) < 0.2)
+    start, end = (times.dt.tz_localize("Asia/Tokyo") for times in (start, end))
     billed = [date(2020 + month // 12, month % 12 + 1, 15) for month in rng.integers(0, 200, ROWS)]
     rows = synthetic(pd.DataFrame({"start": start, "end": end, "billed": billed}))
     assert (rows.start.dt.day_of_week < 5).all()
@@ -208,7 +224,7 @@ def test_structure_in_columns_of_every_dtype(rows):
     names = "postcode, town and region", "nights", "sentinels", "skip patterns", "sum and product"
     source = pd.concat([CASES[name].source(seed).iloc[:, :-2] for seed, name in enumerate(names)], axis=1)
     labels = dict.fromkeys(["town", "region", "job"], "category")
-    source = source.astype(labels | {"postcode": "UInt32", "nights": "int8", "hours": "float32", "total": "Int64"})
+    source = source.astype(labels | {"postcode": "UInt32", "nights": "int16", "hours": "float32", "total": "Int64"})
     source[["start", "end"]] = source[["start", "end"]].apply(lambda times: times.dt.tz_localize("Asia/Tokyo"))
     drawn = synthetic(source, rows=rows)
     assert drawn.dtypes.equals(source.dtypes)

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.special import bdtr
 
 from popmask.marking.structure.search import Search, present, put, whole
@@ -21,6 +22,7 @@ _MARGIN, _LONGEST = 800, 400_000
 class Calendar:
     days: np.ndarray
     """All that it has around the column's dates, whether or not a row has them."""
+    has_times: bool
 
     def index(self, values: np.ndarray) -> np.ndarray:
         """The position of the nearest day."""
@@ -35,19 +37,20 @@ class Calendar:
 def find_calendars(search: Search) -> dict[str, Calendar]:
     """Dates are moved onto their calendar last of all, since one may be drawn as a duration."""
     found = {}
-    for name, values in search.quantities().items():
-        field, known = search.source.field(name), present(values)
-        is_local = getattr(field.type, "tz", None) in (None, "UTC")
-        if not (search.is_time(name) and is_local and len(known) and np.ptp(known) < _LONGEST):
+    for name in filter(search.is_time, search.quantities()):
+        field, known = search.source.field(name), present(_local(search.table[name]))
+        if not len(known) or np.ptp(known) > _LONGEST:
             continue
         days = np.floor(known)
         span = np.arange(days.min() - _MARGIN, days.max() + _MARGIN)
         fitting = [(text, span[has]) for text, has in _calendars(span, days) if _keeps_to(days, span[has], has.mean())]
         text, calendar = min(fitting, key=lambda entry: len(entry[1]), default=("", span))
-        has_hours = _has_hours(known - days)
-        said = [f"the dates are {text}"] * bool(text) + ["some times of day are commoner than others"] * has_hours
+        has_hours = _has_hours(known - days) and bool((to_numbers(search.table[name].drop_null()) % 1).any())
+        has_times = bool((known - days).any())
+        hours = "some times of day are commoner than others" if has_times else "the times are local midnights"
+        said = [f"the dates are {text}"] * bool(text) + [hours] * has_hours
         if said and search.accepts("calendars", name, ", and ".join(said)):
-            found[name] = Calendar(calendar)
+            found[name] = Calendar(calendar, has_times)
             search.restores.append(partial(_on_calendar, field, found[name]))
     return found
 
@@ -56,11 +59,9 @@ def index_calendars(search: Search, calendars: dict[str, Calendar]) -> None:
     """The model sees a day's position in its calendar, and the time of day apart."""
     for name, calendar in calendars.items():
         if name in search.names:
-            values = to_numbers(search.table[name])
+            values = _local(search.table[name])
             seconds = np.round(values % 1 * SECONDS_PER_DAY, 3)
-            clock = (
-                search.add(f"{name} (time)", pa.array(seconds, from_pandas=True)) if present(seconds).any() else None
-            )
+            clock = search.add(f"{name} (time)", pa.array(seconds, from_pandas=True)) if calendar.has_times else None
             search.rewrite(name, whole(calendar.index(values)))
             search.restores.append(partial(_from_index, search.source.field(name), calendar, clock))
 
@@ -96,12 +97,13 @@ def _has_hours(fractions: np.ndarray) -> bool:
     """Whether the times of day are uneven beyond chance, by the Dvoretzky-Kiefer-Wolfowitz bound."""
     shares = np.bincount((fractions * 24 + 1e-6).astype(np.int64) % 24, minlength=24) / len(fractions)
     distance = np.abs(np.cumsum(shares - 1 / 24)).max()
-    return bool(fractions.any() and 2 * np.exp(-2 * len(fractions) * distance**2) < _BY_CHANCE)
+    return bool(2 * np.exp(-2 * len(fractions) * distance**2) < _BY_CHANCE)
 
 
 def _on_calendar(field: pa.Field, calendar: Calendar, table: pa.Table, rng: np.random.Generator) -> pa.Table:
-    values = to_numbers(table[field.name])
-    return put(table, field, from_numbers(calendar.day(calendar.index(values)) + values % 1, field))
+    values = _local(table[field.name])
+    values = values if calendar.has_times else np.rint(values)  # a duration may cross a change of the clocks
+    return put(table, field, _from_local(calendar.day(calendar.index(values)) + values % 1, field))
 
 
 def _from_index(
@@ -112,4 +114,16 @@ def _from_index(
         seconds = to_numbers(table[clock])
         spare = rng.choice(present(seconds), len(seconds)) if len(present(seconds)) else 0
         values += np.minimum(np.where(np.isnan(seconds), spare, seconds), SECONDS_PER_DAY - 0.001) / SECONDS_PER_DAY
-    return put(table, field, from_numbers(values, field))
+    return put(table, field, _from_local(values, field))
+
+
+def _local(column: pa.ChunkedArray) -> np.ndarray:
+    """Days since 1970 by the clocks of the column's time zone."""
+    return to_numbers(pc.local_timestamp(column) if getattr(column.type, "tz", None) else column)
+
+
+def _from_local(values: np.ndarray, field: pa.Field) -> pa.Array:
+    if not getattr(field.type, "tz", None):
+        return from_numbers(values, field)
+    clocks = from_numbers(values, field.with_type(pa.timestamp(field.type.unit)))
+    return pc.assume_timezone(clocks, field.type.tz, ambiguous="earliest", nonexistent="latest")

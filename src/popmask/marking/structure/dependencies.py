@@ -39,23 +39,21 @@ class _Lookup:
 
     def mended(self, table: pa.Table, rng: np.random.Generator) -> pa.Table:
         """The coarser columns are drawn better, so the key is drawn again among those that agree with them."""
-        name = self.field.name
+        name, is_drawn = self.field.name, self.field.name in table.column_names
         drawn, expected = self._coded(table)
-        if name in table.column_names:
-            rows = np.flatnonzero(self.disagreements(table))
-        else:
-            rows, table = (
-                np.flatnonzero((drawn >= 0).any(axis=1)),
-                put(table, self.field, _nulls(self.keys, len(table))),
-            )
-        chosen = _positions(table[name], self.keys)[rows]
+        table = table if is_drawn else put(table, self.field, self.keys.take(pa.nulls(table.num_rows, pa.int64())))
+        chosen = _positions(table[name], self.keys)
+        is_unlisted = (chosen < 0) & (drawn >= 0).any(axis=1) & ~(_is_blank(table[name]) & is_drawn)
+        rows = np.flatnonzero(self.disagreements(table) | is_unlisted)
         patterns, pattern_of = np.unique(drawn[rows], axis=0, return_inverse=True)
         for number, pattern in enumerate(patterns):
             weights = self.counts * ((expected == pattern) | (pattern < 0)).all(axis=1)
-            is_alike = pattern_of == number
+            weights = weights if weights.any() or is_drawn else self.counts
+            alike = rows[pattern_of == number]
             if weights.any():
-                chosen[is_alike] = rng.choice(len(weights), is_alike.sum(), p=weights / weights.sum())
-        chosen[chosen < 0] = rng.choice(len(self.counts), (chosen < 0).sum(), p=self.counts / self.counts.sum())
+                chosen[alike] = rng.choice(len(weights), len(alike), p=weights / weights.sum())
+        rows = rows[chosen[rows] >= 0]
+        chosen = chosen[rows]
         table = overwritten(table, name, rows, self.keys.take(chosen))
         for at, (other, values) in enumerate(self.dependants.items()):
             is_wrong = (drawn[rows, at] >= 0) & (drawn[rows, at] != expected[chosen, at])
@@ -73,7 +71,7 @@ class _Lookup:
 
 
 def find_dependencies(search: Search) -> None:
-    listed = _listed_numbers(search)
+    listed, complete = _listed_numbers(search)
     names = [name for name in search.names if is_maskable(search.source.field(name).type)]
     levels = {name: _levels(search, name) for name in names}
     sizes = {name: np.count_nonzero(np.bincount(codes + 1)[1:]) for name, codes in levels.items()}
@@ -95,35 +93,41 @@ def find_dependencies(search: Search) -> None:
             if len(others) == len(twins) - 1 == 1 and _are_known_together(*twins):
                 search.rewrite(name, None)
     for name, codes in listed.items():
-        if name in search.names:
+        if name in search.names and name in complete:
             _keep_to_codes(search, name, codes, is_key=name in keys)
 
 
-def _listed_numbers(search: Search) -> dict[str, np.ndarray]:
-    """For each column of whole numbers that mostly repeat, those that enough people have."""
-    found = {}
+def _listed_numbers(search: Search) -> tuple[dict[str, np.ndarray], set[str]]:
+    """For each column of whole numbers that repeat, those that enough people have.
+
+    The set has the columns whose other numbers can give way to the nearest of those without distorting them.
+    """
+    listed, complete = {}, set()
     # Where a person has many rows, a number that repeats may be one person's.
     for name, values in search.quantities().items() if search.rows_are_people else ():
-        known = present(values)
+        known, is_named = present(values), is_named_a_code(name)
         distinct, counts = np.unique(known, return_counts=True)
         if search.is_time(name) or (distinct % 1).any() or (counts >= FEWEST_RECORDS).sum() < 2:
             continue
-        is_named = is_named_a_code(name)
         if not is_named and len(known) < _ROWS_TO_A_CODE * len(distinct):
             continue
-        column = pa.table([search.table[name]], pa.schema([as_category(search.table.field(name))]))
-        is_decisive = np.count_nonzero(counts == FEWEST_RECORDS) * FEWEST_RECORDS > 0.1 * len(known)
-        is_common = counts >= (fewest_to_keep(column, []) if is_decisive else FEWEST_RECORDS)
+        is_common = counts >= _fewest_to_a_code(search, name, counts)
         codes, rare = distinct[is_common], distinct[~is_common]
-        if len(codes) < 2 or counts[~is_common].sum() > (_RARE_IF_NAMED if is_named else _RARE) * (
-            len(known) - counts.max()
-        ):
+        rare_share = counts[~is_common].sum() / (len(known) - counts.max())
+        if len(codes) < 2 or (rare_share > _RARE and not is_named):
             continue
-        nearest = _nearest(codes, rare).astype(np.int64)
+        listed[name], nearest = codes, _nearest(codes, rare).astype(np.int64)
         moved = np.bincount(2 * nearest + (rare > codes[nearest]), counts[~is_common], 1)
-        if moved.max() <= max(_MOST_MOVED * len(known), FEWEST_RECORDS):
-            found[name] = codes
-    return found
+        if rare_share <= _RARE_IF_NAMED and moved.max() <= max(_MOST_MOVED * len(known), FEWEST_RECORDS):
+            complete.add(name)
+    return listed, complete
+
+
+def _fewest_to_a_code(search: Search, name: str, counts: np.ndarray) -> int:
+    """As for labels: three, or more where many have just three."""
+    if counts[counts == FEWEST_RECORDS].sum() < 0.1 * counts.sum():
+        return FEWEST_RECORDS
+    return fewest_to_keep(pa.table([search.table[name]], pa.schema([as_category(search.table.field(name))])), [])
 
 
 def _keep_to_codes(search: Search, name: str, codes: np.ndarray, *, is_key: bool) -> None:
@@ -209,7 +213,3 @@ def _is_blank(column: pa.ChunkedArray) -> np.ndarray:
 def _are_known_together(first: pa.ChunkedArray, second: pa.ChunkedArray) -> bool:
     """Whether both are missing in the same rows, and neither has a pool."""
     return bool((_is_blank(first) == missing_mask(second)).all() and (_is_blank(second) == missing_mask(first)).all())
-
-
-def _nulls(like: pa.ChunkedArray, count: int) -> pa.ChunkedArray:
-    return like.take(pa.nulls(count, pa.int64()))

@@ -55,7 +55,8 @@ def fresh_ids(field: pa.Field, real: pa.ChunkedArray) -> Restore:
             column = pa.array([int(text) for text in ids] if is_number else ids).cast(known.type)
         except (pa.ArrowInvalid, OverflowError):
             raise InputError(f"{key} has a type too narrow for so many new ids. Make it text.") from None
-        return put(table, field, pc.cast(column, field.type))
+        column = column.dictionary_encode() if pa.types.is_dictionary(field.type) else column
+        return put(table, field.with_type(column.type), column)
 
     return with_ids
 

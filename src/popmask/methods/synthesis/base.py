@@ -16,7 +16,7 @@ from popmask.marking.structure.ids import fresh_ids
 from popmask.marking.structure.search import Restore, followed_by
 from popmask.methods.base import Candidate, Disclosure, Inputs, Method, Sampler
 from popmask.methods.models.binned import require_enough_records
-from popmask.methods.synthesis.enforcing import constrained, rejecting
+from popmask.methods.synthesis.enforcing import constrained, rejecting, without_excess_replicas
 from popmask.tables.encode import combination_codes
 from popmask.tables.hashes import value_hashes
 from popmask.tables.rare import without_rare_labels
@@ -71,6 +71,8 @@ class Synthesizer(Method):
         for finding in structure.findings:
             note(str(finding))
         draw = constrained(model_of, structure, modelled.schema, bound, inputs.unit, rng)
+        if structure.restores and inputs.unit is None:  # mending a row can make it a real one
+            draw = without_excess_replicas(draw, modelled)
         return Fitted(self, inputs, draw, [*structure.finishes, *fresh])
 
     def disclosure(self, candidate: Candidate) -> Disclosure:
