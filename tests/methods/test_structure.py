@@ -137,7 +137,9 @@ def test_a_number_that_one_person_repeats_is_no_code(rng):
     person = np.repeat(np.arange(250), 8)
     source = pd.DataFrame({"patient": person, "savings": rng.integers(0, 10**6, 250)[person]})
     source["town"] = rng.choice(list("abcde"), 250)[person]
+    source["award"] = np.where(person == 0, 4321, 0)
     rows = popmask.synthesize(source, identifiers="patient", seed=0).sample(2000)
+    assert not rows.award.any()
     assert rows.savings.isin(source.savings).mean() < 0.02
 
 

@@ -75,7 +75,7 @@ def _build_in(search: Search, formula: _Formula, columns: Columns) -> bool:
     if not search.accepts("formulas", name, statement, formula.inputs):
         return True
     # Where it is missing although its inputs are not, the model keeps that much of it.
-    has_own_blanks = np.count_nonzero(np.isnan(given) & ~np.isnan(computed)) >= FEWEST_RECORDS
+    has_own_blanks = int((np.isnan(given) & ~np.isnan(computed)).sum()) >= FEWEST_RECORDS
     search.rewrite(name, pa.array(np.isnan(given)) if has_own_blanks else None)
     search.restores.append(partial(_computed, formula, decoder, has_own_blanks))
     common = distinct[counts >= FEWEST_RECORDS]
@@ -124,7 +124,8 @@ def _between_dates(numbers: Columns, times: Columns) -> Iterator[list[_Formula]]
 
 
 def _elapsed(units: float, rounded: Callable[[np.ndarray], np.ndarray], extra: int, ends: np.ndarray) -> np.ndarray:
-    return rounded(np.round((ends[1] - ends[0]) * SECONDS_PER_DAY, 3) / (SECONDS_PER_DAY / units)) + extra
+    seconds = np.round((ends[1] - ends[0]) * SECONDS_PER_DAY, 3)
+    return np.asarray(rounded(seconds / (SECONDS_PER_DAY / units)) + extra)
 
 
 def _relations(numbers: Columns) -> Iterator[Iterator[_Formula]]:

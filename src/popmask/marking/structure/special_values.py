@@ -19,11 +19,12 @@ _TRIES = 20
 
 def find_sentinels(search: Search) -> None:
     """The model sees a sentinel as a missing value, and which one it was in a column apart."""
+    fewest = FEWEST_RECORDS if search.rows_are_people else RECORDS_IN_A_CELL
     for name, values in search.quantities().items():
         codes = np.empty(0) if search.is_time(name) else _sentinels(np.unique(present(values)))
         is_absent = np.isin(values, codes) | np.isnan(values)
         kinds, counts = np.unique(values[is_absent], return_counts=True)
-        is_kept = (counts >= FEWEST_RECORDS) | np.isnan(kinds)
+        is_kept = (counts >= fewest) | np.isnan(kinds)
         kinds, shares = kinds[is_kept], counts[is_kept] / max(counts[is_kept].sum(), 1)
         listed = ", ".join(f"{code:.0f}" for code in present(kinds))
         if listed and search.accepts("sentinels", name, f"codes stand apart from the quantity ({listed})"):
@@ -65,7 +66,8 @@ def _with_sentinels(
 
 def find_rare_values(search: Search) -> None:
     """The model sees amounts that are too few for cells as missing values, whose rate it keeps."""
-    for name, values in search.quantities().items():
+    # Where a person has many rows, they may all be one person's.
+    for name, values in search.quantities().items() if search.rows_are_people else ():
         is_amount = (values != 0) & ~np.isnan(values)
         amounts = np.sort(values[is_amount])
         is_rare = FEWEST_RECORDS <= len(amounts) < max(_RARE * np.count_nonzero(values == 0), RECORDS_IN_A_CELL)
