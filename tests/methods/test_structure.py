@@ -120,7 +120,7 @@ def test_a_code_or_a_sentinel_of_two_people_is_not_released():
 
 def test_a_long_tail_of_postcodes_leaves_the_common_towns_theirs(rng):
     place = rng.zipf(1.3, ROWS) % 900
-    source = pd.DataFrame({"zip": 10_000 + 37 * place, "town": [f"town {number // 3}" for number in place]})
+    source = pd.DataFrame({"zip": 10_000 + 37 * place, "town": [f"{number // 3} town" for number in place]})
     rows, counts = synthetic(source), source.value_counts()
     common = counts[counts >= 3].reset_index()
     rows = rows[rows.town.isin(common.town)]
