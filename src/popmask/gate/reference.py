@@ -57,9 +57,14 @@ class Reference:
 
     @property
     def described_columns(self) -> list[str]:
-        """All but those that a method fills in anew: a unit's number, and the weight of a synthetic household."""
+        """All but those that a method fills in anew: fresh ids, a unit's number, a synthetic household's weight."""
         apart = (self.marking.unit,) if self.marking else (self.unit, self.unit and self.weight)
-        return [name for name in self.source.column_names if name not in apart]
+        anew = {*apart, *self.fresh_ids}
+        return [name for name in self.source.column_names if name not in anew]
+
+    @property
+    def fresh_ids(self) -> list[str]:
+        return self.constraints.ids_in(self.source.column_names)
 
     @property
     def all_rows(self) -> Parts:
