@@ -6,6 +6,7 @@ SETTINGS is a JSON object of the job's arguments, with tables as paths to Parque
 
 import json
 import sys
+import tempfile
 import time
 import warnings
 
@@ -73,6 +74,22 @@ def synthesize(tool, source, output, epochs):
     return seconds
 
 
+def mostly(source, output, minutes):
+    """The MOSTLY AI engine's TabularARGN with its defaults, but for a limit on its training."""
+    from mostlyai import engine
+
+    real, start = read(source), time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        kinds = {name: "TABULAR_CATEGORICAL" if name in labels_of(real) else "TABULAR_NUMERIC_AUTO" for name in real}
+        engine.split(real, tgt_encoding_types=kinds, workspace_dir=folder)
+        engine.analyze(workspace_dir=folder)
+        engine.encode(workspace_dir=folder)
+        engine.train(max_training_time=minutes, workspace_dir=folder)
+        engine.generate(sample_size=len(real), workspace_dir=folder)
+        pd.read_parquet(f"{folder}/SyntheticData").to_parquet(output)
+    return time.perf_counter() - start
+
+
 def quality(source, releases):
     """Shape and trend error, for each release."""
     from sdmetrics.reports.single_table import QualityReport
@@ -129,5 +146,5 @@ def inference(source, release, holdout, secret):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    job = {own.__name__: own for own in (synthesize, quality, mst, aim, anonymity, inference)}[sys.argv[1]]
+    job = {own.__name__: own for own in (synthesize, mostly, quality, mst, aim, anonymity, inference)}[sys.argv[1]]
     print(json.dumps(job(**json.loads(sys.argv[2]))))

@@ -22,16 +22,15 @@ def balanced(model: Mixture, cliques: Sequence[Clique], count: int, rng: np.rand
         return rng.permutation(drawn)
     with one_thread():
         shares, rows, columns = model.shares(cliques), drawn.astype(float), np.arange(len(model.sizes))
-        excess = np.concatenate([counts_of(drawn, model.sizes, own) for own in cliques]) - count * np.concatenate(
-            shares
-        )
+        counts = np.concatenate([counts_of(drawn, model.sizes, own) for own in cliques])
+        excess = counts - count * np.concatenate(shares)
         # A row's cells in `excess` are row @ strides + starts.
         starts, strides = np.cumsum([0, *map(len, shares[:-1])]), np.zeros((len(columns), len(cliques)))
         for at, clique in enumerate(cliques):
             strides[list(clique), at] = np.cumprod([1, *model.sizes[list(clique)][:0:-1]])[::-1]
         involved = [(strides[:, own > 0], starts[own > 0]) for own in strides]
         firsts, sizes = np.searchsorted(components, components), np.bincount(components)[components]
-        tried = min(_SWEEPS * count, _MOST_OFFERS // len(columns), _MOST_LOOKUPS // np.count_nonzero(strides))
+        tried = min(_SWEEPS * count, _MOST_OFFERS // len(columns), _MOST_LOOKUPS // sum(map(len, cliques)))
         order, size = np.resize(rng.permutation(count), tried), min(_BATCH, count)  # no row twice in a batch
         for batch in np.split(order, range(size, tried, size)):
             donors = firsts[batch] + (rng.random((len(columns), len(batch))) * sizes[batch]).astype(int)
