@@ -1,6 +1,7 @@
 """How well `cart`'s rows pass for held-out ones, and at what risk: python -m benchmarks.detection [--mostly PYTHON]
 
-PYTHON is that of an environment with mostlyai-engine, which then gets the first split. `cart` was tuned on other splits.
+PYTHON is that of an environment with mostlyai-engine, which then gets the first split.
+`cart` was tuned on other splits.
 """
 
 import argparse

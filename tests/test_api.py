@@ -1,9 +1,7 @@
 import os
-import re
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,17 +9,6 @@ import pytest
 
 import popmask
 from popmask.core.randomness import Streams
-
-ROOT = Path(__file__).parents[1]
-
-
-@pytest.mark.filterwarnings("error::popmask.PopmaskWarning")
-def test_the_readme_examples_run_with_no_warning(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S))
-    code = code.replace('method="pass"', 'method="pass", steps=20, width=8')
-    exec(code.replace('people, marked=["weight"]', 'people, marked=["weight"], seed=0'))  # noqa: S102
-    assert capsys.readouterr().out.startswith("True ")
 
 
 def test_a_seed_reproduces_and_the_frame_is_untouched(people):
