@@ -1,0 +1,102 @@
+"""The keys that link tables: checking and removing the real ones, and giving a release new ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popmask.core.errors import InputError, quoted, require_columns, suggestion
+from popmask.marking.linked.tree import Linked, LinkedTable
+from popmask.marking.structure.ids import fresh_ids
+from popmask.tables.kinds import kind_of, plain
+
+
+@dataclass(frozen=True)
+class Keys:
+    """How one table is linked."""
+
+    key: str | None = None
+    parent: str | None = None
+    foreign_key: str | None = None
+    time: str | None = None
+
+
+def without_keys(tables: Mapping[str, pa.Table], keys: Mapping[str, Keys]) -> Linked:
+    """The tables as a tree, with their rows as they stand. Any fault in the keys is an `InputError`."""
+    found = {}
+    for name in _from_the_root(keys):
+        table, link = tables[name], keys[name]
+        require_columns(filter(None, (link.key, link.foreign_key, link.time)), table.column_names, f"'{name}'")
+        if link.key:
+            _require_unique(table[link.key], f"{name}.{link.key}")
+        if link.time and not kind_of(table.field(link.time)).is_quantity:
+            raise InputError(f"'{name}.{link.time}' holds neither dates nor numbers, so it cannot order a series.")
+        owners = np.zeros(table.num_rows, np.int64)
+        if link.parent:
+            key = keys[link.parent].key
+            if not (key and link.foreign_key):
+                raise InputError(f"'{name}' needs a foreign key, and its parent '{link.parent}' a key.")
+            owners = _positions(
+                table[link.foreign_key], tables[link.parent][key], f"{name}.{link.foreign_key}", f"{link.parent}.{key}"
+            )
+        rows = table.drop_columns(list({link.key, link.foreign_key} - {None}))
+        found[name] = LinkedTable(rows, owners, link.parent, link.time)
+    return Linked(found)
+
+
+def with_new_keys(
+    linked: Linked, source: Mapping[str, pa.Table], keys: Mapping[str, Keys], rng: np.random.Generator
+) -> dict[str, pa.Table]:
+    """The tables with the source's columns, and keys in the pattern of its keys, none of which is real."""
+    tables: dict[str, pa.Table] = {}
+    for name, table in linked.tables.items():
+        link, real = keys[name], source[name]
+        columns = dict(zip(table.rows.column_names, table.rows.columns, strict=True))
+        if link.key and link.key != link.foreign_key:
+            numbered = fresh_ids(real.field(link.key), real[link.key])(pa.table({"": table.owners}), rng)
+            columns[link.key] = numbered[link.key]
+        if link.parent and link.foreign_key:
+            columns[link.foreign_key] = tables[link.parent][keys[link.parent].key].take(table.owners)
+        fields = [field.with_type(columns[field.name].type) for field in real.schema if field.name in columns]
+        tables[name] = pa.table([columns[field.name] for field in fields], pa.schema(fields))
+    return tables
+
+
+def _from_the_root(keys: Mapping[str, Keys]) -> list[str]:
+    for name, link in keys.items():
+        if link.parent is not None and link.parent not in keys:
+            raise InputError(f"The parent of '{name}' is not among the tables. {suggestion(link.parent, keys)}")
+    try:
+        order = list(TopologicalSorter({name: filter(None, [keys[name].parent]) for name in keys}).static_order())
+    except CycleError as error:
+        raise InputError(
+            f"The links make a cycle of {quoted(error.args[1][1:])}. One table must have no parent."
+        ) from None
+    roots = [name for name in order if keys[name].parent is None]
+    if len(roots) > 1:
+        raise InputError(f"{quoted(roots)} have no parent, and only one table may have none. Link the others.")
+    return order
+
+
+def _require_unique(key: pa.ChunkedArray, title: str) -> None:
+    if key.null_count:
+        raise InputError(f"The key '{title}' is missing in {key.null_count:,} row(s).")
+    repeats = np.flatnonzero(pc.index_in(plain(key), plain(key)).to_numpy() != np.arange(len(key)))
+    if len(repeats):
+        raise InputError(f"The key '{title}' has {len(repeats):,} duplicate(s), the first in row {repeats[0] + 1:,}.")
+
+
+def _positions(foreign_key: pa.ChunkedArray, key: pa.ChunkedArray, title: str, key_title: str) -> np.ndarray:
+    try:
+        positions = pc.index_in(plain(foreign_key).cast(plain(key).type), plain(key)).fill_null(-1).to_numpy()
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise InputError(f"'{title}' is of another type than '{key_title}', so they cannot be matched.") from None
+    if len(orphans := np.flatnonzero(positions < 0)):
+        raise InputError(
+            f"'{title}' has {len(orphans):,} orphan(s), with no match in '{key_title}'. The first is in row "
+            f"{orphans[0] + 1:,}. Add their parents, or leave those rows out."
+        )
+    return np.asarray(positions, np.int64)
