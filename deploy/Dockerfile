@@ -7,7 +7,7 @@ COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY src src
 COPY flows flows
 COPY tasks tasks
-RUN pip install --no-cache-dir --constraint constraints.txt ".[dask,s3]" \
+RUN pip install --no-cache-dir --constraint constraints.txt ".[dask,database,s3]" \
     && useradd --create-home --uid 1000 popmask \
     && install -d -o popmask /srv/out
 

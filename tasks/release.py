@@ -22,13 +22,14 @@ from popmask.release.store import Run, Store
 from popmask.release.tiers import Revision
 from popmask.tasks.artifacts import link_to_review, show_run
 from popmask.tasks.guard import guarded_task
+from popmask.tasks.passwords import password_of
 from popmask.tasks.remote import close_interrupted
 from popmask.tasks.stages import Branch, BranchError, Checkpoint, Trunk, stage
 
 
 @guarded_task
 def start(store: Store, config: Config, dry_run: bool, started_by: str | None, earlier_tiers: list[str]) -> Trunk:
-    run, interrupted = begin(store, config, dry_run=dry_run, flow_run=runtime.flow_run.id)
+    run, interrupted = begin(store, config, dry_run=dry_run, flow_run=runtime.flow_run.id, password=password_of(config))
     close_interrupted([flow_run for flow_run in interrupted if flow_run != runtime.flow_run.id])
     begun = run.record()  # an interrupted attempt may have got further
     get_run_logger().info("%s run %s.", "Starting" if begun.reused is None else "Resuming", run.id)
@@ -43,7 +44,7 @@ def start(store: Store, config: Config, dry_run: bool, started_by: str | None, e
 @stage
 def ingest(run: Run, record: RunRecord) -> RunRecord:
     progress.info("Reading %s", run.config().data.title)
-    return record.updated(source_rows=ingestion.ingest(run).source().num_rows)
+    return record.updated(source_rows=ingestion.ingest(run, password_of(run.config())).source().num_rows)
 
 
 @stage

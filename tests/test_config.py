@@ -66,7 +66,7 @@ def test_a_method_may_be_used_twice(load):
         (VALID + "schedule: {interval: 1h, timezone: Europe/Lundon}", "Did you mean 'Europe/London'"),
         (VALID + "schedule: {intervall: 1h}", "Did you mean 'interval'"),
         (VALID + "publish: {approval: true}", "'required' or 'independent'"),
-        ("data: {source: t.csv}\nmethods: cart\nrefresh: append", "needs a file and a marking"),
+        ("data: {source: t.csv}\nmethods: cart\nrefresh: append", "needs a file or a database, and a marking"),
         (VALID + "steps: [cart]", "at least two methods"),
         (VALID + "steps: [cart, swap]\nmethods: [swap]", "either steps or methods"),
         (VALID + "steps: [gan, swap]", "gan cannot be a step"),

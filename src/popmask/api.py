@@ -38,6 +38,7 @@ from popmask.methods.registry import METHODS, make_method
 from popmask.methods.settings import DataConfig
 from popmask.release.inputs import load_auxiliary
 from popmask.release.syntheses import MOST_SYNTHESES, caveats_of, joined, require_free_name, why_not_combinable
+from popmask.tables.database.connecting import as_file
 from popmask.tables.draws import Generator, is_generator
 from popmask.tables.frames import (
     content_hash,
@@ -66,6 +67,8 @@ Steps = Sequence[str | Mapping[str, Any]]
 def read_table(
     path: str | os.PathLike[str],
     *,
+    table: str | None = None,
+    query: str | None = None,
     types: Mapping[str, str] | None = None,
     missing: Sequence[str | float] = (),
     encoding: str | None = None,
@@ -88,7 +91,9 @@ def read_table(
     Parameters
     ----------
     path
-        A file or URL of delimited text, Parquet, Excel, JSON Lines, Stata, SPSS or SAS.
+        A file or URL of delimited text, Parquet, Excel, JSON Lines, Stata, SPSS or SAS. Or a database's URL.
+    table, query
+        For a database: a table's name, or one ``SELECT`` statement.
     types
         For any column, a type that overrides the inferred one, such as ``"category"``.
     missing
@@ -127,7 +132,8 @@ def read_table(
         dates=dates, last_year=last_year, sheet=sheet, skip=skip, header=header, footer=footer,
         empty_rows=empty_rows, labels=labels,
     )  # fmt: skip
-    return to_frame(read_file(os.fspath(path), validated(Reading, reading)))
+    with as_file(os.fspath(path), table, query, validated(Reading, reading)) as readable:
+        return to_frame(read_file(*readable))
 
 
 # A frame has .sample too, so it comes first.

@@ -1,12 +1,9 @@
 import json
 import os
-import shutil
 import signal
-import socket
 import sqlite3
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import httpx
@@ -19,6 +16,7 @@ from prefect.workers.process import ProcessWorker
 
 from popmask.release.store import Store
 from tests.browser import browsing, needs_chromium
+from tests.database.servers import USER, running_postgres
 from tests.service.running import dead_proxy, is_running, serving, until, user_environment, write_config
 from tests.service.ui import download_zip, log_in, open_artifact, open_form, submit
 
@@ -32,30 +30,8 @@ def gan(steps):
 
 @pytest.fixture
 def postgres():
-    if not shutil.which("pg_ctl"):
-        pytest.skip("pg_ctl is not on PATH")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL will not run as root
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def control(*arguments):
-            command = [
-                Path(shutil.which("pg_ctl")).resolve(),
-                "-D",
-                f"{folder}/data",
-                "-l",
-                f"{folder}/log",
-                *arguments,
-            ]
-            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
-
-        control("initdb", "-o", "-U prefect -A trust -E UTF8")
-        control("start", "-o", f"-h 127.0.0.1 -p {port} -k {folder}")
-        yield f"postgresql+asyncpg://prefect@127.0.0.1:{port}/postgres"
-        control("stop", "-m", "immediate")
+    with running_postgres(password := "plain") as server:
+        yield f"postgresql+asyncpg://{USER}:{password}@127.0.0.1:{server.port}/postgres"
 
 
 def test_a_schedule_on_postgresql_with_passwords(tmp_path, survey, postgres, cli):

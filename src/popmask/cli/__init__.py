@@ -82,6 +82,10 @@ def init(
     skips: Skips = None,
     missing: Missing = None,
     read: Read = None,
+    table: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where DATA is a database's URL: its table.")
+    ] = None,
+    query: Annotated[str | None, typer.Option(metavar="SQL", help="In place of --table: one SELECT.")] = None,
     codebook: Annotated[str | None, typer.Option(metavar="FILE", help="With --epsilon: gives the domain.")] = None,
     epsilon: Annotated[
         float | None, typer.Option(metavar="E", help="Draft a differentially private config, and study no row.")
@@ -96,14 +100,19 @@ def init(
         from popmask.core.sections import validated
         from popmask.marking.spec import MarkingSpec
         from popmask.release.adviser import Advice
+        from popmask.tables.database.connecting import as_file
 
         reading, withheld = reading_from(read, _names(missing)), _names(identifiers)
         if codebook is None and epsilon is None:
             spec = validated(MarkingSpec, _marking(marked, within, given, skips, None))
             told = Advice(spec, weight, unit, dict.fromkeys(withheld, "as you said"), _names(keep))
-            write_starter(data, config, told, reading, output)
+            keys = {key: value for key, value in {"database": data, "table": table, "query": query}.items() if value}
+            with as_file(data, table, query, reading) as (file, reading):
+                write_starter(file, config, told, reading, output, database=None if file == data else keys)
         elif codebook is None or epsilon is None:
             raise InputError("--epsilon and --codebook go together: a private config's domain comes from a codebook.")
+        elif table or query:
+            raise InputError("A private config is drafted from a file. Give an export, and then change data.source.")
         elif marked or keep or weight or within or given or skips:
             raise InputError("A private config takes no --marked, --keep, --weight, --within, --given or --skips.")
         else:
@@ -296,7 +305,9 @@ def verify(
 def reproduce(
     version: Annotated[str, typer.Argument(metavar="VERSION_FOLDER", help="OUT/public/NAME/VERSION.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="The rows that are made again go under DIR/private.")] = "out",
-    source: Annotated[str | None, typer.Option(metavar="FILE", help="The source, if it has been moved.")] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The source's file or database, if it has been moved.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Make a version again from its source, and compare the rows. Nothing is published."""

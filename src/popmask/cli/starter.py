@@ -16,6 +16,7 @@ from popmask.core.errors import InputError, quoted
 from popmask.release.adviser import Advice, advise
 from popmask.release.config import release_name
 from popmask.tables.codes import with_codes_read
+from popmask.tables.database.spec import file_of
 from popmask.tables.files import file_name, files_under, is_url
 from popmask.tables.formats import parquet
 from popmask.tables.kinds import Kind, is_text, kind_of, plain, replace_column
@@ -78,8 +79,10 @@ publish:
 """
 
 
-def write_starter(data: str, path: Path | None, told: Advice, reading: Reading, output: Output) -> None:
-    """`told` has what the holder's flags say."""
+def write_starter(
+    data: str, path: Path | None, told: Advice, reading: Reading, output: Output, database: dict[str, str] | None = None
+) -> None:
+    """`told` has what the holder's flags say. `database` has the source's keys, where `data` is a copy of its rows."""
     name, path = release_name(data), config_path(data, path)
     stored, rows, engine = _read(data, reading)
     guesses, table = stored.guesses, typed(stored, reading, file_name(data)).table
@@ -103,7 +106,9 @@ def write_starter(data: str, path: Path | None, told: Advice, reading: Reading, 
     text = _TEMPLATE.format(
         findings="".join(f"# {one_line(line)}".rstrip() + "\n" for line in findings) + "\n" * bool(findings),
         name=_yaml(name),
-        source=_yaml(relative_to(path, data)),
+        source=as_flow(
+            database | {"database": relative_to(path, database["database"])} if database else relative_to(path, data)
+        ),
         identifiers="".join(f"\n    - {_yaml(column)}  # {why}" for column, why in advice.identifiers.items()) or " []",
         keep=as_flow(advice.keep),
         missing=as_flow(reading.missing),
@@ -163,6 +168,8 @@ def config_path(data: str, path: Path | None) -> Path:
 
 
 def relative_to(config: Path, location: str) -> str:
+    if file := file_of(location):
+        return location.removesuffix(file) + relative_to(config, str(Path(file).expanduser()))
     return location if is_url(location) else os.path.relpath(Path(location).resolve(), config.resolve().parent)
 
 

@@ -23,6 +23,7 @@ from popmask.gate.policy import GateConfig
 from popmask.marking.constraints import Constraints
 from popmask.marking.spec import MarkingSpec
 from popmask.tables.codebook import Text
+from popmask.tables.database.spec import Selection
 from popmask.tables.files import file_name
 from popmask.tables.names import all_spelt_as, spelt_as
 from popmask.tables.reading import Reading
@@ -80,10 +81,23 @@ Source = Annotated[Annotated[str, Tag("")] | Annotated[Generated, Tag(" ")], _PA
 Target = Annotated[Annotated[str, Tag("")] | Annotated[Rehearsal, Tag(" ")], _PATH_OR_KEYS]
 
 
+def _form_of_source(value: object) -> str:
+    keys = value.keys() if isinstance(value, dict) else set()
+    if isinstance(value, Selection) or ("population" not in keys and keys & {"password", *Selection.model_fields}):
+        return "  "
+    return "" if isinstance(value, str) else " "
+
+
+SourceOrDatabase = Annotated[
+    Annotated[str, Tag("")] | Annotated[Generated, Tag(" ")] | Annotated[Selection, Tag("  ")],
+    Discriminator(_form_of_source),
+]
+
+
 class DataConfig(Reading):
-    source: Source = Field(
+    source: SourceOrDatabase = Field(
         description="A file or a folder of Parquet files, as a path relative to the config or an fsspec URL. Or a "
-        "generator, as `{population: NAME}`."
+        "database, as `{database: URL, table: NAME}`. Or a generator, as `{population: NAME}`."
     )
     target: Target | None = Field(
         None, description="A masked sample with the same columns, for estimators. Or `{rehearse: N}`."
@@ -112,7 +126,13 @@ class DataConfig(Reading):
     )
 
     @property
+    def is_generated(self) -> bool:
+        return isinstance(self.source, Generated)
+
+    @property
     def title(self) -> str:
+        if isinstance(self.source, Selection):
+            return self.source.title
         return file_name(self.source) if isinstance(self.source, str) else f"The population '{self.source.population}'"
 
     def spelt_as(self, columns: Collection[str]) -> Self:

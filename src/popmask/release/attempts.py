@@ -16,6 +16,8 @@ from popmask.release.provenance import record_provenance
 from popmask.release.publication import run_of, settled_entries
 from popmask.release.record import Outcome
 from popmask.release.store import STAMP, Run, Store
+from popmask.tables.database.connecting import selection_digest
+from popmask.tables.database.spec import Selection
 from popmask.tables.files import file_digest
 
 _WORK_FORMAT = 3
@@ -51,14 +53,20 @@ def is_dry(run: Run) -> bool:
     return attempt is None or attempt.is_dry
 
 
-def begin(store: Store, config: Config, *, dry_run: bool, flow_run: str | None) -> tuple[Run, list[str]]:
+def begin(
+    store: Store, config: Config, *, dry_run: bool, flow_run: str | None, password: str | None = None
+) -> tuple[Run, list[str]]:
     """The run to work in, and the flow runs that were interrupted in this or any other run of the name."""
     files = [file_digest(place) for place in (config.data.source, config.data.target) if isinstance(place, str)]
     files += [file_digest(file) for file in config.files]
     settings = _sha256(config.model_dump_json(exclude={"schedule", "dask", "gpu", "retention", "notify"}))
+    unfinished = {run: attempt_of(run) for run in store.runs(config.name) if run.work.exists()}
+    if isinstance(source := config.data.source, Selection):
+        # Its digest costs a reading of every row, so it is taken only to see whether a run can be resumed.
+        may_resume = any(found and found.settings == settings and found.files[0] for found in unfinished.values())
+        files.insert(0, selection_digest(source, password) if may_resume else "")
     digest = _digest(settings, files, dry_run)
     attempt = Attempt(digest=digest, settings=settings, is_dry=dry_run, flow_run=flow_run, files=files)
-    unfinished = {run: attempt_of(run) for run in store.runs(config.name) if run.work.exists()}
     run = next((run for run, found in unfinished.items() if found and found.digest == attempt.digest), None)
     for other in () if dry_run else unfinished.keys() - {run}:
         _abandon(other)

@@ -203,7 +203,7 @@ def generate(run: Run, label: str) -> int:
     method, streams, marking = config.candidates[label], reference.streams, reference.marking
     # A dry run costs no budget, so under a seed it must not show what a real one would draw.
     purpose = (label, str(is_dry(run))) if method.cost else (label,)
-    is_a_file_in_memory = isinstance(config.data.source, str) and config.engine != "dask"
+    is_a_file_in_memory = not config.data.is_generated and config.engine != "dask"
     context = Context(
         streams.generator("method", *purpose),
         seeded_noise=None if config.seed is None else streams.generator("noise", *purpose),

@@ -30,6 +30,8 @@ from popmask.release.operation import Cluster, GpuConfig, Notify, Retention, Sch
 from popmask.release.populations import find_population
 from popmask.release.syntheses import MOST_SYNTHESES, why_not_combinable
 from popmask.tables.codebook_file import read_codebook
+from popmask.tables.database.connecting import require_database
+from popmask.tables.database.spec import Selection, absolute_url
 from popmask.tables.files import absolute, file_name, require_file
 
 MethodEntry = Annotated[
@@ -126,8 +128,10 @@ class Config(Settings):
         if self.condition is not None and (others or self.marking or self.data.target):
             raise InputError("condition is for synthesizers alone. To mask only some rows, use data.where.")
         self.gate.require_measurable(self.evaluation)
-        if self.refresh == "append" and (self.marking is None or not isinstance(self.data.source, str)):
-            raise InputError("refresh: append masks a file's new rows, so it needs a file and a marking.")
+        if self.refresh == "append" and (self.marking is None or self.data.is_generated):
+            raise InputError(
+                "refresh: append masks a table's new rows, so it needs a file or a database, and a marking."
+            )
         for method in self.methods:
             if Need.MARKING in method.needs and self.marking is None:
                 raise InputError(f"{method.label} needs a marking. Add marking: {{marked: [COLUMN]}}.")
@@ -165,7 +169,7 @@ class Config(Settings):
             raise InputError("dask describes the cluster of engine: dask, so set that too.")
         needing_memory = {
             **{method.label: not method.works_in_parts for method in self.methods},
-            "a generated source": not isinstance(self.data.source, str),
+            "a generated source": self.data.is_generated,
             "data.unit": self.data.unit,
             "data.weight": self.data.weight,
             "data.target": self.data.target,
@@ -199,6 +203,8 @@ class Config(Settings):
     def require_inputs(self) -> None:
         if isinstance(self.data.source, Generated):
             find_population(self.data.source.population)
+        if isinstance(self.data.source, Selection):
+            require_database(self.data.source)
         for location in self.data.source, self.data.target, *self.files:
             if isinstance(location, str):
                 require_file(location, or_folder=True)
@@ -222,6 +228,8 @@ def read_config(path: Path, data_sections: Callable[[dict[str, Any]], object]) -
                 data[key] = absolute(given, path.parent)
             elif isinstance(given, dict) and isinstance(given.get("path"), str):
                 given["path"] = absolute(given["path"], path.parent)
+            elif isinstance(given, dict) and isinstance(given.get("database"), str):
+                given["database"] = absolute_url(given["database"], path.parent)
     _make_absolute([content.get(key) for key in ("methods", "steps", "hierarchies")], path.parent)
     return {"name": release_name(path), **content}
 

@@ -49,9 +49,9 @@ _Levels = dict[str, tuple[pa.Array, pa.Array]]
 """For each dictionary column, the values that the chosen rows use, and that any row does."""
 
 
-def ingest(run: Run) -> Run:
-    """Copy the inputs into the work folder, and fix the run's randomness."""
-    with snapshots(run) as data:
+def ingest(run: Run, password: str | None = None) -> Run:
+    """Copy the inputs into the work folder, and fix the run's randomness. `password` is from a database's block."""
+    with snapshots(run, password) as data:
         (_take_parts if run.given_config().engine == "dask" else _take_whole)(run, data)
     pa.default_memory_pool().release_unused()
     config, source = run.config(), run.source()  # which now names the run's copies of the other files

@@ -12,7 +12,7 @@ from popmask.core import limits
 from popmask.core.errors import InputError, require_columns
 from popmask.gate.target import accepted_target
 from popmask.marking.condition import columns_in, evaluate_condition
-from popmask.methods.settings import DataConfig
+from popmask.methods.settings import DataConfig, Generated
 from popmask.release.populations import generate
 from popmask.tables.codebook import require_described
 from popmask.tables.codes import in_words_of_source, with_codes_like, with_codes_read, with_reasons_like
@@ -115,6 +115,7 @@ def _unsettled(
         require_settled(stored.guesses)
     else:
         drawn = data.source
+        assert isinstance(drawn, Generated)  # a database is read from its copy
         stored = Stored(generate(drawn.population, drawn.rows, drawn.options, np.random.default_rng(rng)))
     known = stored.table.column_names
     implied = {spelt: kind for name, kind in (kinds or {}).items() if (spelt := spelt_as(name, known)) in known}

@@ -19,6 +19,7 @@ from popmask.core.storage.locations import Location, copy, read_bytes, sha256_of
 from popmask.release.ledger.entries import Entry
 from popmask.release.record import CandidateRecord
 from popmask.release.store import PAIRING, SEED, Run, Store
+from popmask.tables.database.spec import Selection
 
 PROVENANCE = "provenance.json"
 NOT_KEPT = "its provenance was not kept"
@@ -74,7 +75,8 @@ class Provenance(BaseModel):
 def record_provenance(run: Run, digests: list[str]) -> None:
     """`digests` are of the inputs as the run read them."""
     config = run.given_config()
-    named = [("source", config.data.source), ("target", config.data.target), *(("method", f) for f in config.files)]
+    source = config.data.source.location if isinstance(config.data.source, Selection) else config.data.source
+    named = [("source", source), ("target", config.data.target), *(("method", f) for f in config.files)]
     files = [{"role": role, "location": place} for role, place in named if isinstance(place, str)]
     provenance = Provenance(
         run=run.id,

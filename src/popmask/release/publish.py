@@ -122,7 +122,7 @@ def _enter(run: Run, label: str, version: str, entries: list[Entry]) -> None:
         barred_approver=_barred_approver(run),
     )
     # Kept even if refresh: append comes only later.
-    if config.marking and isinstance(config.data.source, str) and not (is_past_memory or entry.is_private):
+    if config.marking and not (config.data.is_generated or is_past_memory or entry.is_private):
         copy(run.candidate_file(label), ledger.batch_file(entry))
         entry.batch_sha256 = candidate.sha256
     for is_labelled, spelt in zip((False, True), views, strict=False):

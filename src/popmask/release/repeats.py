@@ -65,7 +65,7 @@ def save_plan(run: Run, plan: Plan) -> None:
 
 def is_fingerprinted(config: Config) -> bool:
     """A generator with a fresh seed never draws the same sample twice."""
-    return isinstance(config.data.source, str) or config.seed is not None
+    return not config.data.is_generated or config.seed is not None
 
 
 def fingerprints_of(run: Run) -> list[tuple[Fingerprints, Fingerprints]]:

@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from popmask.core.errors import InputError, RefusedError, listening, quoted
+from popmask.core.sections import validated
 from popmask.core.storage.locations import Location, copy, owner_only, remove, sha256_of
 from popmask.release import candidates, preparation
-from popmask.release.attempts import Attempt, save_attempt
+from popmask.release.attempts import Attempt, attempt_of, save_attempt
 from popmask.release.ingest import ingest
 from popmask.release.ledger.entries import Entry, masked_batches
 from popmask.release.manifest import PARQUET, read_manifest
@@ -23,6 +24,7 @@ from popmask.release.revision.runs import revised_by
 from popmask.release.staging import released_rows
 from popmask.release.store import SEED, Run, Store, parts_of
 from popmask.release.tiers import RunConfig
+from popmask.tables.database.spec import Selection
 from popmask.tables.files import file_digest, file_name
 from popmask.tables.parts import Parts
 from popmask.tables.write import write_parquet
@@ -39,7 +41,7 @@ class Reproduction:
 
 
 def reproduce(folder: Location, out: Store, source: str | None = None) -> Reproduction:
-    """`source` is where the source file is now, if it has moved. Nothing is published, and no ledger is written to."""
+    """`source` is where the source is now, if it has moved. Nothing is published, and no ledger is written to."""
     store, entry, entries = _entered(folder, out)
     batches = masked_batches(entry, entries)
     if (provenance := provenance_in(store.ledger.provenance_folder(batches[-1]))) is None:
@@ -52,6 +54,7 @@ def reproduce(folder: Location, out: Store, source: str | None = None) -> Reprod
     out.require_writable()
     file, label = out.private / ".reproduced" / entry.name / f"{entry.version}.parquet", str(provenance.candidate)
     with _scratch_run(store, batches[-1], config, provenance) as run, listening():
+        _require_same_rows(ingest(run), provenance)
         _make_again(run, batches, label)
         rows = released_rows(run, label, batches[:-1])
         with owner_only(file) as draft:
@@ -81,7 +84,11 @@ def _config_of(provenance: Provenance, source: str | None) -> dict[str, object]:
     """Once each input is seen to be the one that was read."""
     if source and provenance.source is None:
         raise InputError("The version's source was generated, so leave --source out.")
-    for file in provenance.inputs:
+    given = provenance.config["data"]["source"]
+    is_database = provenance.source is not None and isinstance(given, dict)
+    if source and is_database:  # without the password's keys, since it was not meant for that host
+        given = {"database": source, "table": given["table"], "query": given["query"]}
+    for file in provenance.inputs[is_database:]:
         location = source if source and file.role == "source" else file.location
         remedy = "Give that file with --source" if file.role == "source" else f"Put that file back at {file.location}"
         was = f"The version was made from a {file_name(file.location)} with SHA-256 {file.sha256}. {remedy}."
@@ -91,7 +98,11 @@ def _config_of(provenance: Provenance, source: str | None) -> dict[str, object]:
             raise InputError(f"{error} {was}") from None
         if not is_same:
             raise InputError(f"The {file.role} {location} has changed since. {was}")
-    return provenance.config | ({"data": provenance.config["data"] | {"source": source}} if source else {})
+    if is_database:
+        given = validated(Selection, given, "--source").model_dump()
+    return provenance.config | {
+        "data": provenance.config["data"] | {"source": given if is_database else source or given}
+    }
 
 
 @contextmanager
@@ -110,10 +121,19 @@ def _scratch_run(store: Store, entry: Entry, config: dict[str, object], provenan
             remove(run.folder)
 
 
+def _require_same_rows(run: Run, provenance: Provenance) -> None:
+    """A database has no digest until it is read."""
+    source, attempt = run.given_config().data.source, attempt_of(run)
+    if isinstance(source, Selection) and attempt and attempt.files[0] != provenance.inputs[0].sha256:
+        raise InputError(
+            f"The rows of {source.title} have changed since the version was made. Restore a backup of that time, and "
+            "give its address with --source."
+        )
+
+
 def _make_again(run: Run, batches: list[Entry], label: str) -> None:
     *earlier, entry = batches
     assert entry.request  # which every entry with a provenance has
-    ingest(run)
     save_plan(run, Plan(request=entry.request, replaces=entry.replaces))
     if earlier:
         is_new = new_rows(run, entry.request, earlier, fingerprints_of(run)[0][1])

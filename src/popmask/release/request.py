@@ -17,6 +17,7 @@ from popmask.release.ledger.fingerprints import cells_of, column_key
 from popmask.release.ledger.rows import Fingerprints
 from popmask.release.store import Run
 from popmask.tables.arrays import with_digests
+from popmask.tables.database.spec import Selection
 from popmask.tables.files import file_digest
 from popmask.tables.frames import content_hash
 
@@ -60,7 +61,7 @@ def _description(config: Config) -> list[object]:
 
 
 def _settings(config: Config) -> object:
-    paths = {key for key in ("source", "target") if isinstance(getattr(config.data, key), str)}
+    paths = {key for key in ("source", "target") if isinstance(getattr(config.data, key), str | Selection)}
     later = config.model_dump(
         include={"constraints", "condition", "evaluation", "tables", "hierarchies", "syntheses"}, exclude_defaults=True
     )

@@ -7,16 +7,17 @@ from pathlib import Path
 
 from popmask.core.errors import TransientError
 from popmask.core.storage.locations import Location, make_folder, owner_only, remove
-from popmask.methods.settings import DataConfig
+from popmask.methods.settings import DataConfig, Generated
 from popmask.release.attempts import attempt_of, record_inputs
 from popmask.release.store import Run
+from popmask.tables.database.connecting import copy_selection, with_kinds_of
 from popmask.tables.files import file_digest, file_name, files_under, inside, is_hidden, opened
 
 _BLOCK = 2**23
 
 
 @contextmanager
-def snapshots(run: Run) -> Iterator[DataConfig]:
+def snapshots(run: Run, password: str | None = None) -> Iterator[DataConfig]:
     """Gives the data section to read the source by. That copy has the identifiers, so it goes when the block ends.
 
     The other copies last as long as the work folder, and from here on the run's config names them.
@@ -27,16 +28,25 @@ def snapshots(run: Run) -> Iterator[DataConfig]:
     with ExitStack() as cleanup:
         others = [*([data.target] if isinstance(data.target, str) else []), *config.files]
         copies = [(location, run.copy_of(number, location)) for number, location in enumerate(others)]
-        if isinstance(data.source, str):
+        digests = []
+        if not isinstance(source := data.source, Generated):
             folder = run.copies / "source"
             if not isinstance(folder, Path) and config.engine != "dask":  # only workers need it in the store
                 folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="popmask-")))
             cleanup.callback(remove, folder)
-            copies.insert(0, (data.source, folder / (file_name(data.source) or "source")))
-            data = data.model_copy(update={"source": str(copies[0][1])})
-        record_inputs(
-            run, [_copied(location, copy, expected[at : at + 1]) for at, (location, copy) in enumerate(copies)]
-        )
+            own = folder / (data.title or "source")
+            data = data.model_copy(update={"source": str(own)})
+            if isinstance(source, str):
+                copies.insert(0, (source, own))
+            else:
+                with owner_only(own) as draft, draft.open("wb") as file:
+                    copied = copy_selection(source, file, password)
+                digests.append(copied.digest)
+                if config.methods[0].column_kinds is None:  # or no row may have a say in a column's type
+                    data = with_kinds_of(copied, data)
+        for at, (location, copy) in enumerate(copies, len(digests)):
+            digests.append(_copied(location, copy, expected[at : at + 1]))
+        record_inputs(run, digests)
         run.use_copies(others)
         yield data
 

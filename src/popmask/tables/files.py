@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -40,11 +41,19 @@ def is_url(location: str | Path) -> bool:
     return "://" in str(location)
 
 
+def database_kind(location: str | Path) -> str | None:
+    """Which kind of database it is the address of, if any. A driver's name, as SQLAlchemy writes it, is passed over."""
+    found = re.match(r"(?i)(postgres|sqlite|duckdb)(?:ql)?(?:\+\w+)?://", str(location))
+    return found[1].lower().replace("postgres", "postgresql") if found else None
+
+
 def absolute(location: str, folder: Path) -> str:
     return location if is_url(location) else str((folder / Path(location).expanduser()).resolve())
 
 
 def require_file(location: str | Path, *, or_folder: bool = False) -> None:
+    if database_kind(location):
+        raise InputError("A database is no file. In a config, write source: {database: URL, table: NAME}.")
     if is_url(location) or Path(location).is_file() or (or_folder and Path(location).is_dir()):
         return
     problem = "is a folder, not a file" if Path(location).is_dir() else "does not exist"
