@@ -64,6 +64,7 @@ nav:
           - how-to/review-in-a-browser.md
       - Work with data:
           - how-to/read-a-file.md
+          - how-to/read-a-database.md
           - how-to/work-in-python.md
           - how-to/use-a-release.md
       - Study and extend:

@@ -95,7 +95,8 @@ def test_an_interrupted_run_is_resumed_only_on_the_same_rows(sqlite, survey, tmp
     run = ingest(started(tmp_path / "out", source))
     assert started(tmp_path / "out", source) == run
     execute(sqlite, "DELETE FROM people WHERE id = 'p7'")
-    assert started(tmp_path / "out", source) != run and not run.work.exists()
+    assert started(tmp_path / "out", source) != run
+    assert not run.work.exists()
 
 
 def test_an_odd_value_stops_nothing_in_a_column_that_is_not_used(sqlite, tmp_path):

@@ -38,7 +38,8 @@ def test_a_schedule_follows_a_table_in_postgresql(tmp_path, survey):
             assert (set(form["properties"]), form["additionalProperties"]) == ({"methods", "rows", "dry_run"}, False)
             assert "Not deployed: bad.yaml" in service.notices
     leaking = [file.name for file in tmp_path.rglob("*") if file.is_file() and b"c0rrect" in file.read_bytes()]
-    assert list(tmp_path.rglob("prefect.db")) and leaking == ["bad.yaml"]
+    assert list(tmp_path.rglob("prefect.db"))
+    assert leaking == ["bad.yaml"]
 
 
 def test_dask_masks_a_table_of_a_database(run_flow, survey, tmp_path):

@@ -1,6 +1,8 @@
 """Made-up tables in place of the files that the configs and the manual name, and quicker forms of the configs."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -135,6 +137,7 @@ TABLES = {
     "celeba.parquet": _FACES,
     "celeba-consenting.parquet": _FACES,
     "survey.csv": survey,
+    "survey.db": survey,
     "silc.csv": household_survey,
     "firms.csv": firms,
     "places.csv": lambda _: pd.DataFrame({"town": list("abcd"), "county": list("xxyy")}),
@@ -188,6 +191,9 @@ def supply(text, folder, page=None):
             table.to_parquet(path, index=False, partition_cols=["year"])
         elif name.endswith(".parquet"):
             table.to_parquet(path, index=False)
+        elif name.endswith(".db"):
+            with closing(sqlite3.connect(path)) as connection:
+                table.to_sql(path.stem, connection, index=False)
         elif name.endswith(".xpt"):
             pyreadstat.write_xport(table, str(path))
         elif name.endswith(".test"):

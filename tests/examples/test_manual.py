@@ -18,6 +18,7 @@ from typer.main import get_command
 
 import popmask
 from popmask.cli import app
+from popmask.methods.settings import DataConfig
 from tests.examples import stand_ins
 from tests.examples.blocks import TUTORIAL, blocks_of
 from tests.examples.outcomes import require_success
@@ -94,6 +95,8 @@ def test_a_part_of_a_config_is_valid_in_one(block, folder, cli):
     part, marking = yaml.safe_load(block.text), {"marked": ["weight"]}
     part = {"marking": marking | part} if "variables" in part else part
     errors = []
+    if "source" in part.get("data", {}):
+        DataConfig(source=part["data"]["source"])
     for rest in {}, {"marking": marking}, {"methods": ["cart"]}:
         config = rest | part | {"data": part.get("data", {}) | {"source": "absent.csv"}}
         (folder / "part.yaml").write_text(yaml.safe_dump(config))

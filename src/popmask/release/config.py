@@ -129,9 +129,7 @@ class Config(Settings):
             raise InputError("condition is for synthesizers alone. To mask only some rows, use data.where.")
         self.gate.require_measurable(self.evaluation)
         if self.refresh == "append" and (self.marking is None or self.data.is_generated):
-            raise InputError(
-                "refresh: append masks a table's new rows, so it needs a file or a database, and a marking."
-            )
+            raise InputError("refresh: append masks new rows, so it needs a file or a database, and a marking.")
         for method in self.methods:
             if Need.MARKING in method.needs and self.marking is None:
                 raise InputError(f"{method.label} needs a marking. Add marking: {{marked: [COLUMN]}}.")

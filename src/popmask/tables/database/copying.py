@@ -120,9 +120,17 @@ def _holds(kind: pa.DataType, values: pa.Array) -> bool:
     try:
         values[:100].cast(kind)  # a cast that fails is slow, and most fail at once
         values.cast(kind)
+        return not pa.types.is_decimal(kind) or _is_in_range(kind, values)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return False
-    return True
+
+
+def _is_in_range(kind: pa.DataType, text: pa.Array) -> bool:
+    """Arrow lets text that overflows a decimal wrap round to another number."""
+    sizes = pc.abs(text.cast(pa.float64()))
+    digits = pc.subtract(pc.binary_length(pc.ascii_ltrim(text, "-0")), pc.count_substring(text, "."))
+    is_too_large = pc.or_(pc.greater(sizes, 10.0 ** (kind.precision - kind.scale)), pc.greater(digits, 38))
+    return not pc.any(is_too_large).as_py()
 
 
 def _hash(name: str, column: pa.ChunkedArray) -> bytes:

@@ -20,7 +20,6 @@ _SETTINGS = {
     "autoload_known_extensions": "false",
     "memory_limit": "1GB",  # beyond which it sorts on the disk
     "threads": "2",  # each of which needs a share of that
-    "enable_external_access": "false",
 }
 _NUMBER = r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE"
 _NATIVE = rf"BOOLEAN|BLOB|DECIMAL\([\d, ]+\)|({_NUMBER})(\[\d*])*"
@@ -63,7 +62,8 @@ class DuckDB(Snapshot):
         return dbapi.connect(driver_path(), entrypoint="duckdb_adbc_init", db_kwargs=settings, autocommit=True)
 
     def _begin(self) -> None:
-        for statement in "SET TimeZone = 'UTC'", "BEGIN TRANSACTION READ ONLY":
+        # Not among the first settings, where it would bar the choice of a temp_directory.
+        for statement in "SET enable_external_access = false", "SET TimeZone = 'UTC'", "BEGIN TRANSACTION READ ONLY":
             self._run(statement)
 
     def _names(self, select: str) -> list[str]:

@@ -42,6 +42,8 @@ WHERE conrelid = $1::text::regclass AND contype IN ('p', 'f')
     AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = own.conparentid AND conrelid = own.conrelid)
 ORDER BY conname
 """
+# The driver gives no SQLSTATE for an error among the rows.
+_STATES = {"read-only transaction": "25006", "conflict with recovery": "40001", "canceling statement": "57014"}
 _REASONS = {
     "42501": "the user lacks a privilege",
     "42601": "a syntax error",
@@ -105,18 +107,28 @@ class PostgreSQL(Snapshot):
         if "Failed to connect" in message.partition("\n")[0] and title == "the database":
             return self._refusal(message)
         state = (re.findall(r"SQLSTATE: (\w{5})", message) or [""])[-1]
+        state = state or next((code for words, code in _STATES.items() if words in message), "")
         if state in ("42P01", "3F000"):
             return no_table(title)
         if state == "25006":
             return InputError(f"Reading {title} would write to the database, and popmask only reads.")
         if "multiple commands" in message and state == "42601":
             return InputError(f"The database refused it: {SEVERAL}")
-        if state.startswith(("08", "57P")) or (not state and re.search(r"(?i)connection|SSL|EOF|\[libpq]", message)):
+        if state.startswith(("08", "57P")) or (not state and not self._is_connected()):
             return TransientError(f"The connection to the database was lost while {title} was read. Run again.")
         if state.startswith("40"):
             return TransientError(f"The database gave up reading {title} for another transaction. Run again.")
         reason = _REASONS.get(state) or _REASONS.get(state[:2], "an error")
         return not_read(title, reason + f" (SQLSTATE {state})" * bool(state))
+
+    def _is_connected(self) -> bool:
+        from adbc_driver_manager import Error
+
+        try:
+            self._run("SELECT 1")
+        except Error as error:
+            return bool(error.sqlstate == "25P02")  # the transaction has failed, and the server says so
+        return True
 
     def _refusal(self, message: str) -> PopmaskError:
         """A failed login has no SQLSTATE."""
