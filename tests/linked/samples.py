@@ -6,6 +6,7 @@ import pandas as pd
 from popmask.marking.linked.keys import Keys, without_keys
 from popmask.tables.frames import from_frame
 
+LINKS = {"people.home": "homes.id", "visits.person": "people.id"}
 KEYS = {
     "homes": Keys("id"),
     "people": Keys("id", "homes", "home"),

@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 
 from popmask import InputError
+from popmask.marking.linked.frames import keys_of
 from popmask.marking.linked.joined import Join
 from popmask.marking.linked.keys import Keys, with_new_keys
 from popmask.tables.hashes import row_hashes
-from tests.linked.samples import KEYS, as_linked, as_tables, clinic
+from tests.linked.samples import KEYS, LINKS, as_linked, as_tables, clinic
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +43,10 @@ def test_shuffled_units_stay_whole_under_new_keys(frames):
     for name, frame in released.items():
         assert (list(frame), frame.id.isin(frames[name].id).any()) == (list(frames[name]), False)
     assert released["visits"].groupby("person").day.is_monotonic_increasing.all()
+
+
+def test_links_alone_give_the_last_key_and_the_time(frames):
+    assert keys_of(as_tables(frames), LINKS) == KEYS
 
 
 def test_taking_units_takes_their_descendants(frames):

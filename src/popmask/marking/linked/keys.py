@@ -1,7 +1,8 @@
 """The keys that link tables: checking and removing the real ones, and giving a release new ones."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -22,6 +23,28 @@ class Keys:
     parent: str | None = None
     foreign_key: str | None = None
     time: str | None = None
+
+
+def column_named(name: str, columns: Mapping[str, Collection[str]], key: str) -> tuple[str, str]:
+    """The table and the column that `TABLE.COLUMN` names. Either may hold a dot itself."""
+    known = {f"{table}.{column}": (table, column) for table in columns for column in columns[table]}
+    require_columns([name], known, key)
+    return known[name]
+
+
+def with_defaults(tables: Mapping[str, pa.Table], keys: Mapping[str, Keys]) -> dict[str, Keys]:
+    """A table's key is by default its unique column `id` or `visit_id`, and a child's time its one column of dates."""
+    completed = {}
+    for name, link in keys.items():
+        table = tables[name].drop_columns(
+            [column for column in tables[name].column_names if column == link.foreign_key]
+        )
+        ids = [column for column in table.column_names if re.fullmatch(rf"({re.escape(name)}?_?)?id", column, re.I)]
+        ids = [column for column in ids if pc.count_distinct(plain(table[column])).as_py() == table.num_rows]
+        dates = [field.name for field in table.schema if link.parent and pa.types.is_temporal(field.type)]
+        time = link.time or (dates[0] if len(dates) == 1 else None)
+        completed[name] = replace(link, key=link.key or next(iter(ids), None), time=time)
+    return completed
 
 
 def without_keys(tables: Mapping[str, pa.Table], keys: Mapping[str, Keys]) -> Linked:
