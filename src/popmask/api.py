@@ -27,9 +27,11 @@ from popmask.gate.policy import GateConfig
 from popmask.gate.reference import reference_for_frame, sampled, target_of
 from popmask.gate.screening import check_identifiers, identifiers_in, require_passed, screen
 from popmask.gate.verdict import Verdict
+from popmask.linked_api import check_tables, mask_tables
 from popmask.marking.build import build_marking
 from popmask.marking.constraints import Constraints, bind, require_met
 from popmask.marking.functions import Functions, spec_from
+from popmask.marking.linked.frames import Frames
 from popmask.marking.structure.search import Restore, followed_by
 from popmask.marking.structure.text_dates import with_dates
 from popmask.methods.base import CHAIN, Context, Inputs, Makes, Method, Need, Sampler, conditioned, require_fresh_ids
@@ -189,10 +191,31 @@ def mask(
     pilot: int | None = None,
     seed: int | None = None,
 ) -> MaskedGenerator: ...
+@overload
 def mask(
-    frame: pd.DataFrame | Generator,
+    frame: Frames,
     marked: Columns = (),
     *,
+    links: Mapping[str, str],
+    times: Columns | None = None,
+    groups: Sequence[Columns] | None = None,
+    within: Strata | None = None,
+    thin: Literal["refuse", "merge"] | None = None,
+    given: Columns | None = None,
+    skips: Literal["keep", "ignore"] | Mapping[str, str] | None = None,
+    weight: str | None = None,
+    identifiers: Columns = (),
+    keep: Columns = (),
+    allow_proxies: bool = False,
+    min_stratum: int | None = None,
+    seed: int | None = None,
+) -> dict[str, pd.DataFrame]: ...
+def mask(
+    frame: pd.DataFrame | Generator | Frames,
+    marked: Columns = (),
+    *,
+    links: Mapping[str, str] | None = None,
+    times: Columns | None = None,
     groups: Sequence[Columns] | None = None,
     within: Strata | None = None,
     thin: Literal["refuse", "merge"] | None = None,
@@ -217,7 +240,7 @@ def mask(
     pilot: int | None = None,
     seed: int | None = None,
     **method_options: Any,
-) -> pd.DataFrame | MaskedGenerator:
+) -> pd.DataFrame | MaskedGenerator | dict[str, pd.DataFrame]:
     """Make the marked variables independent of the rest, and keep the joint distribution of each group.
 
     Parameters
@@ -225,9 +248,12 @@ def mask(
     frame
         The confidential table, or a generator of its rows: a function ``draw(rows, rng)``, or an object with
         ``.sample(rows)``, that gives a frame or a 2-D array. A generator takes no `given`, `weight`, `unit`, `method`,
-        `steps` or `rows`.
+        `steps` or `rows`. Or linked tables, as a dict of frames, whose columns are named as ``"TABLE.COLUMN"``.
     marked
-        The columns, or variables, to separate from the rest.
+        The columns, or variables, to separate from the rest. Of linked tables, also a child table as a whole.
+    links, times
+        For linked tables: each foreign key with its parent's key, such as ``{"visits.person": "people.id"}``, and the
+        columns that put a parent's rows in order. By default that is a child table's one column of dates.
     groups
         Further groups to separate from each other and from the rest.
     within, thin
@@ -267,9 +293,10 @@ def mask(
 
     Returns
     -------
-    pandas.DataFrame or MaskedGenerator
+    pandas.DataFrame, MaskedGenerator or dict
         For a frame, one with its columns and dtypes, its rows in random order, and a fresh index. For a generator, a
-        model whose ``.sample(rows, seed=)`` joins one fresh draw for each group (Frey et al., Eq. 3).
+        model whose ``.sample(rows, seed=)`` joins one fresh draw for each group (Frey et al., Eq. 3). For linked
+        tables, a dict of frames with new keys.
 
     Raises
     ------
@@ -302,6 +329,10 @@ def mask(
         angle=angle, matrix=matrix, options=options, weight=weight, unit=unit, identifiers=identifiers, keep=keep,
         allow_proxies=allow_proxies, min_stratum=min_stratum,
     )  # fmt: skip
+    if isinstance(frame, Mapping):
+        others = _given(links=links, times=times, method=method, steps=steps, rows=rows, pilot=pilot)
+        return mask_tables(frame, described | others | method_options, seed)
+    _require_unlinked(links, times)
     if is_generator(frame):
         require_applicable(_given(given=given, weight=weight, unit=unit, method=method, steps=steps, rows=rows))
         require_applicable(method_options)
@@ -333,10 +364,12 @@ def mask(
 
 
 def check(
-    original: pd.DataFrame | Generator,
-    released: pd.DataFrame | Generator,
+    original: pd.DataFrame | Generator | Frames,
+    released: pd.DataFrame | Generator | Frames,
     marked: Columns = (),
     *,
+    links: Mapping[str, str] | None = None,
+    times: Columns | None = None,
     groups: Sequence[Columns] | None = None,
     within: Strata | None = None,
     thin: Literal["refuse", "merge"] | None = None,
@@ -386,7 +419,9 @@ def check(
     ----------
     original, released
         The confidential table, and the rows that would be published. Either may be a generator or a model, as for
-        `mask`, and a sample of it is then judged.
+        `mask`, and a sample of it is then judged. Or both are linked tables, as dicts of frames.
+    links, times
+        How the tables are linked, as for `mask`.
     marked, groups, within, thin, given, skips, variables, inverse, map, columns, angle, matrix, options, weight, unit
         The marking, as for `mask`.
     target
@@ -448,6 +483,12 @@ def check(
         at_least=at_least,
     )  # fmt: skip
     labels = _given(private=private, useful=useful, hidden=hidden, group=group, windows=windows, signals=signals)
+    if isinstance(original, Mapping) and isinstance(released, Mapping):
+        roles = _given(marked=marked, links=links, times=times, identifiers=identifiers, keep=keep, rows=rows)
+        return check_tables(original, released, described | limits | labels | roles, seed)
+    if isinstance(original, Mapping) or isinstance(released, Mapping):
+        raise InputError("For linked tables, give both the original and the release as a dict of frames.")
+    _require_unlinked(links, times)
     if labels and (is_generator(original) or is_generator(released)):
         raise InputError("private= pairs each released row with its original, so it needs two frames.")
     original, released = frames_to_check(original, released, rows, seed)
@@ -883,6 +924,11 @@ def protect(
 
 def _given(**keywords: Any) -> dict[str, Any]:
     return {key: value for key, value in keywords.items() if value is not None}
+
+
+def _require_unlinked(links: object, times: object) -> None:
+    if links is not None or times is not None:
+        raise InputError("links= and times= are for linked tables. Give those as a dict, such as {'people': frame}.")
 
 
 def _method_that_needs(needs: set[Need], name: str, options: Mapping[str, Any]) -> Method:

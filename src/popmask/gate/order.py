@@ -1,6 +1,6 @@
 """The check that a row's position does not lead back to the values that were taken from it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -37,7 +37,7 @@ ROW_ORDER = "row order"
 MOST_VARIABLES = 60
 _FINEST = 3
 # What position tells, as a share of what a full sort would. Short runs rise and fall in any list of households.
-_SORTED, _SORTED_IN_PART = 0.3, 0.5
+SORTED, SORTED_IN_PART = 0.3, 0.5
 _REGULAR = 0.6
 _MOST_GROUPINGS, _GROUPED_ROWS = 12, 10_000
 _DEAL = "Deal the values out at random."
@@ -137,7 +137,7 @@ class Tracing:
 
 
 @dataclass(frozen=True)
-class _Finding:
+class Finding:
     measure: Measure
     tolerance: float
     text: str
@@ -148,13 +148,14 @@ class _Finding:
         return self.measure.is_shown and self.measure.value > self.tolerance
 
 
-def check_order(comparison: Comparison) -> Check:
+def check_order(comparison: Comparison, sortings: Callable[[Tracing, float], Iterator[Finding]] | None = None) -> Check:
+    """`sortings` takes the place of the search for rows that are arranged by a true value."""
     groups, rows = comparison.reference.require_marking().all_groups, comparison.rows.num_rows
     views = [comparison, ends_of(comparison)] if comparison.is_sampled else [comparison]
     tracings = [Tracing(view, group) for view in views for group in groups]
-    alpha, findings = policy.ORDER_ALPHA / (2 * len(tracings)), list[_Finding]()
+    alpha, findings = policy.ORDER_ALPHA / (2 * len(tracings)), list[Finding]()
     for tracing in tracings:
-        findings += [*_sortings(tracing, alpha), *_displacements(tracing, alpha)]
+        findings += [*(sortings or _sortings)(tracing, alpha), *_displacements(tracing, alpha)]
         findings += _regular_donors(tracing) if tracing.is_free else _left_in_place(tracing)
     if leaks := [finding for finding in findings if finding.is_leak]:
         worst = max(leaks, key=lambda finding: min(finding.measure.value, 0.5))  # of gross ones, the first
@@ -177,7 +178,7 @@ def check_order(comparison: Comparison) -> Check:
     )
 
 
-def _left_in_place(tracing: Tracing) -> list[_Finding]:
+def _left_in_place(tracing: Tracing) -> list[Finding]:
     """A finding if the group is still in the source's row order. Values that are plainly sorted tell no order."""
     if not tracing.is_in_place:
         return []
@@ -185,10 +186,10 @@ def _left_in_place(tracing: Tracing) -> list[_Finding]:
     if sorted_blocks(values).max() == np.count_nonzero(np.diff(row_keys(values.values))):
         return []
     text = f"{quoted(tracing.group)} is still in the source's row order, which may be known. Shuffle the rows."
-    return [_Finding(Measure(1.0, 0.0), _SORTED, text, tracing.group)]
+    return [Finding(Measure(1.0, 0.0), SORTED, text, tracing.group)]
 
 
-def _sortings(tracing: Tracing, alpha: float) -> Iterator[_Finding]:
+def _sortings(tracing: Tracing, alpha: float) -> Iterator[Finding]:
     """Whether the rows are arranged by a true value, beyond the columns that they are plainly sorted by."""
     level = alpha / (4 * max(len(tracing.true), 1) * len(tracing.orders))
     for title, order in tracing.orders.items():
@@ -203,28 +204,28 @@ def _sortings(tracing: Tracing, alpha: float) -> Iterator[_Finding]:
                 "so position gives that away. Shuffle the rows, and keep no index or number from before."
             )
             values = standardised(true[rows[firsts], None])[:, 0]
-            findings = _arrangements(values, blocks[firsts], float(true[rows].std()), level, text, name)
+            findings = arrangements(values, blocks[firsts], float(true[rows].std()), level, text, name)
             if tracing.is_in_place and any(finding.is_leak for finding in findings):
                 # A survey may list its adults first, which tells nothing that their released ages do not.
-                values = _unexplained(values, tracing.candidate.select(tracing.group).rows(rows[firsts]))
-                findings = _arrangements(values, blocks[firsts], float(values.var()), level, text, name)
+                values = unexplained(values, tracing.candidate.select(tracing.group).rows(rows[firsts]))
+                findings = arrangements(values, blocks[firsts], float(values.var()), level, text, name)
             yield from findings
-            yield _Finding(ascent(true[rows], blocks, level), _SORTED_IN_PART, text, (name,))
+            yield Finding(ascent(true[rows], blocks, level), SORTED_IN_PART, text, (name,))
 
 
-def _arrangements(
+def arrangements(
     values: np.ndarray, blocks: np.ndarray, full: float, alpha: float, text: str, name: str
-) -> list[_Finding]:
+) -> list[Finding]:
     """The tests of trend, periodicity and crowding. `full` is the trend that a full sort would show."""
     within = centred(values, blocks)
     return [
-        _Finding(_over(trend(within, blocks, alpha), full), _SORTED, text, (name,)),
-        _Finding(_over(periodicity(within, alpha), full), _SORTED, text, (name,)),
-        _Finding(crowding(values, blocks, alpha), _SORTED_IN_PART, text, (name,)),
+        Finding(_over(trend(within, blocks, alpha), full), SORTED, text, (name,)),
+        Finding(_over(periodicity(within, alpha), full), SORTED, text, (name,)),
+        Finding(crowding(values, blocks, alpha), SORTED_IN_PART, text, (name,)),
     ]
 
 
-def _unexplained(values: np.ndarray, known: Encoded) -> np.ndarray:
+def unexplained(values: np.ndarray, known: Encoded) -> np.ndarray:
     """What is left after cross-fitted boosted trees have predicted the values."""
     inputs, rest = tree_inputs(known), values.copy()
     is_even = np.arange(len(values)) % 2 == 0
@@ -233,7 +234,7 @@ def _unexplained(values: np.ndarray, known: Encoded) -> np.ndarray:
     return rest
 
 
-def _displacements(tracing: Tracing, alpha: float) -> Iterator[_Finding]:
+def _displacements(tracing: Tracing, alpha: float) -> Iterator[Finding]:
     """Whether a record's true value lies at a set distance from it."""
     names, comparison = list(tracing.true) if tracing.is_free else tracing.finest, tracing.comparison
     level = alpha / (max(len(names), 1) * (3 * len(tracing.orders) + 2 * _MOST_GROUPINGS))
@@ -245,9 +246,7 @@ def _displacements(tracing: Tracing, alpha: float) -> Iterator[_Finding]:
                 f"so a reader can move it back. {_DEAL}"
             )
             found = displacement(true, shown, level, or_in_place=or_in_place)
-            yield _Finding(
-                _over(found, float(tracing.true[name].var())), comparison.limits.max_surviving, text, (name,)
-            )
+            yield Finding(_over(found, float(tracing.true[name].var())), comparison.limits.max_surviving, text, (name,))
 
 
 def _alignments(
@@ -288,7 +287,7 @@ def _groupings(tracing: Tracing, cells: np.ndarray) -> list[tuple[str, np.ndarra
     return [(title, codes) for title, codes in coded.items() if 0 < codes.max() < len(codes) / 5][:_MOST_GROUPINGS]
 
 
-def _regular_donors(tracing: Tracing) -> Iterator[_Finding]:
+def _regular_donors(tracing: Tracing) -> Iterator[Finding]:
     """Findings of donors a fixed step apart, such as every seventh record, or whole blocks that changed places."""
     links, count = tracing.links, len(tracing.source)
     is_sure = links.sizes[links.candidate[links.is_linked]] == 1
@@ -301,7 +300,7 @@ def _regular_donors(tracing: Tracing) -> Iterator[_Finding]:
         true, received = np.full(len(shown), -1), np.full(count, -1)
         true[rows], received[origins] = known[origins], shown[rows]
         share = max(regularity(true, shown), regularity(known, received))
-        yield _Finding(
+        yield Finding(
             Measure(share, 0.0),
             _REGULAR,
             f"Neighbouring rows took '{name}' from donors a set step apart. {_DEAL}",

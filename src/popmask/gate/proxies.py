@@ -1,12 +1,12 @@
 """The check that the free variables do not give a marked one back, which no masking could mend."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 
 from popmask.core.errors import quoted
 from popmask.gate.advice import marking_also, plain_names
 from popmask.gate.overrides import Overrides, config_line
 from popmask.gate.reference import Reference
-from popmask.gate.remedies import ProxySearch, Remedy, describe
+from popmask.gate.remedies import Problem, ProxySearch, Remedy, describe
 from popmask.gate.verdict import Check, Status
 from popmask.marking.marking import Marking
 from popmask.marking.skips import could_be_an_answer
@@ -20,7 +20,12 @@ def check_proxies(reference: Reference, leaving: Collection[str] = ()) -> Check:
     `leaving` names columns that the holder has been told to drop already.
     """
     search = ProxySearch(reference, leaving)
-    (proxies, problems), searched = search.found, search.variables.num_rows
+    return proxies_found(search, search.found[1], lambda: _advice(search, reference.overrides, leaving))
+
+
+def proxies_found(search: ProxySearch, problems: Sequence[Problem], advise: Callable[[], tuple[str, str]]) -> Check:
+    """The search's result as a check. `advise` gives the remedy for the summary, and the one with config lines."""
+    proxies, searched, reference = search.found[0], search.variables.num_rows, search.reference
     scored = [proxy for proxy in proxies if proxy.route is not Route.LEVELS]
     best = max(scored, key=lambda proxy: proxy.score, default=None)
     notes = [describe(proxy) for proxy in proxies if proxy.route is Route.LEVELS and not proxy.defeats_masking]
@@ -29,7 +34,7 @@ def check_proxies(reference: Reference, leaving: Collection[str] = ()) -> Check:
     if problems and reference.limits.allow_proxies:
         status, summary, notes = Status.NOT_APPLICABLE, "Waived by gate.allow_proxies.", [*sentences, *notes]
     elif problems:
-        as_typed, advice = _advice(search, reference.overrides, leaving)
+        as_typed, advice = advise()
         status, summary = Status.FAILED, " ".join([*sentences, as_typed])
     elif best is None:
         status, summary = (

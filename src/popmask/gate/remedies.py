@@ -59,7 +59,7 @@ class ProxySearch:
     def __init__(self, reference: Reference, leaving: Collection[str] = ()) -> None:
         """`leaving` names columns that the holder has been told to drop already."""
         marking = reference.require_marking()
-        self._reference, self._leaving = reference, leaving
+        self.reference, self._leaving = reference, leaving
         # What it has learnt only restates the free columns.
         self.marking = marking.deriving(
             {name: marking.derived[name] for name in marking.spec.within if name in marking.derived}
@@ -126,7 +126,7 @@ class ProxySearch:
         """A household's variables and a member's cannot be masked together."""
         if len(self.marking.groups) != 2 or len(names) > self._most_to_join:
             return False
-        rows, together = self._reference.all_rows.head(_PROXY_ROWS), [*self.marking.marked, *names]
+        rows, together = self.reference.all_rows.head(_PROXY_ROWS), [*self.marking.marked, *names]
         variables = self.marking.forward(rows)
         if self.marking.unit:
             units = self.marking.units(rows)

@@ -22,6 +22,10 @@ from popmask.metrics.null_distribution import Measure
 
 _CONTROL_ROWS = 40_000
 _FEW_ROWS = 100
+NEW_ROWS_HIDE = (
+    " To hide who is in the data, release new rows: by the population method or, with given variables, by "
+    "steps: [cart, swap]."
+)
 _Results = list[tuple[str, Measure]]
 
 
@@ -173,8 +177,7 @@ def real_record_notes(free_records: Matches, source_rows: int, steps: Sequence[S
         )
     return (
         f"Masking is not anonymisation: the free records are real, and {free_records.singles / source_rows:.1%} of "
-        "them are unique in the source. To hide who is in the data, release new rows: by the population method or, "
-        "with given variables, by steps: [cart, swap].",
+        f"them are unique in the source.{NEW_ROWS_HIDE}",
     )
 
 

@@ -153,6 +153,21 @@ WORDING = {
         "A marked value still shows the round numbers of its formula's inputs, which point to its donor",
         "Mark the columns themselves, in place of a formula of them.",
     ),
+    "links": Wording(
+        "In linked tables, every key is unique and every row has its parent",
+        "A key of a linked table repeats or is missing, or a row has no parent",
+        "Give each table unique keys, and change its children's foreign keys with them. No config line does that.",
+    ),
+    "keys": Wording(
+        "No linked table holds a key of its source",
+        "A linked table holds keys of its source, by which its rows could be looked up",
+        "Give every table keys that its source does not have. No config line does that.",
+    ),
+    "tables": Wording(
+        "Every linked table has the source's rows, with only the marked values moved",
+        "Rows of a linked table were lost, added or changed, or were parted from their parent or siblings",
+        "Move only the marked columns, and a marked table's rows together with their siblings and descendants.",
+    ),
     "batches": Wording(
         "The new rows and the earlier ones together show no dependence between the marked and the other variables",
         "The new rows differ so much from the earlier ones that, taken together, the marked variables depend on the "

@@ -58,6 +58,14 @@ def trend(values: np.ndarray, blocks: np.ndarray, alpha: float) -> Measure:
     return _tested_mean(values * waves[:, best] * np.sign(correlations[best]), alpha / (2 * _WAVES))
 
 
+def sibling_trend(values: np.ndarray, blocks: np.ndarray, alpha: float) -> Measure:
+    """The trend inside many small blocks, as a share of what sorting each would give. A block is one term."""
+    sizes, within = np.bincount(blocks), centred(values, blocks)
+    place = (np.arange(len(blocks)) - (np.cumsum(sizes) - sizes)[blocks] + 0.5) / sizes[blocks] - 0.5
+    terms, full = np.bincount(blocks, within * place), within[np.lexsort((within, blocks))] @ place
+    return _tested_mean(terms * np.sign(terms.sum()) * len(terms) / full, alpha / 2) if full > 1e-9 else _NOTHING
+
+
 def periodicity(values: np.ndarray, alpha: float) -> Measure:
     """The greatest correlation between rows a fixed distance apart, which sees long runs and repeating patterns."""
     lags = _circular_products(values, values)[_SHORTEST_PERIOD : len(values) // 2]

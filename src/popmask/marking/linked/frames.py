@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from popmask.core.errors import InputError
 from popmask.marking.linked.keys import Keys, column_named, with_defaults
-from popmask.tables.frames import from_frame, require_finite
+from popmask.tables.frames import from_frame, require_finite, to_frame, to_frame_like
+from popmask.tables.kinds import plain
 
 Frames = Mapping[str, pd.DataFrame]
 
@@ -20,6 +21,19 @@ def tables_of(frames: Frames, title: str) -> dict[str, pa.Table]:
     for name, table in tables.items():
         require_finite(table, f"{title}'s '{name}'")
     return tables
+
+
+def frames_like(tables: Mapping[str, pa.Table], frames: Frames, keys: Mapping[str, Keys]) -> dict[str, pd.DataFrame]:
+    """With the frames' labels and dtypes. New keys take neither categories, which list real ones, nor too few bits."""
+    found = {}
+    for name, table in tables.items():
+        template = frames[name].iloc[:0].loc[:, [str(label) in table.column_names for label in frames[name].columns]]
+        for key in keys[name].columns:
+            template.isetitem(
+                table.column_names.index(key), to_frame(pa.table({key: plain(table[key])}))[key].array[:0]
+            )
+        found[name] = to_frame_like(table, template)
+    return found
 
 
 def keys_of(

@@ -14,6 +14,8 @@ from popmask.marking.linked.tree import Linked, LinkedTable
 from popmask.marking.structure.ids import fresh_ids
 from popmask.tables.kinds import kind_of, plain
 
+_LONGEST_SERIAL = 18
+
 
 @dataclass(frozen=True)
 class Keys:
@@ -23,6 +25,13 @@ class Keys:
     parent: str | None = None
     foreign_key: str | None = None
     time: str | None = None
+    references: tuple[str, ...] = ()
+    """Further columns that a database declares as foreign keys."""
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that a release gets new values for."""
+        return list(dict.fromkeys(filter(None, (self.key, self.foreign_key))))
 
 
 def column_named(name: str, columns: Mapping[str, Collection[str]], key: str) -> tuple[str, str]:
@@ -65,7 +74,7 @@ def without_keys(tables: Mapping[str, pa.Table], keys: Mapping[str, Keys]) -> Li
             owners = _positions(
                 table[link.foreign_key], tables[link.parent][key], f"{name}.{link.foreign_key}", f"{link.parent}.{key}"
             )
-        rows = table.drop_columns(list({link.key, link.foreign_key} - {None}))
+        rows = table.drop_columns(link.columns)
         found[name] = LinkedTable(rows, owners, link.parent, link.time)
     return Linked(found)
 
@@ -79,13 +88,26 @@ def with_new_keys(
         link, real = keys[name], source[name]
         columns = dict(zip(table.rows.column_names, table.rows.columns, strict=True))
         if link.key and link.key != link.foreign_key:
-            numbered = fresh_ids(real.field(link.key), real[link.key])(pa.table({"": table.owners}), rng)
-            columns[link.key] = numbered[link.key]
+            columns[link.key] = _new_keys(real.select([link.key]), len(table), rng)
         if link.parent and link.foreign_key:
             columns[link.foreign_key] = tables[link.parent][keys[link.parent].key].take(table.owners)
         fields = [field.with_type(columns[field.name].type) for field in real.schema if field.name in columns]
         tables[name] = pa.table([columns[field.name] for field in fields], pa.schema(fields))
     return tables
+
+
+def spelt_keys(keys: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As text, so that keys of different types can be compared."""
+    return plain(keys).cast(pa.string())
+
+
+def _new_keys(real: pa.Table, count: int, rng: np.random.Generator) -> pa.ChunkedArray:
+    try:
+        return fresh_ids(real.field(0), real[0])(pa.table({"": np.arange(count)}), rng)[real.field(0).name]
+    except InputError:  # they are too few to show a pattern, or of a type that has none
+        digits = (len(key) for key in spelt_keys(real[0]).to_pylist() if key.isdigit())
+        start = 10 ** max((length for length in digits if length < _LONGEST_SERIAL), default=0)
+        return pa.chunked_array([start + np.arange(count)])
 
 
 def _from_the_root(keys: Mapping[str, Keys]) -> list[str]:

@@ -57,11 +57,32 @@ class Linked:
 
     def units(self, name: str) -> np.ndarray:
         """For each row of the table, the row of the root that it descends from."""
+        return self.ancestors(name, self.root)
+
+    def lineage(self, name: str) -> list[str]:
+        """The table, its parent, and so on up to the root."""
+        parent = self[name].parent
+        return [name] if parent is None else [name, *self.lineage(parent)]
+
+    def ancestors(self, name: str, ancestor: str) -> np.ndarray:
+        """For each row of the table, the row that it descends from in a table of its lineage."""
         table = self[name]
-        return np.arange(len(table)) if table.parent is None else self.units(table.parent)[table.owners]
+        return np.arange(len(table)) if name == ancestor else self.ancestors(str(table.parent), ancestor)[table.owners]
 
     def having(self, name: str, table: LinkedTable) -> "Linked":
         return Linked({**self.tables, name: table})
+
+    def with_histories_of(self, child: str, donors: np.ndarray) -> "Linked":
+        """Each row of the child's parent with its donor's rows of the child, and their descendants."""
+        table = self[child]
+        order = np.argsort(table.owners, kind="stable")
+        starts, ends = (np.searchsorted(table.owners[order], donors, side) for side in ("left", "right"))
+        owners = np.repeat(np.arange(len(donors)), ends - starts)
+        rows = order[(ends - np.cumsum(ends - starts))[owners] + np.arange(len(owners))]
+        linked = self.having(child, replace(table.take(rows), owners=owners))
+        for below in self.children(child):
+            linked = linked.with_histories_of(below, rows)
+        return linked
 
     def take(self, units: np.ndarray) -> "Linked":
         """These rows of the root, each at most once, with their descendants."""

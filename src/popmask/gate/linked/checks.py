@@ -1,0 +1,99 @@
+"""The gate for linked tables: the usual checks on their join, and those on their keys, rows and orders."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popmask.core.errors import InputError, quoted
+from popmask.gate import policy
+from popmask.gate.checks import Checks
+from popmask.gate.comparison import Comparison, Step
+from popmask.gate.expectations import run_gate
+from popmask.gate.linked.order import Orders, Places, check_order
+from popmask.gate.linked.screening import in_own_words
+from popmask.gate.reference import Reference
+from popmask.gate.verdict import Check, Status, Verdict
+from popmask.marking.linked.keys import spelt_keys
+from popmask.marking.linked.source import LinkedSource
+from popmask.marking.linked.tree import Linked
+from popmask.tables.hashes import combined, row_hashes
+
+
+def judge(
+    source: LinkedSource,
+    reference: Reference,
+    tables: Mapping[str, pa.Table],
+    checks: Checks,
+    steps: Sequence[Step] = (),
+    labels: Mapping[str, Places] | None = None,
+) -> Verdict:
+    """`checks` are those that the joined table owes. `labels` come with a table's rows, as a frame's index does."""
+    try:
+        tables = source.conformed(tables)
+    except InputError as error:
+        return Verdict.of([Check(name="schema", status=Status.FAILED, summary=str(error))])
+    try:
+        tree = source.tree_of(tables)
+    except InputError as error:
+        return Verdict.of([Check(name="links", status=Status.FAILED, summary=f"In the release: {error}")])
+    owed, places = {**checks, "keys": partial(_check_keys, source, tables)}, None
+    if reference.marking:
+        orders = Orders(source, tables, tree, labels or {})
+        places = orders.labels(reference.streams.generator("gate", "places"))
+        owed |= {"order": partial(check_order, orders), "tables": partial(_check_tables, source, tree)}
+    verdict = run_gate(Comparison(reference, source.joined(tree), labels=places), owed, steps)
+    links = Check(name="links", status=Status.PASSED, summary="Every key is unique, and every row has its parent.")
+    return Verdict.of([*(in_own_words(check, source) for check in verdict.all_checks), links])
+
+
+def _check_keys(source: LinkedSource, tables: Mapping[str, pa.Table], _: Comparison) -> Check:
+    real = {
+        f"{name}.{link.key}": pc.is_in(*(spelt_keys(side[name][link.key]) for side in (tables, source.tables)))
+        for name, link in source.keys.items()
+        if link.key in tables[name].column_names
+    }
+    counts = {title: count for title, found in real.items() if (count := pc.sum(found).as_py())}
+    found = "; ".join(f"'{title}' holds {count:,} real key(s)" for title, count in counts.items())
+    return Check(
+        name="keys",
+        status=policy.status_of(failed=bool(counts)),
+        summary=f"{found}. Give every table keys that its source does not have." if counts else "No key is real.",
+        columns=tuple(counts),
+    )
+
+
+def _check_tables(source: LinkedSource, tree: Linked, comparison: Comparison) -> Check:
+    """A weighted swap gives some histories to several parents and some to none, so those need only be real."""
+    changed = []
+    for (name, before), (_, after) in zip(_records(source, source.tree), _records(source, tree), strict=True):
+        is_drawn = source.weight and name in source.marked
+        if not (np.isin(after, before).all() if is_drawn else np.array_equal(np.sort(before), np.sort(after))):
+            changed.append(name)
+    return Check(
+        name="tables",
+        status=policy.status_of(failed=bool(changed)),
+        summary=f"Rows of {quoted(changed)} were lost, added, changed, or parted from their parent or siblings."
+        if changed
+        else "Every table has the source's rows, with only the marked values moved.",
+        columns=tuple(changed),
+    )
+
+
+def _records(source: LinkedSource, tree: Linked) -> Iterator[tuple[str, np.ndarray]]:
+    """Hashes of what a swap keeps: each row's free values with its free descendants, and each marked history."""
+    hashes: dict[str, np.ndarray] = {}
+    for name, table in reversed(list(tree.tables.items())):
+        is_marked = name in source.marked
+        kept = [column for column in table.rows.column_names if (f"{name}.{column}" in source.marked) == is_marked]
+        parts = [np.ones(len(table), np.uint64), *[row_hashes(table.rows.select(kept))] * bool(kept)]
+        for child in tree.children(name):
+            np.add.at(history := np.zeros(len(table), np.uint64), tree[child].owners, hashes[child])
+            if (child in source.marked) == is_marked:
+                parts.append(history)
+            else:
+                yield child, history
+        hashes[name] = combined(parts, len(table))
+        yield from [(name, hashes[name])] * (not is_marked)

@@ -1,0 +1,1 @@
+"""Linked tables in a run: reading them, their candidates, and their release."""
