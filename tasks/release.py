@@ -86,7 +86,7 @@ def select(trunk: Trunk, branches: list[Branch | BranchError]) -> Trunk:
         record = record.refused("; ".join(f"{candidate.label} {candidate.objection}" for candidate in considered))
     elif is_dry(run):
         would_be = record.would_be or (Outcome.PUBLISHED if config.publish.approval == "none" else Outcome.HELD)
-        remark = record.remark or f"{chosen.label} passed the gate"
+        remark = record.remark or chosen.passage
         record = record.updated(outcome=Outcome.DRY_RUN, would_be=would_be, remark=remark)
     run.save(record)  # before the ledger hears of it, so that a held run can be approved even if this one is killed
     return trunk.having(record)

@@ -46,6 +46,7 @@ def test_from_init_to_a_sound_release(cli, prefect_server, survey, tmp_path):
     assert "'income' is missing where age < 15" in said
     answer = json.loads(cli("run", "survey.yaml", "--json").stdout)
     require_sound(survey, answer)
+    assert "the survey weight among them" in (tmp_path / answer["report"]).read_text()
     assert "&#39;income&#39; is missing where age &lt; 15" in (tmp_path / answer["report"]).read_text()
 
 
@@ -78,3 +79,9 @@ def test_it_says_what_will_be_implausible(people, rng):
     advice = advise(from_frame(people, ""), Advice(MarkingSpec(marked=["weight"])))
     assert advice.could_be_given[0] == "waist"
     assert "will have weight" in advice.findings["Implausible records"][0]
+
+
+def test_the_type_of_a_dropped_identifier_is_no_guess(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"id": range(10_001, 10_061), "grade": [1, 2, 3] * 20}).to_csv("t.csv", index=False)
+    assert "It flags 1 guess with" in cli("init", "t.csv").stdout

@@ -110,11 +110,13 @@ def test_a_withdrawn_version_is_kept_private_and_still_counts(mask_survey, surve
     (line,) = json.loads(cli("releases", "--json", *out).stdout)["releases"]
     assert (line["state"], line["withdrawal"]["by"], outcome.releases) == ("withdrawn", "ops", [])
     assert "wrong units" in cli("releases", "test", *out).stdout
+    assert "Withdrawn by ops" in (outcome.run / "report.html").read_text()
     assert cli("releases", "test", "--withdraw", release.name, *out).exit_code == 2
     assert "was withdrawn" in mask_survey(survey[:500], publish={"allow_repeats": True}).error
     assert (mask_survey(survey, **APPEND).status, outcome.releases) == (3, [])
     assert cli("releases", "--reinstate", f"test/{release.name}", *out).exit_code == 0
     assert (release / "data.csv").read_bytes() == published
+    assert "Withdrawn by" not in (outcome.run / "report.html").read_text()
     assert mask_survey(survey[:500]).metrics["outcome"] == "unchanged"
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from popmask.core.sections import validated
 from popmask.gate.verdict import Check, Verdict
-from popmask.methods.base import Disclosure
+from popmask.methods.base import Disclosure, Need
 from popmask.release.config import Config
 from popmask.release.facts import public_facts
 from popmask.release.record import CandidateRecord, RunRecord
@@ -19,7 +19,7 @@ SOURCE = pa.table({"home": [1, 1, 2, 3], "w": [10.0, 10.0, 30.0, 50.0], "pay": [
 MASKED = ["independence", "surviving_pairs", "marginals", "joint_distributions"]
 
 
-def report(rows=SOURCE, statuses=None, data=None, **keys):
+def report(rows=SOURCE, statuses=None, data=None, syntheses=None, **keys):
     content = {"name": "t", "data": {"source": "t.csv", **(data or {})}, **keys}
     config = validated(RunConfig, validated(Config, content).model_dump(exclude_defaults=True))
     checks = [Check(name=name, status=status, summary="") for name, status in (statuses or {}).items()]
@@ -28,7 +28,9 @@ def report(rows=SOURCE, statuses=None, data=None, **keys):
     record = RunRecord(name="t", run="r", started="2026-01-01T00:00:00Z", source_rows=4)
     facts = public_facts(config, record, candidate, Disclosure(), Parts.of(SOURCE), Parts.of(rows), 1)
     header = {"title": "t", "version": "v", "created": "2026"}
-    page = public_report(Parts.of(rows), [], header, facts, {}, is_drawn=config.methods[0].generates)
+    facts, method = facts | ({"syntheses": syntheses} if syntheses else {}), config.methods[0]
+    uses_target = Need.TARGET in method.needs
+    page = public_report(Parts.of(rows), [], header, facts, {}, is_drawn=method.generates, uses_target=uses_target)
     return " ".join(re.sub("<[^>]+>", " ", page).replace("&#39;", "'").split())
 
 
@@ -67,3 +69,14 @@ def test_the_list_of_checks_hints_at_no_secret_marking():
     statuses = dict.fromkeys([*MASKED, "heaping"], "passed")
     assert "heaping" not in masked(statuses=statuses)
     assert "heaping passed" in masked(statuses=statuses, publish={"disclose_marking": True})
+
+
+@pytest.mark.parametrize(("count", "words"), [(1, "Multiply them by 1.73"), (2, "multiply it by 1.22")])
+def test_standard_errors_follow_the_rows_that_the_model_was_fitted_to(count, words):
+    told = {"count": count, "column": "synthesis", "fitted_rows": 2, "caveats": ["A caveat."]}
+    text = report(methods=["cart"], syntheses=told)
+    assert (words in text, "A caveat." in text, "Combine the syntheses" in text) == (True, True, count > 1)
+
+
+def test_an_estimate_does_not_claim_the_standard_errors_of_the_source():
+    assert "errors are too small" in masked(methods=["transport"], data={"target": "m.csv"})

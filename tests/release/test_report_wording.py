@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from popmask.core.sections import validated
-from popmask.gate.verdict import Check, Verdict
+from popmask.gate.verdict import Check, Verdict, not_applicable
+from popmask.gate.wording import WAIVED
 from popmask.release.briefing import Briefing
 from popmask.release.decision import decision, said_once
 from popmask.release.ledger.entries import Act
@@ -42,7 +43,8 @@ def test_a_measure_has_two_or_three_figures_and_a_count_all(value, shown):
 
 def test_a_stored_sentence_is_rounded_but_for_its_names_cells_and_limits():
     exact = "'x1.2345' is 250.001, `a: 0.12345`, must be at most 0.12345, v1.2.3456, 1,234 rows, 0.25"
-    assert with_figures_rounded(exact) == exact
+    rule = "Structure kept in 'a': it is 0.00001 * b + 1.2345."
+    assert (with_figures_rounded(exact), with_figures_rounded(rule)) == (exact, rule)
     rounded = with_figures_rounded("The source's 0.000, 5.6e-17, 38.34% and 1,234.5, at delta 1e-09.")
     assert rounded == "The source's about 0, 0, 38.3% and 1,230, at delta 10⁻⁹."
     assert (setting(0.125), setting(2.5e-6)) == ("0.125", "2.5 \N{MULTIPLICATION SIGN} 10⁻⁶")
@@ -84,6 +86,14 @@ def test_after_a_review_nothing_awaits_a_decision(chosen, outcome, step):
     assert re.search(waiting, report)
     assert (re.findall(waiting, decided), step in decided, "by &lt;b&gt;" in decided) == ([], True, True)
     assert with_decision(decided, reviewed) == decided
+
+
+def test_neither_a_waiver_nor_an_open_check_is_called_a_pass():
+    screening = Verdict.of([not_applicable("proxies", WAIVED)])
+    report = private_report(record(candidate(), published="swap", screening=screening), CONFIG, {}, 0)
+    assert re.search(r'<header class="inconclusive">\s*<h1>[^<]*waives the check on proxies', report)
+    assert "every check" not in report
+    assert "passed" not in candidate(independence="inconclusive").passage
 
 
 def test_a_revision_shows_its_edition_and_erratum():

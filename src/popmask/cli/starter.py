@@ -36,6 +36,10 @@ _NUMBER_CODES = {
     *range(-9, 0),
     *(sign * (10**digits - less) for sign in (1, -1) for digits in range(2, 9) for less in (1, 2, 3)),
 }
+_CODES_IN_RELEASE = (
+    "data.csv spells them as the source does. data.parquet has blanks, and a column NAME_missing_reason where a "
+    "column has several kinds of them."
+)
 _WIDTH = 112
 _TEMPLATE = """\
 {findings}name: {name}
@@ -93,12 +97,13 @@ def write_starter(data: str, path: Path | None, told: Advice, reading: Reading, 
         found = [f"{quoted(words)} means no value."] * bool(words)
         for code in sorted({code for codes in numbers.values() for code in codes}):
             found.append(f"{code} means no value in {quoted(name for name in numbers if code in numbers[name])}.")
-        told.say("Missing codes", *found, "The release spells them as the source does.")
-    doubts = {field.name: hints for field in table.schema if (hints := _type_hints(table[field.name], field))}
+        told.say("Missing codes", *found, _CODES_IN_RELEASE)
     is_unsettled, marked = any(guess.choices for guess in guesses), told.marking.marked
     output.progress("Studying the table")
     advice = advise(table, told, studies_marking=not is_unsettled)
     spec, codebook = advice.marking, {column: {"missing": codes} for column, codes in numbers.items()}
+    released = [field for field in table.schema if field.name not in (*advice.identifiers, advice.unit)]
+    doubts = {field.name: hints for field in released if (hints := _type_hints(table[field.name], field))}
     findings = _wrapped(advice.findings)
     text = _TEMPLATE.format(
         findings="".join(f"# {one_line(line)}".rstrip() + "\n" for line in findings) + "\n" * bool(findings),
@@ -150,7 +155,7 @@ def write_starter(data: str, path: Path | None, told: Advice, reading: Reading, 
         *[""] * bool(findings),
         f"Wrote {path} for {rows:,} rows and {table.num_columns} columns.",
         *(f"Choose before you run it: {guess.message}" for guess in guesses if guess.choices),
-        *[f"It flags {len(flagged)} guess(es), each with the word GUESS."] * bool(flagged),
+        *[f"It flags {len(flagged)} guess{'es, each' if flagged[1:] else ''} with the word GUESS."] * bool(flagged),
         f"{step}{'' if marked else ', fill in marking.marked'}, then: popmask run {path}",
     )
 

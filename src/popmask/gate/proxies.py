@@ -8,6 +8,7 @@ from popmask.gate.overrides import Overrides, config_line
 from popmask.gate.reference import Reference
 from popmask.gate.remedies import ProxySearch, Remedy, describe
 from popmask.gate.verdict import Check, Status
+from popmask.gate.wording import WAIVED
 from popmask.marking.marking import Marking
 from popmask.marking.skips import could_be_an_answer
 from popmask.metrics.prediction import GIVEN_BACK
@@ -27,7 +28,7 @@ def check_proxies(reference: Reference, leaving: Collection[str] = ()) -> Check:
     sentences = [problem.sentence for problem in problems]
     advice = ""
     if problems and reference.limits.allow_proxies:
-        status, summary, notes = Status.NOT_APPLICABLE, "Waived by gate.allow_proxies.", [*sentences, *notes]
+        status, summary, notes = Status.NOT_APPLICABLE, WAIVED, [*sentences, *notes]
     elif problems:
         as_typed, advice = _advice(search, reference.overrides, leaving)
         status, summary = Status.FAILED, " ".join([*sentences, as_typed])

@@ -15,6 +15,7 @@ from popmask.gate.proxies import check_proxies
 from popmask.gate.reference import Reference
 from popmask.gate.strata import check_thin_strata
 from popmask.gate.verdict import Check, Status, Verdict, not_applicable
+from popmask.gate.wording import WAIVED
 from popmask.marking.learning import rules_on_marked, studied_rows
 from popmask.marking.marking import Marking
 from popmask.marking.pairing import is_constant_within
@@ -178,7 +179,7 @@ def check_clusters(
         "How often a value occurs then tells the cluster's size, even after masking."
     )
     if reference.limits.allow_proxies:
-        return not_applicable("clusters", "Waived by gate.allow_proxies.").model_copy(update={"notes": (problem,)})
+        return not_applicable("clusters", WAIVED).model_copy(update={"notes": (problem,)})
     advice = ""
     if units:
         unit = next(iter(units.values()))

@@ -51,7 +51,7 @@ def check_surviving_pairs(comparison: Comparison) -> Check:
         details=tuple(
             f"{what}: {found.value:.2%}; chance reaches {min(found.critical_value, 1):.2%}" for what, found in results
         ),
-        notes=real_record_notes(records, comparison.reference.all_rows.num_rows, comparison.steps),
+        notes=real_record_notes(records, comparison.reference, comparison.steps),
         columns=tuple(_marked_in(comparison, shown, tolerance)),
     )
     leaks = list(exposures(comparison))
@@ -162,7 +162,7 @@ def _correct_maskings(comparison: Comparison, rng: np.random.Generator) -> list[
     return [comparison.side_of(marking.masked(source, rng), rng) for _ in range(copies)]
 
 
-def real_record_notes(free_records: Matches, source_rows: int, steps: Sequence[Step]) -> tuple[str, ...]:
+def real_record_notes(free_records: Matches, reference: Reference, steps: Sequence[Step]) -> tuple[str, ...]:
     """What it means that the candidate's free records are the source's own, if they are."""
     if not free_records.singles or free_records.found_unique < 0.25 * free_records.singles:
         return ()
@@ -171,10 +171,12 @@ def real_record_notes(free_records: Matches, source_rows: int, steps: Sequence[S
             "The rows are drawn from a model, but the free values of many equal those of a source record that is "
             "unique in them. Fewer or coarser free columns would make that rarer.",
         )
+    share, marking = free_records.singles / reference.all_rows.num_rows, reference.require_marking()
+    weight = ", the survey weight among them" * (marking.weight in marking.free)
     return (
-        f"Masking is not anonymisation: the free records are real, and {free_records.singles / source_rows:.1%} of "
-        "them are unique in the source. To hide who is in the data, release new rows: by the population method or, "
-        "with given variables, by steps: [cart, swap].",
+        f"Masking is not anonymisation: the free records are real, and {share:.1%} of them are unique in the source "
+        f"on all free columns together{weight}. Someone who knows fewer columns can single out fewer. To hide who is "
+        "in the data, release new rows: by the population method or, with given variables, by steps: [cart, swap].",
     )
 
 

@@ -15,6 +15,7 @@ _BETTER_TARGET = (
     "the source."
 )
 _SOURCE_FIRST = "Correct any source rows that are at fault, or leave them out with data.where."
+WAIVED = "Waived by gate.allow_proxies."
 ACCEPT_RANGE = "If recipients can work with such values, `gate: {max_out_of_range: null}` makes this a note."
 ACCEPT_RULES = "If recipients can work with such rows, `gate: {max_broken_rules: null}` makes this a note."
 ACCEPT_SKIPS = "If the skip patterns need not hold, say so with `marking: {skips: ignore}`."

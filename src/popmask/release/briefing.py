@@ -47,6 +47,8 @@ class Briefing:
         if self.record.featured:
             method = self._method(self.record.featured)
             sentences.append(" ".join([f"The method was `{method.label}`.", method.summary, *self.disclosed]))
+            if self.config.syntheses > 1:
+                sentences.append(f"The rows are {self.config.syntheses} syntheses from one model, judged together.")
             shown = [in_plain_words(c) for c in self._checks if c.passed and c.name in _OF_THE_PROMISE]
             sentences += [" ".join(["What the checks showed:", *shown])] * bool(shown)
         return sentences
@@ -70,7 +72,9 @@ class Briefing:
     @property
     def at_risk(self) -> list[str]:
         candidate, checks = self.record.featured, [check for check in self._checks if check.name not in _OF_UTILITY]
-        return [*_objections_and_notes(checks), *(self._limits(candidate) if candidate else ())]
+        waiver = "`gate.allow_proxies` lets this run pass although a recipient may work out marked values."
+        waived = [waiver] * bool(self.record.waived)
+        return [*waived, *_objections_and_notes(checks), *(self._limits(candidate) if candidate else ())]
 
     @property
     def _checks(self) -> list[Check]:
@@ -92,7 +96,8 @@ class Briefing:
         if config.cost:
             yield (
                 f"The aim is differential privacy, with ε = {setting(config.cost.epsilons[0])} and "
-                f"δ = {setting(config.cost.delta)}: adding or removing one person should hardly change the release."
+                f"δ = {setting(config.cost.delta)}: they limit how far adding or removing one person can change the "
+                "odds of any release. Smaller values protect more."
             )
         if config.marking:
             groups = config.marking.marked_groups

@@ -56,11 +56,19 @@ def size_of(candidate: CandidateRecord) -> str:
     return f"{candidate.rows or 0:,} {counted_in([check.name for check in checks])}"
 
 
-def standing(candidate: CandidateRecord) -> str:
+def standing(candidate: CandidateRecord, record: RunRecord) -> str:
     """Why the gate let a candidate through."""
+    waiver = f"the config waives the check on {listed(record.waived)}, which the source fails"
     if candidate.status == Status.PASSED:
-        return f"{candidate.label} passed every check that applied"
-    return f"{candidate.label} is independent by construction, but {_words(candidate.objection)}"
+        but = f"its own checks, but {waiver}" if record.waived else "every check that applied"
+        return f"{candidate.label} passed {but}"
+    also = f", and {waiver}" * bool(record.waived)
+    return f"{candidate.label} is independent by construction, but {_words(candidate.objection)}{also}"
+
+
+def tone(record: RunRecord) -> str:
+    """The status whose colour a published run's decision has."""
+    return Status.INCONCLUSIVE if record.waived else record.featured.status if record.featured else Status.PASSED
 
 
 def decision(record: RunRecord) -> str:
@@ -68,19 +76,20 @@ def decision(record: RunRecord) -> str:
     name, chosen = record.name, record.featured if record.chosen or record.published else None
     if record.would_be is Outcome.REFUSED:
         return f"This was a dry run, and a real run would be refused: {_cause(record)}."
-    if record.would_be in _FORECASTS and chosen and record.remark == f"{chosen.label} passed the gate":
-        return f"This was a dry run of {name}, and a real run would {_FORECASTS[record.would_be]}: {standing(chosen)}."
+    if record.would_be in _FORECASTS and chosen and record.remark == chosen.passage:
+        forecast = _FORECASTS[record.would_be]
+        return f"This was a dry run of {name}, and a real run would {forecast}: {standing(chosen, record)}."
     if record.would_be:
         return _first_sentence(record.headline.replace(". A real", ", and a real", 1)) + "."
     if record.refusal:
         return f"Nothing was published: {_cause(record)}."
     if record.is_held:
-        why = standing(chosen) if chosen else "it has an earlier version's rows, described anew"
+        why = standing(chosen, record) if chosen else "it has an earlier version's rows, described anew"
         return f"{name} was held for review: {why}."
     if record.awaiting:
         return f"Nothing new was published: run {record.awaiting}, on the same input and config, was held for review."
     if record.published and chosen:
-        return f"{name} was published{' with a note' * (chosen.status != Status.PASSED)}: {standing(chosen)}."
+        return f"{name} was published{' with a note' * (tone(record) != Status.PASSED)}: {standing(chosen, record)}."
     return _first_sentence(record.headline) + "."
 
 
@@ -132,9 +141,9 @@ def _cause(record: RunRecord) -> str:
     if len(considered) > 1:
         return "no candidate passed the gate"
     if considered:
-        return f"{considered[0].label} {_words(considered[0].objection)}"
+        return f"{considered[0].label} {_failing(considered[0].objection)}"
     if record.screening is not None and not record.screening.passed:
-        return f"{SOURCE} {_words(record.screening.objection)}"
+        return f"{SOURCE} {_failing(record.screening.objection)}"
     return _first_sentence(record.refusal or record.remark or "")
 
 
@@ -152,6 +161,10 @@ def _mending(record: RunRecord, *, is_told: bool) -> Iterator[str]:
 
 def _first_sentence(text: str) -> str:
     return text.partition(". ")[0].rstrip(".")
+
+
+def _failing(objection: str) -> str:
+    return re.sub("^failed", f"failed the check{'s' * (',' in objection)} on", _words(objection))
 
 
 def _words(names: str) -> str:

@@ -12,6 +12,7 @@ from popmask.release.lineage import current, in_order, replacement
 from popmask.release.manifest import differences, read_manifest
 from popmask.release.provenance import PROVENANCE, InputFile, provenance_in
 from popmask.release.publication import settled_entries
+from popmask.release.review import show_withdrawal
 from popmask.release.revision.target import require_unused
 from popmask.release.store import Store
 
@@ -40,6 +41,8 @@ def withdraw(store: Store, name: str, version: str, act: Act) -> tuple[Entry, li
             if holder.state is not State.WITHDRAWN and holder.version in released:
                 holder.state, holder.withdrawal = State.WITHDRAWN, act
                 store.ledger.save(holder)
+        for holder in holding:
+            show_withdrawal(store, holder)
     if not still_public:
         raise InputError(f"{entry.title} was withdrawn already, and none of its files is public.")
     return entry, [later for later in still_public if later is not entry]
@@ -64,6 +67,7 @@ def reinstate(store: Store, name: str, version: str) -> Entry:
         entry.state, entry.withdrawal = State.PUBLISHED, None
         store.ledger.save(entry)
         versions.put_in_place(kept, store.public / name / version)
+        show_withdrawal(store, entry)
     return entry
 
 

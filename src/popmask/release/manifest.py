@@ -153,6 +153,7 @@ class _Facts(BaseModel):
     replaces: str | None = None
     original: str | None = None
     erratum: str | None = None
+    verdicts: dict[str, str] = {}
 
 
 class Manifest(BaseModel):

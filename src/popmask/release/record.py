@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, computed_field, model_validator
 from popmask.evaluation.analysis_results import Analyses
 from popmask.evaluation.figures import Evaluation, Finding
 from popmask.gate.verdict import Check, Verdict
+from popmask.gate.wording import WAIVED
 from popmask.release.ledger.entries import Act, Entry, State
 
 _T = TypeVar("_T")
@@ -84,6 +85,12 @@ class CandidateRecord(BaseModel, frozen=True, extra="allow"):
     @property
     def status(self) -> str:
         return self.verdict.status if self.verdict is not None else "error"
+
+    @property
+    def passage(self) -> str:
+        """How a publishable candidate got through, since inconclusive is not passed."""
+        why = "passed the gate" if self.status == "passed" else f"is independent by construction but {self.objection}"
+        return f"{self.label} {why}"
 
     @property
     def objection(self) -> str:
@@ -163,7 +170,7 @@ class RunRecord(BaseModel, frozen=True):
                 return record.updated(outcome=Outcome.PUBLISHED, version=entry.version, remark=remark)
             return record.updated(outcome=Outcome.HELD, remark=f"{remark}, and awaits 'popmask approve {self.run}'")
         if entry.state is State.HELD:
-            remark = f"{self.chosen} passed the gate, and awaits approval"
+            remark = f"{self.featured.passage if self.featured else 'it passed the gate'}, and awaits approval"
             return record.updated(outcome=Outcome.HELD, awaiting=self.run, remark=remark)
         if entry.state is State.PUBLISHED:
             return record.updated(outcome=Outcome.PUBLISHED, published=self.chosen, version=entry.version)
@@ -206,6 +213,12 @@ class RunRecord(BaseModel, frozen=True):
     @property
     def source_passed(self) -> bool:
         return self.screening is not None and self.screening.passed
+
+    @property
+    def waived(self) -> list[str]:
+        """The checks that the source would have failed, but for gate.allow_proxies."""
+        checks = self.screening.not_applicable if self.screening is not None else ()
+        return [check.name for check in checks if check.summary == WAIVED]
 
     @property
     def featured(self) -> CandidateRecord | None:

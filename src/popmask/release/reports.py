@@ -15,7 +15,7 @@ from popmask.release import pictures
 from popmask.release.briefing import Briefing, in_plain_words
 from popmask.release.columns import Column
 from popmask.release.config import Config
-from popmask.release.decision import counted_in, decision, next_steps, objections, said_once, size_of
+from popmask.release.decision import counted_in, decision, next_steps, objections, said_once, size_of, tone
 from popmask.release.facts import is_on_weights
 from popmask.release.html import render
 from popmask.release.provenance import Provenance
@@ -45,6 +45,7 @@ def public_report(
     files: Mapping[str, str],
     *,
     is_drawn: bool,
+    uses_target: bool = False,
     with_codes: Collection[str] = (),
 ) -> str:
     """Built from the released rows and the manifest's facts, and given nothing else."""
@@ -56,6 +57,7 @@ def public_report(
         **_of_any_sheet(header, facts, files),
         rows=rows.num_rows,
         is_drawn=is_drawn,
+        uses_target=uses_target,
         pictured=table.num_rows,
         columns=columns,
         with_codes=with_codes,
@@ -94,7 +96,7 @@ def private_report(
 
     `disclosed` are the notes that the featured candidate's method has for recipients.
     """
-    featured = record.featured
+    featured, notes = record.featured, said_once(record.findings or (), record)
     drawn, trouble = {}, None
     if featured and featured.label in comparisons:
         try:
@@ -108,10 +110,12 @@ def private_report(
         revision=config.revision if isinstance(config, RunConfig) else None,
         provenance=provenance,
         decision=decision(record),
+        tone=tone(record),
         briefing=Briefing(record, config, disclosed, drawn.get("links", ())),
         steps=list(next_steps(record)),
         warnings=said_once(record.warnings, record),
-        notes=said_once(record.findings or (), record),
+        structure=[note for note in notes if note.startswith("Structure ")],
+        notes=[note for note in notes if not note.startswith("Structure ")],
         objections=objections(record),
         pictures=drawn,
         trouble=trouble,
@@ -172,6 +176,7 @@ def _pictures(comparison: Comparison) -> dict[str, Any]:
     return {
         "links": links[:_LINKS],
         "by_loss": is_partial,
+        "has_skips": bool(marking and marking.skips),
         "marked": [name for name in marking.marked if name not in reasons] if marking else [],
         "profiles": [pictures.profile(comparison.encoder, tables, link, weight) for link in pictured],
         "baseline": "source" if reference.target is None else "target",

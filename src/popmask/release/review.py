@@ -10,7 +10,7 @@ from markupsafe import Markup
 from popmask.core.errors import InputError, RefusedError
 from popmask.core.storage.locations import location_of, names_in, read_bytes, remove, sha256_of, write_text
 from popmask.release.config import is_release_name
-from popmask.release.decision import next_steps, standing
+from popmask.release.decision import next_steps, standing, tone
 from popmask.release.html import render
 from popmask.release.ledger.entries import Act, Entry, State, obstacle
 from popmask.release.publication import make_public, settled_entries
@@ -20,6 +20,7 @@ from popmask.release.store import Run, Store
 # The opening of a private report, as this and every earlier popmask writes it for a held run.
 _OPENING = re.compile(r'<header class="[^"]*">\s*<h1>.*?</h1>(\s*<p>The files to publish are in .*?</p>)?', re.DOTALL)
 _NEXT_STEPS = re.compile(r'<section id="next">.*?</section>', re.DOTALL)  # which older reports lack
+_WITHDRAWAL = re.compile(r'(?<=<body>)(<aside id="withdrawal".*?</aside>)?', re.DOTALL)
 _DECIDED = '<p id="decision">'
 
 
@@ -118,14 +119,28 @@ def with_decision(report: str, record: RunRecord) -> str:
     if record.outcome is Outcome.REJECTED:
         verb, status, result = "Rejected", "failed", "was rejected, and nothing was published"
     else:
-        verb, status = "Approved", featured.status if featured else "passed"
+        verb, status = "Approved", tone(record)
         result = f"was approved, and published as version {record.version}" if record.version else "was approved"
     sentences = [f"{verb} by {act.by} on {act.at:%Y-%m-%d %H:%M %Z}" + (f": {act.reason}" if act.reason else ".")]
     if featured:
-        sentences.insert(0, f"{standing(featured)}.")
+        sentences.insert(0, f"{standing(featured, record)}.")
     opening = Markup(f'<header class="{{}}">\n<h1>{{}} {{}}.</h1>\n{_DECIDED}{{}}</p>')
     report = _OPENING.sub(lambda _: str(opening.format(status, record.name, result, " ".join(sentences))), report, 1)
     return _NEXT_STEPS.sub(lambda _: render("next.html", record=record, steps=list(next_steps(record))), report, 1)
+
+
+def show_withdrawal(store: Store, entry: Entry) -> None:
+    """Heads a version's private report with its withdrawal, or takes that away. The ledger is the record."""
+    if entry.run is None:
+        return
+    report, act, notice = Run(store.private / entry.name / entry.run).report, entry.withdrawal, ""
+    if act:
+        notice = Markup(
+            '<aside id="withdrawal" class="callout failed"><p><strong>Withdrawn by {} on {}{}</strong></p>'
+            "<p>Give this version to no one. The report below is from before that.</p></aside>"
+        ).format(act.by, f"{act.at:%Y-%m-%d %H:%M %Z}", f": {act.reason}" if act.reason else ".")
+    with suppress(OSError, UnicodeError):  # a withdrawal cannot wait for a report
+        write_text(report, _WITHDRAWAL.sub(lambda _: str(notice), read_bytes(report).decode(), 1))
 
 
 def _record_decision(run: Run, record: RunRecord) -> None:

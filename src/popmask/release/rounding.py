@@ -6,9 +6,9 @@ import numpy as np
 
 _ROUNDING_ERROR, _SMALLEST = 1e-9, 1e-4
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-# First what must stay as it is written: names, config lines, cells and limits.
+# First what must stay as it is written: names, config lines, cells, limits and rules that were found.
 _IN_PROSE = re.compile(
-    r"(?<!\w)'.*?'(?!\w)(?: is \S+)?|`.*?`|must be at \w+ \S+"
+    r"^(?:Structure|Skip pattern) .*|(?<!\w)'.*?'(?!\w)(?: is \S+)?|`.*?`|must be at \w+ \S+"
     r"|(?<![\w.,])(?P<delta>delta )?(?P<number>-?\d[\d,]*(?:\.\d+|(?:\.\d+)?e[-+]\d+))(?![\w-]|\.\d)(?P<percent>%)?"
 )
 

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from popmask.core.errors import PopmaskError, RefusedError
 from popmask.core.storage.locations import Location, owner_only_folder, sha256_of
 from popmask.evaluation.inference import SYNTHESIS
-from popmask.methods.base import Makes, Method
+from popmask.methods.base import Makes, Method, Need
 from popmask.methods.models.storage import MODEL
 from popmask.methods.settings import Format
 from popmask.release.batches import with_earlier_batches
@@ -129,8 +129,9 @@ def _write(run: Run, version: str, release: _Release) -> dict[str, str]:
         if config.makes_cells:
             report = public_cells_report(rows.num_rows, release.exhibits, header, facts, files)
         else:
+            is_drawn, uses_target = release.method.generates, Need.TARGET in release.method.needs
             report = public_report(
-                rows, columns, header, facts, files, is_drawn=release.method.generates, with_codes=with_codes
+                rows, columns, header, facts, files, is_drawn=is_drawn, uses_target=uses_target, with_codes=with_codes
             )
         (folder / "report.html").write_text(report, encoding="utf-8")
         files["report.html"] = sha256_of(folder / "report.html")

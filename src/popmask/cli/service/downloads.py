@@ -32,6 +32,7 @@ from popmask.core.storage.locations import Location, signed_url
 from popmask.flows.proxies import is_loopback
 from popmask.release import versions
 from popmask.release.config import is_release_name
+from popmask.release.decision import counted_in
 from popmask.release.html import render
 from popmask.release.lineage import current, in_order, replacement
 from popmask.release.links import archive_name
@@ -184,6 +185,7 @@ def _described(manifest: Manifest, ordered: list[Manifest]) -> dict[str, Any]:
     return {
         **manifest.model_dump(include={"version", "title", "created"}),
         **manifest.popmask.model_dump(include={"rows", "method", "edition", "replaces", "erratum"}),
+        "counted_in": counted_in(manifest.popmask.verdicts) if manifest.popmask.verdicts else "rows",
         "state": "replaced" if revision else state,
         "replaced_by": revision and revision.version,
         "files": {resource.path: resource.bytes for resource in manifest.resources},
