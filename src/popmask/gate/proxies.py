@@ -8,6 +8,7 @@ from popmask.gate.overrides import Overrides, config_line
 from popmask.gate.reference import Reference
 from popmask.gate.remedies import Problem, ProxySearch, Remedy, describe
 from popmask.gate.verdict import Check, Status
+from popmask.gate.wording import WAIVED
 from popmask.marking.marking import Marking
 from popmask.marking.skips import could_be_an_answer
 from popmask.metrics.prediction import GIVEN_BACK
@@ -32,7 +33,7 @@ def proxies_found(search: ProxySearch, problems: Sequence[Problem], advise: Call
     sentences = [problem.sentence for problem in problems]
     advice = ""
     if problems and reference.limits.allow_proxies:
-        status, summary, notes = Status.NOT_APPLICABLE, "Waived by gate.allow_proxies.", [*sentences, *notes]
+        status, summary, notes = Status.NOT_APPLICABLE, WAIVED, [*sentences, *notes]
     elif problems:
         as_typed, advice = advise()
         status, summary = Status.FAILED, " ".join([*sentences, as_typed])
