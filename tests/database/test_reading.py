@@ -127,6 +127,12 @@ def test_sqlites_columns_are_typed_by_all_their_values(sqlite):
     assert popmask.read_table(sqlite, table="t", missing=["refused"]).word.sum() == 9000
 
 
+def test_text_in_another_encoding_is_named(sqlite):
+    execute(sqlite, "CREATE TABLE t AS SELECT CAST(x'e9' AS TEXT) AS name")
+    with pytest.raises(InputError, match="t, column 'name' has text that is not UTF-8"):
+        read(sqlite, table="t")
+
+
 def test_the_order_in_which_rows_are_stored_changes_nothing(url, monkeypatch):
     monkeypatch.setattr(copying, "_ROWS", 2)
     blind = {"sqlite": "COLLATE NOCASE", "duckdb": "COLLATE NOCASE"}.get(url.partition(":")[0], "")

@@ -55,6 +55,7 @@ def test_a_table_is_published_once_and_then_appended_to(
     assert after["sex"].chunk(0).dictionary.to_pylist() == ["male", "female"]
     assert {*map(str, before.to_pylist())} <= {*map(str, after.to_pylist())}
     assert "have changed since" in cli("reproduce", grown.releases[0], "--out", grown.out).stderr
+    assert "absent.db does not exist" in cli("reproduce", grown.release, "--source", "sqlite:///absent.db").stderr
 
     own_runs()
     stored = {
@@ -80,7 +81,8 @@ def test_bad_input_says_which_and_publishes_nothing(postgresql, run_flow, monkey
 def test_a_run_gets_the_rows_and_the_randomness_that_a_file_gives(url, survey, tmp_path):
     rows = survey[["id", "sex", "age", "weight"]].sort_values("id")
     rows.to_csv(tmp_path / "people.csv", index=False)
-    load(url, "people", pa.Table.from_pandas(rows.sample(frac=1, random_state=0), preserve_index=False))
+    shuffled = rows.sample(frac=1, random_state=0).astype({"age": "int32"})
+    load(url, "people", pa.Table.from_pandas(shuffled, preserve_index=False))
     sources = str(tmp_path / "people.csv"), {"database": url, "table": "people"}
     file, table = (ingest(started(tmp_path / str(at), source)) for at, source in enumerate(sources))
     pd.testing.assert_frame_equal(file.source().table().to_pandas(), table.source().table().to_pandas())

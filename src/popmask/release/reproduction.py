@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 import pyarrow as pa
 
@@ -84,11 +85,9 @@ def _config_of(provenance: Provenance, source: str | None) -> dict[str, object]:
     """Once each input is seen to be the one that was read."""
     if source and provenance.source is None:
         raise InputError("The version's source was generated, so leave --source out.")
-    given = provenance.config["data"]["source"]
-    is_database = provenance.source is not None and isinstance(given, dict)
-    if source and is_database:  # without the password's keys, since it was not meant for that host
-        given = {"database": source, "table": given["table"], "query": given["query"]}
-    for file in provenance.inputs[is_database:]:
+    data = provenance.config["data"]
+    is_database = provenance.source is not None and isinstance(data["source"], dict)
+    for file in provenance.inputs[1:] if is_database else provenance.inputs:
         location = source if source and file.role == "source" else file.location
         remedy = "Give that file with --source" if file.role == "source" else f"Put that file back at {file.location}"
         was = f"The version was made from a {file_name(file.location)} with SHA-256 {file.sha256}. {remedy}."
@@ -99,10 +98,14 @@ def _config_of(provenance: Provenance, source: str | None) -> dict[str, object]:
         if not is_same:
             raise InputError(f"The {file.role} {location} has changed since. {was}")
     if is_database:
-        given = validated(Selection, given, "--source").model_dump()
-    return provenance.config | {
-        "data": provenance.config["data"] | {"source": given if is_database else source or given}
-    }
+        return provenance.config | {"data": data | {"source": _database_at(source, data["source"])}}
+    return provenance.config | ({"data": data | {"source": source}} if source else {})
+
+
+def _database_at(address: str | None, keys: dict[str, Any]) -> Selection:
+    """A password is not sent to another host than its own, and a block's is out of reach without Prefect."""
+    moved = {"database": address, "password_env": None} if address else {}
+    return validated(Selection, keys | moved | {"password_block": None}, "--source")
 
 
 @contextmanager

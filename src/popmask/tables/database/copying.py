@@ -55,7 +55,11 @@ class _Fit:
     types: list[pa.DataType]
     used: set[str] = field(default_factory=set)
 
-    def see(self, values: pa.Array) -> None:
+    def see(self, values: pa.Array, title: str) -> None:
+        try:
+            values.validate(full=True)
+        except pa.ArrowInvalid:  # SQLite stores whatever bytes it is given
+            raise InputError(f"{title}, column '{self.column.name}' has text that is not UTF-8. Convert it.") from None
         self.types = [kind for kind in self.types if _holds(kind, values)]
         if self.column.levels:
             self.used.update(pc.unique(values).to_pylist())
@@ -65,6 +69,8 @@ class _Fit:
             levels = pa.array([level for level in self.column.levels if level in self.used], pa.string())
             return pa.DictionaryArray.from_arrays(pc.index_in(values, levels), levels, ordered=True)
         values = values.cast(self.types[0]) if self.types else values
+        if pa.types.is_integer(values.type) and values.type != pa.uint64():
+            return values.cast(pa.int64())  # as from a file, which then gives the same release under one seed
         # -0 sorts as 0 does, so it would leave the order of two rows open.
         return pc.add(values, pa.scalar(0, values.type)) if pa.types.is_floating(values.type) else values
 
@@ -84,7 +90,7 @@ def write_copy(batches: Iterable[pa.RecordBatch], columns: list[Column], file: I
             held.write_batch(batch)
             rows += batch.num_rows
             for fit, values in zip(fits, batch.columns, strict=True):
-                fit.see(values)
+                fit.see(values, title)
         if held is None:
             raise InputError(f"The database has no rows for {title}.")
         held.close()
