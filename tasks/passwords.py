@@ -6,13 +6,12 @@ from prefect.blocks.system import Secret
 
 from popmask.core.errors import InputError
 from popmask.release.config import Config
-from popmask.tables.database.spec import Selection
 
 
 def password_of(config: Config) -> str | None:
     """None unless the source names a block."""
-    source = config.data.source
-    if not (isinstance(source, Selection) and source.password_block):
+    source = config.data.database
+    if not (source and source.password_block):
         return None
     try:
         return str(cast(Secret[Any], Secret.load(source.password_block)).get())

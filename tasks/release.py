@@ -44,7 +44,7 @@ def start(store: Store, config: Config, dry_run: bool, started_by: str | None, e
 @stage
 def ingest(run: Run, record: RunRecord) -> RunRecord:
     progress.info("Reading %s", run.config().data.title)
-    return record.updated(source_rows=ingestion.ingest(run, password_of(run.config())).source().num_rows)
+    return record.updated(source_rows=ingestion.rows_in(ingestion.ingest(run, password_of(run.config()))))
 
 
 @stage

@@ -23,6 +23,7 @@ from pathlib import Path
 
 import fsspec
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 from hypothesis import settings
@@ -157,10 +158,10 @@ def run_in(prefect_server, cli):
     """Run the release flow on a frame or a path (or `data`'s own source), with the given config keys."""
 
     def run(folder, source, data=None, flags=(), **config):
-        if not isinstance(source, str | Path):
+        if isinstance(source, pd.DataFrame):
             source.to_csv(folder / "source.csv", index=False)
             source = "source.csv"
-        content = {"name": "test", "data": {"source": str(source), **(data or {})}, "seed": 1, **config}
+        content = {"name": "test", "data": {"source": source and str(source), **(data or {})}, "seed": 1, **config}
         (folder / "config.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
         fix_key(folder / "out")
         result = cli("run", folder / "config.yaml", "--out", folder / "out", *flags)

@@ -8,6 +8,7 @@ import pytest
 from popmask.core.sections import validated
 from popmask.gate.verdict import Check, Verdict
 from popmask.methods.base import Disclosure, Need
+from popmask.release.columns import PublishedTable
 from popmask.release.config import Config
 from popmask.release.facts import public_facts
 from popmask.release.record import CandidateRecord, RunRecord
@@ -30,7 +31,14 @@ def report(rows=SOURCE, statuses=None, data=None, syntheses=None, **keys):
     header = {"title": "t", "version": "v", "created": "2026"}
     facts, method = facts | ({"syntheses": syntheses} if syntheses else {}), config.methods[0]
     uses_target = Need.TARGET in method.needs
-    page = public_report(Parts.of(rows), [], header, facts, {}, is_drawn=method.generates, uses_target=uses_target)
+    page = public_report(
+        [PublishedTable("data", Parts.of(rows), [])],
+        header,
+        facts,
+        {},
+        is_drawn=method.generates,
+        uses_target=uses_target,
+    )
     return " ".join(re.sub("<[^>]+>", " ", page).replace("&#39;", "'").split())
 
 

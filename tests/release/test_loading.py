@@ -150,7 +150,7 @@ def test_a_replaced_version_warns_and_its_correction_says_why(folder, cli):
 def released_as(form, table, folder, **facts):
     rows, name = Parts.single(table), f"data.{form}"
     contents = Contents(len(table), {name: write_data(form, rows, {}, folder / name)}, described_columns(rows, {}, {}))
-    write_manifest(folder, {name: sha256_of(folder / name)}, contents, {"name": "any", "version": OLD}, facts)
+    write_manifest(folder, {name: sha256_of(folder / name)}, [contents], {"name": "any", "version": OLD}, facts)
     return popmask.load(folder)
 
 

@@ -71,7 +71,9 @@ def publish(data, folder, forms, with_codes):
     labels, names = {c.name: c.labels for c in columns}, [c.name for c in columns if c.can_hold_codes and with_codes]
     schemas = {f"data.{form}": write_data(form, rows, labels, folder / f"data.{form}", about, names) for form in forms}
     contents = Contents(rows.num_rows, schemas, columns, data.missing)
-    write_manifest(folder, dict.fromkeys(schemas, ""), contents, header_of("t", "1", "2026-01-01T00:00:00Z", about), {})
+    write_manifest(
+        folder, dict.fromkeys(schemas, ""), [contents], header_of("t", "1", "2026-01-01T00:00:00Z", about), {}
+    )
     checked = read_source(data, None).table
     for name in schemas:
         assert conform(load_companion(str(folder / name), data, checked, is_release=True), checked, name) == checked

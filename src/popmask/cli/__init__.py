@@ -306,7 +306,8 @@ def reproduce(
     version: Annotated[str, typer.Argument(metavar="VERSION_FOLDER", help="OUT/public/NAME/VERSION.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="The rows that are made again go under DIR/private.")] = "out",
     source: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The source's file or database, if it has been moved.")
+        str | None,
+        typer.Option(metavar="FILE", help="The source's file, folder or database, if it has been moved."),
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -1,5 +1,6 @@
 """The keys of a config that say what to release, and so that a method's rules may read."""
 
+import re
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
@@ -11,6 +12,7 @@ from pydantic import (
     FiniteFloat,
     PositiveInt,
     Tag,
+    field_validator,
     model_validator,
 )
 
@@ -23,7 +25,7 @@ from popmask.gate.policy import GateConfig
 from popmask.marking.constraints import Constraints
 from popmask.marking.spec import MarkingSpec
 from popmask.tables.codebook import Text
-from popmask.tables.database.spec import Selection
+from popmask.tables.database.spec import Database, Selection
 from popmask.tables.files import file_name
 from popmask.tables.names import all_spelt_as, spelt_as
 from popmask.tables.reading import Reading
@@ -94,10 +96,34 @@ SourceOrDatabase = Annotated[
 ]
 
 
+class TableConfig(Reading):
+    """One of several linked tables."""
+
+    source: Annotated[Annotated[str, Tag("")] | Annotated[Selection, Tag(" ")], _PATH_OR_KEYS] = Field(
+        description="The table's file, or `{database: URL, table: NAME}`."
+    )
+    key: str | None = Field(
+        None,
+        description="The column that names each row. It gets new values. By default the database's, or a unique `id`.",
+    )
+    parent: str | None = Field(None, description="The table that its rows belong to. By default the database's.")
+    foreign_key: str | None = Field(
+        None, description="The column that holds the parent's key. By default the database's."
+    )
+    time: str | None = Field(
+        None, description="The column that puts one parent's rows in order. By default a child's one column of dates."
+    )
+
+
 class DataConfig(Reading):
-    source: SourceOrDatabase = Field(
+    source: SourceOrDatabase | None = Field(
         description="A file or a folder of Parquet files, as a path relative to the config or an fsspec URL. Or a "
         "database, as `{database: URL, table: NAME}`. Or a generator, as `{population: NAME}`."
+    )
+    tables: dict[str, TableConfig] = Field(
+        {},
+        exclude_if=lambda tables: not tables,
+        description="In place of `source`: linked tables, by name. Elsewhere their columns are named `TABLE.COLUMN`.",
     )
     target: Target | None = Field(
         None, description="A masked sample with the same columns, for estimators. Or `{rehearse: N}`."
@@ -125,12 +151,51 @@ class DataConfig(Reading):
         "for a private method. Also spelt `household`.",
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _needs_no_source_beside_tables(cls, content: Any) -> Any:
+        return {"source": None} | content if isinstance(content, dict) and "tables" in content else content
+
+    @field_validator("tables")
+    @classmethod
+    def _are_fit_to_link(cls, tables: dict[str, TableConfig]) -> dict[str, TableConfig]:
+        if len(tables) == 1:
+            raise InputError("list two tables or more. One alone is data.source.")
+        folded = [name.lower() for name in tables]
+        if not all(re.fullmatch(r"(?!(data|model)$)[a-z][a-z0-9_]{0,30}", name, re.ASCII) for name in folded):
+            raise InputError("names become files, so use up to 31 letters, digits and '_', but not data or model.")
+        if len(set(folded)) < len(folded):
+            raise InputError("two names differ only in letter case, so their files could be one. Rename one.")
+        selections = [table.source for table in tables.values() if isinstance(table.source, Selection)]
+        if len({source.model_dump_json(include={*Database.model_fields}) for source in selections}) > 1:
+            raise InputError("one snapshot is read, so give every table the same database and password key.")
+        return tables
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if (self.source is None) != bool(self.tables):
+            raise InputError("give either source or tables.")
+        return self
+
+    @property
+    def sources(self) -> list[str | Selection]:
+        """Each file, table or query that is read."""
+        own = [self.source] if isinstance(self.source, str | Selection) else []
+        return [*own, *(table.source for table in self.tables.values())]
+
+    @property
+    def database(self) -> Selection | None:
+        """There is at most one."""
+        return next((source for source in self.sources if isinstance(source, Selection)), None)
+
     @property
     def is_generated(self) -> bool:
         return isinstance(self.source, Generated)
 
     @property
     def title(self) -> str:
+        if self.source is None:
+            return ", ".join(self.tables)
         if isinstance(self.source, Selection):
             return self.source.title
         return file_name(self.source) if isinstance(self.source, str) else f"The population '{self.source.population}'"

@@ -57,14 +57,15 @@ def begin(
     store: Store, config: Config, *, dry_run: bool, flow_run: str | None, password: str | None = None
 ) -> tuple[Run, list[str]]:
     """The run to work in, and the flow runs that were interrupted in this or any other run of the name."""
-    files = [file_digest(place) for place in (config.data.source, config.data.target) if isinstance(place, str)]
-    files += [file_digest(file) for file in config.files]
     settings = _sha256(config.model_dump_json(exclude={"schedule", "dask", "gpu", "retention", "notify"}))
     unfinished = {run: attempt_of(run) for run in store.runs(config.name) if run.work.exists()}
-    if isinstance(source := config.data.source, Selection):
-        # Its digest costs a reading of every row, so it is taken only to see whether a run can be resumed.
-        may_resume = any(found and found.settings == settings and found.files[0] for found in unfinished.values())
-        files.insert(0, selection_digest(source, password) if may_resume else "")
+    # A database's digest costs a reading of every row, so it is taken only to see whether a run can be resumed.
+    may_resume = any(found and found.settings == settings and all(found.files) for found in unfinished.values())
+    files = [
+        file_digest(place) if isinstance(place, str) else selection_digest(place, password) if may_resume else ""
+        for place in (*config.data.sources, config.data.target, *config.files)
+        if isinstance(place, str | Selection)
+    ]
     digest = _digest(settings, files, dry_run)
     attempt = Attempt(digest=digest, settings=settings, is_dry=dry_run, flow_run=flow_run, files=files)
     run = next((run for run, found in unfinished.items() if found and found.digest == attempt.digest), None)

@@ -21,7 +21,8 @@ from popmask.gate.expectations import run_gate
 from popmask.gate.holdout import split_off_holdout
 from popmask.gate.overrides import Overrides
 from popmask.gate.reference import Reference, can_be_sampled, sample_positions
-from popmask.gate.verdict import Status, Verdict
+from popmask.gate.screening import screen
+from popmask.gate.verdict import Check, Status, Verdict
 from popmask.marking.build import confirm_on, described_marking, settled
 from popmask.marking.constraints import units_meeting
 from popmask.marking.households import in_random_order
@@ -32,12 +33,12 @@ from popmask.methods.settings import Format
 from popmask.release.analyses import analysed, columns_used
 from popmask.release.attempts import is_dry
 from popmask.release.batches import check_batches, earlier_batches, with_earlier_batches
-from popmask.release.ingest import PEOPLE
+from popmask.release.ingest import PEOPLE, cells_in
 from popmask.release.record import CandidateRecord
 from popmask.release.repeats import fingerprints_of
 from popmask.release.request import record_keys
 from popmask.release.revision.runs import CORRECTED, keep_pairing
-from popmask.release.store import Run
+from popmask.release.store import Run, parts_of
 from popmask.release.syntheses import joined, without_numbers
 from popmask.release.tiers import RunConfig
 from popmask.tables.arrays import is_array
@@ -146,6 +147,22 @@ class Workspace:
             details=made.model_extra or {},
         )
 
+    def screen(self) -> list[Check]:
+        """The checks on a marked source."""
+        cells, is_new, most = cells_in(self.run), self.run.batch(), policy.SAMPLE_ROWS
+        names = [name for name in self.config.data.identifiers if name in cells.schema.names]
+        rows = np.arange(min(cells.num_rows, most)) if is_new is None else np.flatnonzero(is_new)[:most]
+        return screen(self.reference, cells.head(rows[-1] + 1).select(names).take(rows) if names else pa.table({}))
+
+    def output(self, label: str, context: Context) -> Output:
+        if self.run.has_table(CORRECTED):
+            return Output(Parts.of(self.run.table(CORRECTED)))
+        return self.config.candidates[label].run(self.inputs(label)[0], context)
+
+    def verdict(self, label: str, candidate: Candidate) -> Verdict:
+        method = self.config.candidates[label]
+        return run_gate(method.compare(candidate), method.checks(self.reference), method.as_steps)
+
     def _inputs_for(self, label: str) -> tuple[Inputs, pa.Table | None]:
         config, reference, rows = self.config, self.reference, self.run.rows_to_protect()
         method = config.candidates[label]
@@ -187,7 +204,9 @@ class Workspace:
 
 @lru_cache(maxsize=1)
 def workspace_of(run: Run) -> Workspace:
-    return Workspace(run)
+    from popmask.release.linked.workspace import LinkedWorkspace
+
+    return (LinkedWorkspace if run.given_config().data.tables else Workspace)(run)
 
 
 def shown(config: RunConfig, source: Parts) -> Parts:
@@ -215,7 +234,7 @@ def generate(run: Run, label: str) -> int:
         keeps_pairing=method.has_pairing and is_a_file_in_memory and not is_dry(run),
     )
     inputs, _ = workspace.inputs(label)
-    output = Output(Parts.of(run.table(CORRECTED))) if run.has_table(CORRECTED) else method.run(inputs, context)
+    output = workspace.output(label, context)
     if output.public_model is not None and not (context.may_publish_model and method.independent_by_construction):
         raise PopmaskError(f"{label} offers a model for publication, which only a disclosed masking may have.")
     with owner_only(run.candidate_file(label)) as path:
@@ -237,7 +256,7 @@ def generate(run: Run, label: str) -> int:
     made = run.candidate(label)
     if config.makes_cells:  # whose number was not known before
         require_fit(config.publish.formats, made.num_rows, made)
-    return made.num_rows
+    return sum(parts_of(run.candidate_table(label, name)).num_rows for name in config.data.tables) or made.num_rows
 
 
 def _syntheses(first: Output, count: int, reference: Reference, rng: np.random.Generator) -> pa.Table:
@@ -268,12 +287,13 @@ def judge(run: Run, made: CandidateRecord) -> CandidateRecord:
     method, model = workspace.config.candidates[label], run.model_file(label)
     digests = {
         "sha256": sha256_of(run.candidate_file(label)),
+        "tables": {name: sha256_of(run.candidate_table(label, name)) for name in workspace.config.data.tables} or None,
         "model_sha256": sha256_of(model) if model.exists() else None,
     }
     candidate = workspace.candidate(made)
     if workspace.reference.whole is not None:
         candidate = replace(candidate, rows=_decoded(candidate.rows, run.scratch(label) / "rows"))
-    verdict = run_gate(method.compare(candidate), method.checks(workspace.reference), method.as_steps)
+    verdict = workspace.verdict(label, candidate)
     earlier = earlier_batches(run) if may_publish(method, verdict) else []
     if earlier:
         whole = Comparison(workspace.reference_on(run.source()), with_earlier_batches(run, label, earlier))

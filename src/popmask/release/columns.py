@@ -1,6 +1,6 @@
 """What recipients are told of each released column. Every count is of the released rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -37,6 +37,30 @@ class Column:
     def labelled_values(self) -> list[tuple[Code, str]]:
         """Those whose label says more than they do."""
         return [(value, label) for value, label in self.values if label != str(value)]
+
+
+@dataclass(frozen=True)
+class Link:
+    """How one of several linked tables is joined to its parent, and put in order."""
+
+    key: str | None
+    parent: str | None
+    foreign_key: str | None
+    parent_key: str | None
+    time: str | None
+
+
+@dataclass(frozen=True)
+class PublishedTable:
+    name: str
+    """Of its files, without their suffix."""
+    rows: Parts
+    columns: Sequence[Column]
+    common_codes: Collection[str] = ()
+    """The missing codes that hold in every column."""
+    weight: str | None = None
+    """For its pictures."""
+    link: Link | None = None
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ def _of_frame(rows: pd.DataFrame, fitted_rows: int | None) -> Syntheses:
 
 def _of_release(release: Release) -> Syntheses:
     facts = release.manifest["popmask"]
-    if "syntheses" not in facts:
+    if "syntheses" not in facts or isinstance(release.rows, dict):
         why = (
             "is differentially private, and the combining rules leave out its noise"
             if "privacy" in facts

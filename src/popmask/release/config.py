@@ -31,8 +31,9 @@ from popmask.release.populations import find_population
 from popmask.release.syntheses import MOST_SYNTHESES, why_not_combinable
 from popmask.tables.codebook_file import read_codebook
 from popmask.tables.database.connecting import require_database
-from popmask.tables.database.spec import Selection, absolute_url
+from popmask.tables.database.spec import absolute_url
 from popmask.tables.files import absolute, file_name, require_file
+from popmask.tables.reading import Reading
 
 MethodEntry = Annotated[
     Method,
@@ -118,6 +119,8 @@ class Config(Settings):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         require_folder_name(self.name)
+        if self.data.tables:
+            self._require_fit_for_linked_tables()
         if isinstance(self.data.target, Rehearsal) and self.marking is None:
             raise InputError("data.target.rehearse masks source rows, so it needs a marking.")
         if self.data.unit and not (self.marking or any(m.keeps_units or m.counts_by_unit for m in self.methods)):
@@ -150,6 +153,33 @@ class Config(Settings):
             raise InputError("constraints.ids cannot go with a marking or a target, or name one of data.identifiers.")
         self._require_every_key_used()
         return self
+
+    def _require_fit_for_linked_tables(self) -> None:
+        supported = {"source", "tables", "identifiers", "keep", "weight"}
+        data = self.data.model_dump(exclude_defaults=True, exclude=supported)
+        for key in (key for key in data if key in Reading.model_fields):
+            raise InputError(f"data.{key} belongs to a table. Write it under each of data.tables that needs it.")
+        others = {
+            "rows",
+            "syntheses",
+            "tables",
+            "constraints",
+            "condition",
+            "analyses",
+            "evaluation",
+            "refresh",
+            "engine",
+        }
+        asked = [
+            *(f"data.{key}" for key in data),
+            *(f"marking.{key}" for key in ("variables", "map") if getattr(self.marking, key, None)),
+            *(f"gate.{key}" for key in ("at_most", "at_least") if getattr(self.gate, key)),
+            *self.model_dump(include=others, exclude_defaults=True),
+        ]
+        if asked:
+            raise InputError(f"{asked[0]} is not for linked tables. Leave it out, or release one table as data.source.")
+        for method in (method for method in self.methods if not method.has_pairing):
+            raise InputError(f"{method.label} works on one table, and linked tables are masked by swap. Use that.")
 
     def _require_every_key_used(self) -> None:
         for method in self.methods if self.syntheses > 1 else ():
@@ -201,15 +231,21 @@ class Config(Settings):
     def require_inputs(self) -> None:
         if isinstance(self.data.source, Generated):
             find_population(self.data.source.population)
-        if isinstance(self.data.source, Selection):
-            require_database(self.data.source)
-        for location in self.data.source, self.data.target, *self.files:
+        if self.data.database:
+            require_database(self.data.database)
+        for location in *self.data.sources, self.data.target, *self.files:
             if isinstance(location, str):
                 require_file(location, or_folder=True)
 
 
 def load_config(path: Path) -> Config:
-    return validated(Config, read_config(path, lambda content: [content.get("data")]), path.name)
+    return validated(Config, read_config(path, _data_sections), path.name)
+
+
+def _data_sections(content: dict[str, Any]) -> list[object]:
+    data = content.get("data")
+    tables = data.get("tables") if isinstance(data, dict) else None
+    return [data, *(tables.values() if isinstance(tables, dict) else ())]
 
 
 def read_config(path: Path, data_sections: Callable[[dict[str, Any]], object]) -> dict[str, Any]:

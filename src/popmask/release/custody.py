@@ -49,8 +49,8 @@ def require_files(store: Store, entries: list[Entry]) -> None:
 
 
 def _require_fingerprints(store: Store, entry: Entry) -> None:
-    for is_labelled in (False, True)[: 1 + entry.has_labelled_views] if entry.key_check else ():
-        store.ledger.views(entry, is_labelled=is_labelled)
+    if entry.key_check:
+        store.ledger.all_views(entry)
 
 
 def _require_batch(store: Store, entry: Entry) -> None:

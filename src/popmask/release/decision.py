@@ -53,7 +53,8 @@ def counted_in(checks: Collection[str]) -> str:
 
 def size_of(candidate: CandidateRecord) -> str:
     checks = candidate.verdict.all_checks if candidate.verdict is not None else ()
-    return f"{candidate.rows or 0:,} {counted_in([check.name for check in checks])}"
+    tables = f"{len(candidate.tables)} linked tables with " if candidate.tables else ""
+    return f"{tables}{candidate.rows or 0:,} {counted_in([check.name for check in checks])}"
 
 
 def standing(candidate: CandidateRecord, record: RunRecord) -> str:

@@ -5,6 +5,7 @@ Effects and summaries describe the source, so they stay out.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from importlib.metadata import version as installed_version
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from popmask.gate.verdict import Status, Verdict
 from popmask.marking.weights import total_weight
 from popmask.methods.base import Disclosure, Makes
-from popmask.release.columns import Column
+from popmask.release.columns import Column, PublishedTable
 from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.tiers import RunConfig, tier_name
 from popmask.tables.encode import units_of
@@ -83,6 +84,12 @@ def code_facts(columns: Sequence[Column]) -> dict[str, Any]:
     lists = {"value_labels": labels, "missing_codes": {column.name: column.missing for column in columns}}
     filled = {key: {name: pairs for name, pairs in found.items() if pairs} for key, found in lists.items()}
     return {key: found for key, found in filled.items() if found}
+
+
+def linked_facts(table: PublishedTable) -> dict[str, Any]:
+    """One linked table's entry in the manifest."""
+    link = {key: name for key, name in asdict(table.link).items() if name} if table.link else {}
+    return {"rows": table.rows.num_rows, **link, **code_facts(table.columns)}
 
 
 def weight_note(source: Parts, rows: Parts, weight: str | None, syntheses: int = 1) -> Iterator[str]:

@@ -78,7 +78,11 @@ def _not_valid(marking: Marking) -> Iterator[str]:
 
 
 def _titles(marking: Marking) -> list[str]:
-    count = len(marking.groups) - 1
+    return group_titles(len(marking.groups) - 1)
+
+
+def group_titles(count: int) -> list[str]:
+    """Of the free group, and so many marked ones."""
     return [FREE, *(["marked"] if count == 1 else (f"marked {number + 1}" for number in range(count)))]
 
 

@@ -16,6 +16,8 @@ from popmask.methods.settings import DataConfig
 from popmask.release.attempts import attempt_of
 from popmask.release.inputs import Source, load_auxiliary, load_target, read_source, require_rows, selected
 from popmask.release.ledger.fingerprints import cells_of
+from popmask.release.linked.reading import read_tables
+from popmask.release.linked.work import tables_in
 from popmask.release.snapshots import snapshots
 from popmask.release.store import Run
 from popmask.tables.arrays import digests, is_array
@@ -51,8 +53,11 @@ _Levels = dict[str, tuple[pa.Array, pa.Array]]
 
 def ingest(run: Run, password: str | None = None) -> Run:
     """Copy the inputs into the work folder, and fix the run's randomness. `password` is from a database's block."""
-    with snapshots(run, password) as data:
-        (_take_parts if run.given_config().engine == "dask" else _take_whole)(run, data)
+    if run.given_config().data.tables:
+        _keep(run, read_tables(run, password))
+    else:
+        with snapshots(run, password) as data:
+            (_take_parts if run.given_config().engine == "dask" else _take_whole)(run, data)
     pa.default_memory_pool().release_unused()
     config, source = run.config(), run.source()  # which now names the run's copies of the other files
     run.derive_streams(_source_hash(run, source))
@@ -64,6 +69,11 @@ def ingest(run: Run, password: str | None = None) -> Run:
             auxiliary = load_auxiliary(method.auxiliary_file, config.data, source.schema, keeps_codes)
             run.put_table(f"auxiliary-{label}", auxiliary)
     return run
+
+
+def rows_in(run: Run) -> int:
+    """Those of the source, or of all its linked tables."""
+    return sum(table.num_rows for table in tables_in(run).values()) or run.source().num_rows
 
 
 def _source_hash(run: Run, source: Parts) -> bytes:
@@ -90,6 +100,10 @@ def _take_whole(run: Run, data: DataConfig) -> None:
         source = replace(source, table=table)
         if people is not None and people.num_columns:
             run.put_table(PEOPLE, people)
+    _keep(run, source)
+
+
+def _keep(run: Run, source: Source) -> None:
     size = rows_per_part(source.table.num_columns)
     pieces = [
         Source(source.table.slice(start, size), source.stored.slice(start, size), {})

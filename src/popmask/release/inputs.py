@@ -107,6 +107,8 @@ def _unsettled(
     with_arrays: bool = False,
     keeps_codes: bool = False,
 ) -> Source:
+    if data.tables:
+        raise InputError("This command reads one table, and the config has data.tables. Use popmask.check in Python.")
     if isinstance(data.source, str):
         reading = data.model_copy(update={"types": {**(kinds or {}), **data.types}})
         stored = read_stored(

@@ -16,7 +16,7 @@ from popmask.core.notebook import Drawable
 from popmask.methods.models.population import MaskedPopulation
 from popmask.methods.models.storage import MODEL, no_model, population_from
 from popmask.release.contents import FORMATS, Field, codebook_of, fields_of, read_rows, with_categories
-from popmask.release.manifest import MANIFEST
+from popmask.release.manifest import DATA, LINKED, MANIFEST
 from popmask.release.received import Received, received
 
 
@@ -51,11 +51,11 @@ class Release:
     Attributes
     ----------
     name, version : str
-    rows : pandas.DataFrame
-        The published table.
+    rows : pandas.DataFrame or dict
+        The published table. For linked tables, a dict of frames by name.
     codebook : pandas.DataFrame
         For each column of `rows`: ``column``, ``title``, ``type``, ``note``, ``value_labels``, ``missing_codes`` and
-        ``group``.
+        ``group``. For linked tables, ``table`` comes first.
     model : PublishedModel or None
         None unless one was published.
     manifest : dict
@@ -68,7 +68,7 @@ class Release:
 
     name: str
     version: str
-    rows: pd.DataFrame
+    rows: pd.DataFrame | dict[str, pd.DataFrame]
     codebook: pd.DataFrame
     model: PublishedModel | None
     manifest: dict[str, Any]
@@ -80,7 +80,9 @@ class Release:
     def __repr__(self) -> str:
         facts = [
             self.edition and f"edition {self.edition}",
-            f"{len(self.rows):,} rows of {self.rows.shape[1]:,} columns",
+            f"the linked tables {', '.join(self.rows)}"
+            if isinstance(self.rows, dict)
+            else f"{len(self.rows):,} rows of {self.rows.shape[1]:,} columns",
             "with a model" if self.model else None,
             self.replaced_by and f"replaced by {self.replaced_by}",
         ]
@@ -159,14 +161,21 @@ def load(release: str | os.PathLike[str] | UPath) -> Release:
 def _release(version: Received) -> Release:
     manifest, facts = version.manifest, version.package["popmask"]
     resources = {resource["path"]: resource for resource in version.package["resources"]}
-    form, *_ = (form for form in FORMATS if f"data.{form}" in resources)
-    fields = fields_of(resources[f"data.{form}"])
-    table = read_rows(version.read(f"data.{form}"), form, fields, manifest.popmask.rows)
+    frames, codebooks = {}, {}
+    for name, rows in manifest.popmask.rows_by_table.items():
+        form, *_ = (form for form in FORMATS if f"{name}.{form}" in resources)
+        fields = fields_of(resources[f"{name}.{form}"])
+        table = read_rows(version.read(f"{name}.{form}"), form, fields, rows)
+        frames[name] = with_categories(table, fields)
+        codebooks[name] = codebook_of(
+            table.column_names, form, fields, facts[LINKED][name] if LINKED in facts else facts
+        )
+    codebook = pd.concat(codebooks, names=["table"]).reset_index("table") if LINKED in facts else codebooks[DATA]
     return Release(
         name=manifest.name,
         version=manifest.version,
-        rows=with_categories(table, fields),
-        codebook=codebook_of(table.column_names, form, fields, facts),
+        rows=frames if LINKED in facts else frames[DATA],
+        codebook=codebook.reset_index(drop=True),
         model=PublishedModel(version.read(MODEL), fields, version.title) if MODEL in resources else None,
         manifest=version.package,
         edition=facts.get("edition"),

@@ -13,14 +13,15 @@ from pydantic import BaseModel, Field, ValidationError
 
 from popmask.core.errors import InputError, quoted
 from popmask.core.storage.locations import Location, names_in, sha256_of
-from popmask.release.columns import Column
+from popmask.release.columns import Column, Link
 from popmask.tables.arrays import is_array
 from popmask.tables.kinds import Kind, is_text, stored_kind
 from popmask.tables.labels import MISSING_CODES, ORIGIN, About
 from popmask.tables.write import NEUTRALISATION, neutralised
 
-MANIFEST, PARQUET = "datapackage.json", "data.parquet"
-FORMAT_VERSION = 1
+MANIFEST, DATA, PARQUET = "datapackage.json", "data", "data.parquet"
+FORMAT_VERSION, LINKED_FORMAT_VERSION = 1, 2
+LINKED = "linked_tables"
 MEDIA_TYPES = {
     "parquet": "application/vnd.apache.parquet",
     "csv": "text/csv",
@@ -43,6 +44,7 @@ class Contents:
     columns: Sequence[Column]
     common_codes: Collection[str] = ()
     """The missing codes that hold in every column."""
+    link: Link | None = None
 
 
 def header_of(name: str, version: str, created: str, about: About) -> dict[str, Any]:
@@ -70,30 +72,65 @@ def _found(text: str, **patterns: str) -> dict[str, str]:
 
 
 def write_manifest(
-    folder: Path, files: Mapping[str, str], contents: Contents, header: Mapping[str, Any], facts: Mapping[str, Any]
+    folder: Path,
+    files: Mapping[str, str],
+    tables: Sequence[Contents],
+    header: Mapping[str, Any],
+    facts: Mapping[str, Any],
 ) -> None:
     """`files` has each file's SHA-256. `facts` go under the key `popmask`."""
-    resources = [_resource(folder / name, digest, contents) for name, digest in sorted(files.items())]
-    extension = {"format_version": FORMAT_VERSION, "rows": contents.rows, **facts}
-    if "data.csv" in files:
-        extension["csv_neutralisation"] = NEUTRALISATION
+    by_file = {name: contents for contents in tables for name in contents.schemas}
+    resources = [_resource(folder / name, digest, by_file) for name, digest in sorted(files.items())]
+    version = LINKED_FORMAT_VERSION if LINKED in facts else FORMAT_VERSION
+    extension = {"format_version": version, "rows": sum(contents.rows for contents in tables), **facts}
+    if any(name.endswith(".csv") for name in files):
+        extension["csv_neutralisation"] = neutralisation_in(files)
     package = {**header, "resources": resources, "popmask": extension}
     (folder / MANIFEST).write_text(json.dumps(package, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def _resource(path: Path, digest: str, contents: Contents) -> dict[str, Any]:
+def neutralisation_in(files: Collection[str]) -> str:
+    return NEUTRALISATION if "data.csv" in files else NEUTRALISATION.replace("data.csv", "the CSV files")
+
+
+def _resource_name(file: str) -> str:
+    return file.replace(".", "-").lower()
+
+
+def _keys(link: Link, file: str, by_file: Mapping[str, Contents]) -> dict[str, Any]:
+    """A foreign key refers to the parent's file of the same format."""
+
+    def spelt(column: str | None, file: str) -> list[str]:
+        return [field.name for field in by_file[file].schemas[file] if _origin(field) == column]
+
+    keys: dict[str, Any] = {"primaryKey": spelt(link.key, file)} if link.key else {}
+    if link.parent:
+        parent = link.parent + Path(file).suffix
+        reference = {"resource": _resource_name(parent), "fields": spelt(link.parent_key, parent)}
+        keys["foreignKeys"] = [{"fields": spelt(link.foreign_key, file), "reference": reference}]
+    return keys
+
+
+def _origin(field: pa.Field) -> str:
+    """A column's name before a format changed it."""
+    return str((field.metadata or {}).get(ORIGIN, field.name.encode()).decode())
+
+
+def _resource(path: Path, digest: str, by_file: Mapping[str, Contents]) -> dict[str, Any]:
     form = path.suffix.removeprefix(".")
     resource: dict[str, Any] = {
-        "name": path.name.replace(".", "-"),
+        "name": _resource_name(path.name),
         "path": path.name,
         "format": form,
         "mediatype": MEDIA_TYPES[form],
         "bytes": path.stat().st_size,
         "hash": f"sha256:{digest}",
     }
-    if path.name not in contents.schemas:
+    if path.name not in by_file:
         return resource
-    resource["schema"] = _schema(contents.schemas[path.name], form, contents)
+    contents = by_file[path.name]
+    keys = _keys(contents.link, path.name, by_file) if contents.link else {}
+    resource["schema"] = _schema(contents.schemas[path.name], form, contents) | keys
     if form == "csv":
         return {**resource, "encoding": "utf-8", "dialect": _CSV_DIALECT, "rows": contents.rows}
     # Frictionless checks the size and hash of a file, but not of a binary table, and its readers miscount their rows.
@@ -109,7 +146,7 @@ def _schema(schema: pa.Schema, form: str, contents: Contents) -> dict[str, Any]:
     columns, fields = {column.name: column for column in contents.columns}, []
     codes = [json.loads((field.metadata or {}).get(MISSING_CODES, "[]")) for field in schema]
     for field, own in zip(schema, codes, strict=True):
-        column = columns[(field.metadata or {}).get(ORIGIN, field.name.encode()).decode()]
+        column = columns[_origin(field)]
         words = {"title": column.labels.title, "description": column.labels.note, "group": column.group}
         entry: dict[str, Any] = {"name": field.name, **_field_type(field.type), "blanks": column.blanks}
         entry |= {key: text for key, text in words.items() if text}
@@ -145,6 +182,10 @@ class _Resource(BaseModel):
         return self.path == file.name and self.hash == _hash_of(file)
 
 
+class _Table(BaseModel):
+    rows: int
+
+
 class _Facts(BaseModel):
     format_version: int
     rows: int
@@ -154,6 +195,12 @@ class _Facts(BaseModel):
     original: str | None = None
     erratum: str | None = None
     verdicts: dict[str, str] = {}
+    linked_tables: dict[str, _Table] = {}
+
+    @property
+    def rows_by_table(self) -> dict[str, int]:
+        """By the name of each table's files."""
+        return {name: table.rows for name, table in self.linked_tables.items()} or {DATA: self.rows}
 
 
 class Manifest(BaseModel):
@@ -185,7 +232,7 @@ def read_manifest(folder: Location) -> Manifest:
         raise InputError(f"{folder} has no {MANIFEST}. Give the folder of one version, OUT/public/NAME/VERSION.")
     try:
         content = json.loads(path.read_bytes())
-        if content["popmask"]["format_version"] > FORMAT_VERSION:
+        if content["popmask"]["format_version"] > LINKED_FORMAT_VERSION:
             raise InputError(f"{path} has a newer format than this popmask reads. Upgrade popmask.")
         return Manifest.model_validate(content)
     except InputError:
@@ -205,12 +252,13 @@ def differences(folder: Location, manifest: Manifest) -> list[str]:
     found = []
     for resource in manifest.resources:
         path = folder / resource.path
+        rows = manifest.popmask.rows_by_table.get(path.stem)
         if not path.is_file():
             found.append(f"{resource.path} is missing.")
         elif not resource.describes(path):
             found.append(f"{resource.path} does not match its SHA-256.")
-        elif _rows_in(path) not in (None, manifest.popmask.rows):
-            found.append(f"{resource.path} does not have the manifest's {manifest.popmask.rows:,} rows.")
+        elif rows is not None and _rows_in(path) not in (None, rows):
+            found.append(f"{resource.path} does not have the manifest's {rows:,} rows.")
     listed = {MANIFEST, *DESKTOP_LITTER, *(resource.path for resource in manifest.resources)}
     if strangers := [name for name in names_in(folder) if name not in listed]:
         found.append(f"The manifest does not list {quoted(strangers)}.")
@@ -218,10 +266,10 @@ def differences(folder: Location, manifest: Manifest) -> list[str]:
 
 
 def _rows_in(path: Location) -> int | None:
-    if path.name == PARQUET:
+    if path.suffix == ".parquet":
         with path.open("rb") as file:
             return int(pq.read_metadata(file).num_rows)
-    if path.name == "data.csv":
+    if path.suffix == ".csv":
         lines = quotes = 0
         with path.open("rb") as file:
             while block := file.read(1 << 24):

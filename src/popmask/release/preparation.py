@@ -1,7 +1,6 @@
 """What a run does before any method: validate the inputs, consult the ledger, screen the source, charge a budget."""
 
 import numpy as np
-import pyarrow as pa
 
 from popmask.core.errors import InputError, RefusedError, note
 from popmask.core.limits import require_room
@@ -9,8 +8,7 @@ from popmask.core.randomness import shuffled
 from popmask.evaluation.analyses import require_suitable
 from popmask.gate.independence import is_inherently_masked
 from popmask.gate.leak import target_shortfall
-from popmask.gate.policy import SAMPLE_ROWS
-from popmask.gate.screening import check_identifiers, identifiers_in, screen
+from popmask.gate.screening import check_identifiers, identifiers_in
 from popmask.gate.surviving import published_summary_note
 from popmask.gate.validation import validate_input
 from popmask.gate.verdict import Verdict
@@ -25,6 +23,7 @@ from popmask.release.budget import charge
 from popmask.release.candidates import require_fit, shown, workspace_of
 from popmask.release.ingest import cells_in
 from popmask.release.inputs import split_rows
+from popmask.release.linked.work import tables_in
 from popmask.release.publish import publish
 from popmask.release.record import Outcome, RunRecord
 from popmask.release.repeats import make_plan
@@ -67,7 +66,9 @@ def validate(run: Run) -> None:
         raise InputError(f"evaluation.holdout can take at most half of the source, which is {source.num_rows // 2:,}.")
     if config.constraints:
         require_met(bind(config.constraints, source.table()).rules, source.table())
-    require_fit(config.publish.formats, rows, source)
+    linked = [(table.num_rows, Parts.of(table)) for table in tables_in(run).values()]
+    for count, table in linked or [(rows, source)]:
+        require_fit(config.publish.formats, count, table)
 
 
 def consult_ledger(run: Run, record: RunRecord) -> RunRecord:
@@ -103,7 +104,7 @@ def mark(run: Run, record: RunRecord) -> RunRecord:
         screening = Verdict.of([check_identifiers(suspects, reference.overrides)])
         notes += [target_shortfall(reference)] if reference.target is not None and screening.passed else []
     else:
-        screening = Verdict.of(screen(reference, _identifier_codes(run)))
+        screening = Verdict.of(workspace_of(run).screen())
         reference.marking.masked(reference.source, rng)  # a map that fails only on new pairs is the config's fault too
         if isinstance(config.data.target, Rehearsal):
             _rehearse(run, reference.all_rows, reference.marking, config.data.target.rehearse, rng)
@@ -139,13 +140,3 @@ def _rehearse(run: Run, source: Parts, marking: Marking, rows: int, rng: np.rand
     rest, held_out = split_rows(marking.blanked(source.table()), rows, rng)
     run.put_table("rehearsal-source", rest)
     run.put_table("target", marking.masked(held_out, rng))
-
-
-def _identifier_codes(run: Run) -> pa.Table:
-    """The dropped columns of the first rows to protect, as the ledger numbers them."""
-    cells, is_new = cells_in(run), run.batch()
-    names = [name for name in run.config().data.identifiers if name in cells.schema.names]
-    if not names:
-        return pa.table({})
-    rows = np.arange(min(cells.num_rows, SAMPLE_ROWS)) if is_new is None else np.flatnonzero(is_new)[:SAMPLE_ROWS]
-    return cells.head(rows[-1] + 1).select(names).take(rows)

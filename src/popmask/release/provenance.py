@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from popmask.core.errors import PopmaskError
 from popmask.core.storage.locations import Location, copy, read_bytes, sha256_of, write_text
@@ -64,6 +64,7 @@ class Provenance(BaseModel):
     candidate: str | None = None
     """The label of the one that was published. A reissue has none."""
     candidate_sha256: str | None = None
+    tables_sha256: dict[str, str] | None = Field(None, exclude_if=lambda digests: not digests)
     pairing_sha256: str | None = None
 
     @property
@@ -75,8 +76,8 @@ class Provenance(BaseModel):
 def record_provenance(run: Run, digests: list[str]) -> None:
     """`digests` are of the inputs as the run read them."""
     config = run.given_config()
-    source = config.data.source.location if isinstance(config.data.source, Selection) else config.data.source
-    named = [("source", source), ("target", config.data.target), *(("method", f) for f in config.files)]
+    sources = [("source", own.location if isinstance(own, Selection) else own) for own in config.data.sources]
+    named = [*sources, ("target", config.data.target), *(("method", f) for f in config.files)]
     files = [{"role": role, "location": place} for role, place in named if isinstance(place, str)]
     provenance = Provenance(
         run=run.id,
@@ -96,6 +97,7 @@ def keep_provenance(run: Run, entry: Entry, chosen: CandidateRecord | None) -> N
     assert provenance  # which was written when the source was read
     if chosen:
         provenance.candidate, provenance.candidate_sha256 = chosen.label, chosen.sha256
+        provenance.tables_sha256 = chosen.tables
         if (pairing := run.scratch(chosen.label) / PAIRING).exists():
             copy(pairing, folder / PAIRING)
             provenance.pairing_sha256 = sha256_of(pairing)

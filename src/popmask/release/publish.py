@@ -10,6 +10,7 @@ from popmask.release import versions
 from popmask.release.batches import earlier_batches
 from popmask.release.ledger.entries import Entry, State, obstacle
 from popmask.release.ledger.views import save_views, views_of
+from popmask.release.linked.work import cells_by_table
 from popmask.release.provenance import keep_provenance
 from popmask.release.publication import make_public, settled_entries
 from popmask.release.repeats import compare, fingerprints_of, is_fingerprinted, plan_of
@@ -99,7 +100,9 @@ def _enter(run: Run, label: str, version: str, entries: list[Entry]) -> None:
             lineage |= _original(base)
     with ThreadPoolExecutor(1) as pool:  # staging mostly waits on one hash after another
         staging = pool.submit(copy_context().run, stage, run, label, version, earlier_batches(run, entries), lineage)
-        views = [views_of(rows, columns, config.data.identifiers, whole, most_rows) for rows, whole in spellings]
+        roles = [(cells.released, cells.identifiers) for cells in cells_by_table(run)]
+        roles = roles or [(columns, config.data.identifiers)] * len(spellings)
+        views = [views_of(rows, *own, whole, most_rows) for (rows, whole), own in zip(spellings, roles, strict=True)]
     files, rows = staging.result()
     entry = Entry(
         **lineage,
@@ -122,12 +125,14 @@ def _enter(run: Run, label: str, version: str, entries: list[Entry]) -> None:
         barred_approver=_barred_approver(run),
     )
     # Kept even if refresh: append comes only later.
-    if config.marking and not (config.data.is_generated or is_past_memory or entry.is_private):
+    if config.marking and not (config.data.is_generated or config.data.tables or is_past_memory or entry.is_private):
         copy(run.candidate_file(label), ledger.batch_file(entry))
         entry.batch_sha256 = candidate.sha256
-    for is_labelled, spelt in zip((False, True), views, strict=False):
-        save_views(spelt, ledger.views_file(entry, is_labelled=is_labelled))
-        entry.key_check, entry.has_labelled_views = ledger.key_check, is_labelled
+    if views:
+        entry.key_check, entry.has_labelled_views = ledger.key_check, len(views) > 1 and not config.data.tables
+        entry.further_views = len(views) - 1 - entry.has_labelled_views
+        for spelt, file in zip(views, ledger.views_files(entry), strict=True):
+            save_views(spelt, file)
     with run.store.ledger_locked():
         if spellings:  # a run of another name may have got here since the plan was made
             compare(run, plan, [protected for protected, _ in spellings], settled_entries(run.store))

@@ -46,6 +46,8 @@ class CandidateRecord(BaseModel, frozen=True, extra="allow"):
     rows: int | None = None
     sha256: str | None = None
     """Of the file that the gate judged."""
+    tables: _Optional[dict[str, str]] = None
+    """For linked tables, the SHA-256 of each one's file."""
     model_sha256: str | None = None
     """Of the model that those rows were drawn from, if it is to be published."""
     error: float | None = None

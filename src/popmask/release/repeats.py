@@ -23,6 +23,7 @@ from popmask.release.ledger.overlap import Overlap, overlap, rows_beyond
 from popmask.release.ledger.rows import Fingerprints
 from popmask.release.ledger.views import Span, most_sets, whole_views
 from popmask.release.lineage import current
+from popmask.release.linked.work import cells_by_table
 from popmask.release.manifest import PARQUET
 from popmask.release.publication import settled_entries
 from popmask.release.record import Outcome
@@ -31,6 +32,7 @@ from popmask.release.revision.target import is_of_edition, latest_for, require_u
 from popmask.release.store import Run
 from popmask.release.tiers import RunConfig
 from popmask.tables.kinds import plain
+from popmask.tables.parts import Parts
 
 _ACCEPT = "To accept that risk, set publish: {allow_repeats: true}, or give mask --allow-repeats"
 
@@ -72,8 +74,9 @@ def fingerprints_of(run: Run) -> list[tuple[Fingerprints, Fingerprints]]:
     """Of the rows to protect, and of the whole source. They are one object unless the first is a batch.
 
     A file with value labels has a second pair, since a copy of it may hold either the codes or the labels.
+    Linked tables have theirs one after another.
     """
-    spellings, is_new = [cells_in(run)], run.batch()
+    spellings, is_new = [Parts.of(cells.numbers) for cells in cells_by_table(run)] or [cells_in(run)], run.batch()
     if labels := {name: column for name, column in run.labels().items() if column.values}:
         spellings.append(spellings[0].then(partial(with_labels, labels)))
     wholes = [Fingerprints(cells, run.store.ledger.key) for cells in spellings]
@@ -99,7 +102,7 @@ def compare(run: Run, plan: Plan, spellings: list[Fingerprints], entries: list[E
     ledger, found = run.store.ledger, []
     for entry in entries:
         if entry.run and entry.key_check and entry.run not in (run.id, *plan.compared):
-            earlier = [ledger.views(entry, is_labelled=form) for form in (False, True)[: 1 + entry.has_labelled_views]]
+            earlier = ledger.all_views(entry)
             is_remainder, masked = entry.run in plan.batches, cache(partial(_masked_rows, ledger, entry))
             overlaps = [
                 overlap(*pair, is_remainder=is_remainder, masked=masked) for pair in product(earlier, spellings)
@@ -200,6 +203,8 @@ def _asked_before(config: RunConfig, plan: Plan, past: list[Entry], entries: lis
 def _reissue(config: Config, plan: Plan, latest: Entry) -> Stop:
     """Masking the rows again would give them away, even where repeats are allowed, and new words need no new rows."""
     same = f"only the description differs from that of version {latest.version}"
+    if config.data.tables:
+        return Stop(Outcome.UNCHANGED, f"{same}, and linked tables are not reissued. It will apply to the next", latest)
     if config.makes_cells or PARQUET not in latest.files:
         needs = "records" if config.makes_cells else PARQUET
         return Stop(Outcome.UNCHANGED, f"{same}, which has no {needs} to reissue. It will apply to the next", latest)
@@ -254,6 +259,7 @@ def _judge(run: Run, plan: Plan, entries: list[Entry]) -> Stop | None:
     entry, shared = max(reversed(repeats), key=lambda repeat: repeat[1].equal_rows)
     finding = f"the source {shared.evidence} that of {entry.title}" + " (withdrawn)" * (entry.state is State.WITHDRAWN)
     is_masked_alike = entry.name == config.name and entry.request and entry.request.masking == plan.request.masking
+    is_masked_alike = is_masked_alike and not config.data.tables  # which can be neither appended to nor revised
     could_append = is_masked_alike and config.marking and config.refresh != "append"
     hint = "If the table has only grown, set refresh: append. " if could_append else ""
     is_built_on = any(other.name == entry.name and other.builds_on == entry.version for other in entries)

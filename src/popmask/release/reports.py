@@ -1,6 +1,6 @@
 """The two reports of a run: a data sheet for recipients, and a paper for those who decide on the release."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import combinations, product
 from typing import Any
 
@@ -13,22 +13,21 @@ from popmask.gate.comparison import Comparison
 from popmask.gate.wording import wording_of
 from popmask.release import pictures
 from popmask.release.briefing import Briefing, in_plain_words
-from popmask.release.columns import Column
+from popmask.release.columns import PublishedTable
 from popmask.release.config import Config
 from popmask.release.decision import counted_in, decision, next_steps, objections, said_once, size_of, tone
 from popmask.release.facts import is_on_weights
 from popmask.release.html import render
+from popmask.release.manifest import DATA, LINKED, neutralisation_in
 from popmask.release.provenance import Provenance
 from popmask.release.record import RunRecord
-from popmask.release.snippets import files_of_cells, files_of_rows, snippets
+from popmask.release.snippets import files_of_cells, files_of_rows, linked_snippets, snippets
 from popmask.release.tiers import RunConfig
 from popmask.tables.arrays import without_arrays
 from popmask.tables.encode import Encoded, Encoder
 from popmask.tables.files import file_name
 from popmask.tables.kinds import Kind, kind_of, plain
 from popmask.tables.labels import reason_columns
-from popmask.tables.parts import Parts
-from popmask.tables.write import NEUTRALISATION
 
 _LINKS, _PICTURED_LINKS = 12, 4
 _PICTURED_ROWS = 100_000
@@ -38,34 +37,38 @@ _NUMBERS_OF = {"cells": ["value"], "squares": ["x", "y", "side", "count"]}
 
 
 def public_report(
-    rows: Parts,
-    columns: Sequence[Column],
+    tables: Sequence[PublishedTable],
     header: Mapping[str, Any],
     facts: Mapping[str, Any],
     files: Mapping[str, str],
     *,
     is_drawn: bool,
     uses_target: bool = False,
-    with_codes: Collection[str] = (),
+    with_codes: Callable[[PublishedTable], Collection[str]] = lambda _: (),
 ) -> str:
     """Built from the released rows and the manifest's facts, and given nothing else."""
-    table = rows.head(_PICTURED_ROWS)  # a sample, since the order is random
-    encoder = Encoder(without_arrays(table))
-    histograms = pictures.histograms(encoder, [encoder.encode(table)], facts["weight"] if facts["masked"] else None)
+    files_of = {table.name: files_of_rows(table.rows.schema, table.columns, with_codes(table)) for table in tables}
     return render(
         "public.html",
         **_of_any_sheet(header, facts, files),
-        rows=rows.num_rows,
+        rows=sum(table.rows.num_rows for table in tables),
         is_drawn=is_drawn,
         uses_target=uses_target,
-        pictured=table.num_rows,
-        columns=columns,
-        with_codes=with_codes,
-        kinds={field.name: kind_of(field) for field in table.schema},
-        categories=_categories(table.select(encoder.schema.names)),
-        histograms={drawn.name: drawn for drawn in histograms},
-        snippets=snippets(files_of_rows(rows.schema, columns, with_codes), files),
+        tables=[(table, *_codebook(table)) for table in tables],
+        with_codes=any(map(with_codes, tables)),
+        snippets=linked_snippets(files_of, files) if LINKED in facts else snippets(files_of[DATA], files),
     )
+
+
+def _codebook(table: PublishedTable) -> tuple[int, dict[str, Kind], dict[str, list[str]], dict[str, Any]]:
+    """How many rows are pictured, and each column's kind, categories and histogram. A key has only a kind."""
+    rows = table.rows.head(_PICTURED_ROWS)  # a sample, since the order is random
+    kinds = {field.name: kind_of(field) for field in rows.schema}
+    keys = {table.link.key, table.link.foreign_key} if table.link else set()
+    rows = without_arrays(rows.select([name for name in kinds if name not in keys]))
+    encoder = Encoder(rows)
+    histograms = pictures.histograms(encoder, [encoder.encode(rows)], table.weight) if rows.num_columns else []
+    return min(table.rows.num_rows, _PICTURED_ROWS), kinds, _categories(rows), {own.name: own for own in histograms}
 
 
 def public_cells_report(
@@ -137,7 +140,7 @@ def _of_any_sheet(header: Mapping[str, Any], facts: Mapping[str, Any], files: Ma
         "files": files,
         "notes": [note for note in facts["notes"] if note not in weight_notes],
         "weight_notes": weight_notes,
-        "neutralisation": NEUTRALISATION,
+        "neutralisation": neutralisation_in(files) if any(name.endswith(".csv") for name in files) else "",
         "wording_of": wording_of,
     }
 

@@ -15,8 +15,8 @@ from popmask.release import candidates, preparation
 from popmask.release.attempts import Attempt, attempt_of, save_attempt
 from popmask.release.ingest import ingest
 from popmask.release.ledger.entries import Entry, masked_batches
-from popmask.release.manifest import PARQUET, read_manifest
-from popmask.release.provenance import NOT_KEPT, Provenance, key_check, provenance_in, this_software
+from popmask.release.manifest import read_manifest
+from popmask.release.provenance import NOT_KEPT, InputFile, Provenance, key_check, provenance_in, this_software
 from popmask.release.publication import settled_entries
 from popmask.release.record import RunRecord
 from popmask.release.repeats import Plan, batch_config, fingerprints_of, labels_of, new_rows, save_plan
@@ -26,7 +26,7 @@ from popmask.release.staging import released_rows
 from popmask.release.store import SEED, Run, Store, parts_of
 from popmask.release.tiers import RunConfig
 from popmask.tables.database.spec import Selection
-from popmask.tables.files import file_digest, file_name
+from popmask.tables.files import database_kind, file_digest, file_name, inside
 from popmask.tables.parts import Parts
 from popmask.tables.write import write_parquet
 
@@ -36,7 +36,7 @@ class Reproduction:
     entry: Entry
     provenance: Provenance
     file: Location
-    """The rows as they were made again."""
+    """The rows as they were made again. For linked tables, a folder."""
     differences: list[str]
     software_changes: list[str]
 
@@ -53,18 +53,23 @@ def reproduce(folder: Location, out: Store, source: str | None = None) -> Reprod
         raise InputError(f"{entry.title} cannot be reproduced: its privacy noise had no seed, so no one can redraw it.")
     config = _config_of(provenance, source)
     out.require_writable()
-    file, label = out.private / ".reproduced" / entry.name / f"{entry.version}.parquet", str(provenance.candidate)
+    altered = _altered(folder, entry)
+    place, label = out.private / ".reproduced" / entry.name / entry.version, str(provenance.candidate)
     with _scratch_run(store, batches[-1], config, provenance) as run, listening():
         _require_same_rows(ingest(run), provenance)
         _make_again(run, batches, label)
-        rows = released_rows(run, label, batches[:-1])
-        with owner_only(file) as draft:
-            write_parquet(rows, draft)
-        found = [f"{name} is not the file that was published." for name in _altered(folder, entry)]
-        if PARQUET in entry.files and PARQUET not in _altered(folder, entry):
-            found += _differences(parts_of(folder / PARQUET), parts_of(file))
-        elif sha256_of(run.candidate_file(label)) != provenance.candidate_sha256:
-            found.append("The rows do not have the SHA-256 of those that the gate judged.")
+        found, linked = [f"{name} is not the file that was published." for name in altered], provenance.tables_sha256
+        for name, rows in released_rows(run, label, batches[:-1]).items():
+            file = place / f"{name}.parquet" if linked else place.with_name(f"{place.name}.parquet")
+            with owner_only(file) as draft:
+                write_parquet(rows, draft)
+            made = run.candidate_table(label, name) if linked else run.candidate_file(label)
+            if f"{name}.parquet" in entry.files.keys() - altered:
+                differences = _differences(parts_of(folder / f"{name}.parquet"), parts_of(file))
+                found += [f"{name}: " * bool(linked) + difference for difference in differences]
+            elif sha256_of(made) != (linked[name] if linked else provenance.candidate_sha256):
+                found.append("The rows do not have the SHA-256 of those that the gate judged.")
+    file = place if linked else file
     return Reproduction(entry, provenance, file, found, this_software().changes_since(provenance.software))
 
 
@@ -86,20 +91,42 @@ def _config_of(provenance: Provenance, source: str | None) -> dict[str, object]:
     if source and provenance.source is None:
         raise InputError("The version's source was generated, so leave --source out.")
     data = provenance.config["data"]
-    is_database = provenance.source is not None and isinstance(data["source"], dict)
-    for file in provenance.inputs[1:] if is_database else provenance.inputs:
-        location = source if source and file.role == "source" else file.location
-        remedy = "Give that file with --source" if file.role == "source" else f"Put that file back at {file.location}"
-        was = f"The version was made from a {file_name(file.location)} with SHA-256 {file.sha256}. {remedy}."
-        try:
-            is_same = file_digest(location) == file.sha256
-        except InputError as error:
-            raise InputError(f"{error} {was}") from None
-        if not is_same:
-            raise InputError(f"The {file.role} {location} has changed since. {was}")
+    files = iter(provenance.inputs)
+    if "tables" in data:
+        tables = {
+            name: _found_again(table, next(files), source, is_linked=True) for name, table in data["tables"].items()
+        }
+        data = data | {"tables": tables}
+    elif provenance.source:
+        data = _found_again(data, next(files), source)
+    for file in files:
+        _require_same_file(file, file.location)
+    return provenance.config | {"data": data}
+
+
+def _found_again(
+    keys: dict[str, Any], file: InputFile, moved: str | None, *, is_linked: bool = False
+) -> dict[str, Any]:
+    """The keys with their source where it is now. Linked tables have moved to one folder, or one database."""
+    is_database = isinstance(keys["source"], dict)
+    if moved and is_linked and is_database != bool(database_kind(moved)):
+        moved = None
     if is_database:
-        return provenance.config | {"data": data | {"source": _database_at(source, data["source"])}}
-    return provenance.config | ({"data": data | {"source": source}} if source else {})
+        return keys | {"source": _database_at(moved, keys["source"])}
+    location = inside(moved, file_name(file.location)) if moved and is_linked else moved or file.location
+    _require_same_file(file, location, "that file's folder" if is_linked else "that file")
+    return keys | {"source": location}
+
+
+def _require_same_file(file: InputFile, location: str, wanted: str = "") -> None:
+    remedy = f"Give {wanted} with --source" if file.role == "source" else f"Put that file back at {file.location}"
+    was = f"The version was made from a {file_name(file.location)} with SHA-256 {file.sha256}. {remedy}."
+    try:
+        is_same = file_digest(location) == file.sha256
+    except InputError as error:
+        raise InputError(f"{error} {was}") from None
+    if not is_same:
+        raise InputError(f"The {file.role} {location} has changed since. {was}")
 
 
 def _database_at(address: str | None, keys: dict[str, Any]) -> Selection:
@@ -126,12 +153,13 @@ def _scratch_run(store: Store, entry: Entry, config: dict[str, object], provenan
 
 def _require_same_rows(run: Run, provenance: Provenance) -> None:
     """A database has no digest until it is read."""
-    source, attempt = run.given_config().data.source, attempt_of(run)
-    if isinstance(source, Selection) and attempt and attempt.files[0] != provenance.inputs[0].sha256:
-        raise InputError(
-            f"The rows of {source.title} have changed since the version was made. Restore a backup of that time, and "
-            "give its address with --source."
-        )
+    attempt = attempt_of(run)
+    for at, source in enumerate(run.given_config().data.sources):
+        if isinstance(source, Selection) and attempt and attempt.files[at] != provenance.inputs[at].sha256:
+            raise InputError(
+                f"The rows of {source.title} have changed since the version was made. Restore a backup of that time, "
+                "and give its address with --source."
+            )
 
 
 def _make_again(run: Run, batches: list[Entry], label: str) -> None:

@@ -6,6 +6,7 @@ Defaults are left out, so that a key added in a later popmask changes none of th
 import hashlib
 import json
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +16,13 @@ from popmask.release.ingest import PEOPLE, cells_in
 from popmask.release.ledger.entries import Request
 from popmask.release.ledger.fingerprints import cells_of, column_key
 from popmask.release.ledger.rows import Fingerprints
+from popmask.release.linked.work import tables_in
 from popmask.release.store import Run
 from popmask.tables.arrays import with_digests
 from popmask.tables.database.spec import Selection
 from popmask.tables.files import file_digest
 from popmask.tables.frames import content_hash
+from popmask.tables.parts import Parts
 
 _DESCRIBING = {"title", "description", "licence", "contact", "missing_codes", "edition"}
 
@@ -27,9 +30,8 @@ _DESCRIBING = {"title", "description", "licence", "contact", "missing_codes", "e
 def request_of(run: Run, config: Config | None = None) -> Request:
     """By default with the run's own config."""
     config, ledger = config or run.given_config(), run.store.ledger
-    rows = Fingerprints(run.source().then(with_digests).then(partial(cells_of, is_typed=True)), ledger.key)
-    (fingerprints := rows.over(rows.columns)).sort()
-    inputs = [hashlib.sha256(fingerprints.data).hexdigest()]
+    linked = [Parts.of(table) for _, table in sorted(tables_in(run).items())]
+    inputs = [_digest(rows, ledger.key) for rows in linked or [run.source()]]
     if isinstance(config.data.target, str):
         inputs.append(content_hash(run.table("target")).hex())
     inputs += [file_digest(file) for file in run.config().files]
@@ -40,6 +42,13 @@ def request_of(run: Run, config: Config | None = None) -> Request:
     if basis:
         parts["masking"] = [parts["masking"], basis]
     return Request(**{name: ledger.digest(json.dumps(part, sort_keys=True)) for name, part in parts.items()})
+
+
+def _digest(table: Parts, key: bytes) -> str:
+    """The same for any order of the rows."""
+    rows = Fingerprints(table.then(with_digests).then(partial(cells_of, is_typed=True)), key)
+    (fingerprints := rows.over(rows.columns)).sort()
+    return hashlib.sha256(fingerprints.data).hexdigest()
 
 
 def keeps_its_noise(config: Config) -> bool:
@@ -57,16 +66,19 @@ def _masking(config: Config) -> object:
 def _description(config: Config) -> list[object]:
     """Where a missing code does change rows, the digest of the inputs shows it."""
     keys = config.publish.model_dump(include=_DESCRIBING, exclude_defaults=True)
-    return [keys, config.data.model_dump(include={"codebook"}, exclude_defaults=True)]
+    readings = config.data, *config.data.tables.values()
+    return [keys, *(reading.model_dump(include={"codebook"}, exclude_defaults=True) for reading in readings)]
 
 
 def _settings(config: Config) -> object:
     paths = {key for key in ("source", "target") if isinstance(getattr(config.data, key), str | Selection)}
+    elsewhere: dict[str, Any] = dict.fromkeys([*paths, "codebook"], True)
+    elsewhere["tables"] = {"__all__": {"source", "codebook"}}
     later = config.model_dump(
         include={"constraints", "condition", "evaluation", "tables", "hierarchies", "syntheses"}, exclude_defaults=True
     )
     return [
-        config.data.model_dump(mode="json", exclude_defaults=True, exclude={*paths, "codebook"}),
+        config.data.model_dump(mode="json", exclude_defaults=True, exclude=elsewhere),
         [[method.name, method.model_dump(mode="json", exclude_defaults=True)] for method in config.methods],
         config.gate.model_dump(exclude_defaults=True),
         config.publish.model_dump(exclude_defaults=True, exclude={"approval", "allow_repeats", *_DESCRIBING}),

@@ -83,10 +83,9 @@ def approve(run: Run, act: Act) -> Entry:
                     "Someone else must approve it."
                 )
             if not entry.is_reissue:
-                judged = record.candidate(str(record.chosen))
-                file = run.candidate_file(judged.label)
-                if not file.exists() or sha256_of(file) != judged.sha256:
-                    raise RefusedError(f"{file} is not as the gate left it, so it was not published.")
+                for file, digest in run.judged_files(record.candidate(str(record.chosen))).items():
+                    if not file.exists() or sha256_of(file) != digest:
+                        raise RefusedError(f"{file} is not as the gate left it, so it was not published.")
             entry.approval = act
             make_public(store, entry, entries, assure)
         elif record.outcome is Outcome.PUBLISHED:

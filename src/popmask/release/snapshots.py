@@ -7,7 +7,7 @@ from pathlib import Path
 
 from popmask.core.errors import TransientError
 from popmask.core.storage.locations import Location, make_folder, owner_only, remove
-from popmask.methods.settings import DataConfig, Generated
+from popmask.methods.settings import DataConfig
 from popmask.release.attempts import attempt_of, record_inputs
 from popmask.release.store import Run
 from popmask.tables.database.connecting import copy_selection, with_kinds_of
@@ -29,7 +29,7 @@ def snapshots(run: Run, password: str | None = None) -> Iterator[DataConfig]:
         others = [*([data.target] if isinstance(data.target, str) else []), *config.files]
         copies = [(location, run.copy_of(number, location)) for number, location in enumerate(others)]
         digests = []
-        if not isinstance(source := data.source, Generated):
+        for source in data.sources:
             folder = run.copies / "source"
             if not isinstance(folder, Path) and config.engine != "dask":  # only workers need it in the store
                 folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="popmask-")))
@@ -45,13 +45,13 @@ def snapshots(run: Run, password: str | None = None) -> Iterator[DataConfig]:
                 if config.methods[0].column_kinds is None:  # or no row may have a say in a column's type
                     data = with_kinds_of(copied, data)
         for at, (location, copy) in enumerate(copies, len(digests)):
-            digests.append(_copied(location, copy, expected[at : at + 1]))
+            digests.append(copied_file(location, copy, expected[at : at + 1]))
         record_inputs(run, digests)
         run.use_copies(others)
         yield data
 
 
-def _copied(location: str, copy: Location, expected: list[str]) -> str:
+def copied_file(location: str, copy: Location, expected: list[str]) -> str:
     """The copy's digest. Two readings must agree, since one may have caught the file half written."""
     if (paths := files_under(location)) is None:
         _write(copy, _blocks(location))

@@ -7,7 +7,7 @@ import json
 import re
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
@@ -30,6 +30,7 @@ class DataFile:
     names: Sequence[str] = ()
     codes: Mapping[str, Sequence[Code]] = field(default_factory=dict)
     """The missing codes among a column's values, as the file spells them."""
+    name: str = "data"
 
 
 def files_of_rows(schema: pa.Schema, columns: Sequence[Column], with_codes: Collection[str]) -> list[DataFile]:
@@ -62,7 +63,7 @@ def files_of_cells(numbers: Iterable[str]) -> list[DataFile]:
 
 def snippets(files: Sequence[DataFile], published: Collection[str]) -> dict[str, str]:
     """By language."""
-    there = {file.form: file for file in files if f"data.{file.form}" in published}
+    there = {file.form: file for file in files if f"{file.name}.{file.form}" in published}
 
     def best(*forms: str) -> DataFile:
         return next((there[form] for form in forms if form in there), files[0])
@@ -72,20 +73,31 @@ def snippets(files: Sequence[DataFile], published: Collection[str]) -> dict[str,
     return {language: "\n".join(code) for language, code in lines.items()}
 
 
+def linked_snippets(tables: Mapping[str, Sequence[DataFile]], published: Collection[str]) -> dict[str, str]:
+    """By language. Each table is read in turn, and put under its name."""
+    blocks = {"Python": ["tables = {}"], "R": ["tables <- list()"], "Stata": []}
+    keeping = {"Python": 'tables["{}"] = rows', "R": 'tables[["{}"]] <- rows', "Stata": "frame put *, into({})"}
+    for name, files in tables.items():
+        for language, code in snippets([replace(file, name=name) for file in files], published).items():
+            imports, _, reading = code.partition("\n\n") if language == "Python" else ("", "", code)
+            blocks[language] = [imports, *blocks[language], f"{reading}\n{keeping[language].format(name)}"]
+    return {language: "\n\n".join(dict.fromkeys(filter(None, code))) for language, code in blocks.items()}
+
+
 def _python(file: DataFile) -> Iterator[str]:
     blanks = 'keep_default_na=False, na_values=[""]'
     if file.form in ("dta", "sav"):
-        yield from ("import pyreadstat", "", f'rows, labels = pyreadstat.read_{file.form}("data.{file.form}")')
+        yield from ("import pyreadstat", "", f'rows, labels = pyreadstat.read_{file.form}("{file.name}.{file.form}")')
         yield 'rows = rows.mask(rows == "")'
     else:
         yield from ("import pandas as pd", "")
     if file.form == "parquet":
-        yield 'rows = pd.read_parquet("data.parquet", dtype_backend="numpy_nullable")'
+        yield f'rows = pd.read_parquet("{file.name}.parquet", dtype_backend="numpy_nullable")'
     elif file.form == "csv":
         yield f"# {_AS_TEXT}"
-        yield f'rows = pd.read_csv(\n    "data.csv", dtype="string", {blanks},\n    skip_blank_lines=False,\n)'
+        yield f'rows = pd.read_csv(\n    "{file.name}.csv", dtype="string", {blanks},\n    skip_blank_lines=False,\n)'
     elif file.form == "xlsx":
-        yield f'rows = pd.read_excel("data.xlsx", dtype=object, {blanks})'
+        yield f'rows = pd.read_excel("{file.name}.xlsx", dtype=object, {blanks})'
     yield from [f"# {_CODES}"] * bool(file.codes)
     for name, codes in file.codes.items():
         yield f"rows[{_literal(name)}] = rows[{_literal(name)}].mask(lambda cells: cells.isin({_literal(codes)}))"
@@ -97,15 +109,15 @@ def _python(file: DataFile) -> Iterator[str]:
 
 def _r(file: DataFile) -> Iterator[str]:
     if file.form == "parquet":
-        yield 'rows <- arrow::read_parquet("data.parquet")'
+        yield f'rows <- arrow::read_parquet("{file.name}.parquet")'
     elif file.form == "csv":
         yield f"# {_AS_TEXT}"
-        yield 'rows <- read.csv("data.csv", colClasses = "character", na.strings = "",'
+        yield f'rows <- read.csv("{file.name}.csv", colClasses = "character", na.strings = "",'
         yield '    check.names = FALSE, blank.lines.skip = FALSE, encoding = "UTF-8")'
     elif file.form == "xlsx":
-        yield 'rows <- readxl::read_excel("data.xlsx", guess_max = 1048576, trim_ws = FALSE)'
+        yield f'rows <- readxl::read_excel("{file.name}.xlsx", guess_max = 1048576, trim_ws = FALSE)'
     else:
-        yield f'rows <- haven::read_{file.form}("data.{file.form}")'
+        yield f'rows <- haven::read_{file.form}("{file.name}.{file.form}")'
         yield "rows[] <- lapply(rows, function(x) if (is.character(x)) haven::zap_empty(x) else x)"
     yield from [f"# {_CODES}"] * bool(file.codes)
     for name, codes in file.codes.items():
@@ -118,13 +130,13 @@ def _r(file: DataFile) -> Iterator[str]:
 def _stata(file: DataFile) -> Iterator[str]:
     if file.form == "parquet":
         yield "* The rows were published only as Parquet. Load them in R as above, and convert them there:"
-        yield '*     haven::write_dta(janitor::clean_names(rows), "data.dta")'
+        yield f'*     haven::write_dta(janitor::clean_names(rows), "{file.name}.dta")'
     yield {
-        "csv": f'* {_AS_TEXT}\nimport delimited "data.csv", varnames(1) case(preserve) stringcols(_all) ///\n'
+        "csv": f'* {_AS_TEXT}\nimport delimited "{file.name}.csv", varnames(1) case(preserve) stringcols(_all) ///\n'
         '    delimiters(",") bindquotes(strict) maxquotedrows(unlimited) encoding("utf-8") clear',
-        "xlsx": 'import excel "data.xlsx", firstrow clear',
-        "sav": 'import spss using "data.sav", clear',
-    }.get(file.form, 'use "data.dta", clear')
+        "xlsx": f'import excel "{file.name}.xlsx", firstrow clear',
+        "sav": f'import spss using "{file.name}.sav", clear',
+    }.get(file.form, f'use "{file.name}.dta", clear')
     # Stata renames a column that it cannot spell, so that one goes by its place.
     names = {
         name: name if variable_names([name], "dta") == [name] else f"`: word {file.names.index(name) + 1} of `names''"

@@ -18,12 +18,13 @@ from popmask.methods.models.storage import MODEL
 from popmask.methods.settings import Format
 from popmask.release.batches import with_earlier_batches
 from popmask.release.candidates import require_fit, workspace_of
-from popmask.release.columns import described_columns
+from popmask.release.columns import PublishedTable, described_columns
 from popmask.release.config import Config
-from popmask.release.facts import code_facts, public_facts
+from popmask.release.facts import code_facts, linked_facts, public_facts
 from popmask.release.guidance import groups_of, guidance
 from popmask.release.ledger.entries import Entry
-from popmask.release.manifest import MANIFEST, PARQUET, Contents, facts_of, header_of, write_manifest
+from popmask.release.linked.description import described_tables, linked_guidance
+from popmask.release.manifest import DATA, LINKED, MANIFEST, PARQUET, Contents, facts_of, header_of, write_manifest
 from popmask.release.reports import public_cells_report, public_report
 from popmask.release.store import Run, parts_of
 from popmask.release.syntheses import NUMBERING, syntheses_facts, why_not_combinable
@@ -42,7 +43,7 @@ Lineage = dict[str, Any]
 class _Release:
     """A version's rows, and what is known of how they were made."""
 
-    rows: Parts
+    tables: Sequence[PublishedTable]
     method: Method
     facts: dict[str, Any]
     judged: Mapping[Location, str | None]
@@ -52,8 +53,10 @@ class _Release:
     exhibits: Sequence[Markup] = ()
 
 
-def released_rows(run: Run, label: str, earlier: list[Entry]) -> Parts:
-    return _without_unit(run.config(), _with_unit(run, label, earlier))
+def released_rows(run: Run, label: str, earlier: list[Entry]) -> dict[str, Parts]:
+    """By the name of each table's files."""
+    linked = {name: parts_of(run.candidate_table(label, name)) for name in run.config().data.tables}
+    return linked or {DATA: _without_unit(run.config(), _with_unit(run, label, earlier))}
 
 
 def _with_unit(run: Run, label: str, earlier: list[Entry]) -> Parts:
@@ -75,7 +78,14 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry], lineage: Lin
     made = workspace_of(run).candidate(candidate)
     disclosure = method.disclosure(made)
     facts = public_facts(config, record, candidate, disclosure, run.source(), numbered, len(earlier) + 1) | lineage
-    judged, copied, rows = {file: candidate.sha256}, {}, _without_unit(config, numbered)
+    judged, copied, rows = run.judged_files(candidate), {}, _without_unit(config, numbered)
+    if config.data.tables:
+        tables = described_tables(run, label)
+        facts |= {"guidance": linked_guidance(run), LINKED: {table.name: linked_facts(table) for table in tables}}
+        if "parquet" in config.publish.formats:
+            copied = {f"{table.name}.parquet": run.candidate_table(label, table.name) for table in tables}
+        files = _write(run, version, _Release(tables, method, facts, judged, copied))
+        return files, sum(table.rows.num_rows for table in tables)
     if why_not_combinable(method, config) is None:
         facts["syntheses"] = syntheses_facts(config, config.syntheses, rows, made.inputs.source.num_rows)
     if rows is numbered and "parquet" in config.publish.formats and not earlier:
@@ -83,7 +93,8 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry], lineage: Lin
     if candidate.model_sha256:
         copied[MODEL] = run.model_file(label)
         judged[copied[MODEL]] = candidate.model_sha256
-    return _write(run, version, _Release(rows, method, facts, judged, copied, disclosure.exhibits)), rows.num_rows
+    table, facts = _described(run, rows, method, facts)
+    return _write(run, version, _Release([table], method, facts, judged, copied, disclosure.exhibits)), rows.num_rows
 
 
 def stage_again(run: Run, version: str, published: Entry, lineage: Lineage) -> dict[str, str]:
@@ -97,26 +108,35 @@ def stage_again(run: Run, version: str, published: Entry, lineage: Lineage) -> d
     copied = {name: folder / name for name in (PARQUET, MODEL) if name in published.files}
     rows = parts_of(folder / PARQUET)
     facts |= lineage | {"reissues": published.version}
-    return _write(run, version, _Release(rows, method, facts, judged, copied))
+    table, facts = _described(run, rows, method, facts)
+    return _write(run, version, _Release([table], method, facts, judged, copied))
+
+
+def _described(run: Run, rows: Parts, method: Method, facts: dict[str, Any]) -> tuple[PublishedTable, dict[str, Any]]:
+    """A release's only table, and the facts with its codes and guidance."""
+    config, is_masked = run.config(), facts["masked"]
+    marking = workspace_of(run).reference.marking if is_masked and config.publish.disclose_marking else None
+    columns = described_columns(rows, _labels(run, rows, method), groups_of(marking, config))
+    facts = facts | code_facts(columns) | ({"guidance": guidance(marking, config)} if is_masked else {})
+    return PublishedTable(DATA, rows, columns, config.data.missing, facts["weight"] if is_masked else None), facts
 
 
 def _write(run: Run, version: str, release: _Release) -> dict[str, str]:
-    config, rows, publish = run.config(), release.rows, run.config().publish
-    require_fit(publish.formats, rows.num_rows, rows)
-    marking = workspace_of(run).reference.marking if release.facts["masked"] and publish.disclose_marking else None
-    columns = described_columns(rows, _labels(run, release), groups_of(marking, config))
-    labels, facts = {column.name: column.labels for column in columns}, release.facts | code_facts(columns)
-    if facts["masked"]:
-        facts["guidance"] = guidance(marking, config)
-    with_codes = [column.name for column in columns if column.can_hold_codes and publish.missing_codes]
-    about, schemas = About(publish.title, publish.description, publish.licence, publish.contact), {}
+    config, tables, facts, publish = run.config(), release.tables, release.facts, run.config().publish
+    about, contents = About(publish.title, publish.description, publish.licence, publish.contact), []
+
+    def with_codes(table: PublishedTable) -> list[str]:
+        return [column.name for column in table.columns if column.can_hold_codes and publish.missing_codes]
+
     with owner_only_folder(run.staged, drafted_in=run.work) as folder:
-        for form in dict.fromkeys(publish.formats):
-            name = f"data.{form}"
-            is_copied = name in release.copied
-            schemas[name] = (
-                rows.schema if is_copied else write_data(form, rows, labels, folder / name, about, with_codes)
-            )
+        for table in tables:
+            rows, labels = table.rows, {column.name: column.labels for column in table.columns}
+            require_fit(publish.formats, rows.num_rows, rows)
+            schemas = {f"{table.name}.{form}": rows.schema for form in publish.formats}
+            for form, name in zip(dict.fromkeys(publish.formats), list(schemas), strict=True):
+                if name not in release.copied:
+                    schemas[name] = write_data(form, rows, labels, folder / name, about, with_codes(table))
+            contents.append(Contents(rows.num_rows, schemas, table.columns, table.common_codes, table.link))
         for name, place in release.copied.items():
             with place.open("rb") as reading, (folder / name).open("wb") as writing:
                 shutil.copyfileobj(reading, writing, 1 << 20)
@@ -127,15 +147,15 @@ def _write(run: Run, version: str, release: _Release) -> dict[str, str]:
                 raise _not_judged(place)
         header = header_of(config.name, version, datetime.now(UTC).isoformat(timespec="seconds"), about)
         if config.makes_cells:
-            report = public_cells_report(rows.num_rows, release.exhibits, header, facts, files)
+            report = public_cells_report(tables[0].rows.num_rows, release.exhibits, header, facts, files)
         else:
             is_drawn, uses_target = release.method.generates, Need.TARGET in release.method.needs
             report = public_report(
-                rows, columns, header, facts, files, is_drawn=is_drawn, uses_target=uses_target, with_codes=with_codes
+                tables, header, facts, files, is_drawn=is_drawn, uses_target=uses_target, with_codes=with_codes
             )
         (folder / "report.html").write_text(report, encoding="utf-8")
         files["report.html"] = sha256_of(folder / "report.html")
-        write_manifest(folder, files, Contents(rows.num_rows, schemas, columns, config.data.missing), header, facts)
+        write_manifest(folder, files, contents, header, facts)
         return dict(sorted((files | {MANIFEST: sha256_of(folder / MANIFEST)}).items()))
 
 
@@ -143,13 +163,13 @@ def _not_judged(file: Location) -> PopmaskError:
     return PopmaskError(f"{file} is not a candidate that the gate let through, so it was not published.")
 
 
-def _labels(run: Run, release: _Release) -> dict[str, Labels]:
+def _labels(run: Run, rows: Parts, method: Method) -> dict[str, Labels]:
     """Which of a file's labels apply depends on its rows, so a private release and cells get only the codebook's."""
-    config, rows = run.config(), release.rows
+    config = run.config()
     labels = {} if config.cost or config.makes_cells else run.labels()
     for name, own in labels.items():
         # A method that alters records may blank values, which the source's reason would not explain.
-        if own.sole_reason and release.method.makes is Makes.RECORDS and name in rows.schema.names:
+        if own.sole_reason and method.makes is Makes.RECORDS and name in rows.schema.names:
             before, after = (sum(part[name].null_count for part in table) for table in (run.source(), rows))
             labels[name] = own if before == after else own.model_copy(update={"sole_reason": None})
     labels |= {SYNTHESIS: NUMBERING} if config.syntheses > 1 else {}

@@ -31,7 +31,7 @@ from popmask.core.storage.locations import (
 from popmask.core.storage.locks import Assurance, locked
 from popmask.release.config import Config
 from popmask.release.ledger.entries import Ledger
-from popmask.release.record import RunRecord
+from popmask.release.record import CandidateRecord, RunRecord
 from popmask.release.tiers import RunConfig
 from popmask.tables.files import file_name
 from popmask.tables.labels import Labels
@@ -188,6 +188,15 @@ class Run:
 
     def candidate_file(self, label: str) -> Location:
         return self.folder / "candidates" / f"{label}.parquet"
+
+    def candidate_table(self, label: str, name: str) -> Location:
+        """One of a candidate's linked tables. Its own file then holds their join."""
+        return self.folder / "candidates" / label / f"{name}.parquet"
+
+    def judged_files(self, candidate: CandidateRecord) -> dict[Location, str | None]:
+        """Those with the candidate's rows, each with the SHA-256 that it had at the gate."""
+        tables = {self.candidate_table(candidate.label, name): sha for name, sha in (candidate.tables or {}).items()}
+        return {self.candidate_file(candidate.label): candidate.sha256, **tables}
 
     def model_file(self, label: str) -> Location:
         return self.folder / "models" / f"{label}.parquet"

@@ -47,6 +47,8 @@ def revising(config: Config, version: str | None, reason: str | None) -> Config:
         return config
     if not (version and reason and reason.strip()):
         raise InputError("A revision needs both --revise VERSION and --reason TEXT, which is published as its erratum.")
+    if config.data.tables:
+        raise InputError("Linked tables cannot be revised. Withdraw the version with 'popmask releases --withdraw'.")
     if config.engine == "dask":
         raise InputError("A revision is made in memory, so leave engine out.")
     if config.cost and config.cost.is_tiered:

@@ -39,7 +39,8 @@ def judge(
         tree = source.tree_of(tables)
     except InputError as error:
         return Verdict.of([Check(name="links", status=Status.FAILED, summary=f"In the release: {error}")])
-    owed, places = {**checks, "keys": partial(_check_keys, source, tables)}, None
+    owed, places = dict(checks), None
+    owed["keys"] = partial(_check_keys, source, tables)
     if reference.marking:
         orders = Orders(source, tables, tree, labels or {})
         places = orders.labels(reference.streams.generator("gate", "places"))

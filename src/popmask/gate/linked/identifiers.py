@@ -23,7 +23,7 @@ _IN_STEP = 0.999
 
 def suspects_in(source: LinkedSource) -> dict[str, str]:
     """By `TABLE.COLUMN`, each with the reason."""
-    found = {}
+    found: dict[str, str] = {}
     for name, table in source.tree.tables.items():
         reasons = identifiers_in(Parts.of(table.rows)) if table.rows.num_columns else {}
         for column in table.rows.column_names:
@@ -36,7 +36,7 @@ def _as_a_key(source: LinkedSource, name: str, column: str) -> Iterator[str]:
     """The ways in which a column shows real keys."""
     tree, values = source.tree, plain(source.tree[name].rows[column])
     if column in source.keys[name].references:
-        yield "the database declares it a foreign key"
+        yield "the database declares it a key"
     is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
     is_whole = is_number and not np.nan_to_num(to_numbers(values) % 1).any()
     if not (is_whole or is_text(values.type)) or pc.count_distinct(values).as_py() < _FEWEST_KEYS:

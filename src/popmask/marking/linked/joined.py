@@ -119,7 +119,8 @@ class _Series:
         present = pd.Series(values, self.owners, dtype=float).dropna()
         is_sum = how in ("mean", "total")
         found = present.groupby(level=0).agg("count" if is_sum else how).reindex(range(len(self.counts)))
-        if is_sum:  # pandas' own varies in its last digit with the other rows
+        if is_sum:  # added in rising order, or the last digit would vary with the order of the rows
+            present = present.sort_values()
             totals = np.bincount(present.index, present, len(self.counts))
             found = totals / (found if how == "mean" else found.clip(upper=1))
         return pa.array(found, pa.float64(), from_pandas=True)

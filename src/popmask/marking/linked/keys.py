@@ -13,6 +13,7 @@ from popmask.core.errors import InputError, quoted, require_columns, suggestion
 from popmask.marking.linked.tree import Linked, LinkedTable
 from popmask.marking.structure.ids import fresh_ids
 from popmask.tables.kinds import kind_of, plain
+from popmask.tables.names import spelt_as
 
 _LONGEST_SERIAL = 18
 
@@ -26,12 +27,16 @@ class Keys:
     foreign_key: str | None = None
     time: str | None = None
     references: tuple[str, ...] = ()
-    """Further columns that a database declares as foreign keys."""
+    """Further columns that a database declares as keys."""
 
     @property
     def columns(self) -> list[str]:
         """Those that a release gets new values for."""
         return list(dict.fromkeys(filter(None, (self.key, self.foreign_key))))
+
+    def spelt_as(self, columns: Collection[str]) -> "Keys":
+        key, foreign_key, time = (name and spelt_as(name, columns) for name in (self.key, self.foreign_key, self.time))
+        return replace(self, key=key, foreign_key=foreign_key, time=time)
 
 
 def column_named(name: str, columns: Mapping[str, Collection[str]], key: str) -> tuple[str, str]:

@@ -78,7 +78,7 @@ class LinkedSource:
     @cached_property
     def marked(self) -> set[str]:
         """Every column and table that moves, with all that lies in a marked table."""
-        return {inner for name in chain(*self.groups) for inner in self._contents(name)}
+        return {inner for name in chain(*self.groups) for inner in self.contents(name)}
 
     def conformed(self, tables: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
         """A release's tables with the source's types. Its keys may have any, and one that nothing refers to may go."""
@@ -132,7 +132,7 @@ class LinkedSource:
 
     def titles_of(self, name: str) -> list[str]:
         """The columns of the joined table that a marked column or table makes."""
-        contents = self._contents(name)
+        contents = self.contents(name)
         return [title for title in self.table.column_names if self.origin(title) in contents]
 
     def origin(self, title: str) -> str:
@@ -189,7 +189,8 @@ class LinkedSource:
     def _join(self) -> Join:
         return Join(self.tree, self.anchor, self.marked)
 
-    def _contents(self, name: str) -> set[str]:
+    def contents(self, name: str) -> set[str]:
+        """A column, or a table with its columns and descendants."""
         if name in self.columns:
             return {name}
         tables = {name, *self.tree.descendants(name)}

@@ -111,6 +111,8 @@ class Entry(BaseModel):
     """Tells which key made its fingerprints, if it has any."""
     has_labelled_views: bool = False
     """Whether it has a second set, with value labels in place of their codes."""
+    further_views: int = Field(0, exclude_if=lambda count: not count)
+    """How many more sets it has, for linked tables."""
     shares_rows_with: list[str] = []
     """Runs, whether or not they had been published by then."""
     allows_repeats: bool = False
@@ -233,8 +235,8 @@ class Ledger:
         self._remove_rows(entry)
 
     def _remove_rows(self, entry: Entry) -> None:
-        remove(self.views_file(entry))
-        remove(self.views_file(entry, is_labelled=True))
+        for file in {*self.views_files(entry), self.views_file(entry, is_labelled=True)}:
+            remove(file)
         remove(self.batch_file(entry))
         remove(self.provenance_folder(entry))
 
@@ -251,6 +253,11 @@ class Ledger:
     def views_file(self, entry: Entry, *, is_labelled: bool = False) -> Location:
         return self._file(entry, ".labelled" * is_labelled + ".fingerprints.parquet")
 
+    def views_files(self, entry: Entry) -> list[Location]:
+        """One for each table, and each spelling of it."""
+        first = [self.views_file(entry, is_labelled=form) for form in (False, True)[: 1 + entry.has_labelled_views]]
+        return first + [self._file(entry, f".{at + 2}.fingerprints.parquet") for at in range(entry.further_views)]
+
     def batch_file(self, entry: Entry) -> Location:
         return self._file(entry, ".batch.parquet")
 
@@ -260,8 +267,11 @@ class Ledger:
             raise LedgerError.of(f"{file} is missing or damaged")
         return file
 
-    def views(self, entry: Entry, *, is_labelled: bool = False) -> list[View]:
-        return self.checked_views(self.views_file(entry, is_labelled=is_labelled), entry.key_check, entry.title)
+    def views(self, entry: Entry) -> list[View]:
+        return self.checked_views(self.views_file(entry), entry.key_check, entry.title)
+
+    def all_views(self, entry: Entry) -> list[list[View]]:
+        return [self.checked_views(file, entry.key_check, entry.title) for file in self.views_files(entry)]
 
     def checked_views(self, file: Location, key_check: str | None, title: str) -> list[View]:
         if key_check != self.key_check:

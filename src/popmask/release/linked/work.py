@@ -1,0 +1,74 @@
+"""What a run's work folder keeps of linked tables, beside their join, which is its source."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from popmask.core.storage.locations import read_bytes, write_text
+from popmask.marking.linked.keys import Keys
+from popmask.marking.linked.source import LinkedSource
+from popmask.marking.spec import MarkingSpec
+from popmask.release.inputs import Source
+from popmask.release.ledger.fingerprints import cells_of, with_labels
+from popmask.release.store import Run
+from popmask.tables.labels import Labels
+
+
+class _Described(BaseModel):
+    keys: dict[str, Keys]
+    labels: dict[str, dict[str, Labels]]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One table as the ledger numbers it. Its columns have their own names, as in a release of that table alone."""
+
+    numbers: pa.Table
+    released: list[str]
+    identifiers: list[str]
+
+
+def keep_tables(run: Run, read: Mapping[str, Source], keys: Mapping[str, Keys]) -> LinkedSource:
+    for name, source in read.items():
+        run.put_table(f"tables/{name}", source.table)
+        run.put_table(f"tables/{name}.cells", cells_of(source.stored))
+    described = _Described(keys=dict(keys), labels={name: source.labels for name, source in read.items()})
+    write_text(run.work / "tables.json", described.model_dump_json())
+    return source_of(run)
+
+
+def tables_in(run: Run) -> dict[str, pa.Table]:
+    """With their real keys. Empty unless the source is linked tables."""
+    return {name: run.table(f"tables/{name}") for name in run.given_config().data.tables}
+
+
+def source_of(run: Run) -> LinkedSource:
+    config = run.given_config()
+    return LinkedSource(tables_in(run), _described(run).keys, config.marking or MarkingSpec(), config.data.weight)
+
+
+def labels_of(run: Run, name: str) -> dict[str, Labels]:
+    return _described(run).labels[name]
+
+
+def cells_of_table(run: Run, name: str) -> Cells:
+    numbers, keys = run.table(f"tables/{name}.cells"), _described(run).keys[name].columns
+    released = [column for column in run.table(f"tables/{name}").column_names if column not in keys]
+    return Cells(numbers, released, [*keys, *(column for column in numbers.column_names if column not in released)])
+
+
+def cells_by_table(run: Run) -> Iterator[Cells]:
+    """A table with value labels comes twice, since a copy of it may hold either the codes or the labels."""
+    for name in run.given_config().data.tables:
+        cells = cells_of_table(run, name)
+        labels = {column: own for column, own in labels_of(run, name).items() if own.values}
+        # Keys alone say nothing of whose rows they are.
+        yield from [cells] * bool(cells.released)
+        if labels:
+            yield Cells(with_labels(labels, cells.numbers), cells.released, cells.identifiers)
+
+
+def _described(run: Run) -> _Described:
+    return _Described.model_validate_json(read_bytes(run.work / "tables.json"))
