@@ -112,7 +112,7 @@ class ProxySearch:
             moved = marked if joins else dropped
             for problem in problems:
                 if set(problem.given).isdisjoint(moved) and (not joins or len(marked) <= self._most_to_join):
-                    culprits = self._culprits(problem, [name for name in free if name not in moved])
+                    culprits = self.culprits(problem, [name for name in free if name not in moved])
                     if not culprits:
                         return None
                     moved += culprits
@@ -134,7 +134,7 @@ class ProxySearch:
         table = Encoder(variables).encode(variables)
         return len({repeats_in_clusters(table.column(name), table.select(self.marking.free)) for name in together}) == 1
 
-    def _culprits(self, problem: Problem, free: list[str]) -> list[str]:
+    def culprits(self, problem: Problem, free: list[str]) -> list[str]:
         """Of a formula's columns, the nearest to the value. Of a prediction's, as few as bring it under the limit."""
         table = self._encoded
         movable = [name for name in problem.given if name in self._movable and name in free]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 import pandas as pd
@@ -107,7 +107,7 @@ def _check_proxies(source: LinkedSource, reference: Reference) -> Check:
         for problem in reversed([*search.found[1], *_aggregates(source)])
     }
     found = list(problems.values())[::-1]
-    return proxies_found(search, found, lambda: _proxy_advice(source, reference, found))
+    return proxies_found(search, found, lambda: _proxy_advice(source, search, found))
 
 
 def _aggregates(source: LinkedSource) -> Iterator[Problem]:
@@ -157,18 +157,16 @@ def _giving(known: Encoded, count: np.ndarray, total: np.ndarray, *others: np.nd
     return ()
 
 
-def _proxy_advice(source: LinkedSource, reference: Reference, problems: Sequence[Problem]) -> tuple[str, str]:
+def _proxy_advice(source: LinkedSource, search: ProxySearch, problems: Sequence[Problem]) -> tuple[str, str]:
     """The remedy for the summary, with flags or keywords, and the one with config lines."""
-    overrides, spec = reference.overrides, reference.require_marking().spec
+    overrides, spec = search.reference.overrides, search.marking.spec
     given = list(dict.fromkeys(source.origin(name) for problem in problems for name in problem.given))
     fixed = {*spec.within, *spec.given, source.weight}
     joining = [name for name in given if name not in fixed]
-    marked = _marked_with(source, joining) if all(_any_of(problem, joining, source) for problem in problems) else None
-    # Of the columns that a problem needs, any one will do. A count cannot be dropped.
-    droppable = [name for name in joining if name in source.columns]
-    inside = [name for name in source.marked if name in source.columns and name not in source.table.column_names]
-    choices = [_any_of(problem, droppable, source) or source.origin(problem.variable) for problem in problems]
-    dropped = list(dict.fromkeys(choices)) if set(choices) <= {*droppable, *inside} else None
+    can_join = all({*map(source.origin, problem.given)} - fixed for problem in problems)
+    marked = _marked_with(source, joining) if can_join else None
+    culprits = [_culprits(source, search, problem) for problem in problems]
+    dropped = list(dict.fromkeys(chain(*culprits))) if all(culprits) else None
     typed, written = [], []
     if marked:
         typed.append(f"mask them together with {overrides.line('marked', marked)}")
@@ -181,8 +179,14 @@ def _proxy_advice(source: LinkedSource, reference: Reference, problems: Sequence
     return _sentence([*(typed or other), accept]), _sentence(written or other)
 
 
-def _any_of(problem: Problem, names: Sequence[str], source: LinkedSource) -> str | None:
-    return next((name for name in map(source.origin, problem.given) if name in names), None)
+def _culprits(source: LinkedSource, search: ProxySearch, problem: Problem) -> list[str]:
+    """The columns to drop. A count cannot be, but a column of a marked table may go in place of what tells it."""
+    is_searched = problem in search.found[1]
+    titles = search.culprits(problem, list(search.marking.free)) if is_searched else problem.given
+    origins, hidden = list(map(source.origin, titles)), source.origin(problem.variable)
+    if origins and set(origins) <= source.columns.keys():
+        return origins
+    return [hidden] * (hidden in source.columns and hidden not in source.table.column_names)
 
 
 def _marked_with(source: LinkedSource, titles: Sequence[str]) -> list[str] | None:
