@@ -37,6 +37,7 @@ nav:
   - How to:
       - Mask:
           - how-to/mask-a-survey.md
+          - how-to/mask-linked-tables.md
           - how-to/mask-a-formula.md
           - how-to/mask-a-generator.md
           - how-to/mask-a-large-table.md

@@ -1,7 +1,7 @@
 """What a run's work folder keeps of linked tables, beside their join, which is its source."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from pydantic import BaseModel
@@ -54,20 +54,25 @@ def labels_of(run: Run, name: str) -> dict[str, Labels]:
 
 
 def cells_of_table(run: Run, name: str) -> Cells:
-    numbers, keys = run.table(f"tables/{name}.cells"), _described(run).keys[name].columns
-    released = [column for column in run.table(f"tables/{name}").column_names if column not in keys]
-    return Cells(numbers, released, [*keys, *(column for column in numbers.column_names if column not in released)])
+    """Without its foreign key, whose repeats would match any other table's serial numbers by chance."""
+    numbers, keys = run.table(f"tables/{name}.cells"), _described(run).keys[name]
+    numbers = numbers.drop_columns([column for column in keys.columns if column != keys.key])
+    released = [column for column in run.table(f"tables/{name}").column_names if column not in keys.columns]
+    return Cells(numbers, released, [column for column in numbers.column_names if column not in released])
 
 
 def cells_by_table(run: Run) -> Iterator[Cells]:
-    """A table with value labels comes twice, since a copy of it may hold either the codes or the labels."""
-    for name in run.given_config().data.tables:
-        cells = cells_of_table(run, name)
-        labels = {column: own for column, own in labels_of(run, name).items() if own.values}
-        # Keys alone say nothing of whose rows they are.
-        yield from [cells] * bool(cells.released)
-        if labels:
-            yield Cells(with_labels(labels, cells.numbers), cells.released, cells.identifiers)
+    """Those that the ledger compares. A table with value labels comes twice, with its codes and with its labels."""
+    tables = {name: cells_of_table(run, name) for name in run.given_config().data.tables}
+    # Serial numbers with one column beside them, such as a region, agree by chance in any two surveys.
+    fewest = min(max((len(cells.released) for cells in tables.values()), default=0), 2)
+    for name, cells in tables.items():
+        labels = {
+            column: own for column, own in labels_of(run, name).items() if own.values and column in cells.released
+        }
+        if len(cells.released) >= fewest:
+            yield cells
+            yield from [replace(cells, numbers=with_labels(labels, cells.numbers))] * bool(labels)
 
 
 def _described(run: Run) -> _Described:

@@ -38,7 +38,7 @@ class LinkedWorkspace(Workspace):
 
     def screen(self) -> list[Check]:
         cells = cells_of_table(self.run, self.source.anchor)
-        return screening.screen(self.source, self.reference, cells.numbers.select(list(set(cells.identifiers))))
+        return screening.screen(self.source, self.reference, cells.numbers.select(cells.identifiers))
 
     def output(self, label: str, context: Context) -> Output:
         """Write the tables, and give their join."""
