@@ -23,6 +23,7 @@ from popmask.gate.checks import checks_of
 from popmask.gate.wording import WORDING
 from popmask.marking.spec import MarkingSpec
 from popmask.methods.registry import METHODS
+from popmask.methods.settings import TableConfig
 from popmask.release.config import Config
 from popmask.study.design import Study
 
@@ -39,8 +40,9 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 def _inside(annotation: Any, place: str = "") -> Iterator[tuple[Any, str]]:
     """A type and all within it, each with the part of a key's path that the user chooses."""
     yield annotation, place
+    chosen = ".NAME" if TableConfig in get_args(annotation) else ".COLUMN"
     for inner in get_args(annotation):
-        yield from _inside(inner, place + ".COLUMN" * (get_origin(annotation) is dict))
+        yield from _inside(inner, place + chosen * (get_origin(annotation) is dict))
 
 
 def _sections(field: FieldInfo) -> dict[type[BaseModel], str]:
@@ -78,7 +80,8 @@ def _keys(model: type[BaseModel], only: Iterable[str], prefix: str = "", *, nest
         yield [f"`{prefix}{key}`", _default(field, is_inner=bool(prefix)), _meaning(model, key)]
         for section, place in _sections(field).items() if nested else ():
             if section is not MarkingSpec:  # it has a table of its own
-                yield from _keys(section, section.model_fields, f"{prefix}{key}{place}.")
+                own = inspect.get_annotations(section) if section is TableConfig else section.model_fields
+                yield from _keys(section, own, f"{prefix}{key}{place}.")
 
 
 def _own_keys_first(model: type[BaseModel]) -> list[str]:

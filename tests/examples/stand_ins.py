@@ -11,6 +11,7 @@ import pyreadstat
 import yaml
 
 from benchmarks import planted
+from benchmarks.linked_leaks import clinic
 from benchmarks.public_data import CONFIGS
 from tests.samples import correlated
 
@@ -162,6 +163,9 @@ TABLES = {
 
 
 ON_PAGE = {
+    "docs/how-to/mask-linked-tables.md": {
+        f"{name}.csv": lambda _, name=name: clinic(homes=250)[name] for name in ("homes", "people", "visits")
+    },
     "docs/how-to/protect-microdata.md": {"survey.csv": microdata},
     "docs/how-to/check-any-release.md": {
         "people.csv": lambda _: people(600)[["height", "weight"]],

@@ -74,7 +74,7 @@ def test_the_python_of_a_page_runs_from_top_to_bottom(page, folder):
 
 def is_whole(config):
     says_what_to_do = {"marking", "methods", "steps", "tables"} & config.keys() or "target" in config.get("data", {})
-    return "populations" in config or ("source" in config.get("data", {}) and bool(says_what_to_do))
+    return "populations" in config or bool({"source", "tables"} & config.get("data", {}).keys() and says_what_to_do)
 
 
 WHOLE = [block for block in blocks("yaml") if is_whole(yaml.safe_load(block.text))]

@@ -202,7 +202,7 @@ def test_a_proxy_in_another_row_is_refused(frames, marked, name, values, remedy)
 @drill
 def test_a_parents_value_in_child_rows_is_not_masked_row_by_row(frames):
     with pytest.raises(RefusedError, match=r"'visits\.fee' repeats in clusters"):
-        popmask.mask(changed(frames, "visits", fee=of_person(frames, "id") * 7.3 % 11), "visits.fee", links=LINKS)
+        popmask.mask(changed(frames, "visits", fee=frames["visits"].person * 7.31 % 11), "visits.fee", links=LINKS)
 
 
 @pytest.mark.parametrize("as_year", [False, pytest.param(True, marks=drill)])

@@ -123,7 +123,8 @@ class DataConfig(Reading):
     tables: dict[str, TableConfig] = Field(
         {},
         exclude_if=lambda tables: not tables,
-        description="In place of `source`: linked tables, by name. Elsewhere their columns are named `TABLE.COLUMN`.",
+        description="In place of `source`: linked tables, by name. Each also takes the keys on how to read a file. "
+        "Elsewhere their columns are named `TABLE.COLUMN`.",
     )
     target: Target | None = Field(
         None, description="A masked sample with the same columns, for estimators. Or `{rehearse: N}`."

@@ -10,7 +10,7 @@ from scipy import stats
 from popmask.gate.screening import identifiers_in
 from popmask.marking.linked.keys import spelt_keys
 from popmask.marking.linked.source import LinkedSource
-from popmask.marking.pairing import first_rows, is_constant_within
+from popmask.marking.pairing import is_constant_within
 from popmask.tables.hashes import value_hashes
 from popmask.tables.kinds import is_text, plain, to_numbers
 from popmask.tables.parts import Parts
@@ -51,8 +51,8 @@ def _as_a_key(source: LinkedSource, name: str, column: str) -> Iterator[str]:
             ancestors = tree.ancestors(name, other)
             if np.mean(targets == ancestors[present]) > _MOST:
                 yield f"it copies the key {title}"
-            if is_constant_within(ancestors, value_hashes(values)):
-                firsts = first_rows(ancestors)
+            _, firsts, families = np.unique(ancestors, return_index=True, return_inverse=True)
+            if is_constant_within(families, value_hashes(values)):
                 yield from _as_a_label(column, values.take(firsts), key.take(ancestors[firsts]), title)
         if np.mean(targets >= 0) > _NEARLY_ALL:
             is_of_the_unit = tree.units(other)[targets] == tree.units(name)[present]

@@ -34,6 +34,7 @@ _YEARS = 1800, 2200
 _STRAY = 0.002
 """The share of source rows that may break a rule by a slip."""
 _FEWEST_BROKEN = 5
+_MOST_NAMED = 4
 
 
 def screen(source: LinkedSource, reference: Reference, dropped: pa.Table) -> list[Check]:
@@ -107,7 +108,7 @@ def _check_proxies(source: LinkedSource, reference: Reference) -> Check:
         for problem in reversed([*search.found[1], *_aggregates(source)])
     }
     found = list(problems.values())[::-1]
-    return proxies_found(search, found, lambda: _proxy_advice(source, search, found))
+    return proxies_found(search, found[:_MOST_NAMED], lambda: _proxy_advice(source, search, found))
 
 
 def _aggregates(source: LinkedSource) -> Iterator[Problem]:
@@ -162,18 +163,22 @@ def _proxy_advice(source: LinkedSource, search: ProxySearch, problems: Sequence[
     overrides, spec = search.reference.overrides, search.marking.spec
     given = list(dict.fromkeys(source.origin(name) for problem in problems for name in problem.given))
     fixed = {*spec.within, *spec.given, source.weight}
-    joining = [name for name in given if name not in fixed]
-    can_join = all({*map(source.origin, problem.given)} - fixed for problem in problems)
-    marked = _marked_with(source, joining) if can_join else None
-    culprits = [_culprits(source, search, problem) for problem in problems]
-    dropped = list(dict.fromkeys(chain(*culprits))) if all(culprits) else None
+    joining = [name for name in given if name not in fixed and source.as_marked([name])]
+    marked = _marked_with(source, joining) if joining else None
+    culprits = [(problem, _culprits(source, search, problem)) for problem in problems]
+    left = [names for problem, names in culprits if {*map(source.origin, problem.given)}.isdisjoint(joining)]
     typed, written = [], []
-    if marked:
-        typed.append(f"mask them together with {overrides.line('marked', marked)}")
-        written.append(f"mask them together with {config_line(marking={'marked': marked})}")
-    if dropped:
-        typed.append(f"leave out what gives it back with {overrides.dropping(dropped)}")
-        written.append(f"drop {quoted(dropped)} with {config_line(data=overrides.data(dropping=dropped))}")
+    for together, dropping in [(marked, left)] * bool(marked) + [(None, [names for _, names in culprits])]:
+        if all(dropping):
+            dropped = list(dict.fromkeys(chain(*dropping)))
+            keys: dict[str, object] = {"marking": {"marked": together}} if together else {}
+            steps = [f"mask them together with {overrides.line('marked', together)}"] if together else []
+            if dropped:
+                keys["data"] = overrides.data(dropping=dropped)
+                steps.append(f"leave out what gives it back with {overrides.dropping(dropped)}")
+            typed.append(" and ".join(steps))
+            aim = "mask them together" if together else "drop what gives it back"
+            written.append(f"{aim} with {config_line(**keys)}")
     accept = f"accept it with {overrides.line('allow_proxies', True)}"
     other = ["choose another marking"]
     return _sentence([*(typed or other), accept]), _sentence(written or other)
@@ -233,7 +238,8 @@ def _broken_sequences(source: LinkedSource, reference: Reference) -> Iterator[tu
         for sign, word in (1, "before"), (-1, "after"):
             slips, broken = (np.count_nonzero(sign * gaps < 0) for gaps in (before, after))
             if slips <= _STRAY * np.count_nonzero(~np.isnan(before)) and broken >= 3 * slips + _FEWEST_BROKEN:
-                yield f"'{marked}' is {'hardly ever' if slips else 'never'} {word} '{free}'", free
+                how = "hardly ever" if slips else "never"
+                yield f"'{source.origin(marked)}' is {how} {word} '{source.origin(free)}'", free
 
 
 def _is_a_time(source: LinkedSource, title: str) -> bool:

@@ -143,12 +143,10 @@ class LinkedSource:
         """A message about the joined table, with the names that its holder knows."""
         for title in (title for title in self.table.column_names if title not in self.columns and title in text):
             origin = self.origin(title)
-            words = f"'{origin}'" if origin in self.columns else f"the number of '{origin}'"
+            words = f"a summary of '{origin}'" if origin in self.columns else f"the number of '{origin}'"
             text = text.replace(f"'{title}'", words)
-        names: list[str] = re.findall(r"'[^']+'", text)
-        for name in names:  # several summaries of one column may have stood in a list
-            text = re.sub(rf"({re.escape(name)}(?:, '[^']+')*?), {re.escape(name)}", r"\1", text)
-        return re.sub(r"(^|\. )the number of '", r"\1The number of '", text)
+        text = re.sub(r"(a summary of '[^']+')(, \1)+", r"\1", text)
+        return re.sub(r"(^|\. )(a summary|the number) of '", lambda at: f"{at[1]}{at[2].capitalize()} of '", text)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
