@@ -630,7 +630,7 @@ class Model(Drawable):
         each, rng = row_count(self._fitted_rows if rows is None else rows, self._columns), self._generator(seed)
         require_room(count * each, self._columns + 1, "syntheses")
         draws = [followed_by(self._sampler, self._finishes, each, rng) for _ in range(count)]
-        table, numbers = joined(draws, self._unit)
+        table, numbers = joined(draws, self._unit, self._sampler, rng)
         require_free_name(list(frame := self._frame_of(table)))
         unit, caveats = self._unit if self._unit in frame else None, caveats_of(self._weight, self._unit, list(frame))
         frame[SYNTHESIS] = numbers

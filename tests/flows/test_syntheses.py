@@ -13,7 +13,7 @@ from popmask.release.preparation import validate
 from popmask.release.record import CandidateRecord
 from popmask.release.request import request_of
 from popmask.release.syntheses import syntheses_facts
-from tests.released.digests import CONFIGS, MARKED, ingested
+from tests.released.digests import CONFIGS, MARKED, ROWS, ingested
 
 THREE = {"methods": ["cart"], "syntheses": 3}
 
@@ -94,3 +94,12 @@ def test_only_a_number_other_than_one_changes_the_request(tmp_path):
 def test_syntheses_are_refused_where_the_rules_do_not_hold(tmp_path, keys, message):
     with pytest.raises(popmask.InputError, match=message):
         validate(ingested(tmp_path, keys | {"syntheses": 3}))
+
+
+def test_no_two_syntheses_share_a_fresh_id(tmp_path):
+    run = ingested(tmp_path, THREE | {"data": {"identifiers": ["home"]}, "constraints": {"ids": ["id"]}})
+    generate(run, "cart")
+    model = popmask.synthesize(ROWS.drop(columns="home"), constraints={"ids": ["id"]}, seed=0)
+    for rows in run.candidate("cart").table().to_pandas(), model.syntheses(3).rows:
+        assert rows.id.nunique() == 3 * len(ROWS)
+        assert not rows.id.isin(ROWS.id).any()

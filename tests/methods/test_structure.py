@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import popmask
-from benchmarks.structure import CASES, ROWS, START, mean_stay, synthetic
+from benchmarks.structure import CASES, ROWS, START, mean_stay, synthetic, unseen
 from popmask import InputError
 from popmask.core.sections import validated
 from popmask.marking.constraints import Constraints, id_rules
@@ -231,3 +231,78 @@ def test_structure_in_columns_of_every_dtype(rows):
     drawn = synthetic(source, rows=rows)
     assert drawn.dtypes.equals(source.dtypes)
     assert not any(np.any(CASES[name].impossible(source, drawn)) for name in names)
+
+
+@pytest.mark.parametrize(("people", "visits", "has_label"), [(250, 6, False), (250, 6, True), (600, 11, False)])
+def test_an_amount_is_no_code_where_the_id_of_its_person_was_dropped(people, visits, has_label, rng):
+    person = np.repeat(np.arange(people), visits)
+    source = pd.DataFrame({"savings": rng.integers(0, 10**6, people), "town": rng.choice(list("abcde"), people)})
+    source = source.assign(**{"file": [f"{n} f" for n in range(people)]} if has_label else {}).iloc[person]
+    rows = popmask.synthesize(source.assign(cost=rng.random(len(source))), seed=0).sample(1000)
+    assert rows.savings.isin(source.savings).mean() < 0.02
+
+
+def test_an_unnamed_number_decides_only_groups_that_nest(rng):
+    at = rng.integers(0, 100, ROWS)
+    source = pd.DataFrame({"x": rng.choice(10**6, 100)[at], "town": at % 20, "region": at % 4, "born": at % 7})
+    assert "in 'x': it decides" not in " ".join(notes_on(source, "simulacrum"))
+    assert "in 'x': it decides" in " ".join(notes_on(source.drop(columns="born"), "simulacrum"))
+
+
+@pytest.mark.parametrize("name", ["patient_code", "hhcode"])
+def test_the_code_of_a_person_is_an_identifier(name, rng):
+    with pytest.raises(popmask.RefusedError, match=name):
+        popmask.synthesize(pd.DataFrame({name: rng.choice(10**6, 50).repeat(6), "age": 40}))
+
+
+@pytest.mark.parametrize("group", [["postcode", "town"], ["region", "town"], ["postcode", "sex"]])
+def test_a_declared_combination_loses_no_dependency(group):
+    case = CASES["postcode, town and region"]
+    rows = synthetic(source := case.source(), rows=1000, combinations=[group])
+    assert not (case.impossible(source, rows) | unseen(*group)(source, rows)).any()
+
+
+def test_a_serial_number_gives_way_to_a_rule_or_a_condition():
+    source = CASES["serial id"].source().eval("later = id + age ** 2")
+    with pytest.warns(popmask.PopmaskWarning, match=r"gives way to constraints\.derived\.later"):
+        rows = synthetic(source, rows=500, derived={"later": "id + age ** 2"})
+    assert rows.eval("later == id + age ** 2").all()
+    with pytest.warns(popmask.PopmaskWarning, match="gives way to where"):
+        assert popmask.synthesize(source[["id", "age"]], keep="id", seed=0).sample(500, where="id < 99").id.max() < 99
+
+
+@pytest.mark.parametrize("last", [date(9999, 12, 31), date(2023, 12, 20)])
+def test_spells_that_still_run_keep_their_last_day(last, rng):
+    start = pd.Series(rng.choice(pd.date_range(START, periods=700), ROWS))
+    end = (start + pd.to_timedelta(rng.integers(1, 400, ROWS), "D")).dt.date
+    source = pd.DataFrame({"start": start.dt.date, "end": end.mask(end > date(2023, 12, 20), last)})
+    rows = synthetic(source, rows=ROWS)
+    assert (rows.end == last).mean() == pytest.approx((source.end == last).mean(), abs=0.03)
+    assert rows.end[rows.end != last].max() <= date(2023, 12, 20)
+    assert (rows.start < rows.end).all()
+
+
+def test_an_order_thins_out_no_one_who_has_both_values(rng):
+    age = np.minimum(rng.integers(1, 95, ROWS), 80)
+    onset = pd.Series(np.ceil(age * rng.random(ROWS) ** 0.3)).mask(rng.random(ROWS) < 0.8)
+    rows = synthetic(pd.DataFrame({"age": age, "onset": onset}), "loglinear")
+    assert not (rows.onset > rows.age).any()
+    assert rows.onset.count() / len(rows) == pytest.approx(onset.count() / ROWS, rel=0.04)
+
+
+def test_a_short_table_keeps_its_ends_in_order_where_the_middle_is_missing():
+    case = CASES["missing middle"]
+    assert not case.impossible(None, synthetic(case.source()[:300])).any()
+
+
+def test_a_formula_gives_its_finest_column_and_stays_in_range(rng):
+    height, weight = rng.normal(170, 9, ROWS).round(), rng.normal(75, 12, ROWS).round()
+    source = pd.DataFrame({"height": height, "weight": weight, "bmi": 1e4 * weight / height**2})
+    model = popmask.synthesize(source, seed=0)
+    assert "in 'bmi': it is" in model.notes[0]
+    assert model.sample(20_000).bmi.between(source.bmi.min(), source.bmi.max()).all()
+
+
+def test_rare_values_fit_a_narrow_type():
+    source = pd.DataFrame({"award": np.r_[np.zeros(500), 101:110].astype("int8")})
+    assert synthetic(source, rows=2000).award.max() > 100

@@ -24,7 +24,7 @@ _NUMBERING = r".*((?<!pa)(?<!lip)(?<!flu)(?<!ac)id|(?<![a-z])(no|nr|number|code|
 _OF_SOMEONE = (
     r"id|hhid|pid|uid|ssn|mrn|(last|sur|full|user) ?name|person|patient|respondent|participant"
     r"|.*(person|patient|respondent|participant|subject|customer|client|member|user|employee|student|household|firm"
-    r"|company) ?(id|no|nr|number)"
+    r"|company) ?(id|no|nr|number|code)|hh ?code"
 )
 _CONTACT = r"(?s).*([^@\s]@[^@\s]+\.[A-Za-z]{2}|\b\d{3}-\d{2}-\d{4}\b).*"
 _AMOUNT = r"[-+\p{Sc}\s]*\d+(([.,' ]\d{3})+([.,]\d{1,2})?|[.,]\d+)[\s%\p{Sc}]*"

@@ -243,7 +243,7 @@ def generate(run: Run, label: str) -> int:
 def _syntheses(first: Output, count: int, reference: Reference, rng: np.random.Generator) -> pa.Table:
     """The method's rows and further draws from its model, numbered."""
     draws = [pa.concat_tables(first), *(first.require_sampler()(first.count, rng) for _ in range(1, count))]
-    rows, numbers = joined(draws, reference.unit)
+    rows, numbers = joined(draws, reference.unit, first.require_sampler(), rng)
     weight = rescaled_weight(reference)
     if weight:  # by one factor for all, since the gate undoes only one when it looks for copies
         rows = with_total(rows, weight, count * total_weight(reference.all_rows, weight))

@@ -10,8 +10,9 @@ from popmask.core.errors import InputError
 from popmask.evaluation.inference import SYNTHESIS
 from popmask.gate.checks import CONSTRAINTS
 from popmask.marking.households import renumbered, runs_of
-from popmask.methods.base import Method, first_given
+from popmask.methods.base import Method, Sampler, first_given
 from popmask.methods.settings import Settings
+from popmask.methods.synthesis.base import Fitted
 from popmask.tables.labels import Labels
 from popmask.tables.parts import Parts
 
@@ -46,9 +47,13 @@ def require_free_name(columns: Collection[object]) -> None:
         raise InputError(f"syntheses: a column '{SYNTHESIS}' numbers them, and the source has one. Rename that.")
 
 
-def joined(draws: Sequence[pa.Table], unit: str | None) -> tuple[pa.Table, np.ndarray]:
-    """Their rows one after another, with each unit under a number of its own, and the number of each row's draw."""
+def joined(
+    draws: Sequence[pa.Table], unit: str | None, sampler: Sampler, rng: np.random.Generator
+) -> tuple[pa.Table, np.ndarray]:
+    """Their rows one after another, with no unit's number or fresh id in two, and the number of each row's draw."""
     rows, numbers = pa.concat_tables(draws), np.repeat(np.arange(1, len(draws) + 1), [len(draw) for draw in draws])
+    if isinstance(sampler, Fitted):
+        rows = sampler.with_fresh_ids(rows, rng)
     if unit is None:
         return rows, numbers
     return renumbered(

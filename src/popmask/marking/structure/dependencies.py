@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +13,14 @@ from popmask.core.errors import quoted
 from popmask.marking.structure.search import BEYOND_CHANCE, Search, overwritten, present, put, spread_rows, whole
 from popmask.metrics.identifiers import words_in
 from popmask.tables.kinds import as_category, from_numbers, is_maskable, kind_of, missing_mask, plain, to_numbers
-from popmask.tables.rare import FEWEST_RECORDS, fewest_to_keep, is_pooled
+from popmask.tables.rare import FEWEST_RECORDS, RECORDS_IN_A_CELL, fewest_to_keep, is_pooled
 
 _CODE = re.compile(r"\w*code|zip|postal|plz|fips|puma|tract|county|district|municipality|naics|nace|sic|isco|icd")
 _SCREENED_PAIRS = 200
 _MANY_CODES, _MOST_NOMINAL = 20, 50
 _RARE_IF_NAMED, _RARE, _MOST_MOVED = 0.5, 0.15, 0.02
-_ROWS_TO_A_CODE = 5
+_MOST_UNNAMED = 500
+"""Cells keep about so many of a quantity's own values."""
 
 
 @dataclass(frozen=True)
@@ -78,23 +80,29 @@ def find_dependencies(search: Search) -> None:
     is_label = {name: not kind_of(search.source.field(name)).is_quantity for name in names}
     # Of two columns that match one to one, the label comes later, and so is the one that the model sees.
     names = sorted((name for name in names if sizes[name] > 1), key=lambda name: (-sizes[name], is_label[name]))
+    # A lookup copies its values, so it gets no amount or date that may be one person's.
+    names = [name for name in names if is_label[name] or name in listed or _is_shared(levels[name])]
     matrix, keys = np.array([levels[name] for name in names], dtype=np.int32), set()
     for at, name in enumerate(names):
         if not (is_label[name] or name in listed):
             continue
         others = [names[at + 1 + other] for other in _dependants(matrix[at], matrix[at + 1 :], search.fewest)]
-        others = [other for other in others if other not in search.declared] or others
+        others = [other for other in others if not search.overruling("dependencies", [other])] or others
+        is_amount = name in listed and not is_named_a_code(name) and _is_sparse(listed[name])
+        # A code's groups nest, as towns do in regions. What one person's amount decides, like age and town, does not.
+        if is_amount and not all(_dependants(levels[a], levels[b][None], 0) for a, b in pairwise(others)):
+            continue
         lookup = _lookup(search, name, others, levels, listed.get(name)) if others else None
         if lookup and search.accepts("dependencies", name, f"it decides {quoted(others)}", others):
             keys.add(name)
             search.restores.append(lookup.mended)
             search.require(name, lookup.disagreements, [name, *others])
             twins = [search.table[other] for other in (name, *others) if sizes[other] == sizes[name]]
-            if len(others) == len(twins) - 1 == 1 and _are_known_together(*twins):
+            if len(others) == len(twins) - 1 == 1 and _are_known_together(*twins) and name not in search.declared:
                 search.rewrite(name, None)
     for name, codes in listed.items():
         if name in search.names and name in complete:
-            _keep_to_codes(search, name, codes, is_key=name in keys)
+            _keep_to_codes(search, name, codes, is_key=name in keys and name not in search.declared)
 
 
 def _listed_numbers(search: Search) -> tuple[dict[str, np.ndarray], set[str]]:
@@ -109,18 +117,29 @@ def _listed_numbers(search: Search) -> tuple[dict[str, np.ndarray], set[str]]:
         distinct, counts = np.unique(known, return_counts=True)
         if search.is_time(name) or (distinct % 1).any() or (counts >= FEWEST_RECORDS).sum() < 2:
             continue
-        if not is_named and len(known) < _ROWS_TO_A_CODE * len(distinct):
-            continue
-        is_common = counts >= _fewest_to_a_code(search, name, counts)
+        # Unless its name says that it is a code, it may be the amount of someone whose rows no identifier shows.
+        is_common = counts >= (_fewest_to_a_code(search, name, counts) if is_named else RECORDS_IN_A_CELL)
         codes, rare = distinct[is_common], distinct[~is_common]
         rare_share = counts[~is_common].sum() / (len(known) - counts.max())
-        if len(codes) < 2 or (rare_share > _RARE and not is_named):
+        if len(codes) < 2 or (not is_named and (rare_share > _RARE or len(codes) > _MOST_UNNAMED)):
             continue
         listed[name], nearest = codes, _nearest(codes, rare).astype(np.int64)
         moved = np.bincount(2 * nearest + (rare > codes[nearest]), counts[~is_common], 1)
         if rare_share <= _RARE_IF_NAMED and moved.max() <= max(_MOST_MOVED * len(known), FEWEST_RECORDS):
             complete.add(name)
     return listed, complete
+
+
+def _is_shared(levels: np.ndarray) -> bool:
+    """Whether nearly every value is one that a cell would keep too."""
+    counts = np.bincount(levels[levels >= 0])
+    is_common = counts >= RECORDS_IN_A_CELL
+    return bool(is_common.sum() <= _MOST_UNNAMED and counts[~is_common].sum() <= _RARE * (counts.sum() - counts.max()))
+
+
+def _is_sparse(codes: np.ndarray) -> bool:
+    """Measurements that lie this far apart would not repeat, unless they were rounded."""
+    return bool(len(codes) >= _MANY_CODES and np.median(np.diff(codes)) > 2 * np.gcd.reduce(codes.astype(np.int64)))
 
 
 def _fewest_to_a_code(search: Search, name: str, counts: np.ndarray) -> int:
@@ -133,9 +152,7 @@ def _fewest_to_a_code(search: Search, name: str, counts: np.ndarray) -> int:
 def _keep_to_codes(search: Search, name: str, codes: np.ndarray, *, is_key: bool) -> None:
     """The model sees a code's position among the codes, so that it cannot invent one."""
     values, is_named = to_numbers(search.table[name]), is_named_a_code(name)
-    # Measurements that lie this far apart would not repeat, unless they were rounded.
-    is_sparse = len(codes) >= _MANY_CODES and np.median(np.diff(codes)) > 2 * np.gcd.reduce(codes.astype(np.int64))
-    is_code = is_named or (is_sparse and np.mean(codes % 5 == 0) < 0.5)
+    is_code = is_named or (_is_sparse(codes) and np.mean(codes % 5 == 0) < 0.5)
     if is_key or (is_code and search.accepts("codes", name, "only the source's own numbers occur, as with codes")):
         index = whole(_nearest(codes, values))
         field = pa.field(name, index.type)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from popmask.marking.formula import as_name
-from popmask.marking.structure.search import Search, present, put, spread_rows
+from popmask.marking.structure.search import Search, present, put, range_of, spread_rows
 from popmask.tables.encode import Decoder
 from popmask.tables.kinds import SECONDS_PER_DAY, to_numbers
 from popmask.tables.precision import grid_of
@@ -80,7 +80,7 @@ def _build_in(search: Search, formula: _Formula, columns: Columns) -> bool:
     search.restores.append(partial(_computed, formula, decoder, has_own_blanks))
     common = distinct[counts >= FEWEST_RECORDS]
     is_scale = len(distinct) <= _FEW_VALUES and len(common) > 1
-    ends = (common[0], common[-1]) if is_scale else (0 if distinct[0] >= 0 else -np.inf, np.inf)
+    ends = (common[0], common[-1]) if is_scale else range_of(given, slack)
     search.require(name, partial(_breaks, formula, slack, ends), [name, *formula.inputs])
     return True
 
@@ -198,7 +198,9 @@ def _sum(slopes: np.ndarray, constant: float, skips_missing: bool, parts: np.nda
 
 
 def _products(names: list[str], weights: np.ndarray, sample: np.ndarray) -> Iterator[_Formula]:
-    for at in reversed(range(len(names) if len(names) <= _MOST_FACTORS else 0)):
+    # The finest first. Height follows from BMI and weight only because its rounding hides theirs.
+    coarseness = np.abs(weights) * [np.median(np.diff(np.log(np.unique(column)))) for column in sample.T]
+    for at in np.argsort(coarseness, kind="stable") if len(names) <= _MOST_FACTORS else ():
         inputs, powers = names[:at] + names[at + 1 :], np.round(-2 * np.delete(weights, at) / weights[at]) / 2
         if not powers.all() or np.abs(powers).max() > _MOST_FACTORS:
             continue

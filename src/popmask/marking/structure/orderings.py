@@ -8,14 +8,15 @@ import pyarrow as pa
 
 from popmask.core.errors import quoted
 from popmask.marking.structure.dependencies import is_named_a_code
-from popmask.marking.structure.search import BEYOND_CHANCE, Search, present, put, spread_rows, whole
+from popmask.marking.structure.search import BEYOND_CHANCE, Search, present, put, range_of, spread_rows, whole
 from popmask.tables.encode import Decoder
-from popmask.tables.kinds import blank, to_numbers
+from popmask.tables.kinds import blank, replace_column, to_numbers
 from popmask.tables.precision import grid_of
-from popmask.tables.rare import FEWEST_RECORDS
+from popmask.tables.rare import FEWEST_RECORDS, RECORDS_IN_A_CELL
 
 _SCREENED_ROWS = 300
-_RELATED, _TIGHT, _HEAP = 0.3, 0.1, 0.1
+_RELATED, _TIGHT, _HEAP, _SAME_SCALE = 0.3, 0.1, 0.1, 0.2
+_TRADES = 100
 _FEWEST_VALUES, _MANY_VALUES = 8, 50
 
 
@@ -29,6 +30,11 @@ def find_orderings(search: Search) -> None:
     for times in True, False:
         for low, high, is_strict in _ordered({n: v for n, v in columns.items() if search.is_time(n) == times}, times):
             below.setdefault(high, {})[low] = is_strict
+    # Two ends may be too far apart to show an order, and need one where the middle is missing.
+    for high, lows in below.items():
+        for low in [low for middle in lows for low in below.get(middle, {}) if low != high]:
+            if np.count_nonzero(columns[low] > columns[high]) < FEWEST_RECORDS:
+                lows.setdefault(low, bool(np.count_nonzero(columns[low] == columns[high]) < FEWEST_RECORDS))
     waiting = dict(below)
     while waiting:
         # The highest first, so that it is restored last. Missing values can make a circle, which is cut anywhere.
@@ -39,6 +45,7 @@ def find_orderings(search: Search) -> None:
         if not (free and search.accepts("orderings", name, statement, free)):
             continue
         bases = [low for low in free if search.is_time(name) or _has_a_gap(columns[low], columns[name])]
+        search.restores += [partial(_exchanged, low, name, free[low]) for low in free if low not in bases]
         ends = _as_gap(search, name, bases, columns) if bases else (-np.inf, np.inf)
         search.require(name, partial(_breaks, name, free, ends), [name, *free])
 
@@ -74,7 +81,7 @@ def _has_a_gap(low: np.ndarray, high: np.ndarray) -> bool:
     low, high = low[is_known], high[is_known]
     distinct, counts = np.unique(high, return_counts=True)
     is_rounded = len(distinct) > _MANY_VALUES and np.mean(high % 5 == 0) > 2 * np.mean(distinct % 5 == 0)
-    if counts.max() > _HEAP * len(high) or is_rounded:
+    if counts.max() > _HEAP * len(high) or is_rounded or low.std() < _SAME_SCALE * high.std():
         return False
     return bool(np.corrcoef(low, high)[0, 1] > _RELATED and (high - low).std() < 1.2 * high.std())
 
@@ -85,15 +92,19 @@ def _as_gap(search: Search, name: str, bases: list[str], columns: Mapping[str, n
     decoder = Decoder(search.source.field(name), None, grid_of(search.table[name]))
     grids = [decoder.grid, *(grid_of(search.table[low]) for low in bases)]
     step = min(grid.step / grid.divisions if grid else 0 for grid in grids)
-    gaps = np.maximum(values - base, 0)
-    has_no_base = np.isnan(base) & ~np.isnan(values)
-    alone = search.add(f"{name} (alone)", blank(search.table[name], ~has_no_base)) if has_no_base.any() else None
+    gaps = np.where(_is_censored(values), np.nan, np.maximum(values - base, 0))
+    has_no_gap = np.isnan(gaps) & ~np.isnan(values)
+    alone = search.add(f"{name} (alone)", blank(search.table[name], ~has_no_gap)) if has_no_gap.any() else None
     is_counted = step > 0 and np.nanmax(gaps) / step < 2**53
     search.rewrite(name, whole(gaps / step) if is_counted else pa.array(gaps, from_pandas=True))
     search.restores.append(partial(_from_gap, decoder, bases, step if is_counted else 1, alone))
-    # Means of three, as the outermost cells have, so that no one's own extreme shows.
-    ascending = np.sort(present(values))
-    return ascending[:FEWEST_RECORDS].mean() - step / 2, ascending[-FEWEST_RECORDS:].mean() + step / 2
+    return range_of(values, step / 2)
+
+
+def _is_censored(values: np.ndarray) -> np.ndarray:
+    """Which are heaped on the highest value, as when spells that still run end on the last day of a study."""
+    distinct, counts = np.unique(present(values), return_counts=True)
+    return np.asarray((values == distinct[-1]) & (counts[-1] >= max(RECORDS_IN_A_CELL, 3 * np.quantile(counts, 0.9))))
 
 
 def _from_gap(
@@ -102,8 +113,25 @@ def _from_gap(
     base = np.fmax.reduce([to_numbers(table[low]) for low in bases])
     values = base + step * to_numbers(table[decoder.field.name])
     if alone:
-        values = np.where(np.isnan(base), to_numbers(table[alone]), values)
+        values = np.where(np.isnan(values), to_numbers(table[alone]), values)
     return put(table, decoder.field, decoder(values))
+
+
+def _exchanged(low: str, high: str, is_strict: bool, table: pa.Table, rng: np.random.Generator) -> pa.Table:
+    """A row out of order trades its lower value with rows that have room for it, so both columns keep their shares.
+
+    Drawing it again would thin out those who have both values, such as diabetics with an age at diagnosis.
+    """
+    lows, highs, taken = to_numbers(table[low]), to_numbers(table[high]), np.arange(table.num_rows)
+    fits, known = np.less if is_strict else np.less_equal, np.flatnonzero(~np.isnan(lows + highs))
+    is_right = fits(lows[known], highs[known])
+    wrong, right = known[~is_right], known[is_right]
+    for _ in range(_TRADES if 0 < len(wrong) <= len(right) else 0):
+        others = rng.choice(right, len(wrong), replace=False)
+        helps = (lows[taken[others]] < lows[taken[wrong]]) & fits(lows[taken[wrong]], highs[others])
+        taken[wrong[helps]], taken[others[helps]] = taken[others[helps]], taken[wrong[helps]]
+        wrong = wrong[~fits(lows[taken[wrong]], highs[wrong])]
+    return replace_column(table, low, table[low].take(taken))
 
 
 def _breaks(name: str, lows: Mapping[str, bool], ends: tuple[float, float], table: pa.Table) -> np.ndarray:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from popmask.core.errors import quoted
 from popmask.marking.constraints import Constraints, Rule, StructureKind
 from popmask.tables.kinds import blank, from_numbers, kind_of, replace_column, to_numbers
+from popmask.tables.rare import FEWEST_RECORDS
 
 Restore = Callable[[pa.Table, np.random.Generator], pa.Table]
 """Undoes one transform in a model's rows."""
@@ -59,13 +60,20 @@ class Search:
         """Record a finding, and say whether to build it in."""
         if self.constraints.ignores(kind, name):
             return False
-        key = next((self.declared[used] for used in (name, *others) if used in self.declared), None)
+        key = self.overruling(kind, [name, *others])
         alike = [f for f in self.findings if (f.kind, f.statement, f.overruled_by) == (kind, statement, key)]
         if alike:
             alike[0].columns.append(name)
         else:
             self.findings.append(Finding(kind, statement, [name], key))
         return key is None
+
+    def overruling(self, kind: StructureKind, names: Collection[str]) -> str | None:
+        """The key to which a finding on these columns gives way, if any."""
+        keys = (self.declared[name] for name in names if name in self.declared)
+        # These only mend drawn rows, so all they need is that their columns are drawn.
+        only_mends = kind in ("dependencies", "skips")
+        return next((key for key in keys if not only_mends or key.startswith("constraints.derived")), None)
 
     def quantities(self) -> dict[str, np.ndarray]:
         """The numbers and dates among the names that a float holds exactly."""
@@ -127,6 +135,12 @@ def whole(values: np.ndarray) -> pa.Array:
 
 def present(values: np.ndarray) -> np.ndarray:
     return np.asarray(values[~np.isnan(values)])
+
+
+def range_of(values: np.ndarray, slack: float) -> tuple[float, float]:
+    """Between the means of the outermost three, as the outermost cells have it, so that no one's own extreme shows."""
+    ascending = np.sort(present(values))
+    return ascending[:FEWEST_RECORDS].mean() - slack, ascending[-FEWEST_RECORDS:].mean() + slack
 
 
 def spread_rows(count: int, at_most: int) -> np.ndarray:

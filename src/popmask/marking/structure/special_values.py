@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from popmask.marking.structure.search import Search, overwritten, present
-from popmask.tables.kinds import blank, missing_mask, replace_column
+from popmask.tables.kinds import blank, missing_mask, replace_column, storable_range
 from popmask.tables.precision import Grid, grid_of, round_like
 from popmask.tables.rare import FEWEST_RECORDS, RECORDS_IN_A_CELL
 
 _SENTINEL = re.compile(r"-\d|-?(9+[5-9]|([678])\2+|9{2,}\d)")
-_FEWEST_VALUES, _APART = 10, 0.1
+_FEWEST_VALUES, _APART, _DAYS_APART = 10, 0.1, 3650
 _FEW_AMOUNTS, _RARE = 20, 0.05
 _TRIES = 20
 
@@ -21,12 +21,12 @@ def find_sentinels(search: Search) -> None:
     """The model sees a sentinel as a missing value, and which one it was in a column apart."""
     fewest = FEWEST_RECORDS if search.rows_are_people else RECORDS_IN_A_CELL
     for name, values in search.quantities().items():
-        codes = np.empty(0) if search.is_time(name) else _sentinels(np.unique(present(values)))
+        codes = (_sentinel_dates if search.is_time(name) else _sentinels)(np.unique(present(values)))
         is_absent = np.isin(values, codes) | np.isnan(values)
         kinds, counts = np.unique(values[is_absent], return_counts=True)
         is_kept = (counts >= fewest) | np.isnan(kinds)
         kinds, shares = kinds[is_kept], counts[is_kept] / max(counts[is_kept].sum(), 1)
-        listed = ", ".join(f"{code:.0f}" for code in present(kinds))
+        listed = ", ".join(str(_day(code)) if search.is_time(name) else f"{code:.0f}" for code in present(kinds))
         if listed and search.accepts("sentinels", name, f"codes stand apart from the quantity ({listed})"):
             labels = pa.array(np.searchsorted(kinds, values).astype(str), mask=~is_absent)
             is_known = np.isin(values, kinds) | np.isnan(values)
@@ -51,6 +51,18 @@ def _sentinels(distinct: np.ndarray) -> np.ndarray:
                 found += inwards[:count].tolist()
                 break
     return np.array(found)
+
+
+def _sentinel_dates(distinct: np.ndarray) -> np.ndarray:
+    """Such as 9999-12-31 for "still open": the first or last date, at the turn of a year and far from any other."""
+    ends = [(distinct[0], distinct[1]), (distinct[-1], distinct[-2])] if len(distinct) > _FEWEST_VALUES else []
+    return np.array(
+        [end for end, other in ends if abs(end - other) > _DAYS_APART and str(_day(end)).endswith(("01-01", "12-31"))]
+    )
+
+
+def _day(days: float) -> np.datetime64:
+    return np.datetime64(int(np.floor(days)), "D")
 
 
 def _with_sentinels(
@@ -102,9 +114,9 @@ def _with_amounts(
     rng: np.random.Generator,
 ) -> pa.Table:
     rows = np.flatnonzero(missing_mask(table[name]) & (rng.random(table.num_rows) < rate))
-    amounts = np.zeros(len(rows))
+    amounts, limits = np.zeros(len(rows)), storable_range(table.field(name).type)
     for _ in range(_TRIES):
-        drawn = round_like(rng.uniform(*ends, len(rows)), grid)
+        drawn = round_like(rng.uniform(*np.clip(ends, *limits), len(rows)), grid)
         is_own = np.isclose(drawn[:, None], own, rtol=1e-6, atol=0).any(axis=1)
         amounts = np.where((amounts == 0) & ~is_own, drawn, amounts)
     return overwritten(table, name, rows, amounts)

@@ -2,18 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from popmask.core.errors import InputError, note
+from popmask.core.errors import InputError, note, warn
 from popmask.gate.checks import COMMON_LABELS, CONSTRAINTS, HIDDEN_MEMBERS, NEW_ROWS, SHAPES
-from popmask.marking.constraints import bind, condition_rule, units_meeting
+from popmask.marking.constraints import Rule, bind, condition_rule, units_meeting
 from popmask.marking.pairing import is_constant_within
 from popmask.marking.structure.discovery import discover
 from popmask.marking.structure.ids import fresh_ids
-from popmask.marking.structure.search import Restore, followed_by
+from popmask.marking.structure.search import Restore
 from popmask.methods.base import Candidate, Disclosure, Inputs, Method, Sampler
 from popmask.methods.models.binned import require_enough_records
 from popmask.methods.synthesis.enforcing import constrained, rejecting, without_excess_replicas
@@ -73,7 +73,7 @@ class Synthesizer(Method):
         draw = constrained(model_of, structure, modelled.schema, bound, inputs.unit, rng)
         if structure.restores and inputs.unit is None:  # mending a row can make it a real one
             draw = without_excess_replicas(draw, modelled)
-        return Fitted(self, inputs, draw, [*structure.finishes, *fresh])
+        return Fitted(self, inputs, draw, bound.rules, structure.finishes, fresh)
 
     def disclosure(self, candidate: Candidate) -> Disclosure:
         return Disclosure(self.model_dump())
@@ -89,18 +89,37 @@ def _left_to_units(source: pa.Table, unit: str | None) -> list[str]:
     return [name for name in source.column_names if name not in own]
 
 
+@dataclass(eq=False)
 class Fitted:
-    def __init__(self, method: Synthesizer, inputs: Inputs, draw: Sampler, numbering: Sequence[Restore] = ()) -> None:
-        self.method, self.inputs, self.draw, self.numbering = method, inputs, draw, numbering
-        self._finished = method.finished(draw, inputs)
+    method: Synthesizer
+    inputs: Inputs
+    draw: Sampler
+    rules: Sequence[Rule] = ()
+    """The declared ones, which drawn rows meet."""
+    serials: Sequence[Restore] = ()
+    ids: Sequence[Restore] = ()
+
+    def __post_init__(self) -> None:
+        self._finished = self.method.finished(self.draw, self.inputs)
 
     def __call__(self, rows: int, rng: np.random.Generator) -> pa.Table:
-        table = followed_by(self._finished, self.numbering, rows, rng)
-        return table.select(self.inputs.source.column_names) if self.numbering else table
+        table = self._finished(rows, rng)
+        for made_unique in self.serials:
+            unique = made_unique(table, rng)
+            if broken := next((rule for rule in self.rules if rule.broken(unique).any()), None):
+                warn(f"A serial number repeats, since keeping it unique gives way to {broken.key}.")
+            else:
+                table = unique
+        return self.with_fresh_ids(table, rng)
+
+    def with_fresh_ids(self, table: pa.Table, rng: np.random.Generator) -> pa.Table:
+        for step in self.ids:
+            table = step(table, rng)
+        return table.select(self.inputs.source.column_names) if self.ids else table
 
     def given(self, condition: str, key: str) -> Sampler:
         """The model's own distribution, given the condition."""
         source, unit = self.inputs.source, self.inputs.unit
         inputs = replace(self.inputs, source=source.filter(units_meeting(condition, source, unit, key)))
-        draw = rejecting(self.draw, [condition_rule(condition, source, key)], unit)
-        return Fitted(self.method, inputs, draw, self.numbering)
+        rule = condition_rule(condition, source, key)
+        return replace(self, inputs=inputs, draw=rejecting(self.draw, [rule], unit), rules=[*self.rules, rule])

@@ -11,7 +11,7 @@ from popmask.marking.constraints import BoundConstraints, Derived, Rule
 from popmask.marking.households import renumbered, runs_of
 from popmask.marking.pairing import first_rows
 from popmask.marking.structure.discovery import Structure
-from popmask.marking.structure.search import followed_by
+from popmask.marking.structure.search import followed_by, put
 from popmask.tables.encode import combination_codes
 from popmask.tables.hashes import are_among, row_hashes
 from popmask.tables.kinds import as_category
@@ -49,9 +49,8 @@ def constrained(
             lookups.append(source.select(group).take(first_rows(codes)))
             codes = _common(codes, group)
             reduced = reduced.drop_columns(group).append_column(as_category(pa.field(group[0], pa.int64())), [codes])
-    draw = partial(
-        _completed, partial(followed_by, fit(reduced), structure.restores), lookups, constraints.derived, schema
-    )
+    steps = [*(partial(_looked_up, lookup) for lookup in lookups), *structure.restores]
+    draw = partial(followed_by, fit(reduced), [*steps, partial(_completed, constraints.derived, schema)])
     rules = [*constraints.rules, *_affordable(structure.rules, draw, rng)]
     return rejecting(draw, rules, unit) if rules else draw
 
@@ -110,13 +109,15 @@ def _common(codes: np.ndarray, group: list[str]) -> np.ndarray:
     return np.asarray(common[np.searchsorted((common[1:] + common[:-1]) / 2, codes)])
 
 
-def _completed(
-    draw: Draw, lookups: list[pa.Table], derived: list[Derived], schema: pa.Schema, rows: int, rng: np.random.Generator
-) -> pa.Table:
-    drawn = draw(rows, rng)
+def _looked_up(lookup: pa.Table, drawn: pa.Table, rng: np.random.Generator) -> pa.Table:
+    found = lookup.take(drawn[lookup.column_names[0]])
+    for field in found.schema:
+        drawn = put(drawn, field, found[field.name])
+    return drawn
+
+
+def _completed(derived: list[Derived], schema: pa.Schema, drawn: pa.Table, rng: np.random.Generator) -> pa.Table:
     columns = dict(zip(drawn.column_names, drawn.columns, strict=True))
-    for lookup in lookups:
-        columns |= zip(lookup.column_names, lookup.take(drawn[lookup.column_names[0]]).columns, strict=True)
     for column in derived:
         columns[column.name] = pa.chunked_array([column.decoder(column.values(pa.table(columns)))])
     return pa.table([columns[name] for name in schema.names], schema)
