@@ -103,3 +103,11 @@ def test_no_two_syntheses_share_a_fresh_id(tmp_path):
     for rows in run.candidate("cart").table().to_pandas(), model.syntheses(3).rows:
         assert rows.id.nunique() == 3 * len(ROWS)
         assert not rows.id.isin(ROWS.id).any()
+
+
+def test_fresh_ids_hide_no_copy_from_evaluate(cli, rng, tmp_path):
+    source = ROWS[["age", "height", "weight"]].assign(ref=rng.choice(10**6, len(ROWS), replace=False))
+    source.to_csv(original := tmp_path / "source.csv", index=False)
+    source.assign(ref=source.ref + 10**6).to_csv(released := tmp_path / "released.csv", index=False)
+    (config := tmp_path / "a.yaml").write_text("{data: {source: source.csv}, methods: [cart], constraints: {ids: ref}}")
+    assert "'ref' looks like an identifier" in cli("evaluate", original, released, "--config", config).stdout

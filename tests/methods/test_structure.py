@@ -202,6 +202,11 @@ def test_what_is_no_id_is_refused(ids, message, rng):
         notes_on(source, constraints={"ids": ids})
 
 
+def test_no_rule_can_name_a_fresh_id():
+    with pytest.raises(InputError, match="whose ids are fresh"):
+        notes_on(CASES["serial id"].source(), constraints={"ids": "id", "rules": "id > 0"})
+
+
 @pytest.mark.parametrize(
     "keys",
     [

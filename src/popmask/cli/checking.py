@@ -105,8 +105,8 @@ def evaluate_files(
         EvaluationSpec(),
         MarkingSpec(marked=marked) if marked else None,
     )
-    if config:
-        loaded = load_config(config)
+    loaded = load_config(config) if config else None
+    if loaded:
         data, spec, described = loaded.data, loaded.evaluation, loaded.marking
     spec = validated(
         EvaluationSpec, spec.model_dump() | {key: value for key, value in settings.items() if value not in (None, [])}
@@ -121,6 +121,7 @@ def evaluate_files(
     held_out = load_holdout(holdout, data, source) if holdout else None
     output.progress("Evaluating")
     rng = Streams.derive(0, content_hash(source)).generator("evaluation")
-    evaluation = evaluate_release(source, rows, held_out, spec, rng, marking, data.unit, data.weight)
+    ids = loaded.constraints.ids_in(source.column_names) if loaded else []
+    evaluation = evaluate_release(source, rows, held_out, spec, rng, marking, data.unit, data.weight, ids)
     output.facts |= evaluation.model_dump(mode="json")
     output.say(str(evaluation))

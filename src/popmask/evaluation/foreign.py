@@ -1,5 +1,7 @@
 """The evaluation of a release that any tool may have made."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pyarrow as pa
 
@@ -28,12 +30,14 @@ def evaluate_release(
     marking: Marking | None = None,
     unit: str | None = None,
     weight: str | None = None,
+    fresh_ids: Collection[str] = (),
 ) -> Evaluation:
     """Evaluate on the columns that both tables have, less identifiers, whose new values would hide every copy."""
     shared = [name for name in original.column_names if name in released.column_names or name == unit]
     asked = spec.spelt_as(original.column_names)
     named = {*asked.keys, *asked.sensitive, *asked.regression_columns, asked.label}
-    identifiers = [name for name in identifier_columns(original.select(shared)) if name not in {*named, unit}]
+    suspects = {*identifier_columns(original.select(shared)), *fresh_ids} - {*named, unit}
+    identifiers = [name for name in shared if name in suspects]
     names = [name for name in shared if name not in (*identifiers, unit, weight)]
     if not names or not released.num_rows:
         raise InputError("The release has no rows, or none of the original's columns but identifiers.")

@@ -126,6 +126,13 @@ class Conditional(Protocol):
     def given(self, condition: str, key: str) -> Sampler: ...
 
 
+@runtime_checkable
+class Numbering(Protocol):
+    """A sampler whose fresh ids can be given anew to several draws together."""
+
+    def with_fresh_ids(self, table: pa.Table, rng: np.random.Generator) -> pa.Table: ...
+
+
 def conditioned(sampler: Sampler, condition: str, key: str) -> Sampler:
     if not isinstance(sampler, Conditional):
         raise InputError(f"{key} is for synthesizers. Choosing among masked rows can link their groups again.")

@@ -10,9 +10,8 @@ from popmask.core.errors import InputError
 from popmask.evaluation.inference import SYNTHESIS
 from popmask.gate.checks import CONSTRAINTS
 from popmask.marking.households import renumbered, runs_of
-from popmask.methods.base import Method, Sampler, first_given
+from popmask.methods.base import Method, Numbering, Sampler, first_given
 from popmask.methods.settings import Settings
-from popmask.methods.synthesis.base import Fitted
 from popmask.tables.labels import Labels
 from popmask.tables.parts import Parts
 
@@ -52,7 +51,7 @@ def joined(
 ) -> tuple[pa.Table, np.ndarray]:
     """Their rows one after another, with no unit's number or fresh id in two, and the number of each row's draw."""
     rows, numbers = pa.concat_tables(draws), np.repeat(np.arange(1, len(draws) + 1), [len(draw) for draw in draws])
-    if isinstance(sampler, Fitted):
+    if isinstance(sampler, Numbering):
         rows = sampler.with_fresh_ids(rows, rng)
     if unit is None:
         return rows, numbers

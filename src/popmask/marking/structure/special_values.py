@@ -101,7 +101,7 @@ def _inner_range(amounts: np.ndarray, own: np.ndarray) -> tuple[float, float]:
     if len(amounts) < 2 * FEWEST_RECORDS - 1:
         low = high = amounts[len(amounts) // 2]
     below, above = 10 ** np.floor(np.log10(np.abs([low, high])))
-    return np.floor(low / below) * below, (np.floor(high / above) + 1) * above if high in own else high
+    return np.floor(low / below) * below, (np.floor(high / above) + 1 if high in own else np.ceil(high / above)) * above
 
 
 def _with_amounts(
@@ -114,9 +114,9 @@ def _with_amounts(
     rng: np.random.Generator,
 ) -> pa.Table:
     rows = np.flatnonzero(missing_mask(table[name]) & (rng.random(table.num_rows) < rate))
-    amounts, limits = np.zeros(len(rows)), storable_range(table.field(name).type)
+    amounts, (low, high) = np.zeros(len(rows)), np.clip(ends, *storable_range(table.field(name).type))
     for _ in range(_TRIES):
-        drawn = round_like(rng.uniform(*np.clip(ends, *limits), len(rows)), grid)
+        drawn = round_like(rng.uniform(low, high, len(rows)), grid)
         is_own = np.isclose(drawn[:, None], own, rtol=1e-6, atol=0).any(axis=1)
         amounts = np.where((amounts == 0) & ~is_own, drawn, amounts)
     return overwritten(table, name, rows, amounts)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from popmask.core.errors import InputError, note, warn
+from popmask.core.errors import InputError, note, quoted, warn
 from popmask.gate.checks import COMMON_LABELS, CONSTRAINTS, HIDDEN_MEMBERS, NEW_ROWS, SHAPES
+from popmask.marking.condition import columns_in
 from popmask.marking.constraints import Rule, bind, condition_rule, units_meeting
 from popmask.marking.pairing import is_constant_within
 from popmask.marking.structure.discovery import discover
@@ -56,6 +57,9 @@ class Synthesizer(Method):
         source, real = inputs.source.drop_columns(ids), inputs.real_ids or inputs.source
         if inputs.unit in ids or not source.num_columns:
             raise InputError("constraints.ids cannot name the unit, which is numbered anew, or every column.")
+        for rule in inputs.constraints.rules if ids else ():
+            if named := {*ids} & {*columns_in(rule, inputs.source.column_names, "constraints.rules")}:
+                raise InputError(f"constraints.rules cannot name {quoted(sorted(named))}, whose ids are fresh.")
         fresh = [fresh_ids(inputs.source.field(name), real[name]) for name in ids]
         modelled = without_rare_labels(source, rng, inputs.rare.labels, inputs.unit)
         bound = bind(inputs.constraints, source)

@@ -11,7 +11,7 @@ from popmask.marking.constraints import BoundConstraints, Derived, Rule
 from popmask.marking.households import renumbered, runs_of
 from popmask.marking.pairing import first_rows
 from popmask.marking.structure.discovery import Structure
-from popmask.marking.structure.search import followed_by, put
+from popmask.marking.structure.search import Restore, followed_by, put
 from popmask.tables.encode import combination_codes
 from popmask.tables.hashes import are_among, row_hashes
 from popmask.tables.kinds import as_category
@@ -49,7 +49,7 @@ def constrained(
             lookups.append(source.select(group).take(first_rows(codes)))
             codes = _common(codes, group)
             reduced = reduced.drop_columns(group).append_column(as_category(pa.field(group[0], pa.int64())), [codes])
-    steps = [*(partial(_looked_up, lookup) for lookup in lookups), *structure.restores]
+    steps: list[Restore] = [*(partial(_looked_up, lookup) for lookup in lookups), *structure.restores]
     draw = partial(followed_by, fit(reduced), [*steps, partial(_completed, constraints.derived, schema)])
     rules = [*constraints.rules, *_affordable(structure.rules, draw, rng)]
     return rejecting(draw, rules, unit) if rules else draw
