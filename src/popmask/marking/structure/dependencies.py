@@ -121,7 +121,8 @@ def _listed_numbers(search: Search) -> tuple[dict[str, np.ndarray], set[str]]:
         is_common = counts >= (_fewest_to_a_code(search, name, counts) if is_named else RECORDS_IN_A_CELL)
         codes, rare = distinct[is_common], distinct[~is_common]
         rare_share = counts[~is_common].sum() / (len(known) - counts.max())
-        if len(codes) < 2 or (not is_named and (rare_share > _RARE or len(codes) > _MOST_UNNAMED)):
+        are_many_amounts = len(codes) > _MOST_UNNAMED and _is_sparse(codes)
+        if len(codes) < 2 or (not is_named and (rare_share > _RARE or are_many_amounts)):
             continue
         listed[name], nearest = codes, _nearest(codes, rare).astype(np.int64)
         moved = np.bincount(2 * nearest + (rare > codes[nearest]), counts[~is_common], 1)
