@@ -13,7 +13,7 @@ from popmask.release.preparation import validate
 from popmask.release.record import CandidateRecord
 from popmask.release.request import request_of
 from popmask.release.syntheses import syntheses_facts
-from tests.released.digests import CONFIGS, MARKED, ingested
+from tests.released.digests import CONFIGS, MARKED, ROWS, ingested
 
 THREE = {"methods": ["cart"], "syntheses": 3}
 
@@ -94,3 +94,20 @@ def test_only_a_number_other_than_one_changes_the_request(tmp_path):
 def test_syntheses_are_refused_where_the_rules_do_not_hold(tmp_path, keys, message):
     with pytest.raises(popmask.InputError, match=message):
         validate(ingested(tmp_path, keys | {"syntheses": 3}))
+
+
+def test_no_two_syntheses_share_a_fresh_id(tmp_path):
+    run = ingested(tmp_path, THREE | {"data": {"identifiers": ["home"]}, "constraints": {"ids": ["id"]}})
+    generate(run, "cart")
+    model = popmask.synthesize(ROWS.drop(columns="home"), constraints={"ids": ["id"]}, seed=0)
+    for rows in run.candidate("cart").table().to_pandas(), model.syntheses(3).rows:
+        assert rows.id.nunique() == 3 * len(ROWS)
+        assert not rows.id.isin(ROWS.id).any()
+
+
+def test_fresh_ids_hide_no_copy_from_evaluate(cli, rng, tmp_path):
+    source = ROWS[["age", "height", "weight"]].assign(ref=rng.choice(10**6, len(ROWS), replace=False))
+    source.to_csv(original := tmp_path / "source.csv", index=False)
+    source.assign(ref=source.ref + 10**6).to_csv(released := tmp_path / "released.csv", index=False)
+    (config := tmp_path / "a.yaml").write_text("{data: {source: source.csv}, methods: [cart], constraints: {ids: ref}}")
+    assert "'ref' looks like an identifier" in cli("evaluate", original, released, "--config", config).stdout
