@@ -15,7 +15,7 @@ import pyarrow as pa
 from popmask.marking.pairing import shuffled_within
 from popmask.methods.models.binned import Variable, into_variables, most_related
 from popmask.methods.models.cart import affordable_predictors, cell_features, choices_of_predictors, ranked, ranking_of
-from popmask.methods.models.ridge import Guide, Ridge, normal_scores
+from popmask.methods.models.ridge import FOLDS, Guide, Ridge, normal_scores
 from popmask.methods.models.tree import Tree, grow
 from popmask.tables.rare import FEWEST_RECORDS
 
@@ -57,7 +57,8 @@ class _Step:
 
     def draw(self, earlier: list[np.ndarray], places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A cell for each row. `places` orders the rows so that those which are alike are neighbours."""
-        predictions = self.guide(earlier) if self.guide else np.zeros((0, len(places)))
+        folds = rng.permutation(len(places)) % FOLDS
+        predictions = self.guide(earlier, folds) if self.guide else np.zeros((0, len(places)))
         leaves = self.tree.leaves(_predictors(self.rankings, [earlier[at] for at in self.parents], predictions))
         sizes, firsts = self.sizes[leaves], (np.cumsum(self.sizes) - self.sizes)[leaves]
         chosen = firsts + (_even_quantiles(leaves, places, rng) * sizes).astype(np.int64)
@@ -140,8 +141,7 @@ class GuidedCart:
         is_spread = np.zeros(len(features), dtype=bool) if scores is None else ~np.isnan(scores)
         shift = None
         if guide and scores is not None:
-            whole = guide([other.codes for other in variables])[0]
-            shift = _shift(codes[order], leaves[order], scores, predictions[0, order], whole[order], rng)
+            shift = _shift(codes[order], leaves[order], scores, predictions[0, order], rng)
         return _Step(variable, parents, rankings, guide, tree, codes[order], sizes, is_spread, shift)
 
 
@@ -161,7 +161,6 @@ def _shift(
     leaves: np.ndarray,
     scores: np.ndarray,
     predictions: np.ndarray,
-    as_for_new_rows: np.ndarray,
     rng: np.random.Generator,
 ) -> _Shift | None:
     """None where the predictions tell too little inside the leaves. The rows are in order of leaf."""
@@ -175,7 +174,7 @@ def _shift(
     # The splits have used up some of the slope in these rows, and will not in new ones.
     slope = min(1.3 * (x @ y) / (x @ x), 1)
     residuals = np.nan_to_num(scores[cells]) - slope * predictions
-    moved = residuals[rows[shuffled_within(groups, rng)]] + slope * as_for_new_rows[rows]
+    moved = residuals[rows[shuffled_within(groups, rng)]] + slope * predictions[rows]
     distinct, counts = np.unique(cells[rows], return_counts=True)
     return _Shift(slope, residuals, np.quantile(moved, np.cumsum(counts)[:-1] / len(rows)), distinct)
 

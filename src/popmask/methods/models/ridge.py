@@ -10,7 +10,8 @@ from scipy.special import ndtri
 from popmask.core.randomness import sample_rows
 from popmask.methods.models.binned import Variable
 
-_LEVELS, _FOLDS = 24, 4
+FOLDS = 4
+_LEVELS = 24
 _PENALTIES = 0.3, 3, 30, 300
 _MOST_CELLS = 30_000_000
 _CURVED = 0.3
@@ -19,16 +20,20 @@ _CURVED = 0.3
 
 @dataclass(frozen=True)
 class Guide:
-    """Predictions of a quantity's normal score and, if it has spikes or gaps, of whether it is an ordinary value."""
+    """Predictions of a quantity's normal score and, if it has spikes or gaps, of whether it is an ordinary value.
+
+    Each fold has a regression of its own, and new rows are dealt among the folds as the source's were. A tree can tell
+    the folds apart, so with the mean regression all new rows could fall among the donors of one.
+    """
 
     intercepts: np.ndarray
     effects: dict[int, np.ndarray]
-    """For each earlier column that it uses, by position: what each cell adds to each prediction."""
+    """For each earlier column that it uses, by position: what a cell adds, by prediction, fold and cell."""
 
-    def __call__(self, cells: Sequence[np.ndarray]) -> np.ndarray:
-        total = np.repeat(self.intercepts[:, None], len(cells[0]), axis=1)
+    def __call__(self, cells: Sequence[np.ndarray], folds: np.ndarray) -> np.ndarray:
+        total = self.intercepts.take(folds, axis=1)
         for at, effects in self.effects.items():
-            total += effects.take(cells[at], axis=1)
+            total += effects.reshape(len(total), -1).take(folds * effects.shape[2] + cells[at], axis=1)
         return total
 
 
@@ -45,8 +50,9 @@ class Ridge:
     def __init__(self, variables: list[Variable], rng: np.random.Generator) -> None:
         self._variables, self._terms = variables, [_terms(variable) for variable in variables]
         self._starts = np.cumsum([1, *(terms.shape[1] for terms in self._terms)])
-        rows = sample_rows(len(variables[0].codes), _MOST_CELLS // self._starts[-1], rng)
-        self._folds = np.array_split(rows, _FOLDS)
+        self._fold_of = rng.permutation(len(variables[0].codes)) % FOLDS
+        rows = sample_rows(len(self._fold_of), _MOST_CELLS // self._starts[-1], rng)
+        self._folds = [rows[self._fold_of[rows] == fold] for fold in range(FOLDS)]
         self._designs = [self._design(fold) for fold in self._folds]
         self._products = [(design.T @ design).astype(float) for design in self._designs]
 
@@ -57,14 +63,11 @@ class Ridge:
         used = np.concatenate([[0], *(np.arange(*self._starts[at : at + 2]) for at in given)])
         outcome = scores[self._variables[turn].codes]
         outcomes = [outcome, *[~np.isnan(outcome) * 1.0] * bool(np.isnan(outcome).any())]
-        slopes = np.zeros((_FOLDS, len(outcomes), self._starts[-1]), np.float32)
-        slopes[:, :, used] = np.stack([self._by_fold(used, each) for each in outcomes], axis=1)
-        mean = slopes.mean(axis=0)
-        guide = Guide(mean[:, 0], {at: mean[:, slice(*self._starts[at : at + 2])] @ self._terms[at].T for at in given})
-        predictions = guide([variable.codes for variable in self._variables])
-        for fold, design, own in zip(self._folds, self._designs, slopes, strict=True):
-            predictions[:, fold] = own @ design.T
-        return guide, predictions
+        slopes = np.zeros((len(outcomes), FOLDS, self._starts[-1]), np.float32)
+        slopes[..., used] = [self._by_fold(used, each) for each in outcomes]
+        effects = {at: slopes[..., slice(*self._starts[at : at + 2])] @ self._terms[at].T for at in given}
+        guide = Guide(slopes[..., 0], effects)
+        return guide, guide([variable.codes for variable in self._variables], self._fold_of)
 
     def _by_fold(self, used: np.ndarray, outcome: np.ndarray) -> np.ndarray:
         """For each fold, the slopes that the others give, at the penalty that predicts the first fold best."""
@@ -81,7 +84,7 @@ class Ridge:
 
         tried = {penalty: slopes(0, penalty) for penalty in _PENALTIES}
         best = min(tried, key=lambda penalty: tried[penalty] @ (products[0] @ tried[penalty] - 2 * moments[0]))
-        return np.array([tried[best], *(slopes(fold, best) for fold in range(1, _FOLDS))])
+        return np.array([tried[best], *(slopes(fold, best) for fold in range(1, FOLDS))])
 
     def _design(self, rows: np.ndarray) -> np.ndarray:
         blocks = (terms[variable.codes[rows]] for terms, variable in zip(self._terms, self._variables, strict=True))
