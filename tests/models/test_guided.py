@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 from sklearn.linear_model import Ridge as ReferenceRidge
 
-from benchmarks import planted
+from benchmarks import inference, planted
 from popmask.methods.models import ridge
 from popmask.methods.models.binned import into_variables
 from popmask.methods.models.guided import GuidedCart, _even_quantiles
@@ -46,3 +46,14 @@ def test_independent_columns_stay_so_whatever_the_order_of_drawing(rng):
     table = pa.table({str(at): rng.integers(0, 3, 6000).astype(str) for at in range(6)})
     drawn = GuidedCart(table, rng, 15)(30_000, rng).to_pandas().astype(int).reset_index()
     assert (drawn.corr() - np.eye(7)).abs().to_numpy().max() < 0.04
+
+
+def test_the_model_adds_little_to_an_estimates_error():
+    """A tree that splits on a guide's folds must still draw from all its donors."""
+    errors = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        estimates, variances = inference.analysis(source := inference.sample(rng))
+        drawn = GuidedCart(pa.Table.from_pandas(source), rng, 15)(10_000, rng).to_pandas()
+        errors.append((inference.analysis(drawn)[0] - estimates) / np.sqrt(variances))
+    assert np.sqrt(np.mean(np.square(errors), axis=0))[[1, 7]].max() < 0.5

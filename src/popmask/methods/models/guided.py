@@ -24,7 +24,7 @@ _GUIDING_COLUMNS = 100
 _TREE_COLUMNS, _TREE_COLUMNS_IN_ALL = 12, 1200
 """In a wide table the guides do the work, and a tree that has more to choose from only fits more noise."""
 _STEPS_IN_A_SCORE = 1000
-_LEAST_EXPLAINED = 0.05
+_MUCH_EXPLAINED, _LEAST_EXPLAINED, _MOST_ERRORS = 0.05, 0.003, 5
 _EVEN_COLUMNS = 10
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -163,16 +163,20 @@ def _shift(
     predictions: np.ndarray,
     rng: np.random.Generator,
 ) -> _Shift | None:
-    """None where the predictions tell too little inside the leaves. The rows are in order of leaf."""
+    """None where the predictions tell nothing inside the leaves. The rows are in order of leaf."""
     rows = np.flatnonzero(~np.isnan(scores[cells]))
     groups = np.unique(leaves[rows], return_inverse=True)[1]
     x, y = (
         v - (np.bincount(groups, v) / np.bincount(groups))[groups] for v in (predictions[rows], scores[cells[rows]])
     )
-    if x @ y <= np.sqrt(_LEAST_EXPLAINED * (x @ x) * (y @ y)):
-        return None
+    scale = np.sqrt((x @ x) * (y @ y))
     # The splits have used up some of the slope in these rows, and will not in new ones.
-    slope = min(1.3 * (x @ y) / (x @ x), 1)
+    if x @ y > np.sqrt(_MUCH_EXPLAINED) * scale:
+        slope = min(1.3 * (x @ y) / (x @ x), 1)
+    elif x @ x > _LEAST_EXPLAINED * (y @ y) and x @ x - x @ y < _MOST_ERRORS * scale / np.sqrt(len(y)):
+        slope = 1  # the rows do not rule the regression out, and leaves alone would flatten its weaker effects
+    else:
+        return None
     residuals = np.nan_to_num(scores[cells]) - slope * predictions
     moved = residuals[rows[shuffled_within(groups, rng)]] + slope * predictions[rows]
     distinct, counts = np.unique(cells[rows], return_counts=True)
