@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 import yaml
 
-from tests.database.servers import PASSWORD, execute, load, running_postgres
+from tests.database.servers import PASSWORD, breaking_off, execute, load, running_postgres
 from tests.service.running import serving, until
 
 pytestmark = [pytest.mark.drill, pytest.mark.xdist_group("drills")]
@@ -48,3 +48,27 @@ def test_dask_masks_a_table_of_a_database(run_flow, survey, tmp_path):
     outcome = run_flow("", data, marking=MARKING, engine="dask", dask={"workers": 1})
     assert outcome.status == 0, outcome.error
     assert sorted(pd.read_parquet(outcome.release / "data.parquet").weight) == sorted(survey.weight)
+
+
+def test_a_run_that_keeps_losing_its_connection_publishes_nothing(run_flow, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    with running_postgres() as server, breaking_off(server, 400_000) as relay:
+        load(server.url(), "people", pa.table({"weight": range(50_000)}))
+        outcome = run_flow("", {"source": {"database": relay.url(), "table": "people"}}, marking=MARKING)
+    assert (outcome.status, outcome.releases) == (1, [])
+    assert "The connection to the database was lost while people was read" in outcome.error
+
+
+def test_a_table_of_a_database_is_corrected_and_made_private(run_in, survey, tmp_path):
+    load(url := f"sqlite:///{tmp_path}/survey.db", "people", pa.table(survey))
+    data = {"source": {"database": url, "table": "people"}, "identifiers": ["id"]}
+    version = run_in(tmp_path, "", data, marking=MARKING).release.name
+    execute(url, "UPDATE people SET age = age + 1 WHERE id IN ('p1', 'p2')")
+    assert run_in(tmp_path, "", data, marking=MARKING).status == 3
+    revised = run_in(tmp_path, "", data, ["--revise", version, "--reason", "ages"], marking=MARKING)
+    assert (revised.status, len(revised.releases)) == (0, 2), revised.error
+
+    (folder := tmp_path / "private").mkdir()
+    domain = {"sex": {"values": ["female", "male"]}, "age": {"min": 0, "max": 100}, "weight": {"min": 30, "max": 200}}
+    private = run_in(folder, "", data, methods=[{"method": "marginals", "epsilon": 5, "domain": domain}])
+    assert private.status == 0, private.error
