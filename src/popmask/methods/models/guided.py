@@ -15,7 +15,7 @@ import pyarrow as pa
 from popmask.marking.pairing import shuffled_within
 from popmask.methods.models.binned import Variable, into_variables, most_related
 from popmask.methods.models.cart import affordable_predictors, cell_features, choices_of_predictors, ranked, ranking_of
-from popmask.methods.models.ridge import Guide, Ridge, normal_scores
+from popmask.methods.models.ridge import FOLDS, Guide, Ridge, normal_scores
 from popmask.methods.models.tree import Tree, grow
 from popmask.tables.rare import FEWEST_RECORDS
 
@@ -24,7 +24,7 @@ _GUIDING_COLUMNS = 100
 _TREE_COLUMNS, _TREE_COLUMNS_IN_ALL = 12, 1200
 """In a wide table the guides do the work, and a tree that has more to choose from only fits more noise."""
 _STEPS_IN_A_SCORE = 1000
-_LEAST_EXPLAINED = 0.05
+_MUCH_EXPLAINED, _LEAST_EXPLAINED, _MOST_ERRORS = 0.05, 0.003, 5
 _EVEN_COLUMNS = 10
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -57,7 +57,8 @@ class _Step:
 
     def draw(self, earlier: list[np.ndarray], places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A cell for each row. `places` orders the rows so that those which are alike are neighbours."""
-        predictions = self.guide(earlier) if self.guide else np.zeros((0, len(places)))
+        folds = rng.permutation(len(places)) % FOLDS
+        predictions = self.guide(earlier, folds) if self.guide else np.zeros((0, len(places)))
         leaves = self.tree.leaves(_predictors(self.rankings, [earlier[at] for at in self.parents], predictions))
         sizes, firsts = self.sizes[leaves], (np.cumsum(self.sizes) - self.sizes)[leaves]
         chosen = firsts + (_even_quantiles(leaves, places, rng) * sizes).astype(np.int64)
@@ -140,8 +141,7 @@ class GuidedCart:
         is_spread = np.zeros(len(features), dtype=bool) if scores is None else ~np.isnan(scores)
         shift = None
         if guide and scores is not None:
-            whole = guide([other.codes for other in variables])[0]
-            shift = _shift(codes[order], leaves[order], scores, predictions[0, order], whole[order], rng)
+            shift = _shift(codes[order], leaves[order], scores, predictions[0, order], rng)
         return _Step(variable, parents, rankings, guide, tree, codes[order], sizes, is_spread, shift)
 
 
@@ -161,21 +161,24 @@ def _shift(
     leaves: np.ndarray,
     scores: np.ndarray,
     predictions: np.ndarray,
-    as_for_new_rows: np.ndarray,
     rng: np.random.Generator,
 ) -> _Shift | None:
-    """None where the predictions tell too little inside the leaves. The rows are in order of leaf."""
+    """None where the predictions tell nothing inside the leaves. The rows are in order of leaf."""
     rows = np.flatnonzero(~np.isnan(scores[cells]))
     groups = np.unique(leaves[rows], return_inverse=True)[1]
     x, y = (
         v - (np.bincount(groups, v) / np.bincount(groups))[groups] for v in (predictions[rows], scores[cells[rows]])
     )
-    if x @ y <= np.sqrt(_LEAST_EXPLAINED * (x @ x) * (y @ y)):
-        return None
+    scale = np.sqrt((x @ x) * (y @ y))
     # The splits have used up some of the slope in these rows, and will not in new ones.
-    slope = min(1.3 * (x @ y) / (x @ x), 1)
+    if x @ y > np.sqrt(_MUCH_EXPLAINED) * scale:
+        slope = min(1.3 * (x @ y) / (x @ x), 1)
+    elif x @ x > _LEAST_EXPLAINED * (y @ y) and x @ x - x @ y < _MOST_ERRORS * scale / np.sqrt(len(y)):
+        slope = 1  # the rows do not rule the regression out, and leaves alone would flatten its weaker effects
+    else:
+        return None
     residuals = np.nan_to_num(scores[cells]) - slope * predictions
-    moved = residuals[rows[shuffled_within(groups, rng)]] + slope * as_for_new_rows[rows]
+    moved = residuals[rows[shuffled_within(groups, rng)]] + slope * predictions[rows]
     distinct, counts = np.unique(cells[rows], return_counts=True)
     return _Shift(slope, residuals, np.quantile(moved, np.cumsum(counts)[:-1] / len(rows)), distinct)
 
