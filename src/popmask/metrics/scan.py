@@ -136,7 +136,8 @@ def _unexplained(features: np.ndarray, cells: np.ndarray | None, given: Encoded)
 
 
 def _standardised(features: np.ndarray) -> np.ndarray:
-    features = features - features.mean(axis=1, keepdims=True)
+    # Summed in single precision, a long constant feature would keep a residue, which would then be scaled up to 1.
+    features = features - features.mean(axis=1, keepdims=True, dtype=np.float64).astype(features.dtype)
     deviations = np.sqrt(np.einsum("ij,ij->i", features, features) / features.shape[1])
     features *= np.where(deviations > 1e-4, 1 / np.maximum(deviations, 1e-4), 0)[:, None]
     return np.asarray(features)

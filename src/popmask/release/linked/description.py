@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from popmask.marking.linked.source import LinkedSource
+from popmask.marking.marking import Marking
 from popmask.release.columns import Link, PublishedTable, described_columns
 from popmask.release.guidance import FREE, group_titles, guidance, listed
 from popmask.release.linked.work import labels_of, source_of
@@ -31,10 +32,13 @@ def described_tables(run: Run, label: str) -> list[PublishedTable]:
     return tables
 
 
-def linked_guidance(run: Run) -> list[str]:
+def linked_guidance(run: Run, marking: Marking | None) -> list[str]:
     """Sentences that each start with 'Valid:' or 'Not valid:'."""
     config = run.config()
-    return list(_sentences(source_of(run))) if config.publish.disclose_marking else guidance(None, config)
+    if marking is None or not config.publish.disclose_marking:
+        return guidance(None, config)
+    skips = ["Valid: to whom a marked variable applies, since skip patterns were kept."] * bool(marking.skips)
+    return [*_sentences(source_of(run)), *skips]
 
 
 def _groups(source: LinkedSource) -> dict[str, str]:
@@ -55,7 +59,7 @@ def _sentences(source: LinkedSource) -> Iterator[str]:
     if kept := [*spec.within, *spec.given]:
         yield f"Valid: how the marked variables depend on {listed(kept)}, in the main."
     others = "a free variable of any table" + ", or to another group" * (len(source.groups) > 1)
-    siblings = f" Nor are they related between rows of {source.anchor} that have one parent."
+    siblings = f" So were those between the marked values of rows of {source.anchor} that have one parent."
     yield (
         f"Not valid: relating {listed([*chain(*source.groups)], 'or')} to {others}{', beyond that' * bool(kept)}. "
         "Those relations were removed on purpose, so finding none here says nothing about the population."
