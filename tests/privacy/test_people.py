@@ -72,6 +72,15 @@ def test_opendp_agrees_on_a_persons_counts(rng):
     )
 
 
+def test_a_seed_gives_other_noise_when_the_same_rows_have_other_owners():
+    noises = []
+    for each in 2, 2, 3:
+        curator = Curator(1, 1e-9, SeededNoise(np.random.default_rng(0)), max_rows=2)
+        curator.admit(np.arange(60) // each)
+        noises.append(list(curator.count("all", [np.zeros(20, int)], 1).counts[0]))
+    assert noises[0] == noises[1] != noises[2]
+
+
 def test_people_are_bounded_at_random_and_sampled_whole(rng):
     curator, people = Curator(1, 1e-6, SeededNoise(rng), max_rows=3), rng.integers(300, size=1500)
     admitted = curator.admit(people)

@@ -34,6 +34,8 @@ class Curator:
 
     def admit(self, people: np.ndarray) -> np.ndarray:
         """Which rows may be used, given each one's person: at most `max_rows` of anyone, chosen at random."""
+        # A seed's noise follows the released columns alone, and one noise on two answers could be solved for.
+        self.noise.fork(people.astype("<i8").tobytes())
         order = np.lexsort((self.noise.uniform(len(people)), people))
         turns = np.arange(len(people)) - np.searchsorted(people[order], people[order])
         admitted = np.sort(order[turns < self.account.max_rows])
