@@ -14,7 +14,7 @@ HEADER = "id,sex,area,pay,born,hours,job,\n"
 CODEBOOK = {
     "SEX": {"values": {1: "male", 2: "female", 9: "refused"}, "missing": [9]},
     "area": {"values": {"01": "north", "02": "south"}},
-    "pay": {"values": {"min": 1, "max": 500, 0: "none"}, "missing": {-8: "refused"}},
+    "pay": {"values": {"min": 1, "max": 500, "step": 5, 0: "none"}, "missing": {-8: "refused"}},
     "born": {"values": {"min": "1920-01-01", "max": "2010-12-31"}},
     "hours": {"values": {99: "99 or more"}},
 }

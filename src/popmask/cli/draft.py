@@ -102,7 +102,8 @@ def write_draft(
     output.say(
         f"Wrote {path}. The codebook gives the domain of {len(domain)} of {len(released)} columns.",
         *[one_line(f"Replace {_GAP} for {quoted(gaps)}, without looking at the rows.")] * bool(gaps),
-        f"Check that each list of values is complete, then: popmask run {path}",
+        "Check that each list of values is complete, and that no range or list was computed from the rows.",
+        f"Then: popmask run {path}",
     )
 
 
@@ -129,12 +130,13 @@ def _drafted(entry: Entry, missing: Sequence[str]) -> tuple[dict[str, Any] | Non
         return None, f"the codebook gives only {as_flow(bounds)}"
     ends = [bounds["min"], bounds["max"], *map(_quantity, codes)]
     if None in ends or len({isinstance(end, date) for end in ends}) > 1:
-        return None, f"the codebook gives {as_flow([bounds, *codes])}. If a code means no value, list it as missing"
+        return None, f"the codebook gives {as_flow([bounds, *codes])}. If a code means no value, give it to --missing"
     if not bounds["min"] < bounds["max"]:
         return None, f"the codebook gives {as_flow(bounds)}, which is no range"
     if (min(ends), max(ends)) == (bounds["min"], bounds["max"]):
         return bounds, ""
-    return bounds | {"min": min(ends), "max": max(ends)}, "widened to its labelled codes. Check that they are values"
+    # Steps count from min, so they could miss the codes, or every value.
+    return {"min": min(ends), "max": max(ends)}, "widened to its labelled codes. Check that they are values"
 
 
 def _quantity(text: str) -> int | float | date | None:
