@@ -67,7 +67,14 @@ def test_other_rows_under_the_same_header_give_the_same_config(rows, cli):
 
 @pytest.mark.parametrize(
     "values",
-    [{"min": 0}, {"min": 5, "max": 1}, {"min": 0, "max": 9, "N": "none"}, {"min": 0, "max": "2020-01-01"}],
+    [
+        {"min": 0},
+        {"min": 5, "max": 1},
+        {"min": 0, "max": 9, "N": "none"},
+        {"min": 0, "max": "2020-01-01"},
+        {"min": "0,5", "max": "1,500"},
+        {"Min": 0, "Max": 9},
+    ],
 )
 def test_what_is_no_whole_range_is_a_gap(values, cli):
     Path("codebook.json").write_text(json.dumps({"pay": {"values": values}}))

@@ -123,6 +123,8 @@ def _drafted(entry: Entry, missing: Sequence[str]) -> tuple[dict[str, Any] | Non
     bounds: dict[str, Any] = {key: bound for key, bound in stated.items() if bound is not None}
     codes = [code for code in entry.values if code not in {*bounds, *entry.missing, *missing}]
     if not bounds:
+        if {"min", "max"} <= set(map(str.lower, codes)):
+            return None, "for a range, give the codes min and max labels such as 1500.5 or 2020-12-31"
         if len(codes) < 2:  # such as a top code alone
             return None, "the codebook gives no range, and no list of values"
         return {"values": _typed(codes)}, ""
