@@ -1,14 +1,14 @@
 """The private methods' utility, beside dpmm's MST: python -m benchmarks.privacy PYTHON
 
-PYTHON is that of an environment with dpmm and pyarrow. With --aim, `marginals` is compared with dpmm's AIM, on eight
-columns of each table, since AIM is slow.
+PYTHON is that of an environment with dpmm and pyarrow. With --aim, `marginals` is compared with dpmm's AIM, on a few
+columns of each table, since AIM is slow. dpmm holds NumPy below 2, so pyarrow must be old enough for that, as 20 is.
 """
 
 import argparse
 import tempfile
 import time
 import warnings
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
@@ -89,13 +89,13 @@ def compare(name, options, folder):
     (real - lowest).to_parquet(source := folder / "source.parquet")
     results = []
     for epsilon, tool in [(epsilon, tool) for epsilon in options.epsilons for tool in options.tools] * options.runs:
-        budget, start = {"epsilon": epsilon, "delta": DELTA}, time.perf_counter()
+        budget, start = {"epsilon": epsilon, "delta": DELTA}, time.process_time()
         if tool == "MST":
             seconds = ask_peer(options.python, "mst", source=source, output=folder / "mst", sizes=sizes, **budget)
             drawn = pd.read_parquet(folder / "mst")[list(real)] + lowest
         else:
             rows = popmask.synthesize(fitted, tool, domain=domain, **budget).sample(len(fitted))
-            seconds, drawn = time.perf_counter() - start, coded(rows, domain)
+            seconds, drawn = time.process_time() - start, coded(rows, domain)
         results.append({"epsilon": epsilon, "tool": tool, **scores(real, drawn, tested, LABELS[name]), "s": seconds})
     table = pd.DataFrame(results).groupby(["epsilon", "tool"], sort=False).mean()
     apart = pd.DataFrame({own: real[own].sample(frac=1, random_state=at).to_numpy() for at, own in enumerate(real)})
@@ -108,32 +108,42 @@ def compare(name, options, folder):
         )
 
 
-def narrow(name):
-    """Eight columns as codes from 0, and how many codes each has. Both tools get the same."""
+def narrow(name, width):
+    """The first so many columns as codes from 0, and how many codes each has. Both tools get the same."""
     if name == "NHANES":
         frame = pd.read_csv(public_data.require("nhanes_2009_2012.csv.gz"), usecols=AIM_COLUMNS[name])
         real = frame[AIM_COLUMNS[name]].apply(lambda own: own.factorize(sort=True, use_na_sentinel=False)[0])
     else:
         real = coded(*table_and_domain(name), AIM_BINS)[AIM_COLUMNS[name]]
         real -= real.min().clip(upper=1)
+    real = real.iloc[:, :width]
     return real, {own: int(real[own].max()) + 1 for own in real}
+
+
+def aim_release(python, real, sizes, budget, ways, output):
+    """The rows and the CPU seconds of a fit, which is made only if `output` does not hold them."""
+    if not (timing := output.with_suffix(".seconds")).exists():
+        real.to_parquet(source := output.with_name("source.parquet"))
+        timing.write_text(str(ask_peer(python, "aim", source=source, output=output, sizes=sizes, ways=ways, **budget)))
+    return pd.read_parquet(output), float(timing.read_text())
 
 
 def compare_with_aim(name, options, folder):
     """The workload of AIM-2 is every two-way table, and that of AIM-3 every three-way one."""
-    real, sizes = narrow(name)
-    real.to_parquet(source := folder / "source.parquet")
+    real, sizes = narrow(name, options.columns)
     domain, results = {own: {"values": range(size)} for own, size in sizes.items()}, []
-    for epsilon, tool in [(epsilon, tool) for epsilon in options.epsilons for tool in options.tools] * options.runs:
-        budget, start = {"epsilon": epsilon, "delta": DELTA}, time.process_time()
-        if tool.startswith("AIM"):
-            job = {"source": source, "output": folder / "aim", "sizes": sizes, "ways": int(tool[-1])}
-            seconds, drawn = ask_peer(options.python, "aim", **job, **budget), pd.read_parquet(folder / "aim")
-        else:
-            drawn = popmask.synthesize(real, tool, domain=domain, **budget).sample(len(real))
-            seconds, drawn = time.process_time() - start, drawn.fillna(pd.Series(sizes)).astype(int)
-        errors = {f"{ways}-way %": marginal_error(real, drawn, ways) for ways in (2, 3)}
-        results.append({"epsilon": epsilon, "tool": tool, **errors, "CPU s": seconds})
+    for epsilon, tool in product(options.epsilons, options.tools):
+        budget, is_aim = {"epsilon": epsilon, "delta": DELTA}, tool.startswith("AIM")
+        for run in range(options.aim_runs if is_aim else options.runs):
+            if is_aim:
+                output = (options.keep or folder) / f"{name}-{len(sizes)}-{tool}-{epsilon:g}-{run}.parquet"
+                drawn, seconds = aim_release(options.python, real, sizes, budget, int(tool[-1]), output)
+            else:
+                start = time.process_time()
+                drawn = popmask.synthesize(real, tool, domain=domain, **budget).sample(len(real))
+                seconds, drawn = time.process_time() - start, drawn.fillna(pd.Series(sizes)).astype(int)
+            errors = {f"{ways}-way %": marginal_error(real, drawn, ways) for ways in (2, 3)}
+            results.append({"epsilon": epsilon, "tool": tool, **errors, "CPU s": seconds})
     table = pd.DataFrame(results).groupby(["epsilon", "tool"], sort=False).agg(["mean", "std"])
     print(f"{name}, {len(real):,} rows", table.round(2).to_string(), sep="\n", flush=True)
 
@@ -146,6 +156,9 @@ def main():
     parser.add_argument("--tools", nargs="+", choices=sorted({*TOOLS, *AIM_TOOLS}))
     parser.add_argument("--aim", action="store_true")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--columns", type=int, default=6, choices=range(3, 9), help="With --aim.")
+    parser.add_argument("--aim-runs", type=int, default=1)
+    parser.add_argument("--keep", type=Path, help="An existing folder for AIM's releases, which later calls reuse.")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     options.tools = options.tools or (AIM_TOOLS if options.aim else TOOLS)
