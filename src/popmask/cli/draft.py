@@ -130,7 +130,7 @@ def _drafted(entry: Entry, missing: Sequence[str]) -> tuple[dict[str, Any] | Non
         return {"values": _typed(codes)}, ""
     if not {"min", "max"} <= set(bounds):
         return None, f"the codebook gives only {as_flow(bounds)}"
-    ends = [bounds["min"], bounds["max"], *map(_quantity, codes)]
+    ends: list[Any] = [bounds["min"], bounds["max"], *map(_quantity, codes)]
     if None in ends or len({isinstance(end, date) for end in ends}) > 1:
         return None, f"the codebook gives {as_flow([bounds, *codes])}. If a code means no value, give it to --missing"
     if not bounds["min"] < bounds["max"]:
