@@ -14,7 +14,7 @@ HEADER = "id,sex,area,pay,born,hours,job,\n"
 CODEBOOK = {
     "SEX": {"values": {1: "male", 2: "female", 9: "refused"}, "missing": [9]},
     "area": {"values": {"01": "north", "02": "south"}},
-    "pay": {"values": {"min": 1, "max": 500, 0: "none"}, "missing": {-8: "refused"}},
+    "pay": {"values": {"min": 1, "max": 500, "step": 5, 0: "none"}, "missing": {-8: "refused"}},
     "born": {"values": {"min": "1920-01-01", "max": "2010-12-31"}},
     "hours": {"values": {99: "99 or more"}},
 }
@@ -67,7 +67,14 @@ def test_other_rows_under_the_same_header_give_the_same_config(rows, cli):
 
 @pytest.mark.parametrize(
     "values",
-    [{"min": 0}, {"min": 5, "max": 1}, {"min": 0, "max": 9, "N": "none"}, {"min": 0, "max": "2020-01-01"}],
+    [
+        {"min": 0},
+        {"min": 5, "max": 1},
+        {"min": 0, "max": 9, "N": "none"},
+        {"min": 0, "max": "2020-01-01"},
+        {"min": "0,5", "max": "1,500"},
+        {"Min": 0, "Max": 9},
+    ],
 )
 def test_what_is_no_whole_range_is_a_gap(values, cli):
     Path("codebook.json").write_text(json.dumps({"pay": {"values": values}}))
