@@ -158,6 +158,18 @@ def test_a_damaged_release_fails(frames, name, change, check):
     assert check in judged(frames, released | {name: change(released[name])})
 
 
+def test_new_keys_may_not_follow_the_real_ones(frames):
+    released = renumbered(dealt(frames, rng := np.random.default_rng(0)), rng, people=np.arange(len(frames["people"])))
+    assert "'people.id' runs in step with the real keys" in judged(frames, released)["keys"]
+
+
+@drill
+def test_the_months_of_a_panel_are_not_dealt_out_alone(frames):
+    frames = changed(frames, "visits", day=frames["visits"].groupby("person").cumcount())
+    with pytest.raises(InputError, match=r"never repeats for one parent.*marked=\['visits'\]"):
+        popmask.mask(frames, "visits.day", links=LINKS, times="visits.day", allow_proxies=True)
+
+
 def test_columns_that_carry_real_keys_are_identifiers(frames):
     people, visits, rng = frames["people"], frames["visits"], np.random.default_rng(0)
     frames = changed(frames, "people", head=people.groupby("home").id.transform("min"))

@@ -5,9 +5,11 @@ from contextlib import closing
 
 import frictionless
 import pytest
+from starlette.testclient import TestClient
 
 import popmask
 from popmask import InputError
+from popmask.cli.service.downloads import download_app
 from popmask.core.sections import validated
 from popmask.release.config import Config
 from popmask.release.linked import workspace
@@ -102,6 +104,9 @@ def test_a_held_release_is_approved_only_as_it_was_judged_and_can_be_withdrawn(r
     assert "not as the gate left it" in cli("approve", outcome.run).stderr
     file.write_bytes(judged)
     assert cli("approve", outcome.run).exit_code == cli("verify", folder := outcome.release).exit_code == 0
+    with TestClient(download_app(outcome.out / "public", None, "http://localhost"), "http://localhost") as client:
+        assert "visits.csv" in client.get("/test/").text
+        assert client.get("/test/latest/visits.csv").content == (folder / "visits.csv").read_bytes()
     (moved := tmp_path / "moved").mkdir()
     for name in frames:
         (tmp_path / f"{name}.csv").rename(moved / f"{name}.csv")

@@ -160,9 +160,9 @@ WORDING = {
         "Give each table unique keys, and change its children's foreign keys with them. No config line does that.",
     ),
     "keys": Wording(
-        "No linked table holds a key of its source",
-        "A linked table holds keys of its source, by which its rows could be looked up",
-        "Give every table keys that its source does not have. No config line does that.",
+        "No linked table holds a key of its source, or keys in the same order",
+        "A linked table holds keys of its source, or keys in the same order, by which its rows could be looked up",
+        "Shuffle each table, and give it keys that its source lacks. No config line does that.",
     ),
     "tables": Wording(
         "Every linked table has the source's rows, with only the marked values moved",

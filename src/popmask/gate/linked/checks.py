@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,6 +21,9 @@ from popmask.marking.linked.keys import spelt_keys
 from popmask.marking.linked.source import LinkedSource
 from popmask.marking.linked.tree import Linked
 from popmask.tables.hashes import combined, row_hashes
+from popmask.tables.kinds import plain, to_numbers
+
+_IN_STEP = 0.99
 
 
 def judge(
@@ -40,7 +44,7 @@ def judge(
     except InputError as error:
         return Verdict.of([Check(name="links", status=Status.FAILED, summary=f"In the release: {error}")])
     owed, places = dict(checks), None
-    owed["keys"] = partial(_check_keys, source, tables)
+    owed["keys"] = partial(_check_keys, source, tables, tree)
     if reference.marking:
         orders = Orders(source, tables, tree, labels or {})
         places = orders.labels(reference.streams.generator("gate", "places"))
@@ -50,20 +54,33 @@ def judge(
     return Verdict.of([*(in_own_words(check, source) for check in verdict.all_checks), links])
 
 
-def _check_keys(source: LinkedSource, tables: Mapping[str, pa.Table], _: Comparison) -> Check:
-    real = {
-        f"{name}.{link.key}": pc.is_in(*(spelt_keys(side[name][link.key]) for side in (tables, source.tables)))
-        for name, link in source.keys.items()
-        if link.key in tables[name].column_names
-    }
-    counts = {title: count for title, found in real.items() if (count := pc.sum(found).as_py())}
-    found = "; ".join(f"'{title}' holds {count:,} real key(s)" for title, count in counts.items())
+def _check_keys(source: LinkedSource, tables: Mapping[str, pa.Table], tree: Linked, _: Comparison) -> Check:
+    faults, records = {}, [dict(_records(source, side)) for side in (source.tree, tree)]
+    for name, link in source.keys.items():
+        if link.key not in tables[name].column_names:
+            continue
+        real, new = (plain(side[name][link.key]) for side in (source.tables, tables))
+        count = pc.sum(pc.is_in(spelt_keys(new), spelt_keys(real))).as_py()
+        if count:
+            faults[f"{name}.{link.key}"] = f"holds {count:,} real key(s)"
+        elif name not in source.marked and _are_in_step([real, new], [hashes[name] for hashes in records]):
+            faults[f"{name}.{link.key}"] = "runs in step with the real keys, which can be worked out from it"
+    found = "; ".join(f"'{title}' {fault}" for title, fault in faults.items())
     return Check(
         name="keys",
-        status=policy.status_of(failed=bool(counts)),
-        summary=f"{found}. Give every table keys that its source does not have." if counts else "No key is real.",
-        columns=tuple(counts),
+        status=policy.status_of(failed=bool(faults)),
+        summary=f"{found}. Shuffle each table, and give it keys that its source lacks."
+        if faults
+        else "No key is real.",
+        columns=tuple(faults),
     )
+
+
+def _are_in_step(keys: Sequence[pa.ChunkedArray], records: Sequence[np.ndarray]) -> bool:
+    """Whether the records that can be told apart have the same order by their real keys and by their new ones."""
+    sides = [pd.Series(to_numbers(pc.rank(own)), hashes) for own, hashes in zip(keys, records, strict=True)]
+    ranks = pd.concat([side[~side.index.duplicated(keep=False)] for side in sides], axis="columns", join="inner")
+    return len(ranks) >= policy.FEWEST_ROWS_TO_COMPARE and abs(np.corrcoef(ranks.to_numpy().T)[0, 1]) > _IN_STEP
 
 
 def _check_tables(source: LinkedSource, tree: Linked, comparison: Comparison) -> Check:

@@ -211,6 +211,7 @@ def _require_possible_records(source: LinkedSource, reference: Reference) -> Non
     marking, overrides = reference.require_marking(), reference.overrides
     if marking.spec.skips == "ignore":
         return
+    _require_distinct_times(source, reference)
     rows = studied_rows(marking, reference.all_rows)
     rules = [] if reference.limits.allow_proxies else rules_on_marked(marking, rows)
     broken = [
@@ -225,6 +226,26 @@ def _require_possible_records(source: LinkedSource, reference: Reference) -> Non
             options.append(f"drop {quoted(dropped)} with {overrides.dropping(dropped)}")
         options.append(f"accept that with {overrides.line('skips', 'ignore')}")
         raise InputError(f"{broken[0][0]}, so masking would make impossible records. {_sentence(options)}")
+
+
+def _require_distinct_times(source: LinkedSource, reference: Reference) -> None:
+    """In a panel, a month that is dealt out alone would come twice for one firm."""
+    table = source.tree[source.anchor]
+    name = f"{source.anchor}.{table.time}"
+    if name not in source.marked:
+        return
+    trial = np.random.default_rng(0).permutation(table.times)
+    slips, broken = (_repeats(table.owners, times) for times in (table.times, trial))
+    if not slips and broken >= _FEWEST_BROKEN:
+        line = reference.overrides.line
+        raise InputError(
+            f"'{name}' never repeats for one parent, so masking it would make impossible records. Mask whole series "
+            f"with {line('marked', [source.anchor])}, or accept that with {line('skips', 'ignore')}."
+        )
+
+
+def _repeats(owners: np.ndarray, times: np.ndarray) -> int:
+    return int(pd.DataFrame({"owner": owners, "time": times}).dropna().duplicated().sum())
 
 
 def _broken_sequences(source: LinkedSource, reference: Reference) -> Iterator[tuple[str, str]]:
