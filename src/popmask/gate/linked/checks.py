@@ -69,9 +69,7 @@ def _check_keys(source: LinkedSource, tables: Mapping[str, pa.Table], tree: Link
     return Check(
         name="keys",
         status=policy.status_of(failed=bool(faults)),
-        summary=f"{found}. Shuffle each table, and give it keys that its source lacks."
-        if faults
-        else "No key is real.",
+        summary=f"{found}. Shuffle each table, and then give it new keys." if faults else "No key is real.",
         columns=tuple(faults),
     )
 
