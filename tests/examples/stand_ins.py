@@ -203,7 +203,7 @@ def supply(text, folder, page=None):
 
 
 def quick_study(study):
-    """At the smallest sizes. The study's methods are tried on its first population, and `resample` on the others."""
+    """At the smallest sizes. The study's methods are tried on one case, and `resample` on every case."""
 
     def brief(method):
         options = {"method": method} if isinstance(method, str) else method
@@ -213,9 +213,11 @@ def quick_study(study):
         return ({"map": "linear"} if options["method"] in ("transport", "hybrid") else {}) | options | steps
 
     sizes, (first, *others) = {"source_rows": 200, "target_rows": 60}, study["populations"]
-    first = first | sizes | {"methods": [brief(method) for method in first.get("methods", study["methods"])]}
-    others = [population | sizes | {"methods": ["resample"]} for population in others]
-    return study | {"populations": [first, *others], "seeds": 2, "draws": 1000}
+    case = {"name": "first", "methods": [brief(method) for method in first.get("methods", study["methods"])]}
+    case |= {"markings": dict([*first["markings"].items()][-1:])}
+    case |= {"dimensions": first["dimensions"][:1]} if "dimensions" in first else {}
+    every = [population | sizes | {"methods": ["resample"]} for population in (first, *others)]
+    return study | {"populations": [first | sizes | case, *every], "seeds": 2, "draws": 1000}
 
 
 BRIEF_PASS = {"steps": 120, "width": 8, "batch": 64, "pool": 100}
