@@ -77,6 +77,9 @@ def test_the_ledger_tells_other_people_from_the_same(release, frames, run_flow):
     assert release(clinic(1, 200), name="next").status == 0
     assert release(clinic(2, 200), name="third").status == 0
     assert "comparing two releases" in release(clinic(2, 200), marked="visits", name="other").error
+    words = {"age": "years", "income": "pay", "day": "date", "cost": "fee", "ward": "unit"}
+    renamed = {name: frame.rename(columns=words).iloc[:, ::-1] for name, frame in clinic(2, 200).items()}
+    assert "comparing two releases" in release(renamed, marked="people.pay", name="renamed").error
 
 
 @drill

@@ -104,8 +104,10 @@ def compare(run: Run, plan: Plan, spellings: list[Fingerprints], entries: list[E
         if entry.run and entry.key_check and entry.run not in (run.id, *plan.compared):
             earlier = ledger.all_views(entry)
             is_remainder, masked = entry.run in plan.batches, cache(partial(_masked_rows, ledger, entry))
+            is_linked = bool(entry.further_views or run.given_config().data.tables)
             overlaps = [
-                overlap(*pair, is_remainder=is_remainder, masked=masked) for pair in product(earlier, spellings)
+                overlap(*pair, is_remainder=is_remainder, masked=masked, is_linked=is_linked)
+                for pair in product(earlier, spellings)
             ]
             shared = max(overlaps, key=lambda overlap: (overlap.evidence is not None, overlap.equal_rows))
             found.append((entry, shared))

@@ -90,11 +90,17 @@ def _sums(before: np.ndarray, now: np.ndarray) -> list[float]:
 
 
 def overlap(
-    views: list[View], rows: Fingerprints, *, is_remainder: bool = False, masked: Masked = lambda: None
+    views: list[View],
+    rows: Fingerprints,
+    *,
+    is_remainder: bool = False,
+    masked: Masked = lambda: None,
+    is_linked: bool = False,
 ) -> Overlap:
     """The table's overlap with an earlier release's source.
 
     `is_remainder` says that the earlier rows were taken out of this table, so common rows are no sign of them.
+    `is_linked` says that either is one of several linked tables, of which every pair is compared.
     """
     fitting = [view for view in views if view.fits(rows)]
     _tally(fitting, rows)
@@ -112,7 +118,9 @@ def overlap(
             if equal >= _MOST * min(view.rows, len(rows)) and not is_remainder:
                 return Overlap(equal, f"has no identifier column to show that it holds other people, and {found}")
     evidence = _same_people(fitting, rows) or _same_values(fitting, rows) or _close_counts(views, rows, {}, masked)
-    return Overlap(equal, evidence or _renamed_in_order(views, rows) or _renamed_by_values(views, rows, masked))
+    return Overlap(
+        equal, evidence or _renamed_in_order(views, rows) or _renamed_by_values(views, rows, masked, is_linked)
+    )
 
 
 def _tally(views: list[View], rows: Fingerprints) -> None:
@@ -129,7 +137,7 @@ def _renamed_in_order(views: list[View], rows: Fingerprints) -> str | None:
     return _same_values(views, renamed)
 
 
-def _renamed_by_values(views: list[View], rows: Fingerprints, masked: Masked) -> str | None:
+def _renamed_by_values(views: list[View], rows: Fingerprints, masked: Masked, is_linked: bool) -> str | None:
     found = renaming(views, rows)
     if not found.names:
         return None
@@ -140,8 +148,9 @@ def _renamed_by_values(views: list[View], rows: Fingerprints, masked: Masked) ->
         fitting = [view for view in fitting if view.span is not Span.FILE]
     _tally(fitting, renamed)
     several = [view for view in fitting if view.span is not Span.ONE]  # since each alone was chosen for its fit
+    # Among many pairs of tables, some column of amounts would pass for another's serial numbers.
     return (
-        _same_people(fitting, renamed)
+        (None if is_linked else _same_people(fitting, renamed))
         or _same_values(several, renamed)
         or _close_counts(views, renamed, found.rivals, masked)
     )
