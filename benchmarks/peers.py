@@ -90,6 +90,78 @@ def mostly(source, output, minutes):
     return time.perf_counter() - start
 
 
+def linked(tool, tables, links, times, folder, limit):
+    """Linked tables, each with the key `id`. A child's `parent` is a key of the table that `links` gives it.
+
+    The limit is PAR's epochs, or the MOSTLY AI engine's minutes for each table.
+    """
+    np.random.seed(0)
+    real, start = {name: read(path) for name, path in tables.items()}, time.process_time()
+    drawn = {"HMA": hma, "PAR": par, "MOSTLY AI": mostly_linked}[tool](real, links, times, limit)
+    seconds = time.process_time() - start
+    for name, frame in drawn.items():
+        frame.to_parquet(f"{folder}/{name}.parquet")
+    return seconds
+
+
+def keyed_metadata(frame):
+    ids = {name: {"sdtype": "id"} for name in ("id", "parent") if name in frame}
+    return {"columns": metadata_of(frame)["columns"] | ids}
+
+
+def hma(real, links, times, limit):
+    from sdv.metadata import Metadata
+    from sdv.multi_table import HMASynthesizer
+
+    keys = {"parent_primary_key": "id", "child_foreign_key": "parent"}
+    described = {
+        "tables": {name: keyed_metadata(frame) | {"primary_key": "id"} for name, frame in real.items()},
+        "relationships": [{"parent_table_name": up, "child_table_name": name, **keys} for name, up in links.items()],
+    }
+    (model := HMASynthesizer(Metadata.load_from_dict(described), verbose=False)).fit(real)
+    return model.sample(1)
+
+
+def par(real, links, times, limit):
+    """It takes one table, so the parent's columns are its context. It draws no parent's parent."""
+    from sdv.metadata import Metadata
+    from sdv.sequential import PARSynthesizer
+
+    ((name, up),) = links.items()
+    context = list(real[up].columns.drop("id"))
+    flat = real[name].drop(columns="id").merge(real[up].rename(columns={"id": "parent"}))
+    described = keyed_metadata(flat) | {"sequence_key": "parent"} | ({"sequence_index": times[name]} if times else {})
+    metadata = Metadata.load_from_dict({"tables": {"table": described}})
+    (model := PARSynthesizer(metadata, context_columns=context, epochs=limit)).fit(flat)
+    flat = model.sample(len(real[up]))
+    parents = flat[["parent", *context]].drop_duplicates("parent").rename(columns={"parent": "id"})
+    return {up: parents, name: flat.drop(columns=context).assign(id=np.arange(len(flat)))}
+
+
+def mostly_linked(real, links, times, limit):
+    """A flat model of the parent, and a sequential one of its children."""
+    from mostlyai import engine
+
+    def kinds(frame):
+        names = frame.columns.drop(["id", "parent"], errors="ignore")
+        return {name: "TABULAR_CATEGORICAL" if name in labels_of(frame) else "TABULAR_NUMERIC_AUTO" for name in names}
+
+    def drawn(frame, settings, **given):
+        with tempfile.TemporaryDirectory() as folder:
+            engine.split(frame, tgt_encoding_types=kinds(frame), workspace_dir=folder, **settings)
+            engine.analyze(workspace_dir=folder)
+            engine.encode(workspace_dir=folder)
+            engine.train(max_training_time=limit, workspace_dir=folder)
+            engine.generate(workspace_dir=folder, **given)
+            return pd.read_parquet(f"{folder}/SyntheticData")
+
+    ((name, up),) = links.items()
+    parents = drawn(real[up].drop(columns="id"), {}, sample_size=len(real[up])).assign(id=np.arange(len(real[up])))
+    context = {"ctx_data": real[up], "ctx_primary_key": "id", "ctx_encoding_types": kinds(real[up])}
+    children = drawn(real[name].drop(columns="id"), context | {"tgt_context_key": "parent"}, ctx_data=parents)
+    return {up: parents, name: children.assign(id=np.arange(len(children)))}
+
+
 def quality(source, releases):
     """Shape and trend error, for each release."""
     from sdmetrics.reports.single_table import QualityReport
@@ -146,5 +218,7 @@ def inference(source, release, holdout, secret):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    job = {own.__name__: own for own in (synthesize, mostly, quality, mst, aim, anonymity, inference)}[sys.argv[1]]
+    job = {own.__name__: own for own in (synthesize, mostly, linked, quality, mst, aim, anonymity, inference)}[
+        sys.argv[1]
+    ]
     print(json.dumps(job(**json.loads(sys.argv[2]))))

@@ -20,6 +20,7 @@ from popmask.core.storage.locations import owner_only
 from popmask.evaluation.figures import Evaluation
 from popmask.evaluation.foreign import evaluate_release
 from popmask.evaluation.inference import SYNTHESIS, Syntheses
+from popmask.evaluation.linked import evaluate_frames
 from popmask.evaluation.spec import EvaluationSpec
 from popmask.gate.comparison import labels_in
 from popmask.gate.overrides import Overrides
@@ -30,12 +31,14 @@ from popmask.gate.verdict import Verdict
 from popmask.marking.build import build_marking
 from popmask.marking.constraints import Constraints, bind, require_met
 from popmask.marking.functions import Functions, spec_from
+from popmask.marking.linked.frames import Frames
 from popmask.marking.structure.search import Restore, followed_by
 from popmask.marking.structure.text_dates import with_dates
 from popmask.methods.base import CHAIN, Context, Inputs, Makes, Method, Need, Sampler, conditioned, require_fresh_ids
 from popmask.methods.generators import MaskedGenerator, frames_to_check, require_applicable
 from popmask.methods.registry import METHODS, make_method
 from popmask.methods.settings import DataConfig
+from popmask.methods.synthesis.linked.frames import LinkedModel
 from popmask.release.inputs import load_auxiliary
 from popmask.release.syntheses import MOST_SYNTHESES, caveats_of, joined, require_free_name, why_not_combinable
 from popmask.tables.database.connecting import as_file
@@ -466,10 +469,12 @@ def check(
 
 
 def evaluate(
-    original: pd.DataFrame,
-    released: pd.DataFrame,
-    holdout: pd.DataFrame | None = None,
+    original: pd.DataFrame | Frames,
+    released: pd.DataFrame | Frames,
+    holdout: pd.DataFrame | Frames | None = None,
     *,
+    links: Mapping[str, str] | None = None,
+    times: Columns = (),
     keys: Columns = (),
     sensitive: Columns = (),
     label: str | None = None,
@@ -498,9 +503,11 @@ def evaluate(
     Parameters
     ----------
     original, released
-        The confidential table, and the rows that would be published.
+        The confidential table, and the rows that would be published. Linked tables are each a dict of frames.
     holdout
         Real rows that the release was not made from. Without them the attacks have no control, and are inconclusive.
+    links, times
+        For linked tables, as for `synthesize`. Those take no other keyword but `seed`.
     keys, sensitive
         The columns that an intruder knows, and those that an intruder wants.
     label, regression, clusters
@@ -528,15 +535,22 @@ def evaluate(
     >>> evaluation["shape_error"].value < 0.1
     True
     """
-    source, rows = from_frame(original, "The original"), from_frame(released, "The release")
-    unit, weight = _column_named(unit, source, "unit"), _column_named(weight, source, "weight")
     described = _given(
         marked=marked, groups=groups, within=within, thin=thin, given=given, skips=skips,
         variables=variables, inverse=inverse, map=map, columns=columns,
         angle=angle, matrix=matrix, options=options,
     )  # fmt: skip
-    marking = build_marking(source, spec_from(described), weight, unit) if described else None
     asked = _given(keys=keys, sensitive=sensitive, label=label, regression=regression, clusters=clusters, ways=ways)
+    if isinstance(original, Mapping):
+        others = described | asked | _given(weight=weight, unit=unit)
+        if stray := [key for key, value in others.items() if np.size(value) and (key, ways) != ("ways", 3)]:
+            raise InputError(f"{stray[0]}= is for one table, so leave it out for linked tables.")
+        rng = Streams.derive(seed, b"").generator("evaluation")
+        return evaluate_frames(original, released, holdout, links or {}, times, rng)
+    _require_no_links(links, times)
+    source, rows = from_frame(original, "The original"), from_frame(released, "The release")
+    unit, weight = _column_named(unit, source, "unit"), _column_named(weight, source, "weight")
+    marking = build_marking(source, spec_from(described), weight, unit) if described else None
     held_out = None if holdout is None else from_frame(holdout, "The hold-out")
     rng = Streams.derive(seed, content_hash(source)).generator("evaluation")
     return evaluate_release(source, rows, held_out, validated(EvaluationSpec, asked), rng, marking, unit, weight)
@@ -702,6 +716,7 @@ def estimate(
     return _fit(chosen, _admitted(chosen, inputs, source, overrides), source, overrides, seed)
 
 
+@overload
 def synthesize(
     frame: pd.DataFrame,
     method: str = "cart",
@@ -713,16 +728,46 @@ def synthesize(
     keep: Columns = (),
     seed: int | None = None,
     **method_options: Any,
-) -> Model:
+) -> Model: ...
+@overload
+def synthesize(
+    frame: Frames,
+    method: str = "cart",
+    *,
+    links: Mapping[str, str] | None = None,
+    times: Columns = (),
+    constraints: Mapping[str, Any] | Sequence[str] = (),
+    identifiers: Columns = (),
+    keep: Columns = (),
+    seed: int | None = None,
+    **method_options: Any,
+) -> LinkedModel: ...
+def synthesize(
+    frame: pd.DataFrame | Frames,
+    method: str = "cart",
+    *,
+    links: Mapping[str, str] | None = None,
+    times: Columns = (),
+    constraints: Mapping[str, Any] | Sequence[str] = (),
+    unit: str | None = None,
+    weight: str | None = None,
+    identifiers: Columns = (),
+    keep: Columns = (),
+    seed: int | None = None,
+    **method_options: Any,
+) -> Model | LinkedModel:
     """Fit a model from which to draw new rows like the frame's. It masks nothing.
 
     Parameters
     ----------
     frame
-        The confidential table.
+        The confidential table, or a dict of linked ones. Their columns are named as ``"visits.day"`` in every keyword.
     method
         A synthesizer, such as ``"cart"``, ``"ctgan"`` or ``"households"``, or a differentially private one, such as
-        ``"marginals"``.
+        ``"marginals"``. Linked tables take only ``"cart"``.
+    links, times
+        For linked tables: each foreign key with its parent's key, as ``{"visits.person": "people.id"}``, and the
+        columns that order series. By default a child's time is its one column of dates.
     constraints
         A list of rules that every row must meet, or a config's section of that name, which can also ask for fresh
         ``ids`` and switch off the structure that is found.
@@ -739,7 +784,8 @@ def synthesize(
 
     Returns
     -------
-    Model
+    Model or LinkedModel
+        For linked tables, ``.sample(rows)`` counts rows of the root and gives a dict of frames.
 
     Raises
     ------
@@ -753,6 +799,10 @@ def synthesize(
     >>> len(model.sample(5000))
     5000
     """
+    if isinstance(frame, Mapping):
+        options = method_options | _given(unit=unit, weight=weight)
+        return LinkedModel(frame, links or {}, times, method, options, constraints, identifiers, keep, seed)
+    _require_no_links(links, times)
     chosen = _method_that_needs(set(), method, method_options)
     overrides = Overrides.for_frame(frame, identifiers, keep)
     table = _source_of(overrides.without_identifiers(frame, unit))
@@ -883,6 +933,11 @@ def protect(
 
 def _given(**keywords: Any) -> dict[str, Any]:
     return {key: value for key, value in keywords.items() if value is not None}
+
+
+def _require_no_links(links: object, times: Columns) -> None:
+    if links or times:
+        raise InputError("links= and times= are for a dict of tables. Give a series as the child of a table of units.")
 
 
 def _method_that_needs(needs: set[Need], name: str, options: Mapping[str, Any]) -> Method:

@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge as ReferenceRidge
 from benchmarks import planted
 from popmask.methods.models import ridge
 from popmask.methods.models.binned import into_variables
-from popmask.methods.models.guided import GuidedCart, _even_quantiles
+from popmask.methods.models.guided import GuidedCart, even_quantiles
 
 
 def test_a_rows_prediction_is_that_of_a_ridge_regression_on_the_other_folds(rng, monkeypatch):
@@ -28,7 +28,7 @@ def test_a_rows_prediction_is_that_of_a_ridge_regression_on_the_other_folds(rng,
 
 def test_even_quantiles_are_uniform_for_each_row_and_spaced_in_each_leaf(rng):
     leaves = np.array([0, 0, 1, 2, 2, 2, 2, 2])
-    draws = np.array([_even_quantiles(leaves, np.arange(8), rng) for _ in range(1500)])
+    draws = np.array([even_quantiles(leaves, np.arange(8), rng) for _ in range(1500)])
     assert min(stats.kstest(row, "uniform").pvalue for row in draws.T) > 1e-3
     assert np.diff(np.sort(draws[:, 3:])) == pytest.approx(0.2)
 

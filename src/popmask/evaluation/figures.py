@@ -145,7 +145,7 @@ class Evaluation(BaseModel):
         for kind in _KINDS:
             lines.append(kind.capitalize())
             for name, meaning, figure in self.rows(kind):
-                lines.append(f"  {name:<20}{figure.shown:>12}  {meaning}")
+                lines.append(f"  {name}{figure.shown:>{32 - len(name)}}  {meaning}")
                 lines += [" " * 36 + extra for extra in (figure.context, figure.remark) if extra]
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 

@@ -16,16 +16,16 @@ _WORST_SHOWN = 10
 
 def shapes(real: Encoded, released: Encoded) -> dict[str, Figure]:
     errors: dict[Names, float] = {(name,): error for name, error in shape_errors(real, released).items()}
-    return {"shape_error": _mean_of(errors, len(errors))}
+    return {"shape_error": mean_of(errors, len(errors))}
 
 
 def trends(real: Encoded, released: Encoded, rng: np.random.Generator) -> dict[str, Figure]:
-    return {"trend_error": _mean_of(trend_errors(real, released, sets_of(real.names, 2, _PAIRS, rng)), _WORST_SHOWN)}
+    return {"trend_error": mean_of(trend_errors(real, released, sets_of(real.names, 2, _PAIRS, rng)), _WORST_SHOWN)}
 
 
 def marginals(real: Encoded, released: Encoded, ways: int, rng: np.random.Generator) -> dict[str, Figure]:
     sets = sets_of(real.names, min(ways, len(real.names)), _MARGINALS, rng)
-    return {"marginal_error": _mean_of(marginal_errors(real, released, sets), _WORST_SHOWN)}
+    return {"marginal_error": mean_of(marginal_errors(real, released, sets), _WORST_SHOWN)}
 
 
 def propensity(real: Encoded, released: Encoded) -> dict[str, Figure]:
@@ -44,7 +44,7 @@ def detection(real: Encoded, released: Encoded) -> dict[str, Figure]:
     }
 
 
-def _mean_of(errors: Mapping[Names, float], shown: int) -> Figure:
+def mean_of(errors: Mapping[Names, float], shown: int) -> Figure:
     if not errors:
         return Figure(remark="There is nothing to compare.")
     worst = sorted(errors, key=lambda names: -errors[names])[:shown]

@@ -278,6 +278,19 @@ WORDING = {
         "A synthetic household has the same ages as a rare real one, which could be recognised by them",
         "Leave the largest households out with data.where, or give ages in bands.",
     ),
+    "child_counts": Wording(
+        "The numbers of children changed no more than the limit and chance allow, and none stands out",
+        "The numbers of children changed too much, so counts and totals would be biased",
+        _CLOSER,
+        "gate.max_marginal",
+        f"{_TOO_FEW} whether the numbers of children changed",
+        cases={
+            "outlying": {
+                "failed": "A parent has more children, or fewer, than three real units reach, which could single one out",
+                "remedy": _FAULT,
+            }
+        },
+    ),
     # Differential privacy
     "budget": Wording(
         "The noise that was drawn spends no more than the epsilon that the config claims",

@@ -45,7 +45,7 @@ def trend_errors(real: Encoded, released: Encoded, pairs: Sequence[Names]) -> di
     for pair in pairs:
         if any(nominal[name] for name in pair):
             columns = [codes[name] for name in pair]
-            errors[pair] = _total_variation(cell_codes(columns), len(real))
+            errors[pair] = total_variation_of(cell_codes(columns), len(real))
             is_strong = _cramers_v(*(column[: len(real)] for column in columns)) > _STRONG_ASSOCIATION
         else:
             before, after = (_correlation(*map(table.column, pair)) for table in (real, released))
@@ -59,7 +59,7 @@ def marginal_errors(real: Encoded, released: Encoded, sets: Sequence[Names]) -> 
     """The total variation of each set's table, with quantities cut at the original's deciles."""
     both = real.stacked_on(released)
     codes = {name: decile_codes(values, nominal, real.column(name)) for name, values, nominal in both.variables()}
-    return {names: _total_variation(cell_codes([codes[name] for name in names]), len(real)) for names in sets}
+    return {names: total_variation_of(cell_codes([codes[name] for name in names]), len(real)) for names in sets}
 
 
 def sets_of(names: Names, size: int, at_most: int, rng: np.random.Generator) -> list[Names]:
@@ -93,7 +93,7 @@ def _equal_width_codes(real: np.ndarray, released: np.ndarray, nominal: bool) ->
     return level_codes(np.concatenate(sides))
 
 
-def _total_variation(cells: np.ndarray, first: int) -> float:
+def total_variation_of(cells: np.ndarray, first: int) -> float:
     left, right = (np.bincount(side, minlength=cells.max() + 1) / len(side) for side in (cells[:first], cells[first:]))
     return float(np.abs(left - right).sum() / 2)
 

@@ -41,6 +41,7 @@ def discover(
     leave: Collection[str] = (),
     rows_are_people: bool = True,
     fewest: int = 0,
+    units: np.ndarray | None = None,
 ) -> Structure:
     """Find the source's structure, and take it out of `modelled`, which is the source without its rare labels.
 
@@ -49,7 +50,7 @@ def discover(
     names = [name for name in source.column_names if name not in leave]
     if not (constraints.discover and names) or source.num_rows < _FEWEST_ROWS:
         return Structure(modelled)
-    search = Search(source, modelled, constraints, declared, names, rows_are_people, fewest)
+    search = Search(source, modelled, constraints, declared, names, rows_are_people, fewest, units)
     with np.errstate(all="ignore"):
         finishes = find_serials(search)
         # Each works on what those before it leave, and is undone before them.

@@ -49,6 +49,8 @@ class Search:
     rows_are_people: bool = True
     fewest: int = 0
     """The fewest rows that a relation may rest on, if the method asks for more than chance does."""
+    units: np.ndarray | None = None
+    """Whose each row is, where that is known."""
     findings: list[Finding] = field(default_factory=list)
     restores: list[Restore] = field(default_factory=list)
     rules: list[Rule] = field(default_factory=list)

@@ -24,7 +24,10 @@ def find_sentinels(search: Search) -> None:
         codes = np.empty(0) if search.is_time(name) else _sentinels(np.unique(present(values)))
         is_absent = np.isin(values, codes) | np.isnan(values)
         kinds, counts = np.unique(values[is_absent], return_counts=True)
-        is_kept = (counts >= fewest) | np.isnan(kinds)
+        is_kept = counts >= fewest
+        if search.units is not None:
+            is_kept &= np.array([len(np.unique(search.units[values == kind])) for kind in kinds]) >= FEWEST_RECORDS
+        is_kept |= np.isnan(kinds)
         kinds, shares = kinds[is_kept], counts[is_kept] / max(counts[is_kept].sum(), 1)
         listed = ", ".join(f"{code:.0f}" for code in present(kinds))
         if listed and search.accepts("sentinels", name, f"codes stand apart from the quantity ({listed})"):

@@ -60,7 +60,7 @@ class _Step:
         predictions = self.guide(earlier) if self.guide else np.zeros((0, len(places)))
         leaves = self.tree.leaves(_predictors(self.rankings, [earlier[at] for at in self.parents], predictions))
         sizes, firsts = self.sizes[leaves], (np.cumsum(self.sizes) - self.sizes)[leaves]
-        chosen = firsts + (_even_quantiles(leaves, places, rng) * sizes).astype(np.int64)
+        chosen = firsts + (even_quantiles(leaves, places, rng) * sizes).astype(np.int64)
         cells = self.donors[chosen]
         if self.shift:
             scores = self.shift.residuals[chosen] + self.shift.slope * predictions[0]
@@ -134,7 +134,7 @@ class GuidedCart:
         ]
         predictors = _predictors(rankings, [other.codes for other in given], predictions)
         strata = np.zeros(len(codes), np.int64)
-        tree = grow(predictors, codes, features, strata, self._min_leaf, rng, _critical_f(outcomes))
+        tree = grow(predictors, codes, features, strata, self._min_leaf, rng, critical_f(outcomes))
         leaves = tree.leaves(predictors)
         order, sizes = np.lexsort((codes, leaves)), np.bincount(leaves, minlength=len(tree.feature))
         is_spread = np.zeros(len(features), dtype=bool) if scores is None else ~np.isnan(scores)
@@ -150,7 +150,7 @@ def _predictors(rankings: list[np.ndarray], cells: Sequence[np.ndarray], predict
     return np.vstack([ranked(rankings, list(cells), predictions.shape[1]), steps])
 
 
-def _critical_f(outcomes: np.ndarray) -> float:
+def critical_f(outcomes: np.ndarray) -> float:
     """Chance moves a statistic less, the more independent outcomes it sums over."""
     variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(outcomes.T)))
     return float(1 + 4 * np.sqrt((variances**2).sum()) / max(variances.sum(), 1e-12))
@@ -180,7 +180,7 @@ def _shift(
     return _Shift(slope, residuals, np.quantile(moved, np.cumsum(counts)[:-1] / len(rows)), distinct)
 
 
-def _even_quantiles(leaves: np.ndarray, places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def even_quantiles(leaves: np.ndarray, places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A uniform number for each row, spaced evenly over each leaf's rows, and over any run of neighbours in it.
 
     Independent draws would add as much noise again as the source's own sampling has.

@@ -1,0 +1,196 @@
+"""The model of a child table. Each row is drawn given its ancestors, its place, and the siblings before it.
+
+A parent's first row has models of its own. In a series, each later row's time is a gap after the one before.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from popmask.core.randomness import sample_rows
+from popmask.marking.linked.series import positions_of
+from popmask.methods.synthesis.linked.scales import Scale, extremes
+from popmask.methods.synthesis.linked.steps import Step
+from popmask.tables.encode import Encoder
+from popmask.tables.rare import FEWEST_RECORDS
+
+_FITTING_ROWS, _FITTING_CELLS = 60_000, 20_000_000
+_TIME, _GAP = 0, 1
+
+
+@dataclass
+class History:
+    """A table's rows as they are drawn, in order of owner, with the running sums that later siblings see."""
+
+    context: np.ndarray
+    """The features of each parent."""
+    owners: np.ndarray
+    columns: int
+    width: int
+
+    def __post_init__(self) -> None:
+        self.positions = positions_of(self.owners)
+        self.remaining = np.bincount(self.owners)[self.owners] - self.positions - 1
+        self.values = np.zeros((len(self.owners), self.columns))
+        self.features, self.sums, self.moves = np.zeros((3, len(self.owners), self.width), np.float32)
+
+    def turns(self) -> list[np.ndarray]:
+        """The rows that come first, those that come second, and so on."""
+        return np.split(np.argsort(self.positions, kind="stable"), np.cumsum(np.bincount(self.positions))[:-1])
+
+    def record(self, rows: np.ndarray) -> None:
+        """Add one turn's rows to the sums."""
+        self.sums[rows] = self.features[rows]
+        if self.positions[rows[0]]:
+            self.sums[rows] += self.sums[rows - 1]
+            self.moves[rows] = self.moves[rows - 1] + np.abs(self.features[rows] - self.features[rows - 1])
+
+    def past(self, rows: np.ndarray) -> np.ndarray:
+        """The predictors of first rows, or of later ones: two lags, and the mean level and movement so far."""
+        positions, remaining = self.positions[rows, None], self.remaining[rows, None]
+        parts = [self.context[self.owners[rows]], np.log1p(remaining)]
+        if positions[0]:
+            parts += [np.log(positions), positions / (positions + remaining), positions == 1]
+            parts += [self.features[rows - 1], self.features[rows - np.minimum(positions[:, 0], 2)]]
+            parts += [self.sums[rows - 1] / positions, self.moves[rows - 1] / np.maximum(positions - 1, 1)]
+        return np.hstack(parts, dtype=np.float32)
+
+
+class Siblings:
+    def __init__(
+        self,
+        table: pa.Table,
+        time: str | None,
+        context: np.ndarray,
+        owners: np.ndarray,
+        units: np.ndarray,
+        min_leaf: int,
+        rng: np.random.Generator,
+    ) -> None:
+        """The rows must be in order. `context` has the features of each parent, and `units` each row's unit."""
+        encoder, self._schema, self._is_series = Encoder(table), table.schema, time is not None
+        encoded, is_later = encoder.encode(table), positions_of(owners) > 0
+        names = [name for name in table.column_names if name != time]
+        columns = [(name, encoded.column(name), encoder.levels(name) is not None) for name in names]
+        self._decoders = {name: encoder.decoder(name) for name in table.column_names}
+        if time is not None:
+            # Whole ticks keep a regular series regular, where fractions of a day would differ in their last digits.
+            grid, times = self._decoders[time].grid, encoded.column(time)
+            self._tick = grid.step / grid.divisions if grid else None
+            times = np.rint(times / self._tick) if self._tick else times
+            gaps = np.where(is_later, np.diff(times, prepend=0), np.nan)
+            self._end, self._least_gap = extremes(times, units)[1], max(extremes(gaps, units)[0], 0)
+            columns[:0] = [(time, times, False), ("", gaps, False)]
+        first, later = (_thinned(np.flatnonzero(is_later == side), units, rng) for side in (False, True))
+        has_later = len(np.unique(units[later])) >= FEWEST_RECORDS
+        usual = later if has_later else first
+        scaled = [(*column, Scale.of(column[1][usual], units[usual], column[2])) for column in columns]
+        # The quantities last, where their regressions know most.
+        scaled[2 * self._is_series :] = sorted(scaled[2 * self._is_series :], key=lambda c: c[3].is_continuous)
+        self._names, self._scales = [column[0] for column in scaled], [column[3] for column in scaled]
+        self._starts = np.cumsum([0, *(scale.width for scale in self._scales)])
+        history = self.history(context, owners)
+        for at, column in enumerate(scaled):
+            self._set(history, slice(None), at, column[1])
+        for rows in history.turns():
+            history.record(rows)
+        are_labels, most = [column[2] for column in scaled], _FITTING_CELLS // (context.shape[1] + 5 * history.width)
+        self._first, self._later = (
+            dict(self._fit(history, rows[:most], are_labels, units, min_leaf, rng))
+            for rows in [first, later if has_later else first]
+        )
+
+    def history(self, context: np.ndarray, owners: np.ndarray) -> History:
+        return History(context, owners, len(self._scales), self._starts[-1])
+
+    def draw(self, context: np.ndarray, owners: np.ndarray, rng: np.random.Generator) -> History:
+        history = self.history(context, owners)
+        for rows in history.turns():
+            self._draw(history, rows, 0, rng)
+            history.record(rows)
+        return history
+
+    def draw_again(self, history: History, rows: np.ndarray, rng: np.random.Generator) -> None:
+        """Give some rows new values, at the same times. The rows after them stay as they are."""
+        is_later = history.positions[rows] > 0
+        for alike in filter(len, (rows[~is_later], rows[is_later])):
+            self._draw(history, alike, 2 * self._is_series, rng)
+
+    def table(self, history: History) -> pa.Table:
+        values = dict(zip(self._names, history.values.T, strict=True))
+        if self._is_series:
+            values[self._names[_TIME]] = history.values[:, _TIME] * (self._tick or 1)
+        scales = dict(zip(self._names, self._scales, strict=True))
+        columns = []
+        for name, decoder in self._decoders.items():
+            is_time = self._is_series and name == self._names[_TIME]
+            columns.append(decoder(values[name], is_time | ~np.isin(values[name], scales[name].states)))
+        return pa.table(columns, self._schema)
+
+    def _fit(
+        self,
+        history: History,
+        rows: np.ndarray,
+        are_labels: list[bool],
+        units: np.ndarray,
+        min_leaf: int,
+        rng: np.random.Generator,
+    ) -> Iterator[tuple[int, Step]]:
+        is_later, past, units = bool(history.positions[rows[0]]), self._past(history, rows), units[rows]
+        # A long series puts many neighbouring rows in one leaf, so it takes a larger one to hold several units.
+        min_leaf = max(min_leaf, int(np.sqrt(len(rows) - len(np.unique(units))) / 2))
+        for at, is_label in enumerate(are_labels):
+            if self._is_series and at == (_TIME if is_later else _GAP):
+                continue
+            values, previous = history.values[rows, at], history.values[rows - 1, at] if is_later else None
+            scale = self._scales[at] if is_later else Scale.of(values, units, is_label)
+            previous = None if self._is_series and at == _GAP else previous  # a second row has no gap to repeat
+            yield (
+                at,
+                Step(scale, is_label, values, previous, self._known(history, rows, at, past), units, min_leaf, rng),
+            )
+
+    def _draw(self, history: History, rows: np.ndarray, start: int, rng: np.random.Generator) -> None:
+        past = self._past(history, rows)
+        for at, step in (self._later if history.positions[rows[0]] else self._first).items():
+            if at < start:
+                continue
+            values = step.draw(self._known(history, rows, at, past), history.values[rows - 1, at], rng)
+            if self._is_series and at <= _GAP:
+                self._set_times(history, rows, values, is_gap=at == _GAP)
+            else:
+                self._set(history, rows, at, values)
+
+    def _set_times(self, history: History, rows: np.ndarray, values: np.ndarray, *, is_gap: bool) -> None:
+        """A row leaves room for the rest of its series before the time at which the source's series end."""
+        before = history.values[rows - 1, _TIME] if is_gap else 0
+        room = self._end - before - history.remaining[rows] * self._least_gap
+        least = self._least_gap if is_gap else np.min(values, initial=np.inf, where=~np.isnan(values))
+        values = np.maximum(np.minimum(values, room), least)
+        values = np.rint(values) if self._tick else values
+        self._set(history, rows, _TIME, before + values)
+        self._set(history, rows, _GAP, values if is_gap else np.full(len(rows), np.nan))
+
+    def _set(self, history: History, rows: np.ndarray | slice, at: int, values: np.ndarray) -> None:
+        history.values[rows, at] = values
+        history.features[rows, self._starts[at] : self._starts[at + 1]] = self._scales[at].features(values)
+
+    def _past(self, history: History, rows: np.ndarray) -> np.ndarray:
+        if not (self._is_series and history.positions[rows[0]]):
+            return history.past(rows)
+        pace = (self._end - history.values[rows - 1, _TIME]) / (history.remaining[rows] + 1)
+        return np.column_stack([history.past(rows), np.arcsinh(np.nan_to_num(pace, posinf=0), dtype=np.float32)])
+
+    def _known(self, history: History, rows: np.ndarray, at: int, past: np.ndarray) -> np.ndarray:
+        return np.hstack([past, history.features[rows, : 0 if self._is_series and at <= _GAP else self._starts[at]]])
+
+
+def _thinned(rows: np.ndarray, units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A sample of the rows, in random order. No unit has more of them than three do, so none can dominate."""
+    rows = rows[rng.permutation(len(rows))]
+    rows = rows[np.argsort(units[rows], kind="stable")]
+    most = np.sort(np.bincount(units[rows], minlength=FEWEST_RECORDS))[-FEWEST_RECORDS]
+    rows = rows[positions_of(units[rows]) < most]
+    return np.asarray(rows[sample_rows(len(rows), _FITTING_ROWS, rng)])
