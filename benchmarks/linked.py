@@ -92,8 +92,8 @@ def thinned_motion():
 
 
 CASES = {"eusilc": eusilc, "eia": eia, "motion": motion, "thinned": thinned_motion}
-# PAR's epochs, where its default is 128, and the MOSTLY AI engine's minutes for each table.
-LIMITS = {"HMA": None, "PAR": {"eusilc": 16, "eia": 128, "thinned": 64}, "MOSTLY AI": 1.5}
+# By default PAR trains for 128 epochs, and the MOSTLY AI engine for up to 100.
+EPOCHS = {"PAR": {"eusilc": 8, "eia": 128, "thinned": 64}, "MOSTLY AI": {"eusilc": 30, "eia": 100, "thinned": 50}}
 
 
 def by_popmask(case, fitted, seed):
@@ -109,7 +109,7 @@ def by_peer(tool, python, name, case, fitted, folder):
         for table, path in tables.items():
             fitted[table].to_parquet(path)
         times = {list(fitted)[-1]: case.time} if case.time else {}
-        limit = LIMITS[tool][name] if tool == "PAR" else LIMITS[tool]
+        limit = EPOCHS.get(tool, {}).get(name)
         settings = {"tables": tables, "links": case.parents, "times": times, "folder": folder, "limit": limit}
         timing.write_text(json.dumps(ask_peer(python, "linked", tool=tool, **settings)))
     drawn = {table: pd.read_parquet(folder / f"{table}.parquet")[list(fitted[table])] for table in fitted}

@@ -93,7 +93,7 @@ def mostly(source, output, minutes):
 def linked(tool, tables, links, times, folder, limit):
     """Linked tables, each with the key `id`. A child's `parent` is a key of the table that `links` gives it.
 
-    The limit is PAR's epochs, or the MOSTLY AI engine's minutes for each table.
+    The limit is on the epochs of the neural models.
     """
     np.random.seed(0)
     real, start = {name: read(path) for name, path in tables.items()}, time.process_time()
@@ -119,7 +119,8 @@ def hma(real, links, times, limit):
         "relationships": [{"parent_table_name": up, "child_table_name": name, **keys} for name, up in links.items()],
     }
     (model := HMASynthesizer(Metadata.load_from_dict(described), verbose=False)).fit(real)
-    return model.sample(1)
+    root = next(iter(real))
+    return model.sample(len(real[root]), root)
 
 
 def par(real, links, times, limit):
@@ -132,8 +133,8 @@ def par(real, links, times, limit):
     flat = real[name].drop(columns="id").merge(real[up].rename(columns={"id": "parent"}))
     described = keyed_metadata(flat) | {"sequence_key": "parent"} | ({"sequence_index": times[name]} if times else {})
     metadata = Metadata.load_from_dict({"tables": {"table": described}})
-    (model := PARSynthesizer(metadata, context_columns=context, epochs=limit)).fit(flat)
-    flat = model.sample(len(real[up]))
+    (model := PARSynthesizer(metadata, context_columns=context, epochs=limit)).fit({"table": flat})
+    flat = model.sample_sequences(len(real[up]))["table"]
     parents = flat[["parent", *context]].drop_duplicates("parent").rename(columns={"parent": "id"})
     return {up: parents, name: flat.drop(columns=context).assign(id=np.arange(len(flat)))}
 
@@ -151,7 +152,7 @@ def mostly_linked(real, links, times, limit):
             engine.split(frame, tgt_encoding_types=kinds(frame), workspace_dir=folder, **settings)
             engine.analyze(workspace_dir=folder)
             engine.encode(workspace_dir=folder)
-            engine.train(max_training_time=limit, workspace_dir=folder)
+            engine.train(max_epochs=limit, workspace_dir=folder)
             engine.generate(workspace_dir=folder, **given)
             return pd.read_parquet(f"{folder}/SyntheticData")
 
@@ -218,7 +219,6 @@ def inference(source, release, holdout, secret):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    job = {own.__name__: own for own in (synthesize, mostly, linked, quality, mst, aim, anonymity, inference)}[
-        sys.argv[1]
-    ]
+    jobs = synthesize, mostly, linked, quality, mst, aim, anonymity, inference
+    job = {own.__name__: own for own in jobs}[sys.argv[1]]
     print(json.dumps(job(**json.loads(sys.argv[2]))))

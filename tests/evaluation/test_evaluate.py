@@ -14,6 +14,7 @@ from popmask.evaluation.reidentification import RISKS
 from popmask.evaluation.spec import MEASURES
 from tests.samples import every_type
 
+OF_LINKS = {"count_error", "relation_error", "autocorrelation_error", "transition_error"}
 ATTACKS = ["copied_uniques", "membership", "membership_tpr", "attribute_inference"]
 
 
@@ -26,7 +27,7 @@ def test_a_copy_has_full_utility_and_the_highest_risk(samples):
     source, _, held_out = samples
     asked = {"label": "Sex", "regression": "weight ~ height + region", "clusters": 3, "sensitive": "smoker"}
     found = popmask.evaluate(source, source[::-1], held_out, **asked)
-    assert found.figures.keys() == MEASURES.keys() - RISKS  # which are never given for guessed keys
+    assert found.figures.keys() == MEASURES.keys() - RISKS - OF_LINKS  # risks are never given for guessed keys
     assert all(found[name].low > 0.9 for name in ATTACKS)
     for name in "shape_error", "trend_error", "marginal_error", "pmse", "closest_record":
         assert found[name].value == 0

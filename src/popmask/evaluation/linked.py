@@ -18,6 +18,7 @@ from popmask.marking.linked.keys import Keys, without_keys
 from popmask.marking.linked.series import beside, count_title, in_order, of_ancestors, positions_of, titled
 from popmask.marking.linked.tree import Linked
 from popmask.marking.structure.text_dates import with_dates
+from popmask.metrics.features import ranks
 from popmask.metrics.fidelity import Names, shape_errors, trend_errors
 from popmask.metrics.identifiers import identifier_columns
 from popmask.metrics.series import autocorrelations, count_distance, transition_distance
@@ -87,8 +88,14 @@ def _relations(source: Linked, release: Linked, name: str, rng: np.random.Genera
         parts = columns.take(rows), of_ancestors(linked, name, rows), *[siblings] * (not source[name].time)
         tables.append(beside(*parts))
     pairs: list[Names] = [(title, other) for title in own for other in tables[0].column_names[len(own) :]]
-    real, drawn = encode_together(*tables)
+    real, drawn = _in_ranks(*encode_together(*tables))
     return trend_errors(real, drawn, [pairs[at] for at in sample_rows(len(pairs), _PAIRS, rng)])
+
+
+def _in_ranks(real: Encoded, drawn: Encoded) -> list[Encoded]:
+    """Otherwise a few large units would decide every relation."""
+    columns = [values if nominal else ranks(values) for _, values, nominal in real.stacked_on(drawn).variables()]
+    return [replace(real, values=side) for side in np.split(np.column_stack(columns), [len(real)])]
 
 
 def _some_sibling(owners: np.ndarray, rng: np.random.Generator) -> pa.Array:

@@ -286,7 +286,7 @@ WORDING = {
         f"{_TOO_FEW} whether the numbers of children changed",
         cases={
             "outlying": {
-                "failed": "A parent has more children, or fewer, than three real units reach, which could single one out",
+                "failed": "A number of children lies beyond what three real units reach, and could single one out",
                 "remedy": _FAULT,
             }
         },

@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri
 from popmask.marking.linked.series import holders
 from popmask.tables.rare import FEWEST_RECORDS, RECORDS_IN_A_CELL
 
+UNITS_IN_A_LEAF = 5
 _CUTS = ndtr(np.linspace(-3.5, 3.5, 29))
 _LEVELS, _HEAPS = 24, 512
 _SPIKE = 0.05
@@ -38,7 +39,8 @@ class Scale:
         is_spike = is_common & (shares >= _SPIKE)
         is_spread = ~is_spike[index]
         is_short = is_common.sum() <= _LEVELS and shares[~is_common].sum() < _SPIKE
-        is_continuous = not (is_label or is_short) and len(np.unique(units[is_spread])) >= fewest
+        has_units = len(np.unique(units[is_spread])) >= max(fewest, UNITS_IN_A_LEAF)
+        is_continuous = has_units and not (is_label or is_short)
         is_state = is_spike if is_continuous else is_common
         states, shares = distinct[is_state], shares[is_state]
         shown = states[np.argsort(-shares, kind="stable")[int(not is_continuous) : _LEVELS]]
@@ -80,18 +82,17 @@ class Scale:
 
 
 def extremes(values: np.ndarray, units: np.ndarray) -> tuple[float, float]:
-    """The range that three units reach. An end is a value that three have, or else a mean of three units' ends."""
+    """The range that three units reach. An end is a value that three have, or else the mean of the third to fifth."""
     ends, is_present = [], ~np.isnan(values)
     for sign in -1, 1:
         furthest = np.full(units.max() + 1, -np.inf)
         np.maximum.at(furthest, units[is_present], sign * values[is_present])
         furthest = np.sort(furthest[np.isfinite(furthest)])[::-1]
-        if len(furthest) < FEWEST_RECORDS:
+        if len(furthest) < UNITS_IN_A_LEAF:
             return -np.inf, np.inf
-        first = min(FEWEST_RECORDS - 1, len(furthest) - FEWEST_RECORDS)
-        third = sign * furthest[FEWEST_RECORDS - 1]
-        is_shared = len(np.unique(units[values == third])) >= FEWEST_RECORDS
-        ends.append(float(third if is_shared else sign * furthest[first : first + FEWEST_RECORDS].mean()))
+        inner = sign * furthest[FEWEST_RECORDS - 1 : UNITS_IN_A_LEAF]
+        is_shared = len(np.unique(units[values == inner[0]])) >= FEWEST_RECORDS
+        ends.append(float(inner[0] if is_shared else inner.mean()))
     return min(ends), max(ends)
 
 

@@ -11,13 +11,16 @@ import pyarrow as pa
 
 from popmask.core.randomness import sample_rows
 from popmask.marking.linked.series import positions_of
-from popmask.methods.synthesis.linked.scales import Scale, extremes
+from popmask.methods.synthesis.linked.regression import Lags
+from popmask.methods.synthesis.linked.scales import UNITS_IN_A_LEAF, Scale, extremes
 from popmask.methods.synthesis.linked.steps import Step
 from popmask.tables.encode import Encoder
 from popmask.tables.rare import FEWEST_RECORDS
 
 _FITTING_ROWS, _FITTING_CELLS = 60_000, 20_000_000
 _TIME, _GAP = 0, 1
+_PLACES = 4
+"""How many predictors say where a later row stands among its siblings."""
 
 
 @dataclass
@@ -57,6 +60,11 @@ class History:
             parts += [self.sums[rows - 1] / positions, self.moves[rows - 1] / np.maximum(positions - 1, 1)]
         return np.hstack(parts, dtype=np.float32)
 
+    def lags(self, feature: int) -> Lags:
+        """Where a feature's own past stands among a later row's predictors."""
+        *levels, movement = (self.context.shape[1] + _PLACES + feature + part * self.width for part in range(4))
+        return Lags(levels, movement)
+
 
 class Siblings:
     def __init__(
@@ -84,7 +92,7 @@ class Siblings:
             self._end, self._least_gap = extremes(times, units)[1], max(extremes(gaps, units)[0], 0)
             columns[:0] = [(time, times, False), ("", gaps, False)]
         first, later = (_thinned(np.flatnonzero(is_later == side), units, rng) for side in (False, True))
-        has_later = len(np.unique(units[later])) >= FEWEST_RECORDS
+        has_later = len(np.unique(units[later])) >= UNITS_IN_A_LEAF
         usual = later if has_later else first
         scaled = [(*column, Scale.of(column[1][usual], units[usual], column[2])) for column in columns]
         # The quantities last, where their regressions know most.
@@ -97,10 +105,8 @@ class Siblings:
         for rows in history.turns():
             history.record(rows)
         are_labels, most = [column[2] for column in scaled], _FITTING_CELLS // (context.shape[1] + 5 * history.width)
-        self._first, self._later = (
-            dict(self._fit(history, rows[:most], are_labels, units, min_leaf, rng))
-            for rows in [first, later if has_later else first]
-        )
+        self._first = dict(self._fit(history, first[:most], are_labels, units, min_leaf, rng))
+        self._later = dict(self._fit(history, later[:most], are_labels, units, min_leaf, rng)) if has_later else {}
 
     def history(self, context: np.ndarray, owners: np.ndarray) -> History:
         return History(context, owners, len(self._scales), self._starts[-1])
@@ -112,11 +118,12 @@ class Siblings:
             history.record(rows)
         return history
 
-    def draw_again(self, history: History, rows: np.ndarray, rng: np.random.Generator) -> None:
+    def draw_again(self, history: History, rows: np.ndarray, rng: np.random.Generator) -> History:
         """Give some rows new values, at the same times. The rows after them stay as they are."""
         is_later = history.positions[rows] > 0
         for alike in filter(len, (rows[~is_later], rows[is_later])):
             self._draw(history, alike, 2 * self._is_series, rng)
+        return history
 
     def table(self, history: History) -> pa.Table:
         values = dict(zip(self._names, history.values.T, strict=True))
@@ -145,11 +152,14 @@ class Siblings:
             if self._is_series and at == (_TIME if is_later else _GAP):
                 continue
             values, previous = history.values[rows, at], history.values[rows - 1, at] if is_later else None
+            lags = history.lags(self._starts[at]) if is_later and self._is_series else None
             scale = self._scales[at] if is_later else Scale.of(values, units, is_label)
             previous = None if self._is_series and at == _GAP else previous  # a second row has no gap to repeat
             yield (
                 at,
-                Step(scale, is_label, values, previous, self._known(history, rows, at, past), units, min_leaf, rng),
+                Step(
+                    scale, is_label, values, previous, self._known(history, rows, at, past), units, min_leaf, rng, lags
+                ),
             )
 
     def _draw(self, history: History, rows: np.ndarray, start: int, rng: np.random.Generator) -> None:
@@ -170,6 +180,15 @@ class Siblings:
         least = self._least_gap if is_gap else np.min(values, initial=np.inf, where=~np.isnan(values))
         values = np.maximum(np.minimum(values, room), least)
         values = np.rint(values) if self._tick else values
+        waves = self._scales[_TIME].knots
+        if is_gap and len(waves) and not self._scales[_TIME].is_continuous:  # a panel has no time between its waves
+            nearest = np.searchsorted((waves[1:] + waves[:-1]) / 2, before + values)
+            if self._least_gap:
+                latest = len(waves) - 1 - history.remaining[rows]
+                nearest = np.maximum(np.minimum(nearest, latest), np.searchsorted(waves, before, "right"))
+            values = np.where(
+                (nearest < len(waves)) & ~np.isnan(values), waves.take(nearest, mode="clip") - before, values
+            )
         self._set(history, rows, _TIME, before + values)
         self._set(history, rows, _GAP, values if is_gap else np.full(len(rows), np.nan))
 

@@ -6,19 +6,20 @@ That value is a linear prediction, plus a residual from a second tree. Every lea
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
+from popmask.marking.structure.search import BEYOND_CHANCE
+from popmask.methods.models.binned import draw_levels
 from popmask.methods.models.cart import cell_features
 from popmask.methods.models.cells import Cells
 from popmask.methods.models.guided import critical_f, even_quantiles
 from popmask.methods.models.tree import Tree, grow
-from popmask.methods.synthesis.linked.scales import Scale
-from popmask.metrics.features import ranks, standardised
+from popmask.methods.synthesis.linked.regression import Lags, Regimes, Regression, has_enough_units, most_related
+from popmask.methods.synthesis.linked.scales import UNITS_IN_A_LEAF, Scale
+from popmask.metrics.features import ranks
 from popmask.tables.rare import FEWEST_RECORDS
 
-UNITS_IN_A_LEAF = 5
-_LINEAR_TERMS, _TREE_TERMS, _GUIDES, _FOLDS = 150, 20, 3, 5
-_PENALTIES = 0.01, 0.1, 1, 10, 100, 1000, 100_000
-_STEPS_IN_A_SCORE = 1000
-_FEW_STATES, _OFTEN = 8, 0.05
+_TREE_TERMS, _GUIDES = 20, 3
+_STEPS_IN_A_SCORE = 100_000
+_FEW_STATES, _MANY_STATES, _OFTEN = 8, 500, 0.05
 
 
 class Step:
@@ -32,39 +33,46 @@ class Step:
         units: np.ndarray,
         min_leaf: int,
         rng: np.random.Generator,
+        lags: Lags | None = None,
     ) -> None:
         """`known` is rows by predictors, and `previous` has the value of the sibling before, if there is one."""
         self._scale, self._on_line, codes = scale, len(scale.states), scale.codes(values)
         if previous is not None:
             codes[_is_unchanged(scale, codes, values, previous, units)] = self._on_line + 1
         rows = np.flatnonzero(codes == self._on_line)
-        if len(np.unique(units[rows])) < FEWEST_RECORDS:
+        if len(np.unique(units[rows])) < UNITS_IN_A_LEAF:
             codes[rows], rows = self._on_line + 1, rows[:0]
         self._codes, codes = np.unique(codes, return_inverse=True)
         self._states = self._line = None
+        self._transitions = None
+        if previous is not None and 1 < len(self._codes) <= _MANY_STATES:
+            self._transitions = _Transitions(scale.codes(previous), codes, self._on_line + 1)
         if len(self._codes) > 1:
             is_ordered = not (is_label or scale.is_continuous or self._codes[-1] > self._on_line)
             cells = np.append(scale.states, [0, 0])[self._codes]
             outcomes = cell_features(Cells(cells, cells), codes, not is_ordered, rng)[codes]
-            guide = _Regression(known, outcomes[:, :_GUIDES], units, rng)
+            guide = Regression(known, outcomes[:, :_GUIDES], units, rng)
             self._states = guide, _Leaves(known, guide.fitted, outcomes, codes, units, min_leaf, rng)
         if len(rows):
             known, units, scores = known[rows], units[rows], scale.score(values[rows], rng.random(len(rows)))
-            guide = _Regression(known, scores[:, None], units, rng)
-            rank = ranks(residuals := scores - guide.fitted[:, 0])
+            line = Regimes(known, scores[:, None], units, rng, lags)
+            rank = ranks(residuals := scores - line.fitted[:, 0])
             outcomes = np.column_stack([rank, 2 * np.abs(rank - 0.5)])
-            self._line = guide, _Leaves(known, guide.fitted, outcomes, residuals, units, min_leaf, rng, values[rows])
+            self._line = line, _Leaves(known, line.fitted, outcomes, residuals, units, min_leaf, rng, values[rows])
 
     def draw(self, known: np.ndarray, previous: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         codes = np.full(len(known), self._codes[0])
         if self._states:
             guide, leaves = self._states
-            codes = self._codes[leaves.draw(known, guide(known), rng)]
+            drawn = leaves.draw(known, guide(known), rng)
+            if self._transitions:
+                drawn = self._transitions.mended(self._scale.codes(previous), drawn, rng)
+            codes = self._codes[drawn]
         values = np.where(codes > self._on_line, previous, np.append(self._scale.states, [0, 0])[codes])
         rows = np.flatnonzero(codes == self._on_line)
         if self._line and len(rows):
-            (guide, leaves), known = self._line, known[rows]
-            predictions = guide(known)
+            (line, leaves), known = self._line, known[rows]
+            predictions = line(known)
             values[rows] = self._scale.value(predictions[:, 0] + leaves.draw(known, predictions, rng))
         return values
 
@@ -83,34 +91,19 @@ def _is_unchanged(
     return np.asarray(is_same & is_common & (len(np.unique(units[is_same])) >= FEWEST_RECORDS))
 
 
-def _most_related(known: np.ndarray, outcomes: np.ndarray, count: int) -> np.ndarray:
-    related = np.abs(standardised(known).T @ standardised(outcomes)).max(axis=1)
-    return np.sort(np.argsort(-related, kind="stable")[:count])
+class _Transitions:
+    """How often each state follows each other. What never happens, where by chance it often would, is impossible."""
 
+    def __init__(self, before: np.ndarray, after: np.ndarray, states: int) -> None:
+        self._counts = np.zeros((states, after.max() + 1))
+        np.add.at(self._counts, (before, after), 1)
+        expected = np.outer(self._counts.sum(axis=1), self._counts.sum(axis=0)) / len(before)
+        self._is_impossible = (self._counts == 0) & (expected >= BEYOND_CHANCE)
 
-class _Regression:
-    """A ridge regression that is cross-fitted by unit, so that it gains nothing by recognising one."""
-
-    def __init__(self, known: np.ndarray, outcomes: np.ndarray, units: np.ndarray, rng: np.random.Generator) -> None:
-        self._terms = _most_related(known, outcomes, _LINEAR_TERMS)
-        design = np.column_stack([np.ones(len(known)), known[:, self._terms]])
-        index = np.unique(units, return_inverse=True)[1]
-        fold_of = rng.permutation(index.max() + 1)[index] % _FOLDS
-        folds = [np.flatnonzero(fold_of == fold) for fold in np.unique(fold_of)]
-        products = np.array([design[rows].T @ design[rows] for rows in folds])
-        moments = np.array([design[rows].T @ outcomes[rows] for rows in folds])
-        shrunk = np.diag(np.arange(design.shape[1]) > 0)
-        tried = [
-            np.linalg.solve(products.sum(axis=0) - products + penalty * shrunk, moments.sum(axis=0) - moments)
-            for penalty in _PENALTIES
-        ]
-        slopes = min(tried, key=lambda slopes: np.sum(slopes * (products @ slopes - 2 * moments)))
-        self._slopes, self.fitted = slopes.mean(axis=0), np.empty(outcomes.shape)
-        for rows, own in zip(folds, slopes, strict=True):
-            self.fitted[rows] = design[rows] @ own
-
-    def __call__(self, known: np.ndarray) -> np.ndarray:
-        return np.asarray(self._slopes[0] + known[:, self._terms] @ self._slopes[1:])
+    def mended(self, before: np.ndarray, after: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        rows = np.flatnonzero(self._is_impossible[before, after])
+        after[rows] = draw_levels(self._counts[before[rows]], rng)
+        return after
 
 
 class _Leaves:
@@ -127,8 +120,8 @@ class _Leaves:
         rng: np.random.Generator,
         values: np.ndarray | None = None,
     ) -> None:
-        """Where the donors are residuals, `values` has what they stand for, and each is averaged with its neighbours."""
-        self._terms, self._is_smooth = _most_related(known, outcomes, _TREE_TERMS), values is not None
+        """Where the donors are residuals, `values` has their rows' values. Each is averaged with its neighbours."""
+        self._terms, self._is_smooth = most_related(known, outcomes, _TREE_TERMS), values is not None
         predictors, rows = self._predictors(known, predictions), np.arange(len(known))
         self._tree = grow(predictors, rows, outcomes, np.zeros_like(rows), min_leaf, rng, critical_f(outcomes))
         self._pool_of, pools = pooled_leaves(self._tree, self._tree.leaves(predictors), units)
@@ -156,7 +149,7 @@ class _Leaves:
 
 
 def pooled_leaves(tree: Tree, leaves: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-    """For each leaf its pool, and each pool's rows. They are of five units, none of which has over half of them."""
+    """For each leaf its pool, and each pool's rows. Those are of enough units, unless they are all the rows."""
     children, order = tree.children.reshape(-1, 2), np.argsort(leaves, kind="stable")
     nodes, ascending = np.arange(len(children)), leaves[order]
     last, lender = nodes.copy(), np.zeros_like(nodes)
@@ -164,8 +157,7 @@ def pooled_leaves(tree: Tree, leaves: np.ndarray, units: np.ndarray) -> tuple[np
         last[node] = last[children[node, 1]]
     spans = [slice(*ends) for ends in np.searchsorted(ascending, np.column_stack([nodes, last + 1]))]
     for node in nodes:
-        sizes = np.unique(units[order[spans[node]]], return_counts=True)[1]
-        has_enough = len(sizes) >= UNITS_IN_A_LEAF and 2 * sizes.max() <= sizes.sum()
+        has_enough = has_enough_units(units[order[spans[node]]])
         lender[[node, *children[node]]] = node if has_enough else lender[node]
     used, pool_of = np.unique(np.where(last == nodes, lender, lender[-1]), return_inverse=True)
     return pool_of, [order[spans[node]] for node in used]

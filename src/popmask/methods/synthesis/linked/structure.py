@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from popmask.marking.constraints import Constraints, Rule, StructureKind
 from popmask.marking.linked.series import beside, count_title, positions_of, titled
-from popmask.marking.linked.tree import Linked
+from popmask.marking.linked.tree import Linked, LinkedTable
 from popmask.marking.structure.discovery import Structure, discover
 from popmask.tables.encode import Decoder, combination_codes
 from popmask.tables.kinds import Kind, kind_of, to_numbers
@@ -36,8 +36,9 @@ class Total:
     def name(self) -> str:
         return str(self.decoder.field.name)
 
-    def values(self, children: pa.Table, owners: np.ndarray, parents: int) -> np.ndarray:
-        parts = to_numbers(children[self.part]) if self.part else np.ones(len(owners))
+    def values(self, children: LinkedTable, parents: int) -> np.ndarray:
+        """The children's columns must have their titles."""
+        owners, parts = children.owners, to_numbers(children.rows[self.part]) if self.part else np.ones(len(children))
         has_none = np.bincount(owners, ~np.isnan(parts), parents) == 0
         return np.where(has_none & self.blank_if_none, np.nan, np.bincount(owners, np.nan_to_num(parts), parents))
 
@@ -52,7 +53,7 @@ def find_totals(source: Linked, name: str, constraints: Constraints) -> Iterator
         rows = titled(source, child)
         for part in None, *_numbers(rows):
             total = Total(Decoder(table.field(0), None, None), child, part, True)
-            candidates.append((total, total.values(rows, source[child].owners, len(table))))
+            candidates.append((total, total.values(replace(source[child], rows=rows), len(table))))
     for column in _numbers(table.drop_columns([count_title(child) for child in source.children(name)])):
         given, decoder = to_numbers(table[column]), Decoder(table.field(column), None, grid_of(table[column]))
         if np.count_nonzero(np.nan_to_num(given)) < RECORDS_IN_A_CELL or constraints.ignores("formulas", column):
