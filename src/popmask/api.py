@@ -542,12 +542,15 @@ def evaluate(
     )  # fmt: skip
     asked = _given(keys=keys, sensitive=sensitive, label=label, regression=regression, clusters=clusters, ways=ways)
     if isinstance(original, Mapping):
-        others = described | asked | _given(weight=weight, unit=unit)
-        if stray := [key for key, value in others.items() if np.size(value) and (key, ways) != ("ways", 3)]:
-            raise InputError(f"{stray[0]}= is for one table, so leave it out for linked tables.")
+        unset = {"keys": (), "sensitive": (), "ways": 3}
+        for key, value in (described | asked | _given(weight=weight, unit=unit)).items():
+            if key not in unset or value != unset[key]:
+                raise InputError(f"{key}= is for one table, so leave it out for linked tables.")
         rng = Streams.derive(seed, b"").generator("evaluation")
         return evaluate_frames(original, released, holdout, links or {}, times, rng)
     _require_no_links(links, times)
+    if isinstance(released, Mapping) or isinstance(holdout, Mapping):
+        raise InputError("The original is one frame, so the release and the hold-out cannot be dicts of them.")
     source, rows = from_frame(original, "The original"), from_frame(released, "The release")
     unit, weight = _column_named(unit, source, "unit"), _column_named(weight, source, "weight")
     marking = build_marking(source, spec_from(described), weight, unit) if described else None

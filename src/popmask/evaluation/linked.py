@@ -68,6 +68,8 @@ def evaluate_linked(source: Linked, release: Linked, held_out: Linked | None, rn
 def _of_whole_units(source: Linked, release: Linked, held_out: Linked | None, rng: np.random.Generator) -> Evaluation:
     join = Join(source, source.root)
     seen, released, controls = join(source), join(release), held_out and join(held_out)
+    if not seen.num_columns:
+        raise InputError("The tables share no column but keys and identifiers.")
     if controls is not None:
         require_unseen(controls, seen)
     attacks = Attacks(Holdout(seen, released, controls), seen.column_names, None, rng)
@@ -123,8 +125,8 @@ def _gaps(linked: Linked, name: str) -> Encoded:
 
 def evaluate_frames(
     original: Frames,
-    released: Frames,
-    holdout: Frames | None,
+    released: object,
+    holdout: object,
     links: Mapping[str, str],
     times: str | Sequence[str],
     rng: np.random.Generator,

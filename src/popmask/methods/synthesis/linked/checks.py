@@ -37,13 +37,12 @@ def check_marginals(source: Linked, release: Linked, limits: GateConfig) -> Chec
     for name, real, drawn in _with_columns(source, release):
         encoded = encode_together(pooled_like(real, drawn), drawn)
         for column, _, nominal in encoded[0].variables():
-            sides = [
-                _clustered(table.column(column), linked.units(name))
-                for table, linked in zip(encoded, (source, release), strict=True)
-            ]
-            found = [total_variation(*(side.missingness() for side in sides), alpha)]
-            if all(len(side.present().values) for side in sides):
-                found.append((total_variation if nominal else kolmogorov_smirnov)(*(s.present() for s in sides), alpha))
+            before = _clustered(encoded[0].column(column), source.units(name))
+            after = _clustered(encoded[1].column(column), release.units(name))
+            found = [total_variation(before.missingness(), after.missingness(), alpha)]
+            before, after = before.present(), after.present()
+            if len(before.values) and len(after.values):
+                found.append((total_variation if nominal else kolmogorov_smirnov)(before, after, alpha))
             measures[f"{name}.{column}"] = max(found, key=lambda measure: _excess(measure, limits.max_marginal))
     return _check("marginals", measures, limits.max_marginal, "The distribution of '{}' moved by {:.3f}.")
 

@@ -21,8 +21,8 @@ from popmask.marking.structure.text_dates import with_dates
 from popmask.methods.people import naming_people
 from popmask.methods.synthesis.linked.model import fit_linked
 from popmask.methods.synthesis.sequential import CartSynthesis
-from popmask.tables.frames import content_hash, require_frame, require_moderate, to_frame_like
-from popmask.tables.kinds import is_text
+from popmask.tables.frames import content_hash, require_frame, require_moderate, to_frame, to_frame_like
+from popmask.tables.kinds import is_text, plain
 from popmask.tables.parts import Parts
 from popmask.tables.rare import POOL, Labels, rare_labels
 
@@ -102,18 +102,24 @@ class LinkedModel:
         for name, steps in self._as_text.items():
             for step in steps:
                 tables[name] = step(tables[name], rng)
-        return {name: to_frame_like(tables[name], template) for name, template in self._templates.items()}
+        return {name: self._frame(name, tables[name]) for name in self._templates}
+
+    def _frame(self, name: str, table: pa.Table) -> pd.DataFrame:
+        """New keys take neither categories, which list real ones, nor too few bits."""
+        template, keys = self._templates[name].copy(), self._keys[name]
+        for key in filter(None, (keys.key, keys.foreign_key)):
+            if pa.types.is_dictionary(table[key].type) or table[key].type != self._tables[name][key].type:
+                template.isetitem(
+                    table.column_names.index(key), to_frame(pa.table({key: plain(table[key])}))[key].array[:0]
+                )
+        return to_frame_like(table, template)
 
     def _template(self, name: str, frame: pd.DataFrame, rare: Labels) -> pd.DataFrame:
-        """A dtype lists labels too, so it loses the rare ones, and a key's loses them all."""
-        template, keys = frame.iloc[:0].copy(), self._keys[name]
+        """A dtype lists labels too, so it loses the rare ones."""
+        template = frame.iloc[:0].copy()
         for position, field in enumerate(self._tables[name].schema):
             column, labels = template.iloc[:, position], rare.get(f"{name}.{field.name}")
-            if not isinstance(column.dtype, pd.CategoricalDtype):
-                continue
-            if field.name in (keys.key, keys.foreign_key):
-                template.isetitem(position, column.astype(column.cat.categories.dtype).array)
-            elif labels is not None:
+            if isinstance(column.dtype, pd.CategoricalDtype) and labels is not None:
                 gone = {POOL, *map(str, labels.to_pylist())}
                 common = [label for label in column.cat.categories if str(label) not in gone]
                 template.isetitem(position, column.cat.set_categories(common + [POOL] * is_text(field.type)).array)

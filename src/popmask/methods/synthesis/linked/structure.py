@@ -114,7 +114,7 @@ def _date_limits(
     table: pa.Table, own: Collection[str], fixed: Collection[str | None], units: np.ndarray, constraints: Constraints
 ) -> Iterator[Rule]:
     """That a date is never after a fixed one, such as a visit after a death. No transform can make sure of that."""
-    dates = [field.name for field in table.schema if pa.types.is_temporal(field.type)]
+    dates = [field.name for field in table.schema if kind_of(field) in (Kind.DATE, Kind.DATETIME)]
     for low, high in permutations(dates, 2):
         if high in fixed and (low in own or high in own) and not constraints.ignores("orderings", high):
             is_known = ~np.isnan(to_numbers(table[high]) - to_numbers(table[low]))

@@ -132,7 +132,7 @@ class TableModel:
         return np.isin(np.arange(len(rows)), rng.permutation(copies)[int(np.ceil(usual + np.sqrt(usual))) :])
 
     def _context(self, rows: pa.Table, parent: Rows | None, owners: np.ndarray) -> np.ndarray:
-        columns = self._encoder.encode(rows).values.T if self._scales else []
+        columns = self._encoder.encode(rows).values.T if self._scales else np.empty((0, 0))
         own = [scale.features(values) for scale, values in zip(self._scales, columns, strict=True)]
         inherited = parent.context[owners] if parent and self._limits else np.empty((len(owners), 0), np.float32)
         return np.hstack([*own, inherited])
