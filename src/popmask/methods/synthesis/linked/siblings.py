@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from popmask.core.randomness import sample_rows
 from popmask.marking.linked.series import positions_of
-from popmask.methods.synthesis.linked.regression import Lags
+from popmask.methods.synthesis.linked.history import History, Traits
 from popmask.methods.synthesis.linked.scales import UNITS_IN_A_LEAF, Scale, extremes
 from popmask.methods.synthesis.linked.steps import Step
 from popmask.tables.encode import Encoder
@@ -19,51 +19,7 @@ from popmask.tables.rare import FEWEST_RECORDS
 
 _FITTING_ROWS, _FITTING_CELLS = 60_000, 20_000_000
 _TIME, _GAP = 0, 1
-_PLACES = 4
-"""How many predictors say where a later row stands among its siblings."""
-
-
-@dataclass
-class History:
-    """A table's rows as they are drawn, in order of owner, with the running sums that later siblings see."""
-
-    context: np.ndarray
-    """The features of each parent."""
-    owners: np.ndarray
-    columns: int
-    width: int
-
-    def __post_init__(self) -> None:
-        self.positions = positions_of(self.owners)
-        self.remaining = np.bincount(self.owners)[self.owners] - self.positions - 1
-        self.values = np.zeros((len(self.owners), self.columns))
-        self.features, self.sums, self.moves = np.zeros((3, len(self.owners), self.width), np.float32)
-
-    def turns(self) -> list[np.ndarray]:
-        """The rows that come first, those that come second, and so on."""
-        return np.split(np.argsort(self.positions, kind="stable"), np.cumsum(np.bincount(self.positions))[:-1])
-
-    def record(self, rows: np.ndarray) -> None:
-        """Add one turn's rows to the sums."""
-        self.sums[rows] = self.features[rows]
-        if self.positions[rows[0]]:
-            self.sums[rows] += self.sums[rows - 1]
-            self.moves[rows] = self.moves[rows - 1] + np.abs(self.features[rows] - self.features[rows - 1])
-
-    def past(self, rows: np.ndarray) -> np.ndarray:
-        """The predictors of first rows, or of later ones: two lags, and the mean level and movement so far."""
-        positions, remaining = self.positions[rows, None], self.remaining[rows, None]
-        parts = [self.context[self.owners[rows]], np.log1p(remaining)]
-        if positions[0]:
-            parts += [np.log(positions), positions / (positions + remaining), positions == 1]
-            parts += [self.features[rows - 1], self.features[rows - np.minimum(positions[:, 0], 2)]]
-            parts += [self.sums[rows - 1] / positions, self.moves[rows - 1] / np.maximum(positions - 1, 1)]
-        return np.hstack(parts, dtype=np.float32)
-
-    def lags(self, feature: int) -> Lags:
-        """Where a feature's own past stands among a later row's predictors."""
-        *levels, movement = (self.context.shape[1] + _PLACES + feature + part * self.width for part in range(4))
-        return Lags(levels, movement)
+_LONG = 30
 
 
 class Siblings:
@@ -104,6 +60,8 @@ class Siblings:
             self._set(history, slice(None), at, column[1])
         for rows in history.turns():
             history.record(rows)
+        is_long = self._is_series and has_later and history.counts[owners].mean() >= _LONG
+        self._traits = Traits(history, units, min_leaf, rng) if is_long else None
         are_labels, most = [column[2] for column in scaled], _FITTING_CELLS // (context.shape[1] + 5 * history.width)
         self._first = dict(self._fit(history, first[:most], are_labels, units, min_leaf, rng))
         self._later = dict(self._fit(history, later[:most], are_labels, units, min_leaf, rng)) if has_later else {}
@@ -113,6 +71,7 @@ class Siblings:
 
     def draw(self, context: np.ndarray, owners: np.ndarray, rng: np.random.Generator) -> History:
         history = self.history(context, owners)
+        history.traits = self._traits.draw(history, rng) if self._traits else None
         for rows in history.turns():
             self._draw(history, rows, 0, rng)
             history.record(rows)
