@@ -45,6 +45,7 @@ nav:
       - Protect in other ways:
           - how-to/synthesize-data.md
           - how-to/keep-structure.md
+          - how-to/synthesize-linked-tables.md
           - Get valid intervals: how-to/combine-syntheses.md
           - how-to/use-differential-privacy.md
           - Protect microdata: how-to/protect-microdata.md

@@ -25,6 +25,15 @@ def test_an_autoregression_keeps_its_correlations_its_trend_and_its_parents_effe
         assert noise.corr(noise.groupby(rows.unit).shift(lag)) == pytest.approx(0.7**lag, abs=0.06)
 
 
+def test_long_series_stay_as_calm_or_as_wild_as_their_parents_say(rng):
+    spread = np.resize([0.1, 3], 40)
+    x = autoregression(rng, 40, 200, 0.6) * np.repeat(spread, 200)
+    rows = joined(synthetic(panel([200] * 40, {"kind": np.where(spread < 1, "calm", "wild")}, x=x)))
+    late = rows[rows.t >= 100]
+    assert late.groupby(["kind", "unit"]).x.std().groupby("kind").median().tolist() == pytest.approx([0.1, 3], rel=0.25)
+    assert late.x.corr(late.groupby("unit").x.shift()) == pytest.approx(0.6, abs=0.07)
+
+
 def test_a_markov_chain_keeps_its_transitions_and_makes_no_impossible_one(rng):
     rows = synthetic(panel([20] * 300, state=markov(rng, 300, 20)))["rows"]
     shares = pd.crosstab(rows.groupby("unit").state.shift(), rows.state, normalize="index").to_numpy()

@@ -4,7 +4,6 @@ A parent's first row has models of its own. In a series, each later row's time i
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
