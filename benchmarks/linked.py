@@ -128,7 +128,10 @@ def measured(case, fitted, held_out, drawn):
     names = "shape_error", "relation_error", "autocorrelation_error", "transition_error", "membership"
     figures = worst | {name: found.value_of(name) for name in names}
     other = fitted if drawn is held_out else held_out
-    return figures | {"detection": detection(*(join(case.linked(side)).to_pandas() for side in (other, drawn)))}
+    # A subject's own columns would give all their trials away.
+    own = f"^({'|'.join(list(fitted)[-2:])})"
+    sides = (join(case.linked(side)).to_pandas().filter(regex=own) for side in (other, drawn))
+    return figures | {"detection": detection(*sides)}
 
 
 def compare(name, peers, folder, seed):
