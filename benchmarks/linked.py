@@ -7,7 +7,7 @@ import argparse
 import json
 import time
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from popmask.gate.policy import GateConfig
 from popmask.marking.linked.frames import keys_of, tables_of
 from popmask.marking.linked.joined import Join
 from popmask.marking.linked.keys import without_keys
+from popmask.marking.linked.tree import Linked
 from popmask.methods.synthesis.linked.checks import check_linked
 
 
@@ -119,7 +120,6 @@ def by_peer(tool, python, name, case, fitted, folder):
 def measured(case, fitted, held_out, drawn):
     """Errors are against the fitted half, and detection against the other, on the parents of the last table."""
     found = popmask.evaluate(fitted, drawn, None if drawn is held_out else held_out, **case.keywords)
-    join = Join(case.linked(fitted), list(fitted)[-2])
     worst = {
         f"worst {name}": max(found[f"{name}_error"].details.values())
         for name in ("count", "autocorrelation")
@@ -128,10 +128,15 @@ def measured(case, fitted, held_out, drawn):
     names = "shape_error", "relation_error", "autocorrelation_error", "transition_error", "membership"
     figures = worst | {name: found.value_of(name) for name in names}
     other = fitted if drawn is held_out else held_out
-    # A subject's own columns would give all their trials away.
-    own = f"^({'|'.join(list(fitted)[-2:])})"
-    sides = (join(case.linked(side)).to_pandas().filter(regex=own) for side in (other, drawn))
-    return figures | {"detection": detection(*sides)}
+    sides = [last_two(case.linked(side)) for side in (fitted, other, drawn)]
+    join = Join(sides[0], sides[0].root)
+    return figures | {"detection": detection(*(join(side).to_pandas() for side in sides[1:]))}
+
+
+def last_two(linked):
+    """Twelve subjects are too few to detect, and what is said of a subject would give all their trials away."""
+    *_, parent, child = linked.tables
+    return Linked({parent: replace(linked[parent], parent=None), child: linked[child]})
 
 
 def compare(name, peers, folder, seed):
