@@ -122,7 +122,9 @@ def _pieces(linked: Linked, tables: Mapping[str, pa.Table]) -> dict[str, tuple[n
         for title, values in (columns | {name: hashes} if table.time else {}).items():
             for length in _LENGTHS:
                 runs, ends = stretches(values, table.owners, length)
-                found[f"the stretches of {length} in '{title}'"] = runs, units[ends]
+                # A series that stands still would otherwise count one chance match again and again.
+                once = np.unique(combined([runs, units[ends].astype(np.uint64)], len(runs)), return_index=True)[1]
+                found[f"the stretches of {length} in '{title}'"] = runs[once], units[ends][once]
     found["the whole units"] = whole, np.arange(len(whole))
     return {title: pair for title, pair in found.items() if len(pair[0])}
 
