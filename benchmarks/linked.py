@@ -9,6 +9,7 @@ import time
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from popmask.marking.linked.frames import keys_of, tables_of
 from popmask.marking.linked.joined import Join
 from popmask.marking.linked.keys import without_keys
 from popmask.marking.linked.tree import Linked
-from popmask.methods.synthesis.linked.checks import check_linked
+from popmask.methods.synthesis.linked.checks import checks_on
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,8 @@ def compare(name, peers, folder, seed):
     fitted, held_out = case.halves(seed)
     drawn, seconds = by_popmask(case, fitted, seed)
     assert not any(drawn[table].id.isin(fitted[table].id).any() for table in fitted), "a real key"
-    checks = check_linked(case.linked(fitted), case.linked(drawn), GateConfig())  # which an orphan would stop
+    owed = checks_on(case.linked(fitted), case.linked(drawn))  # which an orphan would stop
+    checks = [check(SimpleNamespace(limits=GateConfig())) for check in owed.values()]
     results = {"popmask": measured(case, fitted, held_out, drawn) | {"seconds": seconds}}
     results["the other half"] = measured(case, fitted, held_out, held_out)
     for tool, python in peers.items() if name != "motion" else ():

@@ -11,6 +11,7 @@ import popmask
 from popmask import InputError
 from popmask.cli.service.downloads import download_app
 from popmask.core.sections import validated
+from popmask.methods.synthesis.sequential import CartSynthesis
 from popmask.release.config import Config
 from popmask.release.linked import workspace
 from popmask.release.tiers import revising
@@ -40,7 +41,7 @@ def release(run_flow, tmp_path):
     def run(frames, tables=FILES, marked="people.income", **config):
         for name, frame in frames.items():
             frame.to_csv(tmp_path / f"{name}.csv", index=False)
-        return run_flow(None, {"tables": tables}, marking={"marked": marked}, **config)
+        return run_flow(None, {"tables": tables}, **({"marking": {"marked": marked}} if marked else {}), **config)
 
     return run
 
@@ -141,8 +142,8 @@ def test_each_table_is_read_by_its_own_keys(release, frames):
 @pytest.mark.parametrize(
     ("keys", "data", "message"),
     [
-        ({"methods": ["cart"]}, {}, "cart works on one table"),
-        ({"methods": ["resample"]}, {}, "resample works on one table"),
+        ({"methods": ["cart"]}, {}, "cart cannot release these"),
+        ({"methods": ["resample"]}, {}, "resample cannot release these"),
         *(({key: value}, {}, f"{key} is not for") for key, value in {"refresh": "append", "engine": "dask"}.items()),
         *(({key: 2}, {}, f"{key} is not for") for key in ("rows", "syntheses")),
         ({"analyses": [{"mean": "people.age"}]}, {}, "analyses is not for"),
@@ -161,3 +162,24 @@ def test_what_is_not_supported_stops_before_any_work(keys, data, message):
 def test_linked_tables_are_not_revised():
     with pytest.raises(InputError, match="cannot be revised"):
         revising(Config(name="x", data={"tables": FILES}, marking={"marked": "visits"}), "latest", "A slip.")
+
+
+def test_a_synthesis_is_published_without_a_label_of_one_home(release):
+    frames = clinic(homes=500)
+    visits = frames["visits"]
+    is_one_homes = visits.person.isin(frames["people"].query("home == 3").id)
+    assert is_one_homes.sum() >= 3
+    frames["visits"] = visits.assign(ward=visits.ward.mask(is_one_homes, "leprosy"))
+    outcome = release(frames, marked=None, methods=["cart"], rows=600)
+    assert outcome.status == 0, outcome.error
+    verdicts, rows = outcome.manifest["popmask"]["verdicts"], popmask.load(outcome.release).rows
+    assert {"membership", "copies", "rare_labels", "child_counts", "marginals", "keys", "links"} <= set(verdicts)
+    assert (len(rows["homes"]), "guidance" in outcome.manifest["popmask"]) == (600, False)
+    assert not any(b"leprosy" in path.read_bytes() for path in outcome.release.iterdir())
+    assert "leprosy" not in set(rows["visits"].ward)
+
+
+def test_a_synthesizer_that_replays_its_units_is_refused(release, monkeypatch):
+    monkeypatch.setattr(CartSynthesis, "fit_linked", lambda _, source, *rest: lambda units, rng: source)
+    outcome = release(clinic(homes=500), marked=None, methods=["cart"])
+    assert (outcome.status, "copies" in outcome.error, "membership" in outcome.error) == (3, True, True)

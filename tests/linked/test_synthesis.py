@@ -152,5 +152,5 @@ def test_what_does_not_apply_is_named(keywords, message):
 
 
 def test_links_need_a_dict():
-    with pytest.raises(InputError, match="are for a dict of tables"):
+    with pytest.raises(InputError, match="are for linked tables"):
         popmask.synthesize(panel([2] * 20)["rows"], times="t")

@@ -1,5 +1,7 @@
 """What one or two units have does not come out, however many rows they have, and the checks fail where it does."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from popmask import InputError
 from popmask.gate.policy import GateConfig
 from popmask.marking.linked.keys import Keys
 from popmask.methods.models.tree import grow
-from popmask.methods.synthesis.linked.checks import check_linked
+from popmask.methods.synthesis.linked.checks import checks_on
 from popmask.methods.synthesis.linked.model import fit_linked
 from popmask.methods.synthesis.linked.steps import pooled_leaves
 from tests.linked.samples import as_linked
@@ -80,7 +82,8 @@ def population(seed):
 
 
 def objections(source, release):
-    return {check.name for check in check_linked(source, release, GateConfig()) if not check.passed}
+    comparison = SimpleNamespace(limits=GateConfig())
+    return {name for name, check in checks_on(source, release).items() if not check(comparison).passed}
 
 
 def test_the_checks_pass_a_synthesis(rng):

@@ -10,7 +10,7 @@ from popmask.core.errors import InputError, quoted
 from popmask.core.randomness import sample_rows
 from popmask.evaluation import utility
 from popmask.evaluation.attacks import Attacks, Holdout, require_unseen
-from popmask.evaluation.figures import Evaluation
+from popmask.evaluation.figures import Evaluation, Figure
 from popmask.marking.constraints import Constraints
 from popmask.marking.linked.frames import Frames, keys_of, tables_of
 from popmask.marking.linked.joined import Join
@@ -31,6 +31,12 @@ _ROWS, _PAIRS = 50_000, 1000
 
 def evaluate_linked(source: Linked, release: Linked, held_out: Linked | None, rng: np.random.Generator) -> Evaluation:
     """The held-out units are the attacks' control. All three must have the same tables and columns."""
+    errors = linked_errors(source, release, rng)
+    return _of_whole_units(source, release, held_out, rng).adding(errors)
+
+
+def linked_errors(source: Linked, release: Linked, rng: np.random.Generator) -> dict[str, Figure]:
+    """The measures of utility in each table, between tables and in series."""
     source, release = in_order(source), in_order(release)
     shapes, relations, lags, transitions = (dict[Names, float]() for _ in range(4))
     for name, table in source.tables.items():
@@ -61,8 +67,7 @@ def evaluate_linked(source: Linked, release: Linked, held_out: Linked | None, rn
         "autocorrelation_error": lags,
         "transition_error": {title: error for title, error in transitions.items() if not np.isnan(error)},
     }
-    figures = {name: utility.mean_of(found, len(found)) for name, found in errors.items() if found}
-    return _of_whole_units(source, release, held_out, rng).adding(figures)
+    return {name: utility.mean_of(found, len(found)) for name, found in errors.items() if found}
 
 
 def _of_whole_units(source: Linked, release: Linked, held_out: Linked | None, rng: np.random.Generator) -> Evaluation:

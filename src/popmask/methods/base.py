@@ -21,6 +21,7 @@ from popmask.gate.error import error_of
 from popmask.gate.holdout import eligible_rows, stand_in_rows
 from popmask.gate.reference import Reference
 from popmask.marking.constraints import Constraints
+from popmask.marking.linked.tree import Linked
 from popmask.marking.marking import Marking
 from popmask.marking.pairing import Origins
 from popmask.marking.weights import on_source_scale, total_weight, with_total
@@ -28,13 +29,15 @@ from popmask.methods.people import naming_people
 from popmask.methods.settings import HierarchySpec, Settings, TableSpec
 from popmask.tables.kinds import Kind
 from popmask.tables.parts import Parts
-from popmask.tables.rare import Rare, rare_labels
+from popmask.tables.rare import Labels, Rare, rare_labels
 
 CHAIN = "steps"
 _MOST_DRAWS_A_ROW = 5
 
 Sampler = Callable[[int, np.random.Generator], pa.Table]
 """Draws a number of rows, in random order, with the source's schema."""
+LinkedSampler = Callable[[int, np.random.Generator], Linked]
+"""Draws a number of units."""
 Positions = Annotated[np.ndarray, PlainValidator(np.asarray), PlainSerializer(np.ndarray.tolist)]
 """Whole numbers, one for each row, as a field of a method's evidence."""
 _Evidence = TypeVar("_Evidence", bound=BaseModel)
@@ -255,6 +258,7 @@ class Method(Section):
     has_keyed_noise: ClassVar[bool] = False
     gives_fresh_ids: ClassVar[bool] = False
     saves_model: ClassVar[bool] = False
+    draws_linked_tables: ClassVar[bool] = False
     has_pairing: ClassVar[bool] = False
     """Whether it only deals the source's marked values out again, so that a revision can keep who got whose."""
 
@@ -342,6 +346,10 @@ class Method(Section):
         """Fit a model to draw rows from."""
         raise NotImplementedError
 
+    def fit_linked(self, source: Linked, rare: Labels, given: Constraints, rng: np.random.Generator) -> LinkedSampler:
+        """Fit a model to draw whole units of linked tables from, if it `draws_linked_tables`."""
+        raise NotImplementedError
+
     def generate(self, inputs: Inputs, context: Context) -> Output:
         """Make the rows. Callers use `run`."""
         return Output.drawn(self.fit(inputs, context.rng), inputs, context.rng)
@@ -390,6 +398,10 @@ class Method(Section):
 
     def checks(self, reference: Reference) -> Checks:
         return checks_for(self.all_guarantees, reference)
+
+    def linked_checks(self, source: Linked, release: Linked) -> Checks:
+        """Those that units from `fit_linked` owe."""
+        raise NotImplementedError
 
     def assess(self, candidate: Candidate, comparison: Comparison) -> Assessment:
         preview, rows = comparison.preview(), comparison.published

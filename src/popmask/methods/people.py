@@ -1,11 +1,15 @@
 """Whose each row is, where a person has several. Rare labels and a privacy guarantee are both about people."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from popmask.marking.linked.series import beside, titled
+from popmask.marking.linked.tree import Linked
 from popmask.tables.kinds import is_maskable, is_text, plain
+from popmask.tables.rare import Labels, rare_labels
 from popmask.tables.text import NO_VALUE, without
 
 # With fewer values, an identifier names a site or a wave, and every label would count as rare.
@@ -33,3 +37,13 @@ def known_values(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """An identifier is not typed on reading, so its missing values may still be text."""
     column = plain(column)
     return without(pc.utf8_trim_whitespace(column), NO_VALUE) if is_text(column.type) else column
+
+
+def rare_labels_of_units(source: Linked, dropped: Mapping[str, pa.Table]) -> Labels:
+    """The rare labels of linked tables, counted by units and by any dropped identifier that repeats."""
+    people, found = dict[str, pa.Table](), dict[str, pa.Array]()
+    for name, table in source.tables.items():
+        inherited = people[table.parent].take(table.owners) if table.parent else pa.table({"": np.arange(len(table))})
+        people[name] = beside(inherited, naming_people(dropped[name], dropped[name].column_names, None))
+        found |= rare_labels(titled(source, name), people[name].columns)
+    return found

@@ -21,14 +21,14 @@ from popmask.gate.expectations import run_gate
 from popmask.gate.holdout import split_off_holdout
 from popmask.gate.overrides import Overrides
 from popmask.gate.reference import Reference, can_be_sampled, sample_positions
-from popmask.gate.screening import screen
+from popmask.gate.screening import check_identifiers, identifiers_in, screen
 from popmask.gate.verdict import Check, Status, Verdict
 from popmask.marking.build import confirm_on, described_marking, settled
 from popmask.marking.constraints import units_meeting
 from popmask.marking.households import in_random_order
 from popmask.marking.marking import Marking
 from popmask.marking.weights import total_weight, with_total
-from popmask.methods.base import Candidate, Context, Inputs, Method, Need, Output, inputs_on, rare_for
+from popmask.methods.base import Assessment, Candidate, Context, Inputs, Method, Need, Output, inputs_on, rare_for
 from popmask.methods.settings import Format
 from popmask.release.analyses import analysed, columns_used
 from popmask.release.attempts import is_dry
@@ -148,16 +148,25 @@ class Workspace:
         )
 
     def screen(self) -> list[Check]:
-        """The checks on a marked source."""
+        """The checks on the source."""
+        reference = self.reference
+        if reference.marking is None:
+            suspects = identifiers_in(shown(self.config, self.run.rows_to_protect()), reference.unit)
+            suspects = {name: reason for name, reason in suspects.items() if name not in reference.fresh_ids}
+            return [check_identifiers(suspects, reference.overrides)]
         cells, is_new, most = cells_in(self.run), self.run.batch(), policy.SAMPLE_ROWS
         names = [name for name in self.config.data.identifiers if name in cells.schema.names]
         rows = np.arange(min(cells.num_rows, most)) if is_new is None else np.flatnonzero(is_new)[:most]
-        return screen(self.reference, cells.head(rows[-1] + 1).select(names).take(rows) if names else pa.table({}))
+        return screen(reference, cells.head(rows[-1] + 1).select(names).take(rows) if names else pa.table({}))
 
     def output(self, label: str, context: Context) -> Output:
         if self.run.has_table(CORRECTED):
             return Output(Parts.of(self.run.table(CORRECTED)))
         return self.config.candidates[label].run(self.inputs(label)[0], context)
+
+    def assessment(self, label: str, candidate: Candidate) -> Assessment:
+        method = self.config.candidates[label]
+        return method.assess(candidate, method.compare(candidate))
 
     def verdict(self, label: str, candidate: Candidate) -> Verdict:
         method = self.config.candidates[label]
@@ -204,9 +213,12 @@ class Workspace:
 
 @lru_cache(maxsize=1)
 def workspace_of(run: Run) -> Workspace:
-    from popmask.release.linked.workspace import LinkedWorkspace
+    from popmask.release.linked.workspace import LinkedMasking, LinkedSynthesis
 
-    return (LinkedWorkspace if run.given_config().data.tables else Workspace)(run)
+    config = run.given_config()
+    if not config.data.tables:
+        return Workspace(run)
+    return LinkedMasking(run) if config.marking else LinkedSynthesis(run)
 
 
 def shown(config: RunConfig, source: Parts) -> Parts:
@@ -271,8 +283,8 @@ def _syntheses(first: Output, count: int, reference: Reference, rng: np.random.G
 
 def assess(run: Run, made: CandidateRecord) -> CandidateRecord:
     workspace = workspace_of(run)
-    method, candidate = workspace.config.candidates[made.label], workspace.candidate(made)
-    found = method.assess(candidate, method.compare(candidate))
+    candidate = workspace.candidate(made)
+    found = workspace.assessment(made.label, candidate)
     figures: dict[str, object] = {"error": found.error, "evaluation": found.evaluation, "findings": found.findings}
     if workspace.config.analyses:
         config, reference = workspace.config, workspace.reference

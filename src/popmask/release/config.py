@@ -155,31 +155,26 @@ class Config(Settings):
         return self
 
     def _require_fit_for_linked_tables(self) -> None:
-        supported = {"source", "tables", "identifiers", "keep", "weight"}
+        supported = {"source", "tables", "identifiers", "keep", *["weight"] * bool(self.marking)}
         data = self.data.model_dump(exclude_defaults=True, exclude=supported)
         for key in (key for key in data if key in Reading.model_fields):
             raise InputError(f"data.{key} belongs to a table. Write it under each of data.tables that needs it.")
-        others = {
-            "rows",
-            "syntheses",
-            "tables",
-            "constraints",
-            "condition",
-            "analyses",
-            "evaluation",
-            "refresh",
-            "engine",
-        }
+        others = {"syntheses", "tables", "condition", "analyses", "evaluation", "refresh", "engine"}
+        others |= {"rows", "constraints"} if self.marking else set()
         asked = [
             *(f"data.{key}" for key in data),
             *(f"marking.{key}" for key in ("variables", "map") if getattr(self.marking, key, None)),
             *(f"gate.{key}" for key in ("at_most", "at_least") if getattr(self.gate, key)),
             *self.model_dump(include=others, exclude_defaults=True),
+            *["constraints, but for discover and ignore,"] * bool(self.constraints),
         ]
         if asked:
             raise InputError(f"{asked[0]} is not for linked tables. Leave it out, or release one table as data.source.")
-        for method in (method for method in self.methods if not method.has_pairing):
-            raise InputError(f"{method.label} works on one table, and linked tables are masked by swap. Use that.")
+        for method in self.methods:
+            if not (method.has_pairing or (method.draws_linked_tables and not self.marking)):
+                raise InputError(
+                    f"{method.label} cannot release these linked tables. Use swap with a marking, or cart with none."
+                )
 
     def _require_every_key_used(self) -> None:
         for method in self.methods if self.syntheses > 1 else ():

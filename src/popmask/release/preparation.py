@@ -8,7 +8,6 @@ from popmask.core.randomness import shuffled
 from popmask.evaluation.analyses import require_suitable
 from popmask.gate.independence import is_inherently_masked
 from popmask.gate.leak import target_shortfall
-from popmask.gate.screening import check_identifiers, identifiers_in
 from popmask.gate.surviving import published_summary_note
 from popmask.gate.validation import validate_input
 from popmask.gate.verdict import Verdict
@@ -98,13 +97,10 @@ def mark(run: Run, record: RunRecord) -> RunRecord:
     if config.marking is None and config.data.target:
         run.put_table("shuffled-target", shuffled(run.table("target"), rng))  # a row's place gives its fold
     reference, notes = workspace_of(run).reference, []
+    screening = Verdict.of(workspace_of(run).screen())
     if reference.marking is None:
-        suspects = identifiers_in(shown(config, run.rows_to_protect()), config.data.unit)
-        suspects = {name: reason for name, reason in suspects.items() if name not in reference.fresh_ids}
-        screening = Verdict.of([check_identifiers(suspects, reference.overrides)])
         notes += [target_shortfall(reference)] if reference.target is not None and screening.passed else []
     else:
-        screening = Verdict.of(workspace_of(run).screen())
         reference.marking.masked(reference.source, rng)  # a map that fails only on new pairs is the config's fault too
         if isinstance(config.data.target, Rehearsal):
             _rehearse(run, reference.all_rows, reference.marking, config.data.target.rehearse, rng)

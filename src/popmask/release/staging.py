@@ -81,7 +81,7 @@ def stage(run: Run, label: str, version: str, earlier: list[Entry], lineage: Lin
     judged, copied, rows = run.judged_files(candidate), {}, _without_unit(config, numbered)
     if config.data.tables:
         tables = described_tables(run, label)
-        facts["guidance"] = linked_guidance(run, made.reference.marking)
+        facts |= {"guidance": linked_guidance(run, made.reference.marking)} if config.marking else {}
         facts |= {LINKED: {table.name: linked_facts(table) for table in tables}}
         if "parquet" in config.publish.formats:
             copied = {f"{table.name}.parquet": run.candidate_table(label, table.name) for table in tables}

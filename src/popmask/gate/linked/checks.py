@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from popmask.core.errors import InputError, quoted
+from popmask.evaluation.figures import Evaluation
 from popmask.gate import policy
 from popmask.gate.checks import Checks
 from popmask.gate.comparison import Comparison, Step
@@ -33,6 +34,7 @@ def judge(
     checks: Checks,
     steps: Sequence[Step] = (),
     labels: Mapping[str, Places] | None = None,
+    evaluation: Evaluation | None = None,
 ) -> Verdict:
     """`checks` are those that the joined table owes. `labels` come with a table's rows, as a frame's index does."""
     try:
@@ -49,7 +51,7 @@ def judge(
         orders = Orders(source, tables, tree, labels or {})
         places = orders.labels(reference.streams.generator("gate", "places"))
         owed |= {"order": partial(check_order, orders), "tables": partial(_check_tables, source, tree)}
-    verdict = run_gate(Comparison(reference, source.joined(tree), labels=places), owed, steps)
+    verdict = run_gate(Comparison(reference, source.joined(tree), evaluation=evaluation, labels=places), owed, steps)
     links = Check(name="links", status=Status.PASSED, summary="Every key is unique, and every row has its parent.")
     return Verdict.of([*(in_own_words(check, source) for check in verdict.all_checks), links])
 

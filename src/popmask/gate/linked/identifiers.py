@@ -7,7 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import stats
 
-from popmask.gate.screening import identifiers_in
+from popmask.gate.overrides import Overrides
+from popmask.gate.screening import check_identifiers, identifiers_in
+from popmask.gate.verdict import Check
 from popmask.marking.linked.keys import spelt_keys
 from popmask.marking.linked.source import LinkedSource
 from popmask.marking.pairing import is_constant_within
@@ -30,6 +32,12 @@ def suspects_in(source: LinkedSource) -> dict[str, str]:
             reason = next(_as_a_key(source, name, column), reasons.get(column))
             found |= {f"{name}.{column}": reason} if reason else {}
     return found
+
+
+def check_for_synthesis(source: LinkedSource, overrides: Overrides) -> Check:
+    """The check on identifiers. A series' time is none, since a synthesizer draws it anew."""
+    times = {f"{name}.{keys.time}" for name, keys in source.keys.items() if keys.time}
+    return check_identifiers({name: why for name, why in suspects_in(source).items() if name not in times}, overrides)
 
 
 def _as_a_key(source: LinkedSource, name: str, column: str) -> Iterator[str]:

@@ -16,14 +16,19 @@ from popmask.core import limits
 from popmask.core.errors import InputError
 from popmask.core.randomness import sample_rows
 from popmask.core.threads import one_thread
-from popmask.gate.checks import MARGINALS
-from popmask.methods.base import Inputs, Sampler
+from popmask.gate.checks import MARGINALS, Checks
+from popmask.marking.constraints import Constraints
+from popmask.marking.linked.tree import Linked
+from popmask.methods.base import Inputs, LinkedSampler, Sampler
 from popmask.methods.models.binned import Levels, Variable, draw_levels, into_variables, most_related
 from popmask.methods.models.cart import MIN_LEAF, Cart, fit_steps
 from popmask.methods.models.guided import GuidedCart
 from popmask.methods.synthesis.base import EVERY_SYNTHESIZERS, Synthesizer
 from popmask.methods.synthesis.enforcing import without_excess_replicas
+from popmask.methods.synthesis.linked.checks import checks_on
+from popmask.methods.synthesis.linked.model import fit_linked
 from popmask.metrics.features import ranks
+from popmask.tables.rare import Labels
 
 _LEVELS, _PREDICTORS = 30, 20
 _FITTING_ROWS, _FITTING_CELLS = 50_000, 1_500_000
@@ -147,6 +152,7 @@ class CartSynthesis(Synthesizer):
     name = "cart"
     summary = "The rows are synthetic: each column was drawn from a decision tree grown on the columns before it."
     guarantees = EVERY_SYNTHESIZERS | {MARGINALS}
+    draws_linked_tables = True
 
     min_leaf: int = Field(MIN_LEAF, ge=5, le=limits.ROWS, description="The fewest source rows in a leaf.")
 
@@ -156,6 +162,12 @@ class CartSynthesis(Synthesizer):
 
     def model(self, inputs: Inputs, rng: np.random.Generator) -> Sampler:
         return without_excess_replicas(GuidedCart(inputs.source, rng, self.min_leaf), inputs.source)
+
+    def fit_linked(self, source: Linked, rare: Labels, given: Constraints, rng: np.random.Generator) -> LinkedSampler:
+        return fit_linked(source, rng, self.min_leaf, given, rare)
+
+    def linked_checks(self, source: Linked, release: Linked) -> Checks:
+        return checks_on(source, release)
 
 
 class Parametric(Synthesizer):

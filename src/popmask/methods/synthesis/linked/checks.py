@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from popmask.core.errors import quoted
 from popmask.gate import policy
+from popmask.gate.checks import Checks
 from popmask.gate.policy import GateConfig
 from popmask.gate.verdict import Check, not_applicable
 from popmask.marking.linked.series import RareHashes, count_title, in_order, stretches
@@ -20,14 +21,14 @@ from popmask.tables.rare import FEWEST_RECORDS, has_label, pooled_like, rare_lab
 _LENGTHS = 3, 10
 
 
-def check_linked(source: Linked, release: Linked, limits: GateConfig) -> list[Check]:
-    """Every check here. The release must have the source's tables and columns."""
-    return [
-        check_marginals(source, release, limits),
-        check_child_counts(source, release, limits),
-        check_rare_labels(source, release),
-        check_copies(source, release, limits),
-    ]
+def checks_on(source: Linked, release: Linked) -> Checks:
+    """Every check here, by name. The release must have the source's tables and columns."""
+    return {
+        "marginals": lambda comparison: check_marginals(source, release, comparison.limits),
+        "child_counts": lambda comparison: check_child_counts(source, release, comparison.limits),
+        "rare_labels": lambda _: check_rare_labels(source, release),
+        "copies": lambda comparison: check_copies(source, release, comparison.limits),
+    }
 
 
 def check_marginals(source: Linked, release: Linked, limits: GateConfig) -> Check:

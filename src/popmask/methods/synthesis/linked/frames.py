@@ -2,29 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from popmask.core.errors import InputError, listening, quoted, require_columns, warn
 from popmask.core.limits import row_count
 from popmask.core.randomness import Streams
 from popmask.core.sections import validated
+from popmask.gate.linked.identifiers import check_for_synthesis
 from popmask.gate.overrides import Overrides
-from popmask.gate.screening import check_identifiers, identifiers_in, require_passed
+from popmask.gate.screening import require_passed
 from popmask.marking.constraints import Constraints
-from popmask.marking.linked.frames import Frames, keys_of, tables_of
-from popmask.marking.linked.keys import with_new_keys, without_keys
-from popmask.marking.linked.series import beside, titled
-from popmask.marking.linked.tree import Linked
+from popmask.marking.linked.frames import Frames, frames_like, keys_of, tables_of
+from popmask.marking.linked.keys import with_new_keys
+from popmask.marking.linked.source import LinkedSource
 from popmask.marking.structure.text_dates import with_dates
-from popmask.methods.people import naming_people
+from popmask.methods.people import rare_labels_of_units
 from popmask.methods.synthesis.linked.model import fit_linked
 from popmask.methods.synthesis.sequential import CartSynthesis
-from popmask.tables.frames import content_hash, require_frame, require_moderate, to_frame, to_frame_like
-from popmask.tables.kinds import is_text, plain
-from popmask.tables.parts import Parts
-from popmask.tables.rare import POOL, Labels, rare_labels
+from popmask.tables.frames import content_hash, require_frame, require_moderate
+from popmask.tables.kinds import is_text
+from popmask.tables.rare import POOL, Labels
 
 
 class LinkedModel:
@@ -66,9 +63,9 @@ class LinkedModel:
                 dates = Constraints(discover=found.discover, ignore={"text_dates": as_they_are})
                 self._tables[name], self._as_text[name] = with_dates(table, dates)
             self._keys = keys_of(self._tables, links, times)
-            source = without_keys(self._tables, self._keys)
-            require_passed([check_identifiers(identifiers_among(source), overrides)])
-            rare = _rare_labels(source, {name: dropped[name].identifier_codes(frames[name]) for name in frames})
+            source = (linked := LinkedSource(self._tables, self._keys)).tree
+            require_passed([check_for_synthesis(linked, overrides)])
+            rare = rare_labels_of_units(source, {name: dropped[name].identifier_codes(frames[name]) for name in frames})
             self._streams = Streams.derive(seed, b"".join(map(content_hash, self._tables.values())))
             self._sampler = fit_linked(source, self._streams.generator("method", method), min_leaf, found, rare)
         for warning in heard.warnings:
@@ -102,17 +99,7 @@ class LinkedModel:
         for name, steps in self._as_text.items():
             for step in steps:
                 tables[name] = step(tables[name], rng)
-        return {name: self._frame(name, tables[name]) for name in self._templates}
-
-    def _frame(self, name: str, table: pa.Table) -> pd.DataFrame:
-        """New keys take neither categories, which list real ones, nor too few bits."""
-        template, keys = self._templates[name].copy(), self._keys[name]
-        for key in filter(None, (keys.key, keys.foreign_key)):
-            if pa.types.is_dictionary(table[key].type) or table[key].type != self._tables[name][key].type:
-                template.isetitem(
-                    table.column_names.index(key), to_frame(pa.table({key: plain(table[key])}))[key].array[:0]
-                )
-        return to_frame_like(table, template)
+        return frames_like({name: tables[name] for name in self._templates}, self._templates, self._keys)
 
     def _template(self, name: str, frame: pd.DataFrame, rare: Labels) -> pd.DataFrame:
         """A dtype lists labels too, so it loses the rare ones."""
@@ -124,16 +111,6 @@ class LinkedModel:
                 common = [label for label in column.cat.categories if str(label) not in gone]
                 template.isetitem(position, column.cat.set_categories(common + [POOL] * is_text(field.type)).array)
         return template
-
-
-def identifiers_among(source: Linked) -> dict[str, str]:
-    """The columns that look like identifiers, as `TABLE.COLUMN`, each with the reason. A series' time is none."""
-    return {
-        f"{name}.{column}": reason
-        for name, table in source.tables.items()
-        if table.rows.num_columns
-        for column, reason in identifiers_in(Parts.of(table.rows), table.time).items()
-    }
 
 
 def _settings(method: str, options: Mapping[str, object], constraints: object) -> tuple[int, Constraints]:
@@ -149,13 +126,3 @@ def _settings(method: str, options: Mapping[str, object], constraints: object) -
 
 def _within(name: str, titles: Sequence[str] | set[str]) -> list[str]:
     return [title.removeprefix(f"{name}.") for title in titles if title.startswith(f"{name}.")]
-
-
-def _rare_labels(source: Linked, dropped: Mapping[str, pa.Table]) -> Labels:
-    """Counted by units, and by any dropped identifier that shows a person to have several of them."""
-    people, found = dict[str, pa.Table](), dict[str, pa.Array]()
-    for name, table in source.tables.items():
-        inherited = people[table.parent].take(table.owners) if table.parent else pa.table({"": np.arange(len(table))})
-        people[name] = beside(inherited, naming_people(dropped[name], dropped[name].column_names, None))
-        found |= rare_labels(titled(source, name), people[name].columns)
-    return found

@@ -3,7 +3,6 @@
 Each rule of safety counts units, and never rows.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,11 +12,10 @@ from popmask.core.errors import InputError, warn
 from popmask.marking.constraints import Constraints
 from popmask.marking.linked.series import count_title, in_order
 from popmask.marking.linked.tree import Linked, LinkedTable
+from popmask.methods.base import LinkedSampler
 from popmask.methods.models.cart import MIN_LEAF
 from popmask.methods.synthesis.linked.table import Rows, TableModel, with_columns
 from popmask.tables.rare import Labels
-
-LinkedSampler = Callable[[int, np.random.Generator], Linked]
 
 FEWEST_UNITS = 10
 _TRIAL_UNITS, _MOST_REJECTED = 40, 0.5
