@@ -166,6 +166,9 @@ ON_PAGE = {
     "docs/how-to/mask-linked-tables.md": {
         f"{name}.csv": lambda _, name=name: clinic(homes=250)[name] for name in ("homes", "people", "visits")
     },
+    "docs/how-to/synthesize-linked-tables.md": {
+        f"{name}.csv": lambda _, name=name: clinic(homes=500)[name] for name in ("homes", "people", "visits")
+    },
     "docs/how-to/protect-microdata.md": {"survey.csv": microdata},
     "docs/how-to/check-any-release.md": {
         "people.csv": lambda _: people(600)[["height", "weight"]],

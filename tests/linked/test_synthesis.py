@@ -154,3 +154,15 @@ def test_what_does_not_apply_is_named(keywords, message):
 def test_links_need_a_dict():
     with pytest.raises(InputError, match="are for linked tables"):
         popmask.synthesize(panel([2] * 20)["rows"], times="t")
+
+
+def test_structure_can_be_switched_off():
+    frames = clinic(homes=100)
+    frames["visits"]["double"] = 2 * frames["visits"].cost
+    notes = [
+        popmask.synthesize(frames, links=LINKS, constraints=given).notes
+        for given in ({}, {"discover": False}, {"ignore": {"formulas": ["visits.double", "visits.cost"]}})
+    ]
+    assert [any("it is" in note for note in found) for found in notes] == [True, False, False]
+    with pytest.raises(popmask.InputError, match=r"Did you mean .visits\.cost"):
+        popmask.synthesize(frames, links=LINKS, constraints={"ignore": {"formulas": ["visits.cots"]}})

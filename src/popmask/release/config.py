@@ -159,11 +159,12 @@ class Config(Settings):
         data = self.data.model_dump(exclude_defaults=True, exclude=supported)
         for key in (key for key in data if key in Reading.model_fields):
             raise InputError(f"data.{key} belongs to a table. Write it under each of data.tables that needs it.")
-        others = {"syntheses", "tables", "condition", "analyses", "evaluation", "refresh", "engine"}
+        others = {"syntheses", "tables", "condition", "analyses", "refresh", "engine"}
         others |= {"rows", "constraints"} if self.marking else set()
         asked = [
             *(f"data.{key}" for key in data),
             *(f"marking.{key}" for key in ("variables", "map") if getattr(self.marking, key, None)),
+            *(f"evaluation.{key}" for key in self.evaluation.model_dump(exclude_defaults=True, exclude={"holdout"})),
             *(f"gate.{key}" for key in ("at_most", "at_least") if getattr(self.gate, key)),
             *self.model_dump(include=others, exclude_defaults=True),
             *["constraints, but for discover and ignore,"] * bool(self.constraints),

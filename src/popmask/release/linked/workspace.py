@@ -42,7 +42,7 @@ class LinkedWorkspace(Workspace, ABC):
                 marking = build_marking(source.table, source.joined_spec, data.weight, min_stratum=limits.min_stratum)
         overrides = Overrides(data.identifiers, all_spelt_as(data.keep, source.columns))
         reference = Reference(source.table, self.run.streams(), marking, limits=limits, overrides=overrides)
-        return replace(reference, weight=marking.weight if marking else None)
+        return replace(reference, weight=marking.weight if marking else None, measures=self.config.evaluation)
 
     def output(self, label: str, context: Context) -> Output:
         """Write the tables, and give their join."""
@@ -98,7 +98,7 @@ class LinkedSynthesis(LinkedWorkspace):
 
     def verdict(self, label: str, candidate: Candidate) -> Verdict:
         method, tables = self.config.candidates[label], self._tables(label)
-        owed = dict(method.linked_checks(self.source.tree, self._tree(label)))
+        owed = {**named("schema"), **method.linked_checks(self.source.tree, self._tree(label))}
         owed |= named("membership") if self.config.gate.max_membership is not None else {}
         owed |= named("rules") if self.config.gate.rules else {}
         return checks.judge(self.source, self.reference, tables, owed, method.as_steps, evaluation=candidate.evaluation)

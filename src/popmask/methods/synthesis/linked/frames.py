@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from popmask.core.errors import InputError, listening, quoted, require_columns, warn
+from popmask.core.errors import InputError, listening, quoted, warn
 from popmask.core.limits import row_count
 from popmask.core.randomness import Streams
 from popmask.core.sections import validated
@@ -50,8 +50,6 @@ class LinkedModel:
             require_frame(frame, f"The source's '{name}'")
         titles = [f"{name}.{column}" for name, frame in frames.items() for column in frame]
         overrides = Overrides.for_frame(pd.DataFrame([titles], columns=titles), identifiers, keep)
-        for kind, ignored in found.ignore.items():
-            require_columns(ignored, [*titles, *(f"{name} (count)" for name in frames)], f"constraints.ignore.{kind}")
         linking = {*links, *links.values()}
         dropped = {name: Overrides(_within(name, set(overrides.identifiers) - linking)) for name in frames}
         kept = {name: dropped[name].without_identifiers(frame) for name, frame in frames.items()}

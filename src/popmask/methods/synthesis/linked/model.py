@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from popmask.core.errors import InputError, warn
+from popmask.core.errors import InputError, require_columns, warn
 from popmask.marking.constraints import Constraints
-from popmask.marking.linked.series import count_title, in_order
+from popmask.marking.linked.series import count_title, in_order, titled
 from popmask.marking.linked.tree import Linked, LinkedTable
 from popmask.methods.base import LinkedSampler
 from popmask.methods.models.cart import MIN_LEAF
@@ -32,6 +32,10 @@ def fit_linked(
 
     The `rare` labels, by `TABLE.COLUMN`, are left out however many units have them.
     """
+    constraints = Constraints() if constraints is None else constraints
+    titles = [title for name in source.tables for title in (*titled(source, name).column_names, count_title(name))]
+    for kind, ignored in constraints.ignore.items():
+        require_columns(ignored, titles, f"constraints.ignore.{kind}")
     for name in source.tables:
         count = len(np.unique(source.units(name)))
         if count < FEWEST_UNITS:
@@ -43,7 +47,7 @@ def fit_linked(
     source, models, real = in_order(source), dict[str, TableModel](), dict[str, Rows]()
     for name, table in source.tables.items():
         parent, sums = (real[table.parent], models[table.parent].sums) if table.parent else (None, [])
-        models[name] = TableModel(source, name, parent, sums, rng, min_leaf, constraints or Constraints(), rare)
+        models[name] = TableModel(source, name, parent, sums, rng, min_leaf, constraints, rare)
         _enter(real, source, name, models[name].real)
     return _Sampler(source.take(np.arange(0)), models)
 
