@@ -13,6 +13,7 @@ from popmask import InputError, RefusedError
 from popmask.core.randomness import Streams
 from popmask.gate.linked import checks
 from popmask.gate.linked.identifiers import suspects_in
+from popmask.gate.linked.single_rows import in_single_rows
 from popmask.gate.reference import Reference
 from popmask.marking.build import build_marking
 from popmask.marking.linked.source import LinkedSource
@@ -179,10 +180,12 @@ def test_columns_that_carry_real_keys_are_identifiers(frames):
         file=visits.person,
         card=visits.person * 7 + 3,
         seen_by=rng.choice(people.id, len(visits)),
+        CLINICID=rng.choice(rng.integers(1000, 9000, 60), len(visits)),
+        paid=rng.integers(1, 90, len(visits)),
         minutes=rng.integers(1, 90, len(visits)),
     )
     found = suspects_in(LinkedSource(as_tables(frames), KEYS))
-    assert set(found) == {"people.head", "visits.file", "visits.card", "visits.seen_by"}
+    assert set(found) == {"people.head", "visits.file", "visits.card", "visits.seen_by", "visits.CLINICID"}
 
 
 def total(frames, by, how="sum"):
@@ -209,6 +212,42 @@ def test_a_proxy_in_another_row_is_refused(frames, marked, name, values, remedy)
     with pytest.raises(RefusedError, match=re.escape(remedy)) as refusal:
         popmask.mask(changed(frames, name, extra=values(frames)), marked, links=LINKS, skips="ignore")
     assert not re.search(r" \([a-z ,]+\)'", str(refusal.value))
+
+
+def with_diagnoses(frames, rare):
+    """Eight common ones, and in half the visits one of many that only one sex gets."""
+    rng, count = np.random.default_rng(0), len(frames["visits"])
+    frames = changed(frames, "people", sex=rng.choice(["f", "m"], len(frames["people"])))
+    telling = 100 + 2 * rng.integers(0, rare, count) + (of_person(frames, "sex") == "f")
+    return changed(frames, "visits", code=telling.where(rng.random(count) < 0.5, rng.integers(0, 8, count)) * 37 % 211)
+
+
+def test_rare_labels_in_a_history_give_a_value_away_together(frames):
+    with pytest.raises(RefusedError, match=r"identifiers=\['visits\.code'\]"):
+        popmask.mask(with_diagnoses(frames, 20), "people.sex", links=LINKS)
+
+
+def test_the_join_follows_a_telling_label_on_either_side(frames):
+    frames = with_diagnoses(frames, 20)
+    for marked in "people.sex", "visits":
+        table = LinkedSource(as_tables(frames), KEYS, MarkingSpec(marked=marked)).table.to_pandas()
+        assert table.groupby("visits.code (telling label)")["people.sex"].nunique().min() == 1
+        assert "visits.ward (telling label)" not in table
+
+
+@pytest.mark.parametrize("marked", ["people.income", "visits"])
+@pytest.mark.parametrize(("months", "words"), [(1, "have a value in common"), (12, "In rows of one 'visits.kind'")])
+def test_one_row_of_a_long_history_gives_a_value_away(frames, marked, months, words):
+    rng, people = np.random.default_rng(0), frames["people"].loc[frames["people"].index.repeat(20)]
+    kinds = np.tile(np.arange(20), len(frames["people"]))
+    visits = pd.DataFrame({"person": people.id, "kind": kinds, "day": 1, "sum": rng.integers(1, 10**5, len(kinds))})
+
+    def found(visits):
+        tables = as_tables(frames | {"visits": visits.assign(id=range(len(visits)))})
+        return [problem.sentence for problem in in_single_rows(LinkedSource(tables, KEYS, MarkingSpec(marked=marked)))]
+
+    assert words in found(visits.assign(sum=np.where(kinds == 7, people.income / months, visits["sum"])))[0]
+    assert found(visits) == []
 
 
 @drill

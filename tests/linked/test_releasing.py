@@ -71,6 +71,15 @@ def test_one_release_holds_every_table_and_is_made_once(release, frames, run_flo
 
 
 @drill
+def test_the_ledger_knows_a_table_of_one_column(release, frames, run_flow):
+    frames = frames | {"people": frames["people"].drop(columns="age")}
+    assert release(frames).status == 0
+    others = {"homes": frames["homes"].assign(region=frames["homes"].id % 2), "visits": clinic(1, 150)["visits"]}
+    assert "comparing two releases" in release(frames | others, name="again").error
+    assert "comparing two releases" in release(frames | {"visits": others["visits"]}, marked="visits", name="b").error
+
+
+@drill
 def test_the_ledger_tells_other_people_from_the_same(release, frames, run_flow):
     assert run_flow(frames["visits"], {"identifiers": ["id", "person"]}, marking={"marked": ["cost"]}).status == 0
     assert "comparing two releases" in release(frames, name="linked").error

@@ -12,6 +12,7 @@ from popmask.core.errors import InputError, quoted
 from popmask.core.randomness import sample_rows
 from popmask.gate import policy
 from popmask.gate.linked.identifiers import suspects_in
+from popmask.gate.linked.single_rows import in_single_rows
 from popmask.gate.overrides import config_line
 from popmask.gate.proxies import proxies_found
 from popmask.gate.reference import Reference
@@ -21,10 +22,12 @@ from popmask.gate.strata import check_thin_strata
 from popmask.gate.surviving import NEW_ROWS_HIDE
 from popmask.gate.verdict import Check, Status, Verdict
 from popmask.marking.learning import rules_on_marked, studied_rows
+from popmask.marking.linked.pointers import POINTER
 from popmask.marking.linked.source import LinkedSource
 from popmask.metrics.arithmetic import formulas_for
 from popmask.metrics.embedded import equalled
 from popmask.metrics.prediction import EXACT
+from popmask.metrics.proxies import Proxy
 from popmask.metrics.roles import weight_columns
 from popmask.tables.encode import Encoded
 from popmask.tables.kinds import Kind, kind_of, to_numbers
@@ -101,11 +104,20 @@ def _check_clusters(source: LinkedSource, reference: Reference, dropped: pa.Tabl
     return check.model_copy(update={"summary": summary, "advice": f"{advice}."})
 
 
+class _Search(ProxySearch):
+    def _search(
+        self, free: Sequence[str], marked: Sequence[Sequence[str]], *, pares: bool = True
+    ) -> tuple[list[Proxy], list[Problem]]:
+        """A marked history's pointer is made from the free variables, so of course they predict it."""
+        hidden = [[name for name in group if not name.endswith(POINTER)] for group in marked]
+        return super()._search(free, hidden, pares=pares)
+
+
 def _check_proxies(source: LinkedSource, reference: Reference) -> Check:
-    search = ProxySearch(reference)
+    search = _Search(reference)
     problems = {
         (source.origin(problem.variable), *sorted(map(source.origin, problem.given))): problem
-        for problem in reversed([*search.found[1], *_aggregates(source)])
+        for problem in reversed([*search.found[1], *_aggregates(source), *in_single_rows(source)])
     }
     found = list(problems.values())[::-1]
     return proxies_found(search, found[:_MOST_NAMED], lambda: _proxy_advice(source, search, found))

@@ -17,10 +17,12 @@ import pyarrow as pa
 from popmask.core.errors import InputError, quoted, require_columns
 from popmask.marking.linked.joined import Join
 from popmask.marking.linked.keys import Keys, with_new_keys, without_keys
+from popmask.marking.linked.pointers import POINTER, Pointer, classes_of, pointers_in
 from popmask.marking.linked.tree import Linked
 from popmask.marking.pairing import Origins
 from popmask.marking.spec import MarkingSpec
 from popmask.tables.conform import conform
+from popmask.tables.encode import Encoder
 from popmask.tables.hashes import value_hashes
 from popmask.tables.kinds import replace_column
 from popmask.tables.labels import reason_columns
@@ -104,12 +106,12 @@ class LinkedSource:
 
     def joined(self, tree: Linked) -> pa.Table:
         """The source or a release as one table. A summary that never varies in the source is left out."""
-        return self._join(tree).select(self.table.column_names)
+        return self._with_pointers(self._join(tree), tree).select(self.table.column_names)
 
     @cached_property
     def table(self) -> pa.Table:
         """The source, joined."""
-        whole = self._join(self.tree)
+        whole = self._with_pointers(self._summarised, self.tree)
         names = [name for name in whole.column_names if name in self.columns or _varies(whole[name])]
         require_few_enough_to_release(len(names), "The join of the tables", "Drop some as identifiers.")
         return whole.select(names)
@@ -186,6 +188,35 @@ class LinkedSource:
     @cached_property
     def _join(self) -> Join:
         return Join(self.tree, self.anchor, self.marked)
+
+    @cached_property
+    def _summarised(self) -> pa.Table:
+        return self._join(self.tree)
+
+    @cached_property
+    def _pointers(self) -> list[Pointer]:
+        tree, whole, below = self.tree, self._summarised, self.tree.descendants(self.anchor)
+        if not (self.marked and below):
+            return []
+        classes, found = classes_of(Encoder(whole).encode(whole).varying()), []
+        for name, (table, column) in self.columns.items():
+            if table in below:
+                others = {title: own for title, own in classes.items() if self.are_parted(name, self.origin(title))}
+                found += pointers_in(tree, self.anchor, table, column, others)
+        return found
+
+    def _with_pointers(self, whole: pa.Table, tree: Linked) -> pa.Table:
+        for pointer in self._pointers:
+            whole = whole.append_column(f"{pointer.table}.{pointer.column}{POINTER}", pointer(tree, self.anchor))
+        return whole
+
+    def are_parted(self, one: str, other: str) -> bool:
+        """Whether masking separates two columns or tables."""
+        return self._group_of.get(one) != self._group_of.get(other)
+
+    @cached_property
+    def _group_of(self) -> dict[str, int]:
+        return {inner: at for at, group in enumerate(self.groups) for name in group for inner in self.contents(name)}
 
     def contents(self, name: str) -> set[str]:
         """A column, or a table with its columns and descendants."""

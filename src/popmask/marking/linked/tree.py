@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from popmask.tables.kinds import to_numbers
 
+_STUDIED_ROWS, _FEWEST_STUDIED = 50_000, 300
+
 
 @dataclass(frozen=True, eq=False)
 class LinkedTable:
@@ -68,6 +70,12 @@ class Linked:
         """For each row of the table, the row that it descends from in a table of its lineage."""
         table = self[name]
         return np.arange(len(table)) if name == ancestor else self.ancestors(str(table.parent), ancestor)[table.owners]
+
+    def some_rows(self, name: str) -> np.ndarray:
+        """Enough to study, with their descendants, in an order that is random but always the same."""
+        largest = max(len(self[table]) for table in (name, *self.descendants(name)))
+        count = max(len(self[name]) * _STUDIED_ROWS // largest, _FEWEST_STUDIED)
+        return np.random.default_rng(0).permutation(len(self[name]))[:count]
 
     def having(self, name: str, table: LinkedTable) -> "Linked":
         return Linked({**self.tables, name: table})

@@ -1,6 +1,6 @@
 """What a run's work folder keeps of linked tables, beside their join, which is its source."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from popmask.core.storage.locations import read_bytes, write_text
 from popmask.marking.linked.keys import Keys
 from popmask.marking.linked.source import LinkedSource
+from popmask.marking.linked.tree import Linked
 from popmask.marking.spec import MarkingSpec
 from popmask.release.inputs import Source
 from popmask.release.ledger.fingerprints import cells_of, with_labels
@@ -66,13 +67,35 @@ def cells_by_table(run: Run) -> Iterator[Cells]:
     tables = {name: cells_of_table(run, name) for name in run.given_config().data.tables}
     # Serial numbers with one column beside them, such as a region, agree by chance in any two surveys.
     fewest = min(max((len(cells.released) for cells in tables.values()), default=0), 2)
+    source = source_of(run) if any(len(cells.released) == 1 for cells in tables.values()) else None
     for name, cells in tables.items():
-        labels = {
-            column: own for column, own in labels_of(run, name).items() if own.values and column in cells.released
-        }
-        if len(cells.released) >= fewest:
-            yield cells
-            yield from [replace(cells, numbers=with_labels(labels, cells.numbers))] * bool(labels)
+        labels = _value_labels(run, name, cells.released)
+        is_marked = source and any(f"{name}.{column}" in source.marked for column in cells.released)
+        if len(cells.released) >= fewest or is_marked:
+            yield from _spellings(cells, labels)
+        if source and len(cells.released) == 1:
+            yield from _with_ancestors(run, source.tree, tables, name)
+
+
+def _with_ancestors(run: Run, tree: Linked, tables: Mapping[str, Cells], name: str) -> list[Cells]:
+    """A table of one column, with those of its ancestors that help to tell its rows."""
+    numbers, released = tables[name].numbers, list(tables[name].released)
+    labels = _value_labels(run, name, released)
+    for above in tree.lineage(name)[1:]:
+        added = [column for column in tables[above].released if column not in numbers.column_names]
+        for column in added:
+            numbers = numbers.append_column(column, tables[above].numbers[column].take(tree.ancestors(name, above)))
+        released += added
+        labels |= _value_labels(run, above, added)
+    return _spellings(Cells(numbers, released, tables[name].identifiers), labels) if released[1:] else []
+
+
+def _value_labels(run: Run, name: str, columns: Collection[str]) -> dict[str, Labels]:
+    return {column: own for column, own in labels_of(run, name).items() if own.values and column in columns}
+
+
+def _spellings(cells: Cells, labels: Mapping[str, Labels]) -> list[Cells]:
+    return [cells, replace(cells, numbers=with_labels(labels, cells.numbers))] if labels else [cells]
 
 
 def _described(run: Run) -> _Described:
