@@ -12,8 +12,9 @@ from popmask import InputError
 from popmask.cli.service.downloads import download_app
 from popmask.core.sections import validated
 from popmask.release.config import Config
-from popmask.release.linked import workspace
+from popmask.release.linked import reading, workspace
 from popmask.release.tiers import revising
+from popmask.tables.database import snapshot
 from tests.linked.samples import LINKS, clinic
 
 drill = pytest.mark.drill
@@ -165,6 +166,20 @@ def test_each_table_is_read_by_its_own_keys(release, frames):
 def test_what_is_not_supported_stops_before_any_work(keys, data, message):
     with pytest.raises(InputError, match=message):
         validated(Config, {"name": "x", "data": {"tables": FILES} | data, "marking": {"marked": "visits"}, **keys})
+
+
+def test_the_config_breaks_a_cycle_in_a_databases_keys():
+    tables = {"homes": IN_SQLITE["homes"], "people": IN_SQLITE["people"] | {"parent": "homes"}}
+    declared = {
+        "homes": snapshot.Keys(("id",), (snapshot.ForeignKey(("head",), "people", ("id",)),)),
+        "people": snapshot.Keys(("id",), (snapshot.ForeignKey(("home",), "homes", ("id",)),)),
+    }
+    keys = reading._keys(Config(name="x", data={"tables": tables}, marking={"marked": "people"}).data.tables, declared)
+    assert (keys["homes"].parent, keys["people"].foreign_key, "head" in keys["homes"].references) == (
+        None,
+        "home",
+        True,
+    )
 
 
 def test_linked_tables_are_not_revised():

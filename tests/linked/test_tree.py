@@ -1,5 +1,7 @@
 """Keys, the order of linked rows, and the joined table, beside pandas' own joins."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ import pytest
 from popmask import InputError
 from popmask.marking.linked.frames import keys_of
 from popmask.marking.linked.joined import Join
-from popmask.marking.linked.keys import Keys, with_new_keys
+from popmask.marking.linked.keys import Keys, with_defaults, with_new_keys, without_keys
 from popmask.tables.hashes import row_hashes
 from tests.linked.samples import KEYS, LINKS, as_linked, as_tables, clinic
 
@@ -47,6 +49,13 @@ def test_shuffled_units_stay_whole_under_new_keys(frames):
 
 def test_links_alone_give_the_last_key_and_the_time(frames):
     assert keys_of(as_tables(frames), LINKS) == KEYS
+
+
+def test_a_parents_default_key_may_not_repeat(frames):
+    tables = as_tables(frames | {"people": frames["people"].assign(id=frames["people"].id.clip(2))})
+    keys = with_defaults(tables, {name: replace(link, key=None) for name, link in KEYS.items()})
+    with pytest.raises(InputError, match=r"'people\.id' has 1 duplicate"):
+        without_keys(tables, keys)
 
 
 def test_taking_units_takes_their_descendants(frames):

@@ -54,7 +54,9 @@ def with_defaults(tables: Mapping[str, pa.Table], keys: Mapping[str, Keys]) -> d
             [column for column in tables[name].column_names if column == link.foreign_key]
         )
         ids = [column for column in table.column_names if re.fullmatch(rf"({re.escape(name)}?_?)?id", column, re.I)]
-        ids = [column for column in ids if pc.count_distinct(plain(table[column])).as_py() == table.num_rows]
+        unique = [column for column in ids if pc.count_distinct(plain(table[column])).as_py() == table.num_rows]
+        is_parent = any(other.parent == name for other in keys.values())
+        ids = unique or ids * is_parent  # which must have a key, so its duplicates are the fault to report
         dates = [field.name for field in table.schema if link.parent and pa.types.is_temporal(field.type)]
         time = link.time or (dates[0] if len(dates) == 1 else None)
         completed[name] = replace(link, key=link.key or next(iter(ids), None), time=time)
@@ -123,7 +125,8 @@ def _from_the_root(keys: Mapping[str, Keys]) -> list[str]:
         order = list(TopologicalSorter({name: filter(None, [keys[name].parent]) for name in keys}).static_order())
     except CycleError as error:
         raise InputError(
-            f"The links make a cycle of {quoted(error.args[1][1:])}. One table must have no parent."
+            f"The links make a cycle of {quoted(error.args[1][1:])}. One table must have no parent: "
+            "remove a link, or name each child's parent where a database declares them."
         ) from None
     roots = [name for name in order if keys[name].parent is None]
     if len(roots) > 1:

@@ -83,7 +83,9 @@ def _keys(tables: Mapping[str, TableConfig], declared: Mapping[str, snapshot.Key
         links = [
             (parent, found)
             for parent, found in to_others
-            if parent != name and link.parent in (None, parent) and link.foreign_key in (None, *found.columns)
+            if not _lies_in(parent, name, tables)
+            and link.parent in (None, parent)
+            and link.foreign_key in (None, *found.columns)
         ]
         if not (link.parent and link.foreign_key) and (len(links) > 1 or any(f.columns[1:] for _, f in links)):
             columns = [column for _, found in links for column in found.columns]
@@ -103,6 +105,15 @@ def _keys(tables: Mapping[str, TableConfig], declared: Mapping[str, snapshot.Key
     for name in (name for name, link in keys.items() if link.foreign_key and not link.parent):
         raise InputError(f"data.tables.{name} has a foreign_key, so name its parent too.")
     return keys
+
+
+def _lies_in(name: str | None, ancestor: str, tables: Mapping[str, TableConfig]) -> bool:
+    """Whether the config has a table at or below another, as a home's head is. A key into it makes it no parent."""
+    for _ in tables:  # and no further, in a cycle
+        if name is None or name == ancestor or name not in tables:
+            break
+        name = tables[name].parent
+    return name == ancestor
 
 
 def _plain(table: str) -> tuple[str, ...]:
