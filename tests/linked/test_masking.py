@@ -227,6 +227,15 @@ def test_rare_labels_in_a_history_give_a_value_away_together(frames):
         popmask.mask(with_diagnoses(frames, 20), "people.sex", links=LINKS)
 
 
+def test_one_answer_in_a_long_table_gives_a_value_away(frames):
+    rng, people = np.random.default_rng(0), frames["people"]
+    frames = changed(frames, "people", sex=rng.integers(1, 3, len(people)))
+    asked = pd.DataFrame({"person": people.id.repeat(20), "question": np.tile(np.arange(20), len(people))})
+    answers = np.where(asked.question == 7, frames["people"].sex.repeat(20), rng.integers(1, 3, len(asked)))
+    with pytest.raises(RefusedError, match=r"identifiers=\['visits\.answer'\]"):
+        popmask.mask(frames | {"visits": asked.assign(answer=answers)}, "people.sex", links=LINKS)
+
+
 def test_the_join_follows_a_telling_label_on_either_side(frames):
     frames = with_diagnoses(frames, 20)
     for marked in "people.sex", "visits":

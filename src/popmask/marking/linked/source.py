@@ -198,11 +198,10 @@ class LinkedSource:
         tree, whole, below = self.tree, self._summarised, self.tree.descendants(self.anchor)
         if not (self.marked and below):
             return []
-        classes, found = classes_of(Encoder(whole).encode(whole).varying()), []
-        for name, (table, column) in self.columns.items():
-            if table in below:
-                others = {title: own for title, own in classes.items() if self.are_parted(name, self.origin(title))}
-                found += pointers_in(tree, self.anchor, table, column, others)
+        classes, found = classes_of(Encoder(whole).encode(whole).varying()), list[Pointer]()
+        for name in below:
+            others = {title: own for title, own in classes.items() if self.are_parted(name, self.origin(title))}
+            found += pointers_in(tree, self.anchor, name, others)
         return found
 
     def _with_pointers(self, whole: pa.Table, tree: Linked) -> pa.Table:
