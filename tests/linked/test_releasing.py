@@ -13,8 +13,9 @@ from popmask.cli.service.downloads import download_app
 from popmask.core.sections import validated
 from popmask.methods.synthesis.sequential import CartSynthesis
 from popmask.release.config import Config
-from popmask.release.linked import workspace
+from popmask.release.linked import reading, workspace
 from popmask.release.tiers import revising
+from popmask.tables.database import snapshot
 from tests.linked.samples import LINKS, clinic
 
 drill = pytest.mark.drill
@@ -69,6 +70,15 @@ def test_one_release_holds_every_table_and_is_made_once(release, frames, run_flo
     assert (again.status, "comparing two releases" in again.error, "append" in again.error) == (3, True, False)
     flat = run_flow(frames["visits"], {"identifiers": ["id", "person"]}, name="flat", marking={"marked": ["cost"]})
     assert (flat.status, "comparing two releases" in flat.error) == (3, True)
+
+
+@drill
+def test_the_ledger_knows_a_table_of_one_column(release, frames, run_flow):
+    frames = frames | {"people": frames["people"].drop(columns="age")}
+    assert release(frames).status == 0
+    others = {"homes": frames["homes"].assign(region=frames["homes"].id % 2), "visits": clinic(1, 150)["visits"]}
+    assert "comparing two releases" in release(frames | others, name="again").error
+    assert "comparing two releases" in release(frames | {"visits": others["visits"]}, marked="visits", name="b").error
 
 
 @drill
@@ -157,6 +167,20 @@ def test_each_table_is_read_by_its_own_keys(release, frames):
 def test_what_is_not_supported_stops_before_any_work(keys, data, message):
     with pytest.raises(InputError, match=message):
         validated(Config, {"name": "x", "data": {"tables": FILES} | data, "marking": {"marked": "visits"}, **keys})
+
+
+def test_the_config_breaks_a_cycle_in_a_databases_keys():
+    tables = {"homes": IN_SQLITE["homes"], "people": IN_SQLITE["people"] | {"parent": "homes"}}
+    declared = {
+        "homes": snapshot.Keys(("id",), (snapshot.ForeignKey(("head",), "people", ("id",)),)),
+        "people": snapshot.Keys(("id",), (snapshot.ForeignKey(("home",), "homes", ("id",)),)),
+    }
+    keys = reading._keys(Config(name="x", data={"tables": tables}, marking={"marked": "people"}).data.tables, declared)
+    assert (keys["homes"].parent, keys["people"].foreign_key, "head" in keys["homes"].references) == (
+        None,
+        "home",
+        True,
+    )
 
 
 def test_linked_tables_are_not_revised():
