@@ -43,6 +43,7 @@ def test_tells_identifiers_from_measurements(rng):
         ("acs_ma2019.csv.gz", set()),
         ("casc_census.csv.gz", set()),
         ("casc_tarragona.csv.gz", set()),
+        ("casc_eia.csv.gz", {"UTILITYID", "UTILNAME"}),
         ("ihsn_household.csv.gz", {"ori_hid"}),
         ("eusilc.csv.gz", {"db030", "rb030"}),
     ],

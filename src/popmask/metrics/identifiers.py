@@ -20,6 +20,7 @@ _TELLING_WORDS = {
     *("address", "street", "email", "phone", "telephone", "mobile", "iban"),
 }
 _NUMBERING = r".*((?<!pa)(?<!lip)(?<!flu)(?<!ac)id|(?<![a-z])(no|nr|number|code|key))"
+AN_ID = r"(?!(aid|bid|grid|.*(paid|caid|oid|lipid|fluid|acid|valid|covid))$).*id"
 # These name someone however many rows each has, as a patient's visits or a firm's months.
 _OF_SOMEONE = (
     r"id|hhid|pid|uid|ssn|mrn|(last|sur|full|user) ?name|person|patient|respondent|participant"
@@ -30,6 +31,7 @@ _CONTACT = r"(?s).*([^@\s]@[^@\s]+\.[A-Za-z]{2}|\b\d{3}-\d{2}-\d{4}\b).*"
 _AMOUNT = r"[-+\p{Sc}\s]*\d+(([.,' ]\d{3})+([.,]\d{1,2})?|[.,]\d+)[\s%\p{Sc}]*"
 _FEWEST_ROWS = 20
 _FEWEST_PEOPLE = 30
+_LONG_LIST = 100
 _LARGEST_CLUSTER = 20
 _MANY_ROWS = 0.25
 _FEWEST_CLUSTERS = 20
@@ -59,6 +61,9 @@ def _reason(name: str, values: pa.ChunkedArray) -> str | None:
     if re.fullmatch(_NUMBERING, " ".join(words)) and len(distinct) >= max(_FEWEST_ROWS, 0.98 * rows):
         return "its name says so"
     if re.fullmatch(_OF_SOMEONE, " ".join(words)) and len(distinct) >= _FEWEST_PEOPLE:
+        return "its name says so"
+    # In a panel each id or name has many rows, and there are more of them than of regions or wards.
+    if re.fullmatch(rf"{AN_ID}|.*name", "".join(words[-1:])) and len(distinct) > _LONG_LIST:
         return "its name says so"
     if is_text(values.type):
         return _reason_in_text(distinct, rows)

@@ -14,12 +14,11 @@ from popmask.gate.verdict import Check
 from popmask.marking.linked.keys import spelt_keys
 from popmask.marking.linked.source import LinkedSource
 from popmask.marking.pairing import is_constant_within
-from popmask.metrics.identifiers import words_in
+from popmask.metrics.identifiers import AN_ID, words_in
 from popmask.tables.hashes import value_hashes
 from popmask.tables.kinds import is_text, plain, to_numbers
 from popmask.tables.parts import Parts
 
-_AN_ID = r"(?!(aid|bid|grid|.*(paid|caid|oid|lipid|fluid|acid|valid|covid))$).*id"
 _FEWEST_KEYS = 20
 _MOST = 0.5
 _NEARLY_ALL = 0.95
@@ -53,7 +52,7 @@ def _as_a_key(source: LinkedSource, name: str, column: str) -> Iterator[str]:
     if not (is_whole or is_text(values.type)) or pc.count_distinct(values).as_py() < _FEWEST_KEYS:
         return
     # An id may repeat in any number of rows. A list of wards is short beside the units.
-    if re.fullmatch(_AN_ID, "".join(words_in(column)[-1:])) and 10 * len(pc.unique(values)) > len(tree[tree.root]):
+    if re.fullmatch(AN_ID, "".join(words_in(column)[-1:])) and 10 * len(pc.unique(values)) > len(tree[tree.root]):
         yield "its name says so"
     present, spelt = np.asarray(values.is_valid()), spelt_keys(values.drop_null())
     for other, link in source.keys.items():
