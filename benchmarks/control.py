@@ -37,7 +37,7 @@ def loss(original, altered):
 
 def timed(frame, method, **options):
     start = time.perf_counter()
-    return popmask.protect(frame, method, **options), time.perf_counter() - start
+    return popmask.protect(frame, method, keep=list(frame), **options), time.perf_counter() - start
 
 
 def sdcmicro(job, frame, k=0):
