@@ -150,6 +150,15 @@ def test_a_failure_while_publishing_leaves_earlier_releases_and_nothing_else(run
     assert (outcome.status, len(outcome.releases), "gate-swap" in outcome.metrics["reused"]) == (0, 2, True)
 
 
+def test_an_entry_that_could_not_be_saved_leaves_no_fingerprints_or_pairing(run_flow, people, monkeypatch):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("popmask.release.provenance.save_provenance", full_disk)
+    outcome = run_flow(people, marking={"marked": ["weight"]})
+    assert (outcome.status, list(outcome.out.glob("private/.*/**/*.parquet"))) == (1, [])
+
+
 @pytest.mark.parametrize("across_devices", [False, True])
 def test_a_version_is_never_replaced(tmp_path, monkeypatch, across_devices):
     rename = Path.rename

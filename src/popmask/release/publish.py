@@ -82,7 +82,7 @@ def _enter_reissue(run: Run, version: str, entries: list[Entry]) -> None:
         request=plan.request,
         files=stage_again(run, version, earlier, lineage),
     )
-    with run.store.ledger_locked():
+    with run.store.ledger.entering(entry), run.store.ledger_locked():
         keep_provenance(run, entry, None)
         run.store.ledger.save(entry)
 
@@ -124,18 +124,20 @@ def _enter(run: Run, label: str, version: str, entries: list[Entry]) -> None:
         is_private=config.cost is not None,
         barred_approver=_barred_approver(run),
     )
-    # Kept even if refresh: append comes only later.
-    if config.marking and not (config.data.is_generated or config.data.tables or is_past_memory or entry.is_private):
-        copy(run.candidate_file(label), ledger.batch_file(entry))
-        entry.batch_sha256 = candidate.sha256
-    if views:
-        entry.key_check, entry.has_labelled_views = ledger.key_check, len(views) > 1 and not config.data.tables
-        entry.further_views = len(views) - 1 - entry.has_labelled_views
-        for spelt, file in zip(views, ledger.views_files(entry), strict=True):
-            save_views(spelt, file)
-    with run.store.ledger_locked():
-        if spellings:  # a run of another name may have got here since the plan was made
-            compare(run, plan, [protected for protected, _ in spellings], settled_entries(run.store))
-        entry.shares_rows_with = plan.shares_rows_with
-        keep_provenance(run, entry, candidate)
-        ledger.save(entry)
+    with ledger.entering(entry):
+        # Kept even if refresh: append comes only later.
+        has_no_batch = config.data.is_generated or config.data.tables or is_past_memory or entry.is_private
+        if config.marking and not has_no_batch:
+            copy(run.candidate_file(label), ledger.batch_file(entry))
+            entry.batch_sha256 = candidate.sha256
+        if views:
+            entry.key_check, entry.has_labelled_views = ledger.key_check, len(views) > 1 and not config.data.tables
+            entry.further_views = len(views) - 1 - entry.has_labelled_views
+            for spelt, file in zip(views, ledger.views_files(entry), strict=True):
+                save_views(spelt, file)
+        with run.store.ledger_locked():
+            if spellings:  # a run of another name may have got here since the plan was made
+                compare(run, plan, [protected for protected, _ in spellings], settled_entries(run.store))
+            entry.shares_rows_with = plan.shares_rows_with
+            keep_provenance(run, entry, candidate)
+            ledger.save(entry)

@@ -3,6 +3,8 @@
 import getpass
 import hmac
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -218,6 +220,17 @@ class Ledger:
 
     def take_receipt_back(self, file: Location) -> None:
         remove(self._receipt(file))
+
+    @contextmanager
+    def entering(self, entry: Entry) -> Iterator[None]:
+        """For writing a new entry's files. If it is never saved they go, since the next attempt has another version."""
+        try:
+            yield
+        except Exception:
+            with suppress(OSError):
+                if not self.entry_file(entry).exists():
+                    self._remove_rows(entry)
+            raise
 
     def forget(self, entry: Entry) -> None:
         if entry.is_released:
