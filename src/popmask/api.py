@@ -53,10 +53,9 @@ from popmask.tables.frames import (
     to_frame_beside,
     to_frame_like,
 )
-from popmask.tables.kinds import is_text
 from popmask.tables.names import spelt_as
 from popmask.tables.parts import Parts
-from popmask.tables.rare import POOL, Rare
+from popmask.tables.rare import Rare, without_rare_categories
 from popmask.tables.read import read_file
 from popmask.tables.reading import Reading
 
@@ -1039,9 +1038,7 @@ def _template(frame: pd.DataFrame, inputs: Inputs, overrides: Overrides) -> pd.D
         if name in renumbered:  # whose new numbers are not among its old categories
             template.isetitem(position, column.astype(object).to_numpy())
         elif name in inputs.rare.labels:
-            gone = {POOL, *(str(label) for label in inputs.rare.labels[name].to_pylist())}
-            kept = [label for label in column.cat.categories if str(label) not in gone]
-            template.isetitem(position, column.cat.set_categories(kept + [POOL] * is_text(source[name].type)).array)
+            template.isetitem(position, without_rare_categories(column, inputs.rare.labels[name], source[name].type))
     return template
 
 

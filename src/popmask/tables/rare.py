@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -182,3 +184,10 @@ def _at_random(
         is_other = can_give & (np.bincount(codes)[codes] != len(pc.unique(plain(unit))))
         can_give = is_other if is_other.any() else can_give
     return np.where(is_rare, rng.choice(np.flatnonzero(can_give), codes.max() + 1)[codes], np.arange(len(codes)))
+
+
+def without_rare_categories(column: "pd.Series[Any]", rare: pa.Array, stored: pa.DataType) -> pd.Categorical:
+    """A categorical column whose dtype no longer lists the rare labels, and lists their pool if they are text."""
+    gone = {POOL, *map(str, rare.to_pylist())}
+    common = [label for label in column.cat.categories if str(label) not in gone]
+    return pd.Categorical(column.cat.set_categories(common + [POOL] * is_text(stored)))

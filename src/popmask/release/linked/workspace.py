@@ -98,7 +98,8 @@ class LinkedSynthesis(LinkedWorkspace):
 
     def verdict(self, label: str, candidate: Candidate) -> Verdict:
         method, tables = self.config.candidates[label], self._tables(label)
-        owed = {**named("schema"), **method.linked_checks(self.source.tree, self._tree(label))}
+        release = self.source.tree_of(self.source.conformed(tables))
+        owed = {**named("schema"), **method.linked_checks(self.source.tree, release)}
         owed |= named("membership") if self.config.gate.max_membership is not None else {}
         owed |= named("rules") if self.config.gate.rules else {}
         return checks.judge(self.source, self.reference, tables, owed, method.as_steps, evaluation=candidate.evaluation)

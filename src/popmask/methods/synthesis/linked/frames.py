@@ -20,8 +20,7 @@ from popmask.methods.people import rare_labels_of_units
 from popmask.methods.synthesis.linked.model import fit_linked
 from popmask.methods.synthesis.sequential import CartSynthesis
 from popmask.tables.frames import content_hash, require_frame, require_moderate
-from popmask.tables.kinds import is_text
-from popmask.tables.rare import POOL, Labels
+from popmask.tables.rare import Labels, without_rare_categories
 
 
 class LinkedModel:
@@ -105,9 +104,7 @@ class LinkedModel:
         for position, field in enumerate(self._tables[name].schema):
             column, labels = template.iloc[:, position], rare.get(f"{name}.{field.name}")
             if isinstance(column.dtype, pd.CategoricalDtype) and labels is not None:
-                gone = {POOL, *map(str, labels.to_pylist())}
-                common = [label for label in column.cat.categories if str(label) not in gone]
-                template.isetitem(position, column.cat.set_categories(common + [POOL] * is_text(field.type)).array)
+                template.isetitem(position, without_rare_categories(column, labels, field.type))
         return template
 
 
